@@ -1,0 +1,48 @@
+# One make for the whole tree; each folder's local.mk adds its part.
+
+ACLOCAL_AMFLAGS = -I m4
+
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/lib
+AM_CFLAGS = -std=c11 $(WARN_CFLAGS)
+
+pkgconfigdir = $(libdir)/pkgconfig
+plugin_folder = seqmix-0
+plugindir = $(libdir)/$(plugin_folder)
+plugin_ldflags = -module -avoid-version -shared -no-undefined \
+  -export-symbols-regex '^seqmix_plugin$$'
+
+BUILT_SOURCES =
+CLEANFILES =
+EXTRA_DIST = README.md
+TESTS =
+check_PROGRAMS =
+noinst_LTLIBRARIES =
+noinst_PROGRAMS =
+plugin_LTLIBRARIES =
+
+include lib/local.mk
+include lib/operators/local.mk
+include lib/oracle/local.mk
+include lib/cpu/local.mk
+include lib/layers/local.mk
+include lib/formats/local.mk
+include lib/gpu/local.mk
+include cl/local.mk
+include cuda/local.mk
+include src/trial/local.mk
+include src/local.mk
+include tests/local.mk
+include tests/layers/local.mk
+include tests/plugins/local.mk
+include tests/tool/local.mk
+include doc/local.mk
+include doc/examples/local.mk
+
+# Gives the uninstalled library its plugins beside it, as installation does.
+all-local: lib/libseqmix.la $(plugin_LTLIBRARIES)
+	@rm -rf lib/.libs/$(plugin_folder)
+	@$(MKDIR_P) lib/.libs/$(plugin_folder)
+	@for plugin in $(plugin_LTLIBRARIES); do \
+	  $(LN_S) "../../../$${plugin%/*}/.libs/`basename $$plugin .la`.so" \
+	    lib/.libs/$(plugin_folder)/ || exit; \
+	done

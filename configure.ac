@@ -1,0 +1,41 @@
+AC_PREREQ([2.69])
+AC_INIT([seqmix], [0.1.0])
+AC_CONFIG_SRCDIR([lib/seqmix.h])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_MACRO_DIR([m4])
+AC_CONFIG_HEADERS([config.h])
+AC_REQUIRE_AUX_FILE([tap-driver.sh])
+AM_INIT_AUTOMAKE([1.15 foreign subdir-objects info-in-builddir tar-ustar -Wall])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CC
+AC_PROG_AWK
+AC_PROG_LN_S
+AM_PROG_AR
+LT_INIT
+PKG_PROG_PKG_CONFIG
+
+AC_SEARCH_LIBS([fesetenv], [m])
+AC_SEARCH_LIBS([dlopen], [dl])
+AC_SEARCH_LIBS([pthread_create], [pthread])
+AC_OPENMP
+
+SEQMIX_WARNINGS
+SEQMIX_VERSION_SCRIPT
+SEQMIX_CBLAS
+PKG_CHECK_MODULES([JSON_C], [json-c])
+SEQMIX_OPENCL
+SEQMIX_CUDA
+
+AC_CONFIG_FILES([Makefile lib/seqmix.pc])
+AC_OUTPUT
+
+AC_MSG_NOTICE([seqmix $PACKAGE_VERSION will be built with
+
+  compiler       $CC $CFLAGS
+  OpenMP         ${OPENMP_CFLAGS:-no: the CPU backend will use one thread}
+  CBLAS          $CBLAS_LIBS
+  OpenCL plugin  $seqmix_opencl
+  CUDA plugin    $seqmix_cuda
+  prefix         $prefix
+])

@@ -1,0 +1,186 @@
+/* What the core asks of a backend, built in or plugin.  */
+
+#ifndef SMX_BACKEND_H
+#define SMX_BACKEND_H
+
+#include "operators/operator.h"
+#include "operators/primitives.h"
+
+SEQMIX_BEGIN_DECLS
+
+/* Raise this with any change to this file or to the operators' structs, which
+   plugins take to be whole.  */
+#define SMX_BACKEND_VERSION 1
+
+/* Returns from the enclosing function unless EXPRESSION is SEQMIX_OK.  */
+#define SMX_TRY(expression)                                                   \
+  do                                                                          \
+    {                                                                         \
+      seqmix_status smx_tried = (expression);                                 \
+      if (smx_tried != SEQMIX_OK)                                             \
+        return smx_tried;                                                     \
+    }                                                                         \
+  while (0)
+
+struct smx_error
+{
+  const char *subject; /* what the message starts with, or null */
+  char message[4096];  /* long enough for a compiler's log */
+};
+
+/* The core, as a plugin sees it.  */
+struct smx_services
+{
+  /* Writes the message, and returns STATUS.  */
+  seqmix_status (*fail) (struct smx_error *error, seqmix_status status,
+                         const char *format, ...)
+      __attribute__ ((format (printf, 3, 4)));
+  /* Runs WORK, then puts back any signal handler that it replaced.  */
+  seqmix_status (*keeping_signals) (seqmix_status (*work) (void *),
+                                    void *data);
+};
+
+/* The first member of a backend's own struct for an open device, which the
+   core allocates, zeroed, and frees.  */
+struct smx_device
+{
+  const struct smx_backend *backend;
+  const struct smx_services *services;
+  struct smx_error *error;
+  seqmix_context_options options;
+  int index;    /* negative: open finds it from the caller's stream or queue */
+  void *stream; /* set by open: the stream or queue */
+};
+
+#define SMX_FAIL(device, ...)                                                 \
+  ((device)->services->fail ((device)->error, __VA_ARGS__))
+
+#define SMX_SCRATCH_ALIGNMENT 256
+
+/* Hands out pieces of one buffer.  With a null handle it only counts.  */
+struct smx_scratch
+{
+  void *handle;
+  int memory;
+  int64_t used;
+};
+
+/* A dense tensor of arbitrary content.  */
+static inline seqmix_tensor
+smx_take (struct smx_scratch *scratch, int dtype, int rank,
+          const int64_t *shape)
+{
+  seqmix_tensor tensor
+      = smx_dense (scratch->handle, scratch->memory, dtype, rank, shape);
+  /* Far past any memory, yet sums of such sizes do not overflow.  */
+  const int64_t too_much = (int64_t)1 << 60;
+  int64_t bytes = smx_min (smx_bytes (&tensor), too_much);
+  tensor.offset = scratch->used;
+  scratch->used = smx_min (
+      scratch->used + smx_round_up (bytes, SMX_SCRATCH_ALIGNMENT), too_much);
+  return tensor;
+}
+
+/* One checked call.  It has at least one token, though a packed sequence may
+   be empty.  Every tensor is in the backend's memory or absent, and one with
+   no elements is absent.  An absent tensor is all zeros, and so are the
+   strides of axes of length 1.  Backward, the outputs in ARGS are absent,
+   any gradient may be, and a state's gradient may be wanted though the state
+   is absent.
+
+   The backend gets each call twice.  While MEASURING it takes its scratch,
+   touches no memory and returns; then it takes the same again, and runs.  */
+struct smx_call
+{
+  const struct smx_operator *op;
+  seqmix_dtype dtype;
+  struct smx_sizes sizes;
+  const void *args;
+  const void *grads; /* null: forward */
+  /* [S+1] in host memory, or null.  The tensor in ARGS is absent.  */
+  const int64_t *offsets;
+  /* Forward, T = 1 and not packed.  Only then may a state's output be its
+     input.  */
+  bool step;
+  bool measuring;
+  struct smx_scratch scratch;
+  const char *path; /* set by the backend: a literal that names the kernels */
+};
+
+/* The rows [start, start + length) of batch entry BATCH.  */
+struct smx_sequence
+{
+  int64_t batch, start, length;
+};
+
+static inline struct smx_sequence
+smx_sequence_of (const struct smx_call *call, int64_t index)
+{
+  struct smx_sequence sequence = { index, 0, call->sizes.T };
+  if (call->offsets)
+    {
+      sequence.batch = 0;
+      sequence.start = call->offsets[index];
+      sequence.length = call->offsets[index + 1] - sequence.start;
+    }
+  return sequence;
+}
+
+/* Offsets and counts are in bytes.  Work on device memory is queued in
+   order. Members marked `?' may be null.  */
+struct smx_backend
+{
+  int version;
+  seqmix_memory memory;
+  size_t device_size;
+
+  /* Fails, with the reason, where there is no device.  */
+  seqmix_status (*count) (const struct smx_services *services,
+                          struct smx_error *error, int *count);
+  /* Fills all but the size and the name.  */
+  void (*describe) (int index, seqmix_device_info *info);
+  seqmix_status (*open) (struct smx_device *device); /* ? */
+  /* ?  Also called after open has failed.  */
+  void (*close) (struct smx_device *device);
+
+  /* Aligned to SMX_SCRATCH_ALIGNMENT.  Queued work may still be using what
+     is released.  */
+  seqmix_status (*allocate) (struct smx_device *device, int64_t bytes,
+                             void **handle);
+  void (*release) (struct smx_device *device, void *handle);
+  seqmix_status (*fill) (struct smx_device *device, void *handle,
+                         int64_t offset, int byte, int64_t bytes);
+  /* TO = FROM, or TO += FROM if ADD.  Both are in the backend's memory and
+     of one shape, not empty, with any strides.  Their types are equal, or
+     both floating-point.  An absent FROM is zero.  */
+  seqmix_status (*copy) (struct smx_device *device, const seqmix_tensor *to,
+                         const seqmix_tensor *from, bool add);
+  seqmix_status (*run) (struct smx_device *device, struct smx_call *call);
+
+  /* The rest are null where the memory is the host's.  */
+
+  /* Whether TENSOR, not empty, is in the kind of memory that it claims, on
+     this device and inside its buffer, as far as the driver can tell.  */
+  seqmix_status (*check_tensor) (struct smx_device *device, const char *name,
+                                 const seqmix_tensor *tensor);
+  /* Both have finished with the host's memory when they return.  */
+  seqmix_status (*upload) (struct smx_device *device, void *handle,
+                           int64_t offset, const void *from, int64_t bytes);
+  seqmix_status (*download) (struct smx_device *device, void *to, void *handle,
+                             int64_t offset, int64_t bytes);
+  seqmix_status (*synchronize) (struct smx_device *device);
+  /* ?  Whether work is being recorded in a graph instead of run.  */
+  bool (*capturing) (struct smx_device *device);
+  seqmix_status (*timer_start) (struct smx_device *device, int flags);
+  seqmix_status (*timer_stop) (struct smx_device *device,
+                               double *milliseconds);
+};
+
+extern const struct smx_backend smx_oracle_backend, smx_cpu_backend;
+
+/* A plugin's one export.  */
+extern const struct smx_backend seqmix_plugin;
+
+SEQMIX_END_DECLS
+
+#endif

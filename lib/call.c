@@ -1,0 +1,236 @@
+/* One operator's call, from the caller's structs to the backend and back.  */
+
+#include <stdlib.h>
+
+#include "check.h"
+#include "host.h"
+
+/* The call works on copies of the caller's structs.  */
+struct job
+{
+  seqmix_context *context;
+  struct smx_call call;
+  struct smx_operands operands;
+  seqmix_tensor offsets;
+  /* The caller's views of the operands that have a stand-in in the workspace;
+     absent for the rest.  */
+  seqmix_tensor replaced[2 * SMX_MAX_TENSORS];
+  struct smx_args args, grads;
+};
+
+static seqmix_status
+import_args (seqmix_context *context, const struct smx_operator *op,
+             const char *name, void *ours, const void *callers)
+{
+  smx_default_args (op, ours);
+  SMX_TRY (smx_import_struct (context, name, ours, op->args_size, callers));
+  size_t size = (size_t) * (const int64_t *)callers;
+  for (size_t i = 0; i < op->tensor_count; i++)
+    if (size > op->tensors[i].position
+        && size < op->tensors[i].position + sizeof (seqmix_tensor))
+      return SMX_REFUSE (context, "the size of %s ends inside %s", name,
+                         op->tensors[i].field);
+  return SEQMIX_OK;
+}
+
+/* Leaves in ARGS only the operands with elements, as backend.h promises.  */
+static void
+simplify (struct job *job, void *args, bool is_gradient)
+{
+  const struct smx_operator *op = job->call.op;
+  for (size_t i = 0; i < op->tensor_count; i++)
+    {
+      const struct smx_tensor_spec *spec = &op->tensors[i];
+      seqmix_tensor *tensor = smx_tensor_in (args, spec);
+      if (spec->role == SMX_OFFSETS && !is_gradient)
+        job->offsets = *tensor;
+      if (spec->role == SMX_OFFSETS || !smx_present (tensor)
+          || (job->call.grads && !is_gradient && smx_is_output (spec))
+          || smx_elements (tensor) == 0)
+        *tensor = (seqmix_tensor){ 0 };
+      for (int axis = 0; axis < SEQMIX_MAX_RANK; axis++)
+        {
+          if (axis >= tensor->rank)
+            tensor->shape[axis] = 0;
+          if (tensor->shape[axis] <= 1)
+            tensor->strides[axis] = 0;
+        }
+    }
+}
+
+static seqmix_status
+prepare (struct job *job, const struct smx_operator *op, const void *args,
+         const void *grads)
+{
+  seqmix_context *context = job->context;
+  job->call = (struct smx_call){ .op = op,
+                                 .args = &job->args,
+                                 .grads = grads ? &job->grads : NULL };
+  job->offsets = (seqmix_tensor){ 0 };
+  if (grads && !op->has_backward)
+    return SMX_REFUSE (context, "it has no backward pass");
+  SMX_TRY (import_args (context, op, "args", &job->args, args));
+  if (grads)
+    SMX_TRY (import_args (context, op, "grads", &job->grads, grads));
+  SMX_TRY (smx_check_call (context, &job->call, &job->operands));
+  simplify (job, &job->args, false);
+  if (grads)
+    simplify (job, &job->grads, true);
+  job->call.step
+      = !grads && job->call.sizes.T == 1 && !smx_present (&job->offsets);
+  return SEQMIX_OK;
+}
+
+static bool
+has_tokens (const struct job *job)
+{
+  return smx_present (smx_tensor_in (&job->args, &job->call.op->tensors[0]));
+}
+
+/* States pass through, and all else that is written is zero.  */
+static seqmix_status
+run_empty (struct job *job)
+{
+  static const seqmix_tensor zero;
+  for (int i = 0; i < job->operands.count; i++)
+    {
+      const struct smx_operand *operand = &job->operands.items[i];
+      if (operand->read || !smx_present (operand->tensor))
+        continue;
+      const seqmix_tensor *source = &zero;
+      if (smx_is_state (operand->spec))
+        source
+            = smx_tensor_in (operand->is_gradient ? &job->grads : &job->args,
+                             smx_other_side (operand->spec));
+      SMX_TRY (smx_copy (job->context, operand->tensor, source));
+    }
+  job->context->path = "empty";
+  return SEQMIX_OK;
+}
+
+/* Host memory is staged.  So is a state that is updated in place, except in a
+   step: chunked kernels may read it after they have written the new one.  */
+static bool
+needs_stand_in (const struct job *job, const struct smx_operand *operand)
+{
+  if (smx_needs_staging (job->context, operand->tensor))
+    return true;
+  if (job->call.step || operand->written || !smx_is_state (operand->spec))
+    return false;
+  for (int i = 0; i < job->operands.count; i++)
+    if (smx_in_place (operand, &job->operands.items[i]))
+      return true;
+  return false;
+}
+
+static void
+place_stand_ins (struct job *job)
+{
+  for (int i = 0; i < job->operands.count; i++)
+    {
+      const seqmix_tensor *callers = &job->replaced[i];
+      if (!smx_present (callers))
+        continue;
+      seqmix_tensor *tensor = job->operands.items[i].tensor;
+      *tensor = smx_take (&job->call.scratch, callers->dtype, callers->rank,
+                          callers->shape);
+      for (int axis = 0; axis < tensor->rank; axis++)
+        if (tensor->shape[axis] == 1)
+          tensor->strides[axis] = 0;
+    }
+}
+
+static seqmix_status
+measure (struct job *job)
+{
+  struct smx_device *device = job->context->device;
+  for (int i = 0; i < job->operands.count; i++)
+    {
+      const struct smx_operand *operand = &job->operands.items[i];
+      job->replaced[i] = needs_stand_in (job, operand) ? *operand->tensor
+                                                       : (seqmix_tensor){ 0 };
+    }
+  job->call.measuring = true;
+  job->call.scratch = (struct smx_scratch){ NULL, device->backend->memory, 0 };
+  place_stand_ins (job);
+  return device->backend->run (device, &job->call);
+}
+
+static seqmix_status
+execute (struct job *job)
+{
+  seqmix_context *context = job->context;
+  const struct smx_operand *operands = job->operands.items;
+  for (int i = 0; i < job->operands.count; i++)
+    if (smx_needs_staging (context, &job->replaced[i]))
+      SMX_TRY (
+          smx_prepare_transfer (context, smx_operand_name (&operands[i]).text,
+                                &job->replaced[i], job->replaced[i].dtype));
+  SMX_TRY (smx_arena_reserve (context, &context->workspace,
+                              job->call.scratch.used, &job->call.scratch));
+  job->call.measuring = false;
+  place_stand_ins (job);
+
+  for (int i = 0; i < job->operands.count; i++)
+    if (smx_present (&job->replaced[i]) && operands[i].read)
+      SMX_TRY (smx_copy (context, operands[i].tensor, &job->replaced[i]));
+  SMX_TRY (context->device->backend->run (context->device, &job->call));
+  context->path = job->call.path;
+  for (int i = 0; i < job->operands.count; i++)
+    if (smx_present (&job->replaced[i]) && operands[i].written)
+      SMX_TRY (smx_copy (context, &job->replaced[i], operands[i].tensor));
+  return SEQMIX_OK;
+}
+
+/* Gives the call contiguous offsets, in *COPY if the caller's are not.  */
+static seqmix_status
+gather_offsets (struct job *job, void **copy)
+{
+  const seqmix_tensor *offsets = &job->offsets;
+  struct smx_device *device = job->context->device;
+  job->call.offsets = smx_data (offsets);
+  if (smx_is_dense (offsets))
+    return SEQMIX_OK;
+  SMX_TRY (smx_host_allocate (device, smx_bytes (offsets), copy));
+  seqmix_tensor dense
+      = smx_dense (*copy, SEQMIX_HOST, SEQMIX_I64, 1, offsets->shape);
+  job->call.offsets = *copy;
+  return smx_host_copy (device, &dense, offsets, false);
+}
+
+/* With BYTES, only measures.  */
+static seqmix_status
+run_or_measure (seqmix_context *context, const struct smx_operator *op,
+                const void *args, const void *grads, int64_t *bytes)
+{
+  struct job job;
+  job.context = context;
+  SMX_TRY (prepare (&job, op, args, grads));
+  if (!has_tokens (&job) && !bytes)
+    return run_empty (&job);
+
+  void *offsets = NULL;
+  seqmix_status status = gather_offsets (&job, &offsets);
+  if (status == SEQMIX_OK && has_tokens (&job))
+    status = measure (&job);
+  if (status == SEQMIX_OK && bytes)
+    *bytes = job.call.scratch.used;
+  else if (status == SEQMIX_OK)
+    status = execute (&job);
+  free (offsets);
+  return status;
+}
+
+seqmix_status
+smx_run (seqmix_context *context, const struct smx_operator *op,
+         const void *args, const void *grads)
+{
+  return run_or_measure (context, op, args, grads, NULL);
+}
+
+seqmix_status
+smx_measure (seqmix_context *context, const struct smx_operator *op,
+             const void *args, const void *grads, int64_t *bytes)
+{
+  return run_or_measure (context, op, args, grads, bytes);
+}

@@ -1,0 +1,25 @@
+/* clip: limits the norm of a flat gradient.  */
+
+#include "operators/operator.h"
+#include "operators/primitives.h"
+
+#define ARGS smx_clip_args
+
+static const struct smx_tensor_spec tensors[] = {
+  SMX_REQUIRED (gradient, SMX_UPDATED, SMX_WIDE_TYPE, "C"),
+  SMX_OPTIONAL (norm, SMX_OUTPUT, SMX_WIDE_TYPE, ""),
+};
+
+static const struct smx_attribute_spec attributes[] = {
+  SMX_NUMBER (max_norm, SMX_REAL, 1, 0, INFINITY),
+};
+
+const struct smx_operator smx_clip_operator = {
+  .name = "clip",
+  .id = SMX_CLIP,
+  .args_size = sizeof (ARGS),
+  .tensors = tensors,
+  .tensor_count = SMX_COUNT_OF (tensors),
+  .attributes = attributes,
+  .attribute_count = SMX_COUNT_OF (attributes),
+};

@@ -1,0 +1,39 @@
+/* conv: causal depthwise convolution.  */
+
+#include "operators/operator.h"
+
+#define ARGS seqmix_conv_args
+
+static const struct smx_tensor_spec tensors[] = {
+  SMX_REQUIRED (x, SMX_INPUT, SMX_CALL_TYPE, "BTC"),
+  SMX_REQUIRED (weight, SMX_INPUT, SMX_WIDE_TYPE, "CW"),
+  SMX_OPTIONAL (bias, SMX_INPUT, SMX_WIDE_TYPE, "C"),
+  SMX_PACKING,
+  SMX_STATE (history, "SMC"),
+  SMX_REQUIRED (y, SMX_OUTPUT, SMX_CALL_TYPE, "BTC"),
+};
+
+static const struct smx_attribute_spec attributes[] = {
+  SMX_CHOICE (activation, SEQMIX_ACTIVATION_SILU, SEQMIX_ACTIVATION_NONE),
+};
+
+static bool
+relate (const void *args, struct smx_sizes *sizes, char *problem,
+        size_t capacity)
+{
+  (void)args, (void)problem, (void)capacity;
+  sizes->M = sizes->W - 1;
+  return true;
+}
+
+const struct smx_operator smx_conv_operator = {
+  .name = "conv",
+  .id = SMX_CONV,
+  .has_backward = true,
+  .args_size = sizeof (ARGS),
+  .tensors = tensors,
+  .tensor_count = SMX_COUNT_OF (tensors),
+  .attributes = attributes,
+  .attribute_count = SMX_COUNT_OF (attributes),
+  .relate = relate,
+};

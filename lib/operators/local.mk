@@ -1,0 +1,14 @@
+noinst_LTLIBRARIES += lib/operators/liboperators.la
+
+lib_operators_liboperators_la_SOURCES = \
+  lib/operators/adamw.c \
+  lib/operators/clip.c \
+  lib/operators/column_sum.c \
+  lib/operators/conv.c \
+  lib/operators/gated_norm.c \
+  lib/operators/gemm.c \
+  lib/operators/mamba2_scan.c \
+  lib/operators/operator.c \
+  lib/operators/operator.h \
+  lib/operators/primitives.h \
+  lib/operators/squared_error.c

@@ -1,0 +1,53 @@
+/* mamba2_scan: the scalar-decay recurrence of Mamba-2.  */
+
+#include <float.h>
+#include <stdio.h>
+
+#include "operators/operator.h"
+
+#define ARGS seqmix_mamba2_scan_args
+
+static const struct smx_tensor_spec tensors[] = {
+  SMX_REQUIRED (x, SMX_INPUT, SMX_CALL_TYPE, "BTHP"),
+  SMX_REQUIRED (dt, SMX_INPUT, SMX_CALL_OR_F32, "BTH"),
+  SMX_OPTIONAL (dt_bias, SMX_INPUT, SMX_WIDE_TYPE, "H"),
+  SMX_REQUIRED (a_log, SMX_INPUT, SMX_WIDE_TYPE, "H"),
+  SMX_REQUIRED (b, SMX_INPUT, SMX_CALL_TYPE, "BTGN"),
+  SMX_REQUIRED (c, SMX_INPUT, SMX_CALL_TYPE, "BTGN"),
+  SMX_OPTIONAL (d, SMX_INPUT, SMX_WIDE_TYPE, "H|HP"),
+  SMX_OPTIONAL (z, SMX_INPUT, SMX_CALL_TYPE, "BTHP"),
+  SMX_PACKING,
+  SMX_STATE (state, "SHPN"),
+  SMX_REQUIRED (y, SMX_OUTPUT, SMX_CALL_TYPE, "BTHP"),
+};
+
+static const struct smx_attribute_spec attributes[] = {
+  SMX_NUMBER (dt_min, SMX_REAL, 0, 0, FLT_MAX),
+  SMX_NUMBER (dt_max, SMX_REAL, INFINITY, 0, INFINITY),
+};
+
+static bool
+relate (const void *args, struct smx_sizes *sizes, char *problem,
+        size_t capacity)
+{
+  const ARGS *scan = args;
+  if (scan->dt_min > scan->dt_max)
+    {
+      snprintf (problem, capacity, "dt_min is %g, above dt_max, %g",
+                scan->dt_min, scan->dt_max);
+      return false;
+    }
+  return smx_groups_divide_heads ("b", sizes, problem, capacity);
+}
+
+const struct smx_operator smx_mamba2_scan_operator = {
+  .name = "mamba2_scan",
+  .id = SMX_MAMBA2_SCAN,
+  .has_backward = true,
+  .args_size = sizeof (ARGS),
+  .tensors = tensors,
+  .tensor_count = SMX_COUNT_OF (tensors),
+  .attributes = attributes,
+  .attribute_count = SMX_COUNT_OF (attributes),
+  .relate = relate,
+};

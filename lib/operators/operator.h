@@ -1,0 +1,195 @@
+/* The table that describes an operator.  Validation, staging, the tool and
+   the tests all read it.  This folder depends on nothing else in the library,
+   so that programs can link their own copy.  */
+
+#ifndef SMX_OPERATOR_H
+#define SMX_OPERATOR_H
+
+#include "views.h"
+
+SEQMIX_BEGIN_DECLS
+
+enum smx_operator_id
+{
+  SMX_CONV,
+  SMX_GATED_NORM,
+  SMX_MAMBA2_SCAN,
+  SMX_SQUARED_ERROR,
+  /* Forward only, and not public: see primitives.h.  */
+  SMX_GEMM,
+  SMX_COLUMN_SUM,
+  SMX_CLIP,
+  SMX_ADAMW,
+  SMX_OPERATOR_COUNT
+};
+
+enum smx_role
+{
+  SMX_INPUT,
+  SMX_STATE_IN,
+  SMX_OFFSETS,
+  SMX_OUTPUT,
+  SMX_STATE_OUT,
+  SMX_UPDATED /* read, then written */
+};
+
+enum smx_type_class
+{
+  SMX_CALL_TYPE,   /* the first tensor's */
+  SMX_CALL_OR_F32, /* that, or f32 in a 16-bit call */
+  SMX_WIDE_TYPE,   /* f32, or f64 in an f64 call */
+  SMX_INDEX_TYPE
+};
+
+struct smx_tensor_spec
+{
+  const char *name;  /* in formulas and files: "state" */
+  const char *field; /* in the struct and in messages: "state_in" */
+  size_t position;
+  enum smx_role role;
+  enum smx_type_class type;
+  /* A letter of smx_sizes for each axis.  Forms of different rank are
+     separated by a bar: "H|HP".  */
+  const char *shape;
+  bool optional;
+};
+
+enum smx_attribute_kind
+{
+  SMX_REAL,      /* a double */
+  SMX_INTEGER,   /* an int64_t */
+  SMX_ACTIVATION /* an int64_t that holds a seqmix_activation */
+};
+
+struct smx_attribute_spec
+{
+  const char *name;
+  size_t position;
+  enum smx_attribute_kind kind;
+  double initial;       /* NaN: depends on a shape */
+  double least, most;   /* inclusive */
+  unsigned activations; /* a bit for each that is allowed */
+};
+
+/* The manual's letters, and M for W-1.  Negative until known.  B, T, S, M
+   and R may be zero.  */
+struct smx_sizes
+{
+  int64_t B, T, S, C, W, M, H, G, P, N, R, K;
+};
+
+struct smx_operator
+{
+  const char *name;
+  enum smx_operator_id id;
+  bool has_backward;
+  size_t args_size;
+  const struct smx_tensor_spec *tensors;
+  size_t tensor_count;
+  const struct smx_attribute_spec *attributes;
+  size_t attribute_count;
+  /* Optional.  Given the sizes of the required inputs, fills in those that
+     follow from them and checks what shapes cannot say.  If it returns
+     false, PROBLEM has the reason.  */
+  bool (*relate) (const void *args, struct smx_sizes *sizes, char *problem,
+                  size_t capacity);
+};
+
+#define SMX_MAX_TENSORS 24
+
+/* Room for any operator's arguments.  */
+struct smx_args
+{
+  int64_t words[SMX_MAX_TENSORS * sizeof (seqmix_tensor) / sizeof (int64_t)];
+} __attribute__ ((may_alias));
+
+/* Rows of a table.  ARGS is the struct's type, which each file defines.  */
+#define SMX_TENSOR(name, role, type, shape, optional)                         \
+  {                                                                           \
+#name, #name, offsetof(ARGS, name), role, type, shape, optional           \
+  }
+#define SMX_REQUIRED(name, role, type, shape)                                 \
+  SMX_TENSOR (name, role, type, shape, false)
+#define SMX_OPTIONAL(name, role, type, shape)                                 \
+  SMX_TENSOR (name, role, type, shape, true)
+#define SMX_PACKING SMX_OPTIONAL (offsets, SMX_OFFSETS, SMX_INDEX_TYPE, "")
+#define SMX_STATE_SIDE(name, side, role, shape)                               \
+  {                                                                           \
+#name, #name #side, offsetof(ARGS, name##side), role, SMX_WIDE_TYPE,      \
+        shape, true                                                           \
+  }
+#define SMX_STATE(name, shape)                                                \
+  SMX_STATE_SIDE (name, _in, SMX_STATE_IN, shape),                            \
+      SMX_STATE_SIDE (name, _out, SMX_STATE_OUT, shape)
+#define SMX_NUMBER(name, kind, initial, least, most)                          \
+  {                                                                           \
+#name, offsetof(ARGS, name), kind, initial, least, most, 0                \
+  }
+#define SMX_CHOICE(name, initial, other)                                      \
+  {                                                                           \
+#name, offsetof(ARGS, name), SMX_ACTIVATION, initial, 0, 0,               \
+        1U << (initial) | 1U << (other)                                       \
+  }
+
+extern const struct smx_operator smx_conv_operator, smx_gated_norm_operator,
+    smx_mamba2_scan_operator, smx_squared_error_operator, smx_gemm_operator,
+    smx_column_sum_operator, smx_clip_operator, smx_adamw_operator;
+
+extern const struct smx_operator *const smx_operators[SMX_OPERATOR_COUNT];
+
+/* Null for an unknown name.  */
+const struct smx_operator *smx_find_operator (const char *name);
+
+/* Fills a whole struct of OP: its size, no tensors, the defaults.  */
+void smx_default_args (const struct smx_operator *op, void *args);
+
+static inline seqmix_tensor *
+smx_tensor_in (const void *args, const struct smx_tensor_spec *spec)
+{
+  return (seqmix_tensor *)((const char *)args + spec->position);
+}
+
+static inline bool
+smx_is_output (const struct smx_tensor_spec *spec)
+{
+  return spec->role == SMX_OUTPUT || spec->role == SMX_STATE_OUT;
+}
+
+static inline bool
+smx_is_state (const struct smx_tensor_spec *spec)
+{
+  return spec->role == SMX_STATE_IN || spec->role == SMX_STATE_OUT;
+}
+
+/* A state's two rows are adjacent.  */
+static inline const struct smx_tensor_spec *
+smx_other_side (const struct smx_tensor_spec *state)
+{
+  return state->role == SMX_STATE_IN ? state + 1 : state - 1;
+}
+
+double smx_get_attribute (const void *args,
+                          const struct smx_attribute_spec *spec);
+void smx_set_attribute (void *args, const struct smx_attribute_spec *spec,
+                        double value);
+
+/* Null and 0 for unknown ones.  */
+const char *smx_activation_name (int64_t activation);
+int smx_activation_from_name (const char *name);
+
+struct smx_sizes smx_unknown_sizes (void);
+int64_t *smx_size_of (struct smx_sizes *sizes, char letter);
+
+/* The letters of SPEC's form number FORM, which end at a bar or a null
+   character, and their count in *RANK.  Null past the last form.  */
+const char *smx_shape_form (const struct smx_tensor_spec *spec, int form,
+                            int *rank);
+
+/* For the relate functions: whether G divides H.  TENSOR has the groups.  */
+bool smx_groups_divide_heads (const char *tensor,
+                              const struct smx_sizes *sizes, char *problem,
+                              size_t capacity);
+
+SEQMIX_END_DECLS
+
+#endif

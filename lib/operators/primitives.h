@@ -1,0 +1,54 @@
+/* The arguments of what layers and training need beside the public operators.
+   They have tables like those, but are no part of the ABI.  */
+
+#ifndef SMX_PRIMITIVES_H
+#define SMX_PRIMITIVES_H
+
+#include "seqmix.h"
+
+/* c = a b, or c += a b.  In device memory each matrix is as BLAS wants it:
+   one stride is 1, and the other at least that axis's length.  (The stride of
+   an axis of length 1 is arbitrary.)  Without accumulate, c is not read.  */
+typedef struct smx_gemm_args
+{
+  int64_t size;
+  seqmix_tensor a; /* [M,K] */
+  seqmix_tensor b; /* [K,N] */
+  seqmix_tensor c; /* [M,N]; may be f32 in a 16-bit call */
+  int64_t accumulate;
+} smx_gemm_args;
+
+/* sum[c] += x[0,c] + x[1,c] + ...  */
+typedef struct smx_column_sum_args
+{
+  int64_t size;
+  seqmix_tensor x;   /* [M,C] */
+  seqmix_tensor sum; /* [C]; wide */
+} smx_column_sum_args;
+
+/* norm = |gradient|.  Then gradient *= min (1, max_norm / norm), or
+   gradient = 0 if the norm is not finite.  */
+typedef struct smx_clip_args
+{
+  int64_t size;
+  seqmix_tensor gradient; /* [C]; wide, dense */
+  seqmix_tensor norm;     /* rank 0? */
+  double max_norm;
+} smx_clip_args;
+
+/* mean = beta1 mean + (1 - beta1) gradient
+   square = beta2 square + (1 - beta2) gradient^2
+   parameter -= learning_rate (weight_decay parameter
+                               + mean / (1 - beta1^step)
+                                 / (sqrt (square / (1 - beta2^step)) + eps))
+   Weight decay applies to the first `decayed' elements only.  */
+typedef struct smx_adamw_args
+{
+  int64_t size;
+  seqmix_tensor parameter, gradient, mean, square; /* [C]; wide, dense */
+  int64_t step;                                    /* from 1 */
+  int64_t decayed;
+  double learning_rate, beta1, beta2, eps, weight_decay;
+} smx_adamw_args;
+
+#endif

@@ -1,0 +1,461 @@
+/* seqmix: recurrent sequence mixers for CPUs and GPUs.
+   SPDX-License-Identifier: Apache-2.0
+
+   Structs here hold only 64-bit members, or pairs of narrower ones, so they
+   have no padding and map directly to Fortran's interoperable types.  Those
+   that start with `size' only ever grow: fill them with their _init function
+   before setting any field.  */
+
+#ifndef SEQMIX_H
+#define SEQMIX_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* clang-format off */
+#ifdef __cplusplus
+#define SEQMIX_BEGIN_DECLS extern "C" {
+#define SEQMIX_END_DECLS }
+#else
+#define SEQMIX_BEGIN_DECLS
+#define SEQMIX_END_DECLS
+#endif
+/* clang-format on */
+
+SEQMIX_BEGIN_DECLS
+
+#define SEQMIX_VERSION_MAJOR 0
+#define SEQMIX_VERSION_MINOR 1
+#define SEQMIX_VERSION_PATCH 0
+
+/* The version of the library that is running, as "MAJOR.MINOR.PATCH".  */
+const char *seqmix_version (void);
+
+typedef enum seqmix_status
+{
+  SEQMIX_OK = 0,
+  SEQMIX_ERROR_ARGUMENT = 1,    /* refused before anything was written */
+  SEQMIX_ERROR_UNSUPPORTED = 2, /* valid, but not on this device */
+  SEQMIX_ERROR_NO_DEVICE = 3,
+  SEQMIX_ERROR_MEMORY = 4,
+  SEQMIX_ERROR_DEVICE = 5, /* the driver or the hardware failed */
+  SEQMIX_ERROR_FILE = 6,   /* a file cannot be read or written */
+  SEQMIX_ERROR_FORMAT = 7  /* a file's content is wrong */
+} seqmix_status;
+
+const char *seqmix_status_name (seqmix_status status);
+
+/* Tensors.  */
+
+typedef enum seqmix_dtype
+{
+  SEQMIX_F64 = 1,
+  SEQMIX_F32 = 2,
+  SEQMIX_BF16 = 3,
+  SEQMIX_F16 = 4,
+  SEQMIX_I64 = 5,
+  SEQMIX_I32 = 6
+} seqmix_dtype;
+
+/* A set of types is the sum of their bits.  */
+#define SEQMIX_DTYPE_BIT(dtype) ((int64_t)1 << (dtype))
+
+/* The size in bytes, or 0 for an unknown type.  */
+size_t seqmix_dtype_size (seqmix_dtype dtype);
+/* "f64", "f32", "bf16", "f16", "i64", "i32", or "unknown".  */
+const char *seqmix_dtype_name (seqmix_dtype dtype);
+/* The reverse; 0 for an unknown name.  */
+seqmix_dtype seqmix_dtype_from_name (const char *name);
+
+typedef enum seqmix_memory
+{
+  SEQMIX_ABSENT = 0,
+  SEQMIX_HOST = 1,
+  SEQMIX_CUDA = 2,
+  SEQMIX_OPENCL = 3
+} seqmix_memory;
+
+#define SEQMIX_MAX_RANK 6
+
+/* A borrowed view.  All zeros is an absent tensor.  */
+typedef struct seqmix_tensor
+{
+  void *handle; /* host pointer, CUDA pointer or cl_mem */
+  void *reserved_handle;
+  int64_t offset; /* bytes from the handle to element (0, ..., 0) */
+  int32_t memory; /* a seqmix_memory */
+  int32_t dtype;  /* a seqmix_dtype */
+  int32_t rank;
+  int32_t reserved_flags;
+  int64_t shape[SEQMIX_MAX_RANK];
+  int64_t strides[SEQMIX_MAX_RANK]; /* in elements; may be negative */
+  int64_t reserved[3];              /* every reserved field must be zero */
+} seqmix_tensor;
+
+/* Views with the last axis contiguous.  These three cannot report: given bad
+   arguments, they return a view of rank -1, which every call refuses.  */
+seqmix_tensor seqmix_host_tensor (const void *data, seqmix_dtype dtype,
+                                  int rank, const int64_t *shape);
+seqmix_tensor seqmix_dense_tensor (const void *handle, seqmix_memory memory,
+                                   seqmix_dtype dtype, int rank,
+                                   const int64_t *shape);
+/* COUNT indices of AXIS, from START.  */
+seqmix_tensor seqmix_slice (const seqmix_tensor *tensor, int axis,
+                            int64_t start, int64_t count);
+
+/* Devices.  */
+
+typedef struct seqmix_device_info
+{
+  int64_t size;
+  int64_t usable;
+  int64_t is_gpu;
+  int64_t dtypes; /* the floating-point types that it computes in */
+  char name[32];  /* as seqmix_context_create takes it */
+  char description[160];
+  char problem[320]; /* why it is not usable */
+} seqmix_device_info;
+
+void seqmix_device_info_init (seqmix_device_info *info, size_t size);
+/* Opens every plugin.  A backend without a device counts as one device that
+   is not usable.  */
+int seqmix_device_count (void);
+seqmix_status seqmix_device_query (int index, seqmix_device_info *info);
+
+/* Contexts.  One thread uses a context at a time.  */
+
+typedef struct seqmix_context seqmix_context;
+
+typedef struct seqmix_context_options
+{
+  int64_t size;
+  void *cuda_stream;        /* the caller's cudaStream_t, or null */
+  void *opencl_queue;       /* the caller's in-order queue, or null */
+  int64_t threads;          /* on the CPU; 0: as OpenMP decides */
+  int64_t allow_tf32;       /* 0 or 1 */
+  int64_t required_dtypes;  /* a set of types */
+  int64_t poison_workspace; /* 1: fill it with NaN before each call */
+} seqmix_context_options;
+
+void seqmix_context_options_init (seqmix_context_options *options,
+                                  size_t size);
+
+/* DEVICE is "auto" (or null), "oracle", "cpu", "opencl[:N]" or "cuda[:N]".
+   On failure *CONTEXT holds only the message, and must still be
+   destroyed.  */
+seqmix_status seqmix_context_create (const char *device,
+                                     seqmix_context **context);
+seqmix_status
+seqmix_context_create_with (const char *device,
+                            const seqmix_context_options *options,
+                            seqmix_context **context);
+void seqmix_context_destroy (seqmix_context *context);
+
+/* The message of the latest call that failed.  Never null.  */
+const char *seqmix_last_error (const seqmix_context *context);
+/* The kernels that the latest operator, layer or model ran on, such as
+   "chunked", "step" or "tensor-core".  */
+const char *seqmix_last_path (const seqmix_context *context);
+seqmix_status seqmix_context_device (const seqmix_context *context,
+                                     seqmix_device_info *info);
+/* A line for each device that the probe passed over, with the reason.  */
+const char *seqmix_context_passed_over (const seqmix_context *context);
+/* The cudaStream_t or cl_command_queue; null on the CPU.  */
+void *seqmix_context_stream (const seqmix_context *context);
+
+/* A dense tensor of zeros in the device's memory.  */
+seqmix_status seqmix_tensor_allocate (seqmix_context *context,
+                                      seqmix_dtype dtype, int rank,
+                                      const int64_t *shape,
+                                      seqmix_tensor *tensor);
+/* Leaves *TENSOR absent.  An absent tensor is ignored.  */
+seqmix_status seqmix_tensor_free (seqmix_context *context,
+                                  seqmix_tensor *tensor);
+/* Between equal shapes, in host or device memory, with any strides. Converts
+   between floating-point types.  */
+seqmix_status seqmix_copy (seqmix_context *context, const seqmix_tensor *to,
+                           const seqmix_tensor *from);
+seqmix_status seqmix_synchronize (seqmix_context *context);
+
+/* On CUDA, record the calls up to seqmix_timer_stop in a graph and time one
+   launch of that, without the gaps between kernel launches.  */
+#define SEQMIX_TIMER_GRAPH 1
+
+/* Times the calls in between by the device's clock.  Stopping waits.  */
+seqmix_status seqmix_timer_start (seqmix_context *context, int flags);
+seqmix_status seqmix_timer_stop (seqmix_context *context,
+                                 double *milliseconds);
+
+/* Operators.  The manual gives their formulas.
+
+   Sizes: B batch, T time, S sequences, C channels, H heads, G groups.
+   `?' marks an optional tensor.  Per-token tensors have the call's type,
+   which is that of the first one; `*' marks those that may also be f32 in a
+   16-bit call.  States and parameters are f32, or f64 in an f64 call.
+   `offsets' is i64 [S+1] in host memory.  NAME_out may be the very same view
+   as NAME_in; outputs overlap nothing else.
+
+   NAME_backward takes the forward's inputs in ARGS.  In GRADS it reads the
+   gradients of outputs (absent: zero) and overwrites those of inputs
+   (absent: not wanted).  */
+
+typedef enum seqmix_activation
+{
+  SEQMIX_ACTIVATION_NONE = 1,
+  SEQMIX_ACTIVATION_SILU = 2,
+  SEQMIX_ACTIVATION_SIGMOID = 3
+} seqmix_activation;
+
+typedef struct seqmix_conv_args
+{
+  int64_t size;
+  seqmix_tensor x;           /* [B,T,C] */
+  seqmix_tensor weight;      /* [C,W] */
+  seqmix_tensor bias;        /* [C]? */
+  seqmix_tensor offsets;     /* [S+1]? */
+  seqmix_tensor history_in;  /* [S,W-1,C]? */
+  seqmix_tensor y;           /* [B,T,C] */
+  seqmix_tensor history_out; /* [S,W-1,C]? */
+  int64_t activation;        /* silu, or none */
+} seqmix_conv_args;
+
+void seqmix_conv_init (seqmix_conv_args *args, size_t size);
+seqmix_status seqmix_conv (seqmix_context *context,
+                           const seqmix_conv_args *args);
+seqmix_status seqmix_conv_backward (seqmix_context *context,
+                                    const seqmix_conv_args *args,
+                                    const seqmix_conv_args *grads);
+
+typedef struct seqmix_gated_norm_args
+{
+  int64_t size;
+  seqmix_tensor x;      /* [B,T,C] */
+  seqmix_tensor z;      /* [B,T,C]? */
+  seqmix_tensor weight; /* [C] or [C/groups] */
+  seqmix_tensor y;      /* [B,T,C] */
+  int64_t groups;       /* 1 */
+  int64_t gate_first;   /* 0 */
+  int64_t activation;   /* silu, or sigmoid */
+  double eps;           /* 1e-5 */
+} seqmix_gated_norm_args;
+
+void seqmix_gated_norm_init (seqmix_gated_norm_args *args, size_t size);
+seqmix_status seqmix_gated_norm (seqmix_context *context,
+                                 const seqmix_gated_norm_args *args);
+seqmix_status seqmix_gated_norm_backward (seqmix_context *context,
+                                          const seqmix_gated_norm_args *args,
+                                          const seqmix_gated_norm_args *grads);
+
+typedef struct seqmix_mamba2_scan_args
+{
+  int64_t size;
+  seqmix_tensor x;         /* [B,T,H,P] */
+  seqmix_tensor dt;        /* [B,T,H]* */
+  seqmix_tensor dt_bias;   /* [H]? */
+  seqmix_tensor a_log;     /* [H] */
+  seqmix_tensor b;         /* [B,T,G,N] */
+  seqmix_tensor c;         /* [B,T,G,N] */
+  seqmix_tensor d;         /* [H]? or [H,P]? */
+  seqmix_tensor z;         /* [B,T,H,P]? */
+  seqmix_tensor offsets;   /* [S+1]? */
+  seqmix_tensor state_in;  /* [S,H,P,N]? */
+  seqmix_tensor y;         /* [B,T,H,P] */
+  seqmix_tensor state_out; /* [S,H,P,N]? */
+  double dt_min;           /* 0 */
+  double dt_max;           /* infinity */
+} seqmix_mamba2_scan_args;
+
+void seqmix_mamba2_scan_init (seqmix_mamba2_scan_args *args, size_t size);
+seqmix_status seqmix_mamba2_scan (seqmix_context *context,
+                                  const seqmix_mamba2_scan_args *args);
+seqmix_status
+seqmix_mamba2_scan_backward (seqmix_context *context,
+                             const seqmix_mamba2_scan_args *args,
+                             const seqmix_mamba2_scan_args *grads);
+
+/* The mean of (prediction - target)^2 over the targets that are not NaN, or
+   0 if there is none.  */
+typedef struct seqmix_squared_error_args
+{
+  int64_t size;
+  seqmix_tensor prediction; /* [B,T,C] */
+  seqmix_tensor target;     /* [B,T,C]* */
+  seqmix_tensor loss;       /* rank 0; f32, or f64 in an f64 call */
+} seqmix_squared_error_args;
+
+void seqmix_squared_error_init (seqmix_squared_error_args *args, size_t size);
+seqmix_status seqmix_squared_error (seqmix_context *context,
+                                    const seqmix_squared_error_args *args);
+seqmix_status
+seqmix_squared_error_backward (seqmix_context *context,
+                               const seqmix_squared_error_args *args,
+                               const seqmix_squared_error_args *grads);
+
+/* Any of the above by NAME, such as "conv": forward if GRADS is null, else
+   backward.  */
+seqmix_status seqmix_call (seqmix_context *context, const char *name,
+                           const void *args, const void *grads);
+
+/* The device memory that this seqmix_call would borrow from the context.
+   Checks the arguments and runs nothing.  */
+seqmix_status seqmix_workspace_size (seqmix_context *context, const char *name,
+                                     const void *args, const void *grads,
+                                     int64_t *bytes);
+/* Grows the workspace now, so that later calls need not.  */
+seqmix_status seqmix_workspace_reserve (seqmix_context *context,
+                                        int64_t bytes);
+/* All the device memory that the context holds for its own use.  */
+int64_t seqmix_workspace_held (const seqmix_context *context);
+
+/* Layers and models, together called modules.  D is the width.  Every create
+   function leaves null on failure, and every destroy function accepts it.
+   Objects and their context may be destroyed in any order.  */
+
+typedef struct seqmix_module seqmix_module;       /* parameters, gradients */
+typedef struct seqmix_state seqmix_state;         /* recurrent states */
+typedef struct seqmix_tape seqmix_tape;           /* what backward needs */
+typedef struct seqmix_optimizer seqmix_optimizer; /* AdamW's moments */
+
+typedef enum seqmix_mixer
+{
+  SEQMIX_MIXER_MAMBA2 = 1
+} seqmix_mixer;
+
+typedef struct seqmix_layer_config
+{
+  int64_t size;
+  int64_t mixer;         /* a seqmix_mixer; mamba2 */
+  int64_t dtype;         /* f32 */
+  int64_t seed;          /* of the initial values; 0 */
+  int64_t width;         /* D; no default */
+  int64_t heads;         /* H; 0: 2D/P */
+  int64_t head_size;     /* P; 64 */
+  int64_t state_size;    /* N; 128 */
+  int64_t groups;        /* G; 1 */
+  int64_t conv_width;    /* W; 4 */
+  int64_t conv_bias;     /* 1 */
+  int64_t in_proj_bias;  /* 0 */
+  int64_t out_proj_bias; /* 0 */
+  int64_t d_per_channel; /* 0: the parameter D is [H]; 1: [H*P] */
+  int64_t gate_first;    /* 1 */
+  int64_t norm_groups;   /* 0: G */
+  double eps;            /* 1e-5 */
+  double dt_min;         /* 0 */
+  double dt_max;         /* infinity */
+} seqmix_layer_config;
+
+typedef struct seqmix_model_config
+{
+  int64_t size;
+  int64_t blocks;  /* 1 */
+  int64_t inputs;  /* features of a token; no default */
+  int64_t outputs; /* no default */
+} seqmix_model_config;
+
+void seqmix_layer_config_init (seqmix_layer_config *config, size_t size);
+void seqmix_model_config_init (seqmix_model_config *config, size_t size);
+
+seqmix_status seqmix_layer_create (seqmix_context *context,
+                                   const seqmix_layer_config *config,
+                                   seqmix_module **module);
+/* LAYER describes each block's mixer, and gives the type, seed and eps.  */
+seqmix_status seqmix_model_create (seqmix_context *context,
+                                   const seqmix_model_config *config,
+                                   const seqmix_layer_config *layer,
+                                   seqmix_module **module);
+void seqmix_module_destroy (seqmix_module *module);
+
+/* Parameters and gradients are f32, or f64 in an f64 module, and have the
+   names and shapes of the authors' PyTorch modules.  A null NAME means all
+   of them as one flat array.  */
+
+/* Null past the last.  */
+const char *seqmix_module_parameter_name (const seqmix_module *module,
+                                          int64_t index);
+/* A view to read.  */
+seqmix_status seqmix_module_parameter (seqmix_context *context,
+                                       const seqmix_module *module,
+                                       const char *name, seqmix_tensor *view);
+/* Also renews a 16-bit module's working copy.  After writing through a view,
+   call this with that view as VALUE.  */
+seqmix_status seqmix_module_set_parameter (seqmix_context *context,
+                                           seqmix_module *module,
+                                           const char *name,
+                                           const seqmix_tensor *value);
+/* A view to read or write.  */
+seqmix_status seqmix_module_gradient (seqmix_context *context,
+                                      seqmix_module *module, const char *name,
+                                      seqmix_tensor *view);
+seqmix_status seqmix_module_zero_gradients (seqmix_context *context,
+                                            seqmix_module *module);
+/* Scales the gradients down to a norm of at most MAX_NORM, or zeroes them if
+   their norm is not finite.  NORM, null or of rank 0, gets the norm they
+   had.  */
+seqmix_status seqmix_module_clip_gradients (seqmix_context *context,
+                                            seqmix_module *module,
+                                            double max_norm,
+                                            const seqmix_tensor *norm);
+
+/* The states of SEQUENCES new sequences.  */
+seqmix_status seqmix_state_create (seqmix_context *context,
+                                   const seqmix_module *module,
+                                   int64_t sequences, seqmix_state **state);
+void seqmix_state_destroy (seqmix_state *state);
+seqmix_status seqmix_state_reset (seqmix_context *context,
+                                  seqmix_state *state);
+/* Null past the last.  */
+const char *seqmix_state_name (const seqmix_state *state, int64_t index);
+/* A view to read or write.  */
+seqmix_status seqmix_state_tensor (seqmix_context *context,
+                                   const seqmix_state *state, const char *name,
+                                   seqmix_tensor *view);
+
+seqmix_status seqmix_tape_create (seqmix_context *context, seqmix_tape **tape);
+void seqmix_tape_destroy (seqmix_tape *tape);
+
+typedef struct seqmix_module_args
+{
+  int64_t size;
+  seqmix_tensor x;         /* [B,T,D], or [B,T,inputs] */
+  seqmix_tensor offsets;   /* [S+1]? */
+  seqmix_tensor y;         /* [B,T,D], or [B,T,outputs] */
+  seqmix_state *state_in;  /* null: new sequences */
+  seqmix_state *state_out; /* null: not wanted; may be state_in */
+} seqmix_module_args;
+
+void seqmix_module_args_init (seqmix_module_args *args, size_t size);
+/* TAPE, unless null, records all that backward needs.  */
+seqmix_status seqmix_module_forward (seqmix_context *context,
+                                     const seqmix_module *module,
+                                     const seqmix_module_args *args,
+                                     seqmix_tape *tape);
+/* Adds to the parameters' gradients.  Reads GRADS->y and GRADS->state_out,
+   and overwrites GRADS->x and GRADS->state_in; each may be absent.  */
+seqmix_status seqmix_module_backward (seqmix_context *context,
+                                      seqmix_module *module,
+                                      const seqmix_tape *tape,
+                                      const seqmix_module_args *grads);
+
+typedef struct seqmix_adamw_config
+{
+  int64_t size;
+  double learning_rate; /* 1e-3 */
+  double beta1;         /* 0.9 */
+  double beta2;         /* 0.999 */
+  double eps;           /* 1e-8 */
+  double weight_decay;  /* 0.01 */
+} seqmix_adamw_config;
+
+void seqmix_adamw_config_init (seqmix_adamw_config *config, size_t size);
+seqmix_status seqmix_optimizer_create (seqmix_context *context,
+                                       const seqmix_module *module,
+                                       seqmix_optimizer **optimizer);
+void seqmix_optimizer_destroy (seqmix_optimizer *optimizer);
+seqmix_status seqmix_adamw_step (seqmix_context *context,
+                                 seqmix_module *module,
+                                 seqmix_optimizer *optimizer,
+                                 const seqmix_adamw_config *config);
+
+SEQMIX_END_DECLS
+
+#endif

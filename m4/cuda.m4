@@ -1,0 +1,1 @@
+AC_DEFUN([SEQMIX_CUDA], [seqmix_cuda=no])

@@ -1,0 +1,1 @@
+AC_DEFUN([SEQMIX_OPENCL], [seqmix_opencl=no])

@@ -1,0 +1,13 @@
+TEST_EXTENSIONS = .test .sh
+tap_driver = env AM_TAP_AWK='$(AWK)' $(SHELL) $(srcdir)/build-aux/tap-driver.sh
+TEST_LOG_DRIVER = $(tap_driver)
+SH_LOG_DRIVER = $(tap_driver)
+SH_LOG_COMPILER = $(SHELL)
+
+# The path serves a static build, whose programs have no library to look beside.
+AM_TESTS_ENVIRONMENT = \
+  export SEQMIX_PLUGIN_PATH='$(abs_builddir)/lib/.libs/$(plugin_folder)'; \
+  export top_srcdir='$(abs_srcdir)' top_builddir='$(abs_builddir)';
+
+check_LTLIBRARIES = tests/libtap.la
+tests_libtap_la_SOURCES = tests/tap.c tests/tap.h

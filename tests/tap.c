@@ -1,0 +1,137 @@
+#include "tap.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static int tests, failures;
+
+__attribute__ ((format (printf, 1, 0))) static void
+finish_line (const char *format, va_list values)
+{
+  vprintf (format, values);
+  putchar ('\n');
+  fflush (stdout);
+}
+
+bool
+tap_ok (bool passed, const char *format, ...)
+{
+  failures += !passed;
+  printf ("%s %d - ", passed ? "ok" : "not ok", ++tests);
+  va_list values;
+  va_start (values, format);
+  finish_line (format, values);
+  va_end (values);
+  return passed;
+}
+
+void
+tap_skip (const char *what, const char *reason)
+{
+  tap_ok (true, "%s # SKIP %s", what, reason);
+}
+
+void
+tap_note (const char *format, ...)
+{
+  fputs ("# ", stdout);
+  va_list values;
+  va_start (values, format);
+  finish_line (format, values);
+  va_end (values);
+}
+
+int
+tap_done (void)
+{
+  printf ("1..%d\n", tests);
+  return failures ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+void
+tap_require (seqmix_context *context, seqmix_status status)
+{
+  if (status == SEQMIX_OK)
+    return;
+  printf ("Bail out! %s\n", seqmix_last_error (context));
+  exit (EXIT_FAILURE);
+}
+
+seqmix_context *
+tap_context (const char *device)
+{
+  seqmix_context_options options;
+  seqmix_context_options_init (&options, sizeof options);
+  options.poison_workspace = 1;
+  seqmix_context *context;
+  seqmix_status status
+      = seqmix_context_create_with (device, &options, &context);
+  tap_require (context, status);
+  return context;
+}
+
+/* Whether LIST has the backend of DEVICE, which is like "cuda:0".  */
+static bool
+lists_backend (const char *list, const char *device)
+{
+  size_t wanted = strcspn (device, ":");
+  while (*list)
+    {
+      size_t length = strcspn (list, ", ");
+      if (length == wanted && strncmp (list, device, wanted) == 0)
+        return true;
+      list += length + (list[length] != '\0');
+    }
+  return false;
+}
+
+static seqmix_device_info
+device_info (int index)
+{
+  seqmix_device_info info;
+  seqmix_device_info_init (&info, sizeof info);
+  tap_require (NULL, seqmix_device_query (index, &info));
+  return info;
+}
+
+static bool
+backend_is_usable (const char *device)
+{
+  for (int index = 0; index < seqmix_device_count (); index++)
+    {
+      seqmix_device_info other = device_info (index);
+      if (other.usable
+          && strncmp (other.name, device, strcspn (device, ":")) == 0)
+        return true;
+    }
+  return false;
+}
+
+void
+tap_each_device (const char *backends,
+                 void (*test) (seqmix_context *context,
+                               const seqmix_device_info *device))
+{
+  const char *required = getenv ("SEQMIX_TEST_REQUIRE");
+  const char *only = getenv ("SEQMIX_TEST_ONLY");
+  for (int index = 0; index < seqmix_device_count (); index++)
+    {
+      seqmix_device_info device = device_info (index);
+      if ((backends && !lists_backend (backends, device.name))
+          || (only && *only && !lists_backend (only, device.name)))
+        continue;
+      if (device.usable)
+        {
+          seqmix_context *context = tap_context (device.name);
+          test (context, &device);
+          seqmix_context_destroy (context);
+        }
+      else if (required && lists_backend (required, device.name)
+               && !backend_is_usable (device.name))
+        tap_ok (false, "%s is required: %s", device.name, device.problem);
+      else
+        tap_skip (device.name, device.problem);
+    }
+}

@@ -1,0 +1,33 @@
+/* Test Anything Protocol output, and the devices that tests run on.  */
+
+#ifndef TESTS_TAP_H
+#define TESTS_TAP_H
+
+#include <stdbool.h>
+
+#include "seqmix.h"
+
+/* Reports one test, and returns PASSED.  */
+bool tap_ok (bool passed, const char *format, ...)
+    __attribute__ ((format (printf, 2, 3)));
+void tap_skip (const char *what, const char *reason);
+void tap_note (const char *format, ...)
+    __attribute__ ((format (printf, 1, 2)));
+/* Prints the plan, and returns the exit status.  */
+int tap_done (void);
+
+/* For set-up: gives up on the whole program unless STATUS is SEQMIX_OK.  */
+void tap_require (seqmix_context *context, seqmix_status status);
+
+/* A context on DEVICE that poisons its workspace.  */
+seqmix_context *tap_context (const char *device);
+
+/* Runs TEST with such a context on every usable device, or on those whose
+   backend is in the comma-separated BACKENDS, unless that is null.  A backend
+   with no usable device is skipped, or fails if SEQMIX_TEST_REQUIRE names it.
+   SEQMIX_TEST_ONLY narrows the backends further.  */
+void tap_each_device (const char *backends,
+                      void (*test) (seqmix_context *context,
+                                    const seqmix_device_info *device));
+
+#endif
