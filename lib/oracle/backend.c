@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "host.h"
+#include "oracle/oracle.h"
 
 static void
 describe (int index, seqmix_device_info *info)
@@ -10,14 +11,27 @@ describe (int index, seqmix_device_info *info)
   (void)index;
   info->usable = 1;
   info->dtypes = SMX_FLOAT_DTYPES;
-  snprintf (info->description, sizeof info->description, "oracle");
+  snprintf (info->description, sizeof info->description,
+            "the reference: token by token, in double precision");
 }
 
 static seqmix_status
 run (struct smx_device *device, struct smx_call *call)
 {
-  return SMX_FAIL (device, SEQMIX_ERROR_UNSUPPORTED, "oracle lacks %s",
-                   call->op->name);
+  static void (*const operators[SMX_OPERATOR_COUNT]) (struct smx_call *) = {
+    [SMX_CONV] = smx_oracle_conv,
+    [SMX_GATED_NORM] = smx_oracle_gated_norm,
+    [SMX_MAMBA2_SCAN] = smx_oracle_mamba2_scan,
+    [SMX_SQUARED_ERROR] = smx_oracle_squared_error,
+    [SMX_GEMM] = smx_oracle_gemm,
+    [SMX_COLUMN_SUM] = smx_oracle_column_sum,
+    [SMX_CLIP] = smx_oracle_clip,
+    [SMX_ADAMW] = smx_oracle_adamw,
+  };
+  (void)device;
+  operators[call->op->id](call);
+  call->path = "oracle";
+  return SEQMIX_OK;
 }
 
 const struct smx_backend smx_oracle_backend = {

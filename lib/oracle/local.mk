@@ -2,4 +2,13 @@ noinst_LTLIBRARIES += lib/oracle/liboracle.la
 lib_libseqmix_la_LIBADD += lib/oracle/liboracle.la
 
 lib_oracle_liboracle_la_SOURCES = \
-  lib/oracle/backend.c
+  lib/oracle/adamw.c \
+  lib/oracle/backend.c \
+  lib/oracle/clip.c \
+  lib/oracle/column_sum.c \
+  lib/oracle/conv.c \
+  lib/oracle/gated_norm.c \
+  lib/oracle/gemm.c \
+  lib/oracle/mamba2_scan.c \
+  lib/oracle/oracle.h \
+  lib/oracle/squared_error.c

@@ -1,0 +1,20 @@
+/* gradient *= min (1, max_norm / norm), or 0 if the norm is not finite.  */
+
+#include "oracle/oracle.h"
+
+void
+smx_oracle_clip (struct smx_call *call)
+{
+  const smx_clip_args *args = call->args;
+  if (call->measuring)
+    return;
+  double squares = 0;
+  for (int64_t c = 0; c < call->sizes.C; c++)
+    squares += get (&args->gradient, AT (c)) * get (&args->gradient, AT (c));
+  double norm = sqrt (squares);
+  double scale = norm > args->max_norm ? args->max_norm / norm : 1;
+  put (&args->norm, AT (0), norm);
+  for (int64_t c = 0; c < call->sizes.C; c++)
+    put (&args->gradient, AT (c),
+         isfinite (norm) ? scale * get (&args->gradient, AT (c)) : 0);
+}

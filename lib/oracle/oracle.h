@@ -1,0 +1,102 @@
+/* The oracle: each operator as the manual states it, token by token, in
+   double precision.  It is never tuned.  */
+
+#ifndef SMX_ORACLE_H
+#define SMX_ORACLE_H
+
+#include "backend.h"
+
+/* Each takes its scratch, and computes unless the call is measuring.  */
+void smx_oracle_adamw (struct smx_call *call);
+void smx_oracle_clip (struct smx_call *call);
+void smx_oracle_column_sum (struct smx_call *call);
+void smx_oracle_conv (struct smx_call *call);
+void smx_oracle_gated_norm (struct smx_call *call);
+void smx_oracle_gemm (struct smx_call *call);
+void smx_oracle_mamba2_scan (struct smx_call *call);
+void smx_oracle_squared_error (struct smx_call *call);
+
+/* Indices past a tensor's rank are ignored, as its strides there are zero.  */
+struct index
+{
+  int64_t on[4];
+};
+
+#define AT(...) ((struct index){ { __VA_ARGS__ } })
+
+static inline int64_t
+position_of (const seqmix_tensor *tensor, struct index index)
+{
+  int64_t position = 0;
+  for (size_t axis = 0; axis < SMX_COUNT_OF (index.on); axis++)
+    position += index.on[axis] * tensor->strides[axis];
+  return position;
+}
+
+/* An absent tensor reads as zero, and ignores what is put in it.  */
+static inline double
+get (const seqmix_tensor *tensor, struct index index)
+{
+  const void *data = smx_data (tensor);
+  return data ? smx_load (data, tensor->dtype, position_of (tensor, index))
+              : 0;
+}
+
+static inline void
+put (const seqmix_tensor *tensor, struct index index, double value)
+{
+  void *data = smx_data (tensor);
+  if (data)
+    smx_store (data, tensor->dtype, position_of (tensor, index), value);
+}
+
+/* ROWS by COLUMNS zeros; null while measuring.  */
+static inline double *
+take_zeros (struct smx_call *call, int64_t rows, int64_t columns)
+{
+  seqmix_tensor tensor
+      = smx_take (&call->scratch, SEQMIX_F64, 2, (int64_t[]){ rows, columns });
+  double *data = smx_data (&tensor);
+  if (data)
+    memset (data, 0, (size_t)smx_bytes (&tensor));
+  return data;
+}
+
+static inline double
+sigmoid (double x)
+{
+  return x >= 0 ? 1 / (1 + exp (-x)) : exp (x) / (1 + exp (x));
+}
+
+static inline double
+softplus (double x)
+{
+  return x > 0 ? x + log1p (exp (-x)) : log1p (exp (x));
+}
+
+static inline double
+activate (int64_t activation, double x)
+{
+  if (activation == SEQMIX_ACTIVATION_NONE)
+    return x;
+  return activation == SEQMIX_ACTIVATION_SILU ? x * sigmoid (x) : sigmoid (x);
+}
+
+static inline double
+activation_slope (int64_t activation, double x)
+{
+  if (activation == SEQMIX_ACTIVATION_NONE)
+    return 1;
+  double slope = sigmoid (x) * sigmoid (-x);
+  return activation == SEQMIX_ACTIVATION_SILU ? sigmoid (x) + x * slope
+                                              : slope;
+}
+
+/* An absent gate is no gate.  */
+static inline double
+gate (const seqmix_tensor *z, struct index index, int64_t activation)
+{
+  return smx_present (z) ? activate (activation, get (z, index)) : 1;
+}
+
+#endif

@@ -1,0 +1,164 @@
+/* Random problems for any operator, and their comparison with the oracle.
+   The tool's check and bench commands and the tests share this.  It needs
+   libseqmix and a copy of the operators' tables.  */
+
+#ifndef TRIAL_TRIAL_H
+#define TRIAL_TRIAL_H
+
+#include "operators/operator.h"
+
+/* random.c.  Any value is a good seed.  */
+
+struct trial_random
+{
+  uint64_t state;
+};
+
+uint64_t trial_bits (struct trial_random *random);
+/* Both ends included.  */
+int64_t trial_integer (struct trial_random *random, int64_t least,
+                       int64_t most);
+bool trial_chance (struct trial_random *random, double probability);
+double trial_uniform (struct trial_random *random, double least, double most);
+double trial_log_uniform (struct trial_random *random, double least,
+                          double most);
+double trial_normal (struct trial_random *random);
+
+/* problem.c: a description, which holds no memory.  */
+
+enum trial_layout
+{
+  TRIAL_DENSE,
+  TRIAL_PADDED,    /* each token's row in a wider one, 16-byte aligned */
+  TRIAL_SLICED,    /* from the inside of an array larger on every axis */
+  TRIAL_SHIFTED,   /* dense, one element past an aligned address */
+  TRIAL_PERMUTED,  /* the axes in another order */
+  TRIAL_SPREAD,    /* every other element */
+  TRIAL_REVERSED,  /* some strides negative */
+  TRIAL_BROADCAST, /* one stride zero; dense if the tensor is written */
+  TRIAL_LAYOUT_COUNT
+};
+
+/* About one tensor, or one gradient.  */
+struct trial_choice
+{
+  bool present;
+  bool on_host; /* not in the device's memory */
+  enum trial_layout layout;
+  /* A gradient follows its tensor in these two.  */
+  int form; /* of the shape: for "H|HP", 1 is [H,P] */
+  bool f32; /* where a 16-bit call allows it */
+};
+
+struct trial_problem
+{
+  const struct smx_operator *op;
+  seqmix_dtype dtype;
+  uint64_t seed;
+  struct smx_sizes sizes;     /* S counts only if offsets is present */
+  struct smx_args attributes; /* the operator's struct, without tensors */
+  /* In the order of the operator's table.  */
+  struct trial_choice tensors[SMX_MAX_TENSORS], gradients[SMX_MAX_TENSORS];
+  const int64_t *offsets; /* [S+1]; null: random, if offsets is present */
+  bool backward;          /* without it there are no gradients */
+  bool in_place;          /* for each state with both sides present */
+  bool long_memory;       /* decays far weaker than the initial ones */
+  bool large;             /* filled quickly, with no guards; all dense */
+};
+
+/* The required tensors alone, dense in the device's memory, with default
+   attributes, forward only.  Sizes that the operator lacks or derives may be
+   left zero.  */
+struct trial_problem trial_plain_problem (const struct smx_operator *op,
+                                          seqmix_dtype dtype,
+                                          struct smx_sizes sizes);
+/* Adds the tensors whose fields are in NAMES, such as "dt_bias d state_in",
+   or all but the offsets for "*".  False if a name is unknown.  */
+bool trial_include (struct trial_problem *problem, const char *names);
+/* Asks for backward, with a gradient for each tensor that is present.  */
+void trial_include_gradients (struct trial_problem *problem);
+/* The row of the table with that FIELD, or -1.  */
+int trial_index (const struct smx_operator *op, const char *field);
+
+/* Everything is drawn from SEED, sizes included.  WORK bounds the count of
+   multiply-adds, roughly; 1e6 takes the oracle some milliseconds.  */
+struct trial_problem trial_random_problem (const struct smx_operator *op,
+                                           seqmix_dtype dtype, uint64_t seed,
+                                           double work);
+/* Draws all but the type and the sizes from the problem's seed.  It may pack
+   sequences if B is 1.  */
+void trial_randomize (struct trial_problem *problem);
+
+struct trial_text
+{
+  char text[2048];
+};
+
+/* One line with everything that was chosen.  */
+struct trial_text trial_describe (const struct trial_problem *problem);
+
+/* trial.c: a problem in memory.  Functions that return bool add a line to the
+   report for each thing that went wrong.  */
+
+struct trial
+{
+  struct trial_problem problem;
+  seqmix_context *context;
+  struct smx_args args, grads; /* for seqmix_call */
+  /* Set by running.  */
+  const char *forward_path, *backward_path;
+  double worst; /* the largest error seen, as a share of what is allowed */
+  seqmix_status status; /* of the latest call that failed */
+  char report[4096];
+  /* Flat, with NaN round the views: the tensors', then the gradients'.  */
+  seqmix_tensor buffers[2][SMX_MAX_TENSORS];
+  int64_t *offsets;
+};
+
+/* Allocates and fills.  Destroy TRIAL even if this fails.  */
+bool trial_create (struct trial *trial, seqmix_context *context,
+                   const struct trial_problem *problem);
+void trial_destroy (struct trial *trial);
+/* Puts back the first values of all inputs, and NaN in all outputs.  */
+bool trial_fill (struct trial *trial);
+/* Backward, if asked for, and then forward, which may change a state.  */
+bool trial_run (struct trial *trial);
+/* The bytes of the outputs, plus those of the inputs' gradients if
+   BACKWARD.  */
+int64_t trial_written_bytes (const struct trial *trial, bool backward);
+
+/* compare.c */
+
+/* Runs the oracle and the device on the values that TRIAL now holds.  True
+   if every result is within tolerance, and nothing else was written.  */
+bool trial_check (struct trial *trial);
+/* The same for a large problem, on one head of one batch entry, or a few rows
+   of a product.  POSITION, from 0 to 1, says which.  The gradients of
+   parameters are not compared.  Leaves the inputs as trial_fill does, apart
+   from states that are updated in place.  */
+bool trial_check_sample (struct trial *trial, double position);
+
+/* The manual's measure of error, for COUNT values, and its limit.  */
+double trial_error (const double *got, const double *want, int64_t count);
+double trial_tolerance (const struct smx_operator *op, seqmix_dtype dtype,
+                        bool is_gradient, int64_t count);
+
+/* snapshot.c: the parts of trial_check, for tests that go their own way.  */
+
+/* A call's tensors, as dense f64 in host memory.  */
+struct trial_snapshot
+{
+  struct smx_args args, grads;
+};
+
+/* Free SNAPSHOT even if these fail.  The first copies what TRIAL holds; the
+   second then replaces the results with the oracle's.  */
+bool trial_capture (struct trial *trial, struct trial_snapshot *snapshot);
+bool trial_expect (struct trial *trial, struct trial_snapshot *snapshot);
+void trial_free_snapshot (const struct smx_operator *op,
+                          struct trial_snapshot *snapshot);
+/* Whether the results in TRIAL are within tolerance of WANT's, its inputs
+   equal to WANT's, and its guards whole.  */
+bool trial_compare (struct trial *trial, const struct trial_snapshot *want);
+
+#endif
