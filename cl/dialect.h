@@ -1,0 +1,79 @@
+/* The words that differ between OpenCL C 1.2 and CUDA.  Kernels that use
+   these, and keep to the rules below, compile as both.
+
+   - Local arrays are declared at kernel scope only.
+   - No vector types: `(float4)(a, b, c, d)' compiles in CUDA, and is wrong.
+   - No bare double literals: write REAL (0.5), or an integer.
+   - No `clamp', `sincos', `mad', `select' or `native_' functions.
+   - At most 1024 bytes of arguments, counting 8 for each buffer.
+   - At most 48 KiB of local memory, in every type and variant.
+
+   A file is compiled once for each TYPE (SMX_F64 to SMX_F16) and VARIANT.  It
+   has one variant, 0, unless it has a line `#define VARIANTS n'.  A kernel
+   starts at the margin, with KERNEL or KERNEL_OF_SIZE, and its name is unique
+   in the library.  `#if' may leave it out for some types or variants.  */
+
+#ifndef SMX_CL_DIALECT_H
+#define SMX_CL_DIALECT_H
+
+#define SMX_IN_KERNEL 1
+
+#ifdef __CUDACC__
+
+#define KERNEL(name)                                                          \
+  __global__ void __launch_bounds__ (SMX_MAX_GROUP_SIZE) name
+#define KERNEL_OF_SIZE(name, size)                                            \
+  __global__ void __launch_bounds__ (size) name
+#define FUNCTION __device__ __forceinline__
+#define GLOBAL
+#define LOCAL
+#define LOCAL_ARRAY __shared__ __align__ (16)
+#define RESTRICT __restrict__
+#define BARRIER() __syncthreads ()
+#define GLOBAL_BARRIER() __syncthreads ()
+#define GROUP_ID ((int64_t)blockIdx.x)
+#define GROUP_COUNT ((int64_t)gridDim.x)
+#define LOCAL_ID ((int)threadIdx.x)
+#define LOCAL_SIZE ((int)blockDim.x)
+#define AS_FLOAT(bits) __uint_as_float (bits)
+#define AS_UINT(value) __float_as_uint (value)
+#define AS_DOUBLE(bits) __longlong_as_double ((long long)(bits))
+
+#else
+
+#if TYPE == 1
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#endif
+
+typedef ushort uint16_t;
+typedef int int32_t;
+typedef uint uint32_t;
+typedef long int64_t;
+typedef ulong uint64_t;
+
+#define KERNEL(name) __kernel void name
+#define KERNEL_OF_SIZE(name, size)                                            \
+  __kernel __attribute__ ((reqd_work_group_size (size, 1, 1))) void name
+#define FUNCTION static inline __attribute__ ((always_inline))
+#define GLOBAL __global
+#define LOCAL __local
+#define LOCAL_ARRAY __local __attribute__ ((aligned (16)))
+#define RESTRICT restrict
+#define BARRIER() barrier (CLK_LOCAL_MEM_FENCE)
+/* Also orders what the group wrote to global memory.  */
+#define GLOBAL_BARRIER() barrier (CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
+#define GROUP_ID ((int64_t)get_group_id (0))
+#define GROUP_COUNT ((int64_t)get_num_groups (0))
+#define LOCAL_ID ((int)get_local_id (0))
+#define LOCAL_SIZE ((int)get_local_size (0))
+#define AS_FLOAT(bits) as_float (bits)
+#define AS_UINT(value) as_uint (value)
+#define AS_DOUBLE(bits) as_double (bits)
+
+#endif
+
+#define GLOBAL_ID (GROUP_ID * LOCAL_SIZE + LOCAL_ID)
+#define GLOBAL_SIZE (GROUP_COUNT * LOCAL_SIZE)
+#define UNROLL _Pragma ("unroll")
+
+#endif
