@@ -1,0 +1,124 @@
+/* JSON through json-c, refusing what that would misread in silence.  */
+
+#include "formats/strict_json.h"
+
+#include <string.h>
+
+enum
+{
+  MAX_DEPTH = 16
+};
+
+static const char white_space[] = " \t\r\n";
+
+bool
+smx_json_sizes (const json_object *value, int capacity, int64_t *sizes,
+                int *count)
+{
+  if (!json_object_is_type (value, json_type_array)
+      || json_object_array_length (value) > (size_t)capacity)
+    return false;
+  *count = (int)json_object_array_length (value);
+  for (int i = 0; i < *count; i++)
+    {
+      const json_object *item = json_object_array_get_idx (value, (size_t)i);
+      sizes[i] = json_object_get_int64 (item);
+      if (!json_object_is_type (item, json_type_int) || sizes[i] < 0
+          || sizes[i] == INT64_MAX)
+        return false;
+    }
+  return true;
+}
+
+const char *
+smx_json_text (json_object *value)
+{
+  if (!json_object_is_type (value, json_type_string))
+    return NULL;
+  const char *text = json_object_get_string (value);
+  return strlen (text) == (size_t)json_object_get_string_len (value) ? text
+                                                                     : NULL;
+}
+
+/* Just past the closing quote.  */
+static const char *
+end_of_string (const char *opening_quote)
+{
+  const char *next = opening_quote + 1;
+  while (*next != '"')
+    next += *next == '\\' ? 2 : 1;
+  return next + 1;
+}
+
+/* Adds the key that is spelt from START to END to the set SEEN.  */
+static seqmix_status
+note_key (struct smx_path *path, json_tokener *tokener, json_object *seen,
+          const char *start, const char *end)
+{
+  json_tokener_reset (tokener);
+  json_object *value
+      = json_tokener_parse_ex (tokener, start, (int)(end - start));
+  const char *key = smx_json_text (value);
+  seqmix_status status = SEQMIX_OK;
+  if (value && !key)
+    status = SMX_MALFORMED (path, "a name holds a null character");
+  else if (key && json_object_object_get_ex (seen, key, NULL))
+    status = SMX_MALFORMED (path, "the name \"%.200s\" occurs twice", key);
+  else if (!key || !seen || json_object_object_add (seen, key, NULL) != 0)
+    status = SMX_NO_MEMORY_FOR (path);
+  json_object_put (value);
+  return status;
+}
+
+/* Walks TEXT, which has parsed, since json-c keeps only the last of two equal
+   keys.  It also takes keys in single quotes.  */
+static seqmix_status
+check_keys (struct smx_path *path, json_tokener *tokener, const char *text)
+{
+  json_object *seen[MAX_DEPTH + 1] = { NULL };
+  int depth = 0;
+  seqmix_status status = SEQMIX_OK;
+  while (*text && status == SEQMIX_OK)
+    {
+      const char *next = *text == '"' ? end_of_string (text) : text + 1;
+      if (*text == '{')
+        seen[++depth] = json_object_new_object ();
+      else if (*text == '}')
+        json_object_put (seen[depth--]);
+      else if (*text == '\'')
+        status = SMX_MALFORMED (path, "bad JSON: a name is in single quotes");
+      else if (*text == '"' && next[strspn (next, white_space)] == ':')
+        status = note_key (path, tokener, seen[depth], text, next);
+      text = next;
+    }
+  while (depth > 0)
+    json_object_put (seen[depth--]);
+  return status;
+}
+
+seqmix_status
+smx_parse_json (struct smx_path *path, const char *text, int length,
+                json_object **object)
+{
+  *object = NULL;
+  if (strlen (text) != (size_t)length)
+    return SMX_MALFORMED (path, "bad JSON at byte %zu: a null character",
+                          strlen (text));
+  json_tokener *tokener = json_tokener_new_ex (MAX_DEPTH);
+  if (!tokener)
+    return SMX_NO_MEMORY_FOR (path);
+  json_tokener_set_flags (tokener, JSON_TOKENER_STRICT);
+  *object = json_tokener_parse_ex (tokener, text, length + 1);
+  enum json_tokener_error error = json_tokener_get_error (tokener);
+  seqmix_status status;
+  if (error != json_tokener_success)
+    status = SMX_MALFORMED (path, "bad JSON at byte %zu: %s",
+                            json_tokener_get_parse_end (tokener),
+                            json_tokener_error_desc (error));
+  else if (!json_object_is_type (*object, json_type_object))
+    status = SMX_MALFORMED (path, "bad JSON: it is not an object");
+  else
+    status = check_keys (path, tokener, text);
+  json_tokener_free (tokener);
+  return status;
+}
