@@ -1,0 +1,19 @@
+lib_libseqmix_la_SOURCES += \
+  lib/layers/arguments.c \
+  lib/layers/arguments.h \
+  lib/layers/config.c \
+  lib/layers/initial.c \
+  lib/layers/invoke.c \
+  lib/layers/linear.c \
+  lib/layers/mamba2.c \
+  lib/layers/mixer.h \
+  lib/layers/module.c \
+  lib/layers/module.h \
+  lib/layers/network.c \
+  lib/layers/pass.c \
+  lib/layers/pass.h \
+  lib/layers/plan.c \
+  lib/layers/plan.h \
+  lib/layers/state.c \
+  lib/layers/tape.c \
+  lib/layers/training.c

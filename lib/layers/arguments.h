@@ -1,0 +1,42 @@
+/* The arguments of a module's forward or backward call.  */
+
+#ifndef SMX_ARGUMENTS_H
+#define SMX_ARGUMENTS_H
+
+#include "layers/pass.h"
+
+struct smx_request
+{
+  const seqmix_module *module;
+  const seqmix_tape *tape;
+  bool backward;
+  seqmix_module_args args; /* backward: the gradients */
+  struct smx_batch batch;
+};
+
+/* Given the first three members of REQUEST, checks them and the caller's
+   ARGS, and sets the rest.  */
+seqmix_status smx_check_request (seqmix_context *context,
+                                 const seqmix_module_args *args,
+                                 struct smx_request *request);
+
+static inline int64_t
+smx_inputs_of (const struct smx_plan *plan)
+{
+  return plan->model.blocks > 0 ? plan->model.inputs : plan->layer.width;
+}
+
+static inline int64_t
+smx_outputs_of (const struct smx_plan *plan)
+{
+  return plan->model.blocks > 0 ? plan->model.outputs : plan->layer.width;
+}
+
+/* Flat; absent if STATE is null.  */
+static inline seqmix_tensor
+smx_values_of (const seqmix_state *state)
+{
+  return state ? state->values : (seqmix_tensor){ 0 };
+}
+
+#endif

@@ -1,0 +1,88 @@
+/* Initial values.  They are drawn on the host, from a stream that depends on
+   the seed and the parameter's name alone, so they are the same on every
+   device and whatever other parameters there are.  */
+
+#include <stdlib.h>
+
+#include "layers/plan.h"
+
+enum
+{
+  BATCH = 1 << 16 /* elements drawn between uploads */
+};
+
+/* SplitMix64.  */
+static uint64_t
+next_bits (uint64_t *stream)
+{
+  uint64_t bits = *stream += 0x9e3779b97f4a7c15;
+  bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
+  bits = (bits ^ (bits >> 27)) * 0x94d049bb133111eb;
+  return bits ^ (bits >> 31);
+}
+
+static uint64_t
+stream_for (int64_t seed, const char *name)
+{
+  uint64_t stream = (uint64_t)seed;
+  for (; *name; name++)
+    stream = next_bits (&stream) + (unsigned char)*name;
+  return next_bits (&stream);
+}
+
+static double
+uniform (uint64_t *stream, double low, double high)
+{
+  return low + (high - low) * ((double)(next_bits (stream) >> 11) * 0x1p-53);
+}
+
+static double
+draw (const struct smx_entry *entry, uint64_t *stream)
+{
+  switch (entry->initial)
+    {
+    case SMX_BY_FAN_IN:
+      return uniform (stream, -1, 1) / sqrt ((double)entry->fan_in);
+    case SMX_LOG_RATE:
+      return log (uniform (stream, 1, 16));
+    case SMX_RAW_STEP: /* the inverse of softplus */
+      return log (expm1 (exp (uniform (stream, log (0.001), log (0.1)))));
+    default:
+      return 1;
+    }
+}
+
+static seqmix_status
+fill_parameter (seqmix_context *context, const struct smx_entry *entry,
+                int64_t seed, const seqmix_tensor *flat, double *values)
+{
+  uint64_t stream = stream_for (seed, entry->name);
+  int64_t total = smx_entry_elements (entry);
+  for (int64_t done = 0; done < total; done += BATCH)
+    {
+      int64_t count = smx_min (BATCH, total - done);
+      for (int64_t i = 0; i < count; i++)
+        values[i] = draw (entry, &stream);
+      seqmix_tensor to = smx_slice (*flat, 0, entry->start + done, count);
+      seqmix_tensor from
+          = smx_dense (values, SEQMIX_HOST, SEQMIX_F64, 1, &count);
+      SMX_TRY (smx_copy (context, &to, &from));
+    }
+  return SEQMIX_OK;
+}
+
+seqmix_status
+smx_initialize (seqmix_context *context, const struct smx_plan *plan,
+                const seqmix_tensor *flat)
+{
+  double *values = malloc (BATCH * sizeof *values);
+  if (!values)
+    return smx_fail (context, SEQMIX_ERROR_MEMORY,
+                     "no host memory for the initial values");
+  seqmix_status status = SEQMIX_OK;
+  for (int64_t i = 0; i < plan->parameters.count && status == SEQMIX_OK; i++)
+    status = fill_parameter (context, &plan->parameters.entries[i],
+                             plan->layer.seed, flat, values);
+  free (values);
+  return status;
+}

@@ -1,0 +1,229 @@
+/* Forward and backward, from the caller's checked tensors to the network and
+   back.  */
+
+#include "layers/arguments.h"
+
+/* Whether GEMM can take the [B,T,C] tensor where it lies, as *ROWS.  */
+static bool
+lies_as_rows (const struct smx_pass *pass, const seqmix_tensor *tensor,
+              seqmix_tensor *rows)
+{
+  if (!smx_present (tensor) || smx_needs_staging (pass->context, tensor))
+    return false;
+  int64_t B = tensor->shape[0], T = tensor->shape[1], C = tensor->shape[2];
+  int64_t down = B * T == 1 ? C : tensor->strides[T == 1 ? 0 : 1];
+  int64_t across = C == 1 ? 1 : tensor->strides[2];
+  if (B > 1 && tensor->strides[0] != T * down)
+    return false;
+  *rows = smx_dense (tensor->handle, tensor->memory, tensor->dtype, 2,
+                     (int64_t[]){ B * T, C });
+  rows->offset = tensor->offset;
+  rows->strides[0] = down;
+  rows->strides[1] = across;
+  return (across == 1 && down >= C && down <= INT32_MAX)
+         || (down == 1 && across >= B * T && across <= INT32_MAX);
+}
+
+/* The caller's tensor as rows, or else a temporary.  */
+struct port
+{
+  seqmix_tensor rows;
+  bool staged;
+};
+
+static struct port
+port_for (struct smx_pass *pass, const seqmix_tensor *tensor, int64_t columns)
+{
+  struct port port;
+  port.staged = !lies_as_rows (pass, tensor, &port.rows);
+  if (port.staged)
+    port.rows
+        = smx_take_rows (pass, &pass->temporary, pass->plan->dtype, columns);
+  return port;
+}
+
+static seqmix_status
+fill_port (struct smx_pass *pass, struct port port, const seqmix_tensor *from)
+{
+  return port.staged
+             ? smx_pass_copy (pass, smx_tokens (pass, port.rows), *from)
+             : SEQMIX_OK;
+}
+
+static seqmix_status
+drain_port (struct smx_pass *pass, struct port port, const seqmix_tensor *to)
+{
+  return port.staged ? smx_pass_copy (pass, *to, smx_tokens (pass, port.rows))
+                     : SEQMIX_OK;
+}
+
+/* A tape starts with copies of x and of the incoming states, which the caller
+   may change before backward.  */
+static seqmix_tensor
+take_taped_inputs (struct smx_pass *pass, bool has_state)
+{
+  const struct smx_plan *plan = pass->plan;
+  if (has_state)
+    pass->state_in = smx_take_dense (
+        &pass->kept, plan->wide, 1,
+        (int64_t[]){ pass->batch.S * plan->states.elements });
+  return smx_take_rows (pass, &pass->kept, plan->dtype, smx_inputs_of (plan));
+}
+
+static seqmix_status
+forward (struct smx_pass *pass, const struct smx_request *request)
+{
+  const seqmix_module_args *args = &request->args;
+  seqmix_tensor state_in = smx_values_of (args->state_in);
+  pass->state_in = state_in;
+  pass->state_out = smx_values_of (args->state_out);
+  struct port x
+      = pass->taped
+            ? (struct port){ take_taped_inputs (pass, args->state_in), true }
+            : port_for (pass, &args->x, args->x.shape[2]);
+  struct port y = port_for (pass, &args->y, args->y.shape[2]);
+  if (args->state_in)
+    SMX_TRY (smx_pass_copy (pass, pass->state_in, state_in));
+  SMX_TRY (fill_port (pass, x, &args->x));
+  SMX_TRY (smx_network_forward (pass, x.rows, y.rows));
+  return drain_port (pass, y, &args->y);
+}
+
+static seqmix_status
+backward (struct smx_pass *pass, const struct smx_request *request)
+{
+  const seqmix_module_args *grads = &request->args;
+  pass->d_state_in = smx_values_of (grads->state_in);
+  pass->d_state_out = smx_values_of (grads->state_out);
+  seqmix_tensor x = take_taped_inputs (pass, request->tape->has_state);
+  struct port dy = port_for (pass, &grads->y, smx_outputs_of (pass->plan));
+  struct port dx = { .staged = false };
+  if (smx_present (&grads->x))
+    dx = port_for (pass, &grads->x, grads->x.shape[2]);
+  SMX_TRY (fill_port (pass, dy, &grads->y));
+  SMX_TRY (smx_network_backward (pass, x, dy.rows, dx.rows));
+  return drain_port (pass, dx, &grads->x);
+}
+
+static seqmix_status
+run_phase (struct smx_pass *pass, const struct smx_request *request,
+           enum smx_phase phase)
+{
+  struct smx_scratch kept = pass->kept.scratch;
+  struct smx_scratch temporary = pass->temporary.scratch;
+  pass->phase = phase;
+  SMX_TRY (request->backward ? backward (pass, request)
+                             : forward (pass, request));
+  pass->kept.scratch = kept;
+  pass->temporary.scratch = temporary;
+  return SEQMIX_OK;
+}
+
+/* Gives the two regions, now counted, their memory.  RECORDING is the tape's
+   arena in a forward pass.  */
+static seqmix_status
+place_regions (struct smx_pass *pass, const struct smx_request *request,
+               struct smx_arena *recording)
+{
+  seqmix_context *context = pass->context;
+  int64_t temporaries = pass->temporary.peak, kept = pass->kept.peak;
+  SMX_TRY (smx_arena_reserve (context, &context->module_space,
+                              temporaries + (pass->taped ? 0 : kept),
+                              &pass->temporary.scratch));
+  if (recording)
+    return smx_arena_reserve (context, recording, kept, &pass->kept.scratch);
+  if (request->backward)
+    pass->kept.scratch.handle = request->tape->arena.handle;
+  else
+    {
+      pass->kept.scratch = pass->temporary.scratch;
+      pass->kept.scratch.used = temporaries;
+    }
+  return SEQMIX_OK;
+}
+
+/* Without tokens the states pass through, and so do their gradients.  */
+static seqmix_status
+run_empty (seqmix_context *context, const struct smx_request *request)
+{
+  seqmix_tensor in = smx_values_of (request->args.state_in);
+  seqmix_tensor out = smx_values_of (request->args.state_out);
+  seqmix_tensor *to = request->backward ? &in : &out;
+  context->path = "empty";
+  if (!smx_present (to))
+    return SEQMIX_OK;
+  return smx_copy (context, to, request->backward ? &out : &in);
+}
+
+static seqmix_status
+run (seqmix_context *context, const struct smx_request *request,
+     struct smx_arena *recording)
+{
+  if (request->batch.B == 0 || request->batch.T == 0)
+    return run_empty (context, request);
+  int memory = context->device->backend->memory;
+  struct smx_pass pass = { .context = context,
+                           .module = request->module,
+                           .plan = request->module->held.plan,
+                           .batch = request->batch,
+                           .taped = request->tape != NULL,
+                           .kept.scratch.memory = memory,
+                           .temporary.scratch.memory = memory };
+  SMX_TRY (run_phase (&pass, request, SMX_COUNTING));
+  SMX_TRY (place_regions (&pass, request, recording));
+  /* Checking each operator twice would be much of the cost of a step.  */
+  if (pass.taped || pass.batch.T > 1)
+    SMX_TRY (run_phase (&pass, request, SMX_REHEARSING));
+  struct smx_scratch workspace;
+  SMX_TRY (smx_arena_reserve (context, &context->workspace, pass.workspace,
+                              &workspace));
+  SMX_TRY (run_phase (&pass, request, SMX_RUNNING));
+  context->path = pass.path;
+  return SEQMIX_OK;
+}
+
+static seqmix_status
+module_forward (seqmix_context *context, const seqmix_module *module,
+                const seqmix_module_args *args, seqmix_tape *tape)
+{
+  struct smx_request request = { .module = module, .tape = tape };
+  SMX_TRY (smx_check_request (context, args, &request));
+  if (!tape)
+    return run (context, &request, NULL);
+  SMX_TRY (smx_start_recording (context, tape, &request.batch));
+  SMX_TRY (run (context, &request, &tape->arena));
+  smx_end_recording (tape, module, request.args.state_in != NULL);
+  return SEQMIX_OK;
+}
+
+seqmix_status
+seqmix_module_forward (seqmix_context *context, const seqmix_module *module,
+                       const seqmix_module_args *args, seqmix_tape *tape)
+{
+  fenv_t callers;
+  SMX_TRY (smx_enter (context, "module_forward", &callers));
+  return smx_leave (context, &callers,
+                    module_forward (context, module, args, tape));
+}
+
+static seqmix_status
+module_backward (seqmix_context *context, seqmix_module *module,
+                 const seqmix_tape *tape, const seqmix_module_args *grads)
+{
+  struct smx_request request
+      = { .module = module, .tape = tape, .backward = true };
+  SMX_TRY (smx_check_request (context, grads, &request));
+  SMX_TRY (smx_need_gradients (context, module));
+  return run (context, &request, NULL);
+}
+
+seqmix_status
+seqmix_module_backward (seqmix_context *context, seqmix_module *module,
+                        const seqmix_tape *tape,
+                        const seqmix_module_args *grads)
+{
+  fenv_t callers;
+  SMX_TRY (smx_enter (context, "module_backward", &callers));
+  return smx_leave (context, &callers,
+                    module_backward (context, module, tape, grads));
+}

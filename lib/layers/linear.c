@@ -1,0 +1,93 @@
+/* Linear maps: y = x weight^T + bias.  */
+
+#include <stdio.h>
+
+#include "layers/pass.h"
+
+void
+smx_declare_linear (struct smx_entry *linear, const char *name,
+                    int64_t outputs, int64_t inputs, bool has_bias)
+{
+  linear[0] = (struct smx_entry){ .kind = SMX_MATRIX,
+                                  .rank = 2,
+                                  .shape = { outputs, inputs },
+                                  .initial = SMX_BY_FAN_IN,
+                                  .fan_in = inputs };
+  linear[1] = (struct smx_entry){ .kind = has_bias ? SMX_VECTOR : SMX_OMITTED,
+                                  .rank = 1,
+                                  .shape = { outputs },
+                                  .initial = SMX_BY_FAN_IN,
+                                  .fan_in = inputs };
+  snprintf (linear[0].name, sizeof linear->name, "%s.weight", name);
+  snprintf (linear[1].name, sizeof linear->name, "%s.bias", name);
+}
+
+/* In the module's type.  */
+static seqmix_tensor
+weight_of (const struct smx_pass *pass, const struct smx_entry *linear)
+{
+  const seqmix_tensor *working = &pass->module->working;
+  return smx_present (working) ? smx_working_view (working, linear)
+                               : smx_value_of (pass, linear);
+}
+
+static seqmix_tensor
+transposed (seqmix_tensor matrix)
+{
+  seqmix_tensor result = matrix;
+  for (int axis = 0; axis < 2; axis++)
+    {
+      result.shape[axis] = matrix.shape[1 - axis];
+      result.strides[axis] = matrix.strides[1 - axis];
+    }
+  return result;
+}
+
+static seqmix_tensor
+repeated (seqmix_tensor row, int64_t rows)
+{
+  row = smx_split_last (row, 1);
+  row.shape[0] = rows;
+  row.strides[0] = 0;
+  return row;
+}
+
+static seqmix_status
+multiply (struct smx_pass *pass, seqmix_tensor a, seqmix_tensor b,
+          seqmix_tensor c, bool accumulate)
+{
+  smx_gemm_args args = { sizeof args, a, b, c, accumulate };
+  return smx_pass_run (pass, &smx_gemm_operator, &args, NULL);
+}
+
+seqmix_status
+smx_linear (struct smx_pass *pass, const struct smx_entry *linear,
+            int64_t first, seqmix_tensor x, seqmix_tensor y, bool accumulate)
+{
+  int64_t count = y.shape[1];
+  seqmix_tensor weight = smx_slice (weight_of (pass, linear), 0, first, count);
+  seqmix_tensor bias = smx_value_of (pass, &linear[1]);
+  if (smx_present (&bias))
+    {
+      bias = repeated (smx_slice (bias, 0, first, count), y.shape[0]);
+      SMX_TRY (accumulate ? smx_pass_add (pass, y, bias)
+                          : smx_pass_copy (pass, y, bias));
+      accumulate = true;
+    }
+  return multiply (pass, x, transposed (weight), y, accumulate);
+}
+
+seqmix_status
+smx_linear_backward (struct smx_pass *pass, const struct smx_entry *linear,
+                     seqmix_tensor x, seqmix_tensor dy, seqmix_tensor dx)
+{
+  const seqmix_tensor *gradients = &pass->module->gradients;
+  smx_column_sum_args bias
+      = { sizeof bias, dy, smx_parameter_view (gradients, &linear[1]) };
+  if (smx_present (&bias.sum))
+    SMX_TRY (smx_pass_run (pass, &smx_column_sum_operator, &bias, NULL));
+  if (smx_present (&dx))
+    SMX_TRY (multiply (pass, dy, weight_of (pass, linear), dx, false));
+  return multiply (pass, transposed (dy), x,
+                   smx_parameter_view (gradients, linear), true);
+}

@@ -1,0 +1,47 @@
+/* The table that describes a kind of layer.  */
+
+#ifndef SMX_MIXER_H
+#define SMX_MIXER_H
+
+#include "layers/pass.h"
+
+#define SMX_MOST_KEPT 16
+
+/* One layer's share of a pass.  Each mixer numbers the three arrays.  */
+struct smx_layer
+{
+  const struct smx_entry *parameters, *states;
+  seqmix_tensor kept[SMX_MOST_KEPT];
+};
+
+struct smx_mixer
+{
+  int parameter_count, state_count;
+  /* Works out the defaults that depend on other fields, and checks how the
+     fields relate.  Each is known to be in its range.  */
+  seqmix_status (*complete) (seqmix_context *context,
+                             seqmix_layer_config *config);
+  void (*declare) (const seqmix_layer_config *config,
+                   struct smx_entry *parameters, struct smx_entry *states);
+  /* Takes the activations that forward writes and backward reads.  */
+  void (*keep) (struct smx_pass *pass, seqmix_tensor *kept);
+  /* Y and DX may be f32 in a 16-bit pass, and DX may be absent.  */
+  seqmix_status (*forward) (struct smx_pass *pass,
+                            const struct smx_layer *layer, seqmix_tensor x,
+                            seqmix_tensor y, bool accumulate);
+  seqmix_status (*backward) (struct smx_pass *pass,
+                             const struct smx_layer *layer, seqmix_tensor x,
+                             seqmix_tensor dy, seqmix_tensor dx);
+};
+
+extern const struct smx_mixer smx_mamba2_mixer;
+
+/* Initialises the entry of a parameter with one axis and no weight decay.  */
+#define SMX_VECTOR_ENTRY(title, length, values)                               \
+  ((struct smx_entry){ .name = { title },                                     \
+                       .kind = SMX_VECTOR,                                    \
+                       .rank = 1,                                             \
+                       .shape = { length },                                   \
+                       .initial = (values) })
+
+#endif

@@ -1,0 +1,208 @@
+/* A module's life, and its parameters.  */
+
+#include "layers/module.h"
+
+#include <stdlib.h>
+
+void *
+smx_object_create (seqmix_context *context, struct smx_plan *plan, size_t size)
+{
+  void *object = calloc (1, size);
+  if (object)
+    *(struct smx_holding *)object
+        = (struct smx_holding){ smx_retain (context),
+                                plan ? smx_plan_retain (plan) : NULL };
+  else
+    smx_fail (context, SEQMIX_ERROR_MEMORY, "no host memory for the object");
+  return object;
+}
+
+void
+smx_object_destroy (struct smx_holding *held, seqmix_tensor *const *buffers,
+                    size_t count)
+{
+  /* Not smx_enter: another thread may be using the owner.  */
+  fenv_t callers;
+  feholdexcept (&callers);
+  for (size_t i = 0; i < count; i++)
+    smx_free (held->owner, buffers[i]);
+  fesetenv (&callers);
+  smx_plan_release (held->plan);
+  seqmix_context_destroy (held->owner);
+  free (held);
+}
+
+seqmix_status
+smx_check_device (seqmix_context *context, const char *name,
+                  const struct smx_holding *held, const seqmix_tensor *buffer)
+{
+  if (held->owner == context)
+    return SEQMIX_OK;
+  if (strcmp (held->owner->info.name, context->info.name) != 0)
+    return SMX_REFUSE (context, "%s is on %s, but the context is on %s", name,
+                       held->owner->info.name, context->info.name);
+  /* Two OpenCL contexts on one device do not share memory.  */
+  return smx_check_tensor (context, name, buffer, false);
+}
+
+seqmix_status
+smx_check_module (seqmix_context *context, const seqmix_module *module)
+{
+  if (!module)
+    return SMX_REFUSE (context, "module is null");
+  return smx_check_device (context, "module", &module->held,
+                           &module->parameters);
+}
+
+seqmix_status
+smx_parameters_changed (seqmix_context *context, seqmix_module *module,
+                        const char *name)
+{
+  const struct smx_table *table = &module->held.plan->parameters;
+  module->version++;
+  for (int64_t i = 0; i < table->count && smx_present (&module->working); i++)
+    {
+      const struct smx_entry *entry = &table->entries[i];
+      if (entry->kind != SMX_MATRIX
+          || (name && strcmp (name, entry->name) != 0))
+        continue;
+      seqmix_tensor to = smx_working_view (&module->working, entry);
+      seqmix_tensor from = smx_parameter_view (&module->parameters, entry);
+      SMX_TRY (smx_copy (context, &to, &from));
+    }
+  return SEQMIX_OK;
+}
+
+static seqmix_status
+fill_module (seqmix_context *context, seqmix_module *module)
+{
+  const struct smx_plan *plan = module->held.plan;
+  SMX_TRY (smx_allocate (context, plan->wide, 1, &plan->parameters.elements,
+                         &module->parameters));
+  if (plan->working_elements > 0)
+    SMX_TRY (smx_allocate (context, plan->dtype, 1, &plan->working_elements,
+                           &module->working));
+  SMX_TRY (smx_initialize (context, plan, &module->parameters));
+  return smx_parameters_changed (context, module, NULL);
+}
+
+static seqmix_status
+create_module (seqmix_context *context, const struct smx_plan *draft,
+               seqmix_module **module)
+{
+  if (!module)
+    return SMX_REFUSE (context, "module is null");
+  struct smx_plan *plan = NULL;
+  SMX_TRY (smx_plan_create (context, draft, &plan));
+  seqmix_module *created = smx_object_create (context, plan, sizeof *created);
+  smx_plan_release (plan);
+  if (!created)
+    return SEQMIX_ERROR_MEMORY;
+  seqmix_status status = fill_module (context, created);
+  if (status == SEQMIX_OK)
+    *module = created;
+  else
+    seqmix_module_destroy (created);
+  return status;
+}
+
+seqmix_status
+seqmix_layer_create (seqmix_context *context,
+                     const seqmix_layer_config *config, seqmix_module **module)
+{
+  fenv_t callers;
+  struct smx_plan draft = { 0 };
+  if (module)
+    *module = NULL;
+  SMX_TRY (smx_enter (context, "layer_create", &callers));
+  seqmix_status status
+      = smx_read_layer_config (context, "config", config, &draft);
+  if (status == SEQMIX_OK)
+    status = create_module (context, &draft, module);
+  return smx_leave (context, &callers, status);
+}
+
+seqmix_status
+seqmix_model_create (seqmix_context *context,
+                     const seqmix_model_config *config,
+                     const seqmix_layer_config *layer, seqmix_module **module)
+{
+  fenv_t callers;
+  struct smx_plan draft = { 0 };
+  if (module)
+    *module = NULL;
+  SMX_TRY (smx_enter (context, "model_create", &callers));
+  seqmix_status status = smx_read_model_config (context, config, &draft);
+  if (status == SEQMIX_OK)
+    status = smx_read_layer_config (context, "layer", layer, &draft);
+  if (status == SEQMIX_OK)
+    status = create_module (context, &draft, module);
+  return smx_leave (context, &callers, status);
+}
+
+void
+seqmix_module_destroy (seqmix_module *module)
+{
+  if (!module)
+    return;
+  seqmix_tensor *buffers[]
+      = { &module->parameters, &module->gradients, &module->working };
+  smx_object_destroy (&module->held, buffers, 3);
+}
+
+const char *
+seqmix_module_parameter_name (const seqmix_module *module, int64_t index)
+{
+  return module ? smx_entry_name (&module->held.plan->parameters, index)
+                : NULL;
+}
+
+seqmix_status
+smx_named_view (seqmix_context *context, const seqmix_module *module,
+                const seqmix_tensor *flat, const char *name,
+                seqmix_tensor *view)
+{
+  const struct smx_entry *entry = NULL;
+  if (!view)
+    return SMX_REFUSE (context, "view is null");
+  if (name)
+    SMX_TRY (smx_find_entry (context, &module->held.plan->parameters,
+                             "parameter", name, &entry));
+  *view = entry ? smx_parameter_view (flat, entry) : *flat;
+  return SEQMIX_OK;
+}
+
+seqmix_status
+seqmix_module_parameter (seqmix_context *context, const seqmix_module *module,
+                         const char *name, seqmix_tensor *view)
+{
+  fenv_t callers;
+  SMX_TRY (smx_enter (context, "module_parameter", &callers));
+  seqmix_status status = smx_check_module (context, module);
+  if (status == SEQMIX_OK)
+    status = smx_named_view (context, module, &module->parameters, name, view);
+  return smx_leave (context, &callers, status);
+}
+
+static seqmix_status
+set_parameter (seqmix_context *context, seqmix_module *module,
+               const char *name, const seqmix_tensor *value)
+{
+  seqmix_tensor view;
+  SMX_TRY (smx_check_module (context, module));
+  SMX_TRY (smx_named_view (context, module, &module->parameters, name, &view));
+  SMX_TRY (smx_check_copy (context, name ? name : "the flat array", &view,
+                           "value", value));
+  SMX_TRY (smx_copy (context, &view, value));
+  return smx_parameters_changed (context, module, name);
+}
+
+seqmix_status
+seqmix_module_set_parameter (seqmix_context *context, seqmix_module *module,
+                             const char *name, const seqmix_tensor *value)
+{
+  fenv_t callers;
+  SMX_TRY (smx_enter (context, "module_set_parameter", &callers));
+  return smx_leave (context, &callers,
+                    set_parameter (context, module, name, value));
+}

@@ -1,0 +1,96 @@
+/* Modules, and the objects that go with them.  */
+
+#ifndef SMX_MODULE_H
+#define SMX_MODULE_H
+
+#include "layers/plan.h"
+
+/* The first member of each object: it keeps both alive.  */
+struct smx_holding
+{
+  seqmix_context *owner;
+  struct smx_plan *plan;
+};
+
+struct seqmix_module
+{
+  struct smx_holding held;
+  /* Flat.  Gradients are absent until needed; the working copy unless the
+     type has 16 bits.  */
+  seqmix_tensor parameters, gradients, working;
+  int64_t version; /* counts changes to the parameters */
+};
+
+struct seqmix_state
+{
+  struct smx_holding held;
+  int64_t sequences;
+  seqmix_tensor values; /* flat */
+};
+
+/* The sizes of one call.  */
+struct smx_batch
+{
+  int64_t B, T, S;
+  seqmix_tensor offsets;
+};
+
+struct seqmix_tape
+{
+  struct smx_holding held; /* no plan: nothing is recorded */
+  int64_t version;
+  struct smx_batch batch;
+  bool has_state;
+  struct smx_arena arena;
+  int64_t *offsets;
+  int64_t offsets_capacity;
+};
+
+/* module.c */
+
+/* A zeroed object of SIZE bytes that holds CONTEXT and PLAN, which may be
+   null.  Null, with a message, if memory runs out.  */
+void *smx_object_create (seqmix_context *context, struct smx_plan *plan,
+                         size_t size);
+/* Frees the object that starts with HELD, and its COUNT BUFFERS.  */
+void smx_object_destroy (struct smx_holding *held,
+                         seqmix_tensor *const *buffers, size_t count);
+/* Refuses the object called NAME unless CONTEXT can use its BUFFER.  */
+seqmix_status smx_check_device (seqmix_context *context, const char *name,
+                                const struct smx_holding *held,
+                                const seqmix_tensor *buffer);
+seqmix_status smx_check_module (seqmix_context *context,
+                                const seqmix_module *module);
+/* The part of FLAT for the parameter NAME, or all if that is null.  */
+seqmix_status smx_named_view (seqmix_context *context,
+                              const seqmix_module *module,
+                              const seqmix_tensor *flat, const char *name,
+                              seqmix_tensor *view);
+/* To be called once the parameter NAME has changed, or with null, all.  */
+seqmix_status smx_parameters_changed (seqmix_context *context,
+                                      seqmix_module *module, const char *name);
+
+/* training.c */
+seqmix_status smx_need_gradients (seqmix_context *context,
+                                  seqmix_module *module);
+
+/* state.c: STATE may be null.  */
+seqmix_status smx_check_state (seqmix_context *context, const char *name,
+                               const seqmix_state *state,
+                               const seqmix_module *module, int64_t sequences);
+
+/* tape.c */
+
+seqmix_status smx_check_tape (seqmix_context *context,
+                              const seqmix_tape *tape);
+/* Refuses TAPE unless it holds a pass through MODULE as that is now.  */
+seqmix_status smx_check_recording (seqmix_context *context,
+                                   const seqmix_tape *tape,
+                                   const seqmix_module *module);
+/* Empties TAPE and notes BATCH on it, with a copy of the offsets.  */
+seqmix_status smx_start_recording (seqmix_context *context, seqmix_tape *tape,
+                                   const struct smx_batch *batch);
+void smx_end_recording (seqmix_tape *tape, const seqmix_module *module,
+                        bool has_state);
+
+#endif

@@ -1,0 +1,120 @@
+/* Memory, views and operators for a pass through a module.  */
+
+#include "layers/pass.h"
+
+seqmix_tensor
+smx_take_dense (struct smx_region *region, int dtype, int rank,
+                const int64_t *shape)
+{
+  seqmix_tensor tensor = smx_take (&region->scratch, dtype, rank, shape);
+  region->peak = smx_max (region->peak, region->scratch.used);
+  return tensor;
+}
+
+seqmix_tensor
+smx_take_rows (const struct smx_pass *pass, struct smx_region *region,
+               int dtype, int64_t columns)
+{
+  int64_t padded[] = { pass->batch.B * pass->batch.T,
+                       smx_round_up (columns, SMX_ROW_GRAIN) };
+  return smx_slice (smx_take_dense (region, dtype, 2, padded), 1, 0, columns);
+}
+
+seqmix_tensor
+smx_columns (const struct smx_pass *pass, seqmix_tensor rows, int64_t first,
+             int64_t count)
+{
+  return smx_tokens (pass, smx_slice (rows, 1, first, count));
+}
+
+seqmix_tensor
+smx_tokens (const struct smx_pass *pass, seqmix_tensor rows)
+{
+  seqmix_tensor tokens = rows;
+  tokens.rank = 3;
+  tokens.shape[0] = pass->batch.B;
+  tokens.shape[1] = pass->batch.T;
+  tokens.shape[2] = rows.shape[1];
+  tokens.strides[0] = smx_product (pass->batch.T, rows.strides[0]);
+  tokens.strides[1] = rows.strides[0];
+  tokens.strides[2] = rows.strides[1];
+  return tokens;
+}
+
+seqmix_tensor
+smx_split_last (seqmix_tensor tensor, int64_t parts)
+{
+  int last = tensor.rank++ - 1;
+  tensor.shape[last + 1] = tensor.shape[last] / parts;
+  tensor.strides[last + 1] = tensor.strides[last];
+  tensor.shape[last] = parts;
+  tensor.strides[last] *= tensor.shape[last + 1];
+  return tensor;
+}
+
+seqmix_status
+smx_pass_run (struct smx_pass *pass, const struct smx_operator *op,
+              const void *args, const void *grads)
+{
+  if (pass->phase == SMX_RUNNING)
+    return smx_run (pass->context, op, args, grads);
+  int64_t bytes = 0;
+  if (pass->phase == SMX_REHEARSING)
+    SMX_TRY (smx_measure (pass->context, op, args, grads, &bytes));
+  pass->workspace = smx_max (pass->workspace, bytes);
+  return SEQMIX_OK;
+}
+
+seqmix_status
+smx_pass_scan (struct smx_pass *pass, const struct smx_operator *op,
+               const void *args, const void *grads)
+{
+  SMX_TRY (smx_pass_run (pass, op, args, grads));
+  pass->path = pass->context->path;
+  return SEQMIX_OK;
+}
+
+seqmix_status
+smx_pass_copy (struct smx_pass *pass, seqmix_tensor to, seqmix_tensor from)
+{
+  seqmix_context *context = pass->context;
+  if (pass->phase == SMX_RUNNING)
+    return smx_copy (context, &to, &from);
+  /* Between the host and padded rows, a copy goes through the workspace.  */
+  if ((smx_needs_staging (context, &to) && !smx_is_dense (&from))
+      || (smx_needs_staging (context, &from) && !smx_is_dense (&to)))
+    pass->workspace = smx_max (pass->workspace, smx_bytes (&to));
+  return SEQMIX_OK;
+}
+
+seqmix_status
+smx_pass_add (struct smx_pass *pass, seqmix_tensor to, seqmix_tensor from)
+{
+  return pass->phase == SMX_RUNNING ? smx_add (pass->context, &to, &from)
+                                    : SEQMIX_OK;
+}
+
+seqmix_tensor
+smx_value_of (const struct smx_pass *pass, const struct smx_entry *parameter)
+{
+  return smx_parameter_view (&pass->module->parameters, parameter);
+}
+
+seqmix_tensor
+smx_take_gradient (struct smx_pass *pass, const struct smx_entry *parameter)
+{
+  if (parameter->kind == SMX_OMITTED)
+    return (seqmix_tensor){ 0 };
+  return smx_take_dense (&pass->temporary, pass->plan->wide, parameter->rank,
+                         parameter->shape);
+}
+
+seqmix_status
+smx_add_gradient (struct smx_pass *pass, const struct smx_entry *parameter,
+                  seqmix_tensor addend)
+{
+  if (parameter->kind == SMX_OMITTED)
+    return SEQMIX_OK;
+  return smx_pass_add (
+      pass, smx_parameter_view (&pass->module->gradients, parameter), addend);
+}

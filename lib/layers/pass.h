@@ -1,0 +1,105 @@
+/* One pass through a module, forward or backward, and what layers are written
+   with.  Per-token tensors are matrices with a row for each of the B T
+   tokens, so that GEMM can take them.  */
+
+#ifndef SMX_PASS_H
+#define SMX_PASS_H
+
+#include "layers/module.h"
+
+/* The same code runs in each phase, so that all memory is found before
+   anything is written.  */
+enum smx_phase
+{
+  SMX_COUNTING,   /* sizes the two regions; tensors have no memory yet */
+  SMX_REHEARSING, /* sizes the operators' workspace */
+  SMX_RUNNING
+};
+
+/* Space is given back by lowering `used'.  */
+struct smx_region
+{
+  struct smx_scratch scratch;
+  int64_t peak;
+};
+
+struct smx_pass
+{
+  seqmix_context *context;
+  const seqmix_module *module;
+  const struct smx_plan *plan;
+  struct smx_batch batch;
+  /* Flat, or absent.  */
+  seqmix_tensor state_in, state_out, d_state_in, d_state_out;
+  bool taped;
+
+  enum smx_phase phase;
+  /* Backward finds what forward has kept by taking the same again.  */
+  struct smx_region kept;
+  struct smx_region temporary;
+  int64_t workspace;
+  const char *path; /* the scan's */
+};
+
+/* pass.c */
+
+seqmix_tensor smx_take_dense (struct smx_region *region, int dtype, int rank,
+                              const int64_t *shape);
+/* Every row is aligned to 16 bytes.  */
+seqmix_tensor smx_take_rows (const struct smx_pass *pass,
+                             struct smx_region *region, int dtype,
+                             int64_t columns);
+
+/* COUNT columns of ROWS, from FIRST, as [B,T,COUNT].  */
+seqmix_tensor smx_columns (const struct smx_pass *pass, seqmix_tensor rows,
+                           int64_t first, int64_t count);
+/* All of them.  */
+seqmix_tensor smx_tokens (const struct smx_pass *pass, seqmix_tensor rows);
+/* TENSOR with its last axis cut into PARTS equal runs.  */
+seqmix_tensor smx_split_last (seqmix_tensor tensor, int64_t parts);
+
+/* As smx_run, smx_copy and smx_add, in the phase that runs.  */
+seqmix_status smx_pass_run (struct smx_pass *pass,
+                            const struct smx_operator *op, const void *args,
+                            const void *grads);
+seqmix_status smx_pass_copy (struct smx_pass *pass, seqmix_tensor to,
+                             seqmix_tensor from);
+seqmix_status smx_pass_add (struct smx_pass *pass, seqmix_tensor to,
+                            seqmix_tensor from);
+/* As smx_pass_run, for the operator whose path the module reports.  */
+seqmix_status smx_pass_scan (struct smx_pass *pass,
+                             const struct smx_operator *op, const void *args,
+                             const void *grads);
+
+/* These three do nothing for a parameter that is omitted.  Operators overwrite
+   gradients, so they get a temporary one, which is then added.  */
+seqmix_tensor smx_value_of (const struct smx_pass *pass,
+                            const struct smx_entry *parameter);
+seqmix_tensor smx_take_gradient (struct smx_pass *pass,
+                                 const struct smx_entry *parameter);
+seqmix_status smx_add_gradient (struct smx_pass *pass,
+                                const struct smx_entry *parameter,
+                                seqmix_tensor addend);
+
+/* linear.c.  A linear map is two entries: its weight, then its bias.  */
+
+void smx_declare_linear (struct smx_entry *linear, const char *name,
+                         int64_t outputs, int64_t inputs, bool has_bias);
+/* Y gets as many of the map's outputs as it has columns, from FIRST on.  It
+   may be f32 in a 16-bit pass, as may DX, which may also be absent.  */
+seqmix_status smx_linear (struct smx_pass *pass,
+                          const struct smx_entry *linear, int64_t first,
+                          seqmix_tensor x, seqmix_tensor y, bool accumulate);
+seqmix_status smx_linear_backward (struct smx_pass *pass,
+                                   const struct smx_entry *linear,
+                                   seqmix_tensor x, seqmix_tensor dy,
+                                   seqmix_tensor dx);
+
+/* network.c: the whole module.  DX may be absent.  */
+
+seqmix_status smx_network_forward (struct smx_pass *pass, seqmix_tensor x,
+                                   seqmix_tensor y);
+seqmix_status smx_network_backward (struct smx_pass *pass, seqmix_tensor x,
+                                    seqmix_tensor dy, seqmix_tensor dx);
+
+#endif

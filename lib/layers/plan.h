@@ -1,0 +1,116 @@
+/* What a module is made of, and where each part lies.  A plan never changes,
+   so the module, its states, tapes and optimisers all share it.  */
+
+#ifndef SMX_PLAN_H
+#define SMX_PLAN_H
+
+#include "check.h"
+
+/* Rows are padded to this many elements: 16 bytes of a 16-bit type.  */
+#define SMX_ROW_GRAIN 8
+
+/* In f64 this many fill the largest view.  */
+#define SMX_MOST_ELEMENTS ((int64_t)1 << 53)
+
+enum smx_entry_kind
+{
+  SMX_OMITTED, /* an optional parameter that this module lacks */
+  SMX_MATRIX,  /* has weight decay, and in 16-bit a working copy */
+  SMX_FILTER,  /* has weight decay */
+  SMX_VECTOR,
+  SMX_RECURRENT /* a state; the shape is one sequence's */
+};
+
+enum smx_initial
+{
+  SMX_ONES,
+  SMX_BY_FAN_IN,
+  SMX_LOG_RATE,
+  SMX_RAW_STEP
+};
+
+/* A parameter or a state.  */
+struct smx_entry
+{
+  char name[80];
+  enum smx_entry_kind kind;
+  int rank;
+  int64_t shape[3];
+  enum smx_initial initial;
+  int64_t fan_in;
+  /* Elements before it in the flat array; for a state, for each sequence.  */
+  int64_t start;
+  int64_t working_start;
+};
+
+struct smx_table
+{
+  struct smx_entry *entries;
+  int64_t count;
+  int64_t elements;
+};
+
+struct smx_plan
+{
+  atomic_long references;
+  seqmix_layer_config layer; /* with its defaults worked out */
+  seqmix_model_config model; /* a lone layer has no blocks */
+  const struct smx_mixer *mixer;
+  seqmix_dtype dtype, wide;
+  struct smx_table parameters, states;
+  int64_t decayed; /* the leading elements of the flat array */
+  int64_t working_elements;
+};
+
+/* config.c: these check the caller's structs, and put them in PLAN.  */
+
+seqmix_status smx_read_layer_config (seqmix_context *context, const char *name,
+                                     const seqmix_layer_config *config,
+                                     struct smx_plan *plan);
+seqmix_status smx_read_model_config (seqmix_context *context,
+                                     const seqmix_model_config *config,
+                                     struct smx_plan *plan);
+
+/* plan.c */
+
+/* DRAFT has only what the two functions above set.  */
+seqmix_status smx_plan_create (seqmix_context *context,
+                               const struct smx_plan *draft,
+                               struct smx_plan **plan);
+struct smx_plan *smx_plan_retain (struct smx_plan *plan);
+void smx_plan_release (struct smx_plan *plan);
+
+int64_t smx_entry_elements (const struct smx_entry *entry);
+/* Null past the last.  Omitted entries do not count.  */
+const char *smx_entry_name (const struct smx_table *table, int64_t index);
+/* NOUN is "parameter" or "state".  */
+seqmix_status smx_find_entry (seqmix_context *context,
+                              const struct smx_table *table, const char *noun,
+                              const char *name,
+                              const struct smx_entry **entry);
+/* Refuses NAME, made for a module with table OURS, unless THEIRS is alike.  */
+seqmix_status smx_check_fit (seqmix_context *context, const char *name,
+                             const struct smx_table *ours,
+                             const struct smx_table *theirs);
+
+/* These two are absent if FLAT is, or if ENTRY is omitted.  */
+seqmix_tensor smx_parameter_view (const seqmix_tensor *flat,
+                                  const struct smx_entry *entry);
+seqmix_tensor smx_state_view (const seqmix_tensor *flat,
+                              const struct smx_entry *entry,
+                              int64_t sequences);
+/* A matrix in the flat 16-bit WORKING copy.  */
+seqmix_tensor smx_working_view (const seqmix_tensor *working,
+                                const struct smx_entry *entry);
+
+/* network.c: fills the tables of PLAN, which have the room asked for.  */
+
+void smx_count_entries (struct smx_plan *plan);
+void smx_declare_entries (struct smx_plan *plan);
+
+/* initial.c: writes the initial values to the flat array.  */
+seqmix_status smx_initialize (seqmix_context *context,
+                              const struct smx_plan *plan,
+                              const seqmix_tensor *flat);
+
+#endif

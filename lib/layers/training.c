@@ -1,0 +1,204 @@
+/* Gradients, their clipping, and AdamW.  */
+
+#include "layers/module.h"
+
+struct seqmix_optimizer
+{
+  struct smx_holding held;
+  seqmix_tensor mean, square; /* flat */
+  int64_t steps;
+};
+
+static seqmix_status
+allocate_flat (seqmix_context *context, const struct smx_plan *plan,
+               seqmix_tensor *flat)
+{
+  return smx_allocate (context, plan->wide, 1, &plan->parameters.elements,
+                       flat);
+}
+
+seqmix_status
+smx_need_gradients (seqmix_context *context, seqmix_module *module)
+{
+  if (smx_present (&module->gradients))
+    return SEQMIX_OK;
+  return allocate_flat (context, module->held.plan, &module->gradients);
+}
+
+static seqmix_status
+find_gradient (seqmix_context *context, seqmix_module *module,
+               const char *name, seqmix_tensor *view)
+{
+  SMX_TRY (smx_check_module (context, module));
+  SMX_TRY (smx_need_gradients (context, module));
+  return smx_named_view (context, module, &module->gradients, name, view);
+}
+
+seqmix_status
+seqmix_module_gradient (seqmix_context *context, seqmix_module *module,
+                        const char *name, seqmix_tensor *view)
+{
+  fenv_t callers;
+  SMX_TRY (smx_enter (context, "module_gradient", &callers));
+  return smx_leave (context, &callers,
+                    find_gradient (context, module, name, view));
+}
+
+seqmix_status
+seqmix_module_zero_gradients (seqmix_context *context, seqmix_module *module)
+{
+  fenv_t callers;
+  seqmix_tensor flat;
+  SMX_TRY (smx_enter (context, "module_zero_gradients", &callers));
+  seqmix_status status = find_gradient (context, module, NULL, &flat);
+  if (status == SEQMIX_OK)
+    status = smx_copy (context, &flat, &(seqmix_tensor){ 0 });
+  return smx_leave (context, &callers, status);
+}
+
+/* Leaves the path of the latest scan for seqmix_last_path.  */
+static seqmix_status
+run_primitive (seqmix_context *context, const struct smx_operator *op,
+               const void *args)
+{
+  const char *path = context->path;
+  seqmix_status status = smx_run (context, op, args, NULL);
+  context->path = path;
+  return status;
+}
+
+static seqmix_status
+clip (seqmix_context *context, seqmix_module *module, double max_norm,
+      const seqmix_tensor *norm)
+{
+  smx_clip_args args = { .size = sizeof args, .max_norm = max_norm };
+  SMX_TRY (find_gradient (context, module, NULL, &args.gradient));
+  if (norm)
+    args.norm = *norm;
+  return run_primitive (context, &smx_clip_operator, &args);
+}
+
+seqmix_status
+seqmix_module_clip_gradients (seqmix_context *context, seqmix_module *module,
+                              double max_norm, const seqmix_tensor *norm)
+{
+  fenv_t callers;
+  SMX_TRY (smx_enter (context, "module_clip_gradients", &callers));
+  return smx_leave (context, &callers, clip (context, module, max_norm, norm));
+}
+
+void
+seqmix_adamw_config_init (seqmix_adamw_config *config, size_t size)
+{
+  smx_adamw_args args;
+  smx_default_args (&smx_adamw_operator, &args);
+  seqmix_adamw_config defaults = { .learning_rate = args.learning_rate,
+                                   .beta1 = args.beta1,
+                                   .beta2 = args.beta2,
+                                   .eps = args.eps,
+                                   .weight_decay = args.weight_decay };
+  smx_export_struct (config, size, &defaults, sizeof defaults);
+}
+
+static seqmix_status
+create_optimizer (seqmix_context *context, const seqmix_module *module,
+                  seqmix_optimizer **optimizer)
+{
+  if (!optimizer)
+    return SMX_REFUSE (context, "optimizer is null");
+  SMX_TRY (smx_check_module (context, module));
+  struct smx_plan *plan = module->held.plan;
+  seqmix_optimizer *created
+      = smx_object_create (context, plan, sizeof *created);
+  if (!created)
+    return SEQMIX_ERROR_MEMORY;
+  seqmix_status status = allocate_flat (context, plan, &created->mean);
+  if (status == SEQMIX_OK)
+    status = allocate_flat (context, plan, &created->square);
+  if (status == SEQMIX_OK)
+    *optimizer = created;
+  else
+    seqmix_optimizer_destroy (created);
+  return status;
+}
+
+seqmix_status
+seqmix_optimizer_create (seqmix_context *context, const seqmix_module *module,
+                         seqmix_optimizer **optimizer)
+{
+  fenv_t callers;
+  if (optimizer)
+    *optimizer = NULL;
+  SMX_TRY (smx_enter (context, "optimizer_create", &callers));
+  return smx_leave (context, &callers,
+                    create_optimizer (context, module, optimizer));
+}
+
+void
+seqmix_optimizer_destroy (seqmix_optimizer *optimizer)
+{
+  if (!optimizer)
+    return;
+  seqmix_tensor *buffers[] = { &optimizer->mean, &optimizer->square };
+  smx_object_destroy (&optimizer->held, buffers, 2);
+}
+
+static seqmix_status
+check_optimizer (seqmix_context *context, const seqmix_optimizer *optimizer,
+                 const struct smx_plan *plan)
+{
+  if (!optimizer)
+    return SMX_REFUSE (context, "optimizer is null");
+  const struct smx_plan *own = optimizer->held.plan;
+  SMX_TRY (smx_check_device (context, "optimizer", &optimizer->held,
+                             &optimizer->mean));
+  if (own->wide != plan->wide)
+    return SMX_REFUSE (
+        context, "optimizer is %s, but the module's parameters are %s",
+        seqmix_dtype_name (own->wide), seqmix_dtype_name (plan->wide));
+  return smx_check_fit (context, "optimizer", &own->parameters,
+                        &plan->parameters);
+}
+
+static seqmix_status
+adamw_step (seqmix_context *context, seqmix_module *module,
+            seqmix_optimizer *optimizer, const seqmix_adamw_config *given)
+{
+  seqmix_adamw_config config;
+  seqmix_adamw_config_init (&config, sizeof config);
+  SMX_TRY (smx_check_module (context, module));
+  SMX_TRY (check_optimizer (context, optimizer, module->held.plan));
+  SMX_TRY (
+      smx_import_struct (context, "config", &config, sizeof config, given));
+  if (smx_capturing (context))
+    return smx_fail (context, SEQMIX_ERROR_UNSUPPORTED,
+                     "a graph cannot capture it, as every launch would "
+                     "repeat the bias correction of this step");
+  SMX_TRY (smx_need_gradients (context, module));
+  smx_adamw_args args = { .size = sizeof args,
+                          .parameter = module->parameters,
+                          .gradient = module->gradients,
+                          .mean = optimizer->mean,
+                          .square = optimizer->square,
+                          .step = optimizer->steps + 1,
+                          .decayed = module->held.plan->decayed,
+                          .learning_rate = config.learning_rate,
+                          .beta1 = config.beta1,
+                          .beta2 = config.beta2,
+                          .eps = config.eps,
+                          .weight_decay = config.weight_decay };
+  SMX_TRY (run_primitive (context, &smx_adamw_operator, &args));
+  optimizer->steps++;
+  return smx_parameters_changed (context, module, NULL);
+}
+
+seqmix_status
+seqmix_adamw_step (seqmix_context *context, seqmix_module *module,
+                   seqmix_optimizer *optimizer,
+                   const seqmix_adamw_config *config)
+{
+  fenv_t callers;
+  SMX_TRY (smx_enter (context, "adamw_step", &callers));
+  return smx_leave (context, &callers,
+                    adamw_step (context, module, optimizer, config));
+}
