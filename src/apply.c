@@ -11,6 +11,8 @@ refuse_op (const struct job *job)
   for (int id = 0; id < SMX_OPERATOR_COUNT; id++)
     if (smx_operators[id]->has_backward)
       end = stpcpy (stpcpy (end, ", "), smx_operators[id]->name);
+  for (const struct layer *layer = layers; layer->name; layer++)
+    end = stpcpy (stpcpy (end, ", "), layer->name);
   if (!job->op)
     JOB_FAIL (job, "its metadata has no \"op\", which must be one of%s",
               known + 1);
@@ -23,11 +25,17 @@ run_job (struct job *job, const char *device)
   if (!job->op)
     refuse_op (job);
   const struct smx_operator *op = smx_find_operator (job->op);
+  const struct layer *layer = layers;
+  while (layer->name && strcmp (layer->name, job->op) != 0)
+    layer++;
   /* The operators without a backward pass are not public.  */
-  if (!op || !op->has_backward)
+  if (op ? !op->has_backward : !layer->name)
     refuse_op (job);
   job->context = open_device (device, job->dtype);
-  apply_operator (job, op);
+  if (op)
+    apply_operator (job, op);
+  else
+    apply_layer (job, layer);
 }
 
 static void
