@@ -11,3 +11,22 @@ AM_TESTS_ENVIRONMENT = \
 
 check_LTLIBRARIES = tests/libtap.la
 tests_libtap_la_SOURCES = tests/tap.c tests/tap.h
+
+# A program of trials links all of these.
+check_LTLIBRARIES += tests/libtrials.la
+tests_libtrials_la_SOURCES = tests/trials.c tests/trials.h
+trial_libraries = tests/libtrials.la tests/libtap.la src/trial/libtrial.la \
+  lib/operators/liboperators.la lib/libseqmix.la
+
+core_tests = \
+  tests/sweep.test \
+  tests/tiles.test
+
+check_PROGRAMS += $(core_tests)
+TESTS += $(core_tests)
+
+tests_sweep_test_SOURCES = tests/sweep.c
+tests_sweep_test_LDADD = $(trial_libraries)
+
+tests_tiles_test_SOURCES = tests/tiles.c
+tests_tiles_test_LDADD = $(trial_libraries)

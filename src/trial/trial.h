@@ -127,6 +127,22 @@ bool trial_run (struct trial *trial);
    BACKWARD.  */
 int64_t trial_written_bytes (const struct trial *trial, bool backward);
 
+/* A tensor of an operator, or its gradient.  */
+struct trial_slot
+{
+  const struct smx_tensor_spec *spec;
+  int row; /* of the table */
+  bool is_gradient, read, written;
+};
+
+/* Steps *SLOT, which starts zeroed, through all of OP's tensors but the
+   offsets, and then through their gradients.  */
+bool trial_next_slot (const struct smx_operator *op, struct trial_slot *slot);
+/* SLOT's tensor in the trial or snapshot that OWNER points to.  */
+#define TRIAL_TENSOR(owner, slot)                                             \
+  smx_tensor_in ((slot).is_gradient ? &(owner)->grads : &(owner)->args,       \
+                 (slot).spec)
+
 /* compare.c */
 
 /* Runs the oracle and the device on the values that TRIAL now holds.  True
@@ -155,6 +171,9 @@ struct trial_snapshot
    second then replaces the results with the oracle's.  */
 bool trial_capture (struct trial *trial, struct trial_snapshot *snapshot);
 bool trial_expect (struct trial *trial, struct trial_snapshot *snapshot);
+/* Fills the results in SNAPSHOT from its inputs.  */
+bool trial_consult_oracle (struct trial *trial,
+                           struct trial_snapshot *snapshot);
 void trial_free_snapshot (const struct smx_operator *op,
                           struct trial_snapshot *snapshot);
 /* Whether the results in TRIAL are within tolerance of WANT's, its inputs

@@ -1,0 +1,76 @@
+/* What the files of this folder share.  */
+
+#ifndef TRIAL_INTERNAL_H
+#define TRIAL_INTERNAL_H
+
+#include "trial.h"
+
+/* recipes.c: all that is particular to an operator.  */
+
+typedef double trial_draw (struct trial_random *random,
+                           const struct trial_problem *problem);
+
+/* What has no such row is normally distributed.  */
+struct trial_values
+{
+  const char *field; /* an input, or an output for its gradient */
+  trial_draw *draw;
+};
+
+struct trial_recipe
+{
+  /* Within WORK multiply-adds, where it can.  */
+  void (*draw_sizes) (struct trial_random *random, struct smx_sizes *sizes,
+                      double work);
+  /* Optional.  */
+  void (*draw_attributes) (struct trial_random *random,
+                           struct trial_problem *problem);
+  struct trial_values values[8];
+  unsigned refused_layouts; /* a bit for each */
+  /* The sizes along which results are independent, so that a sample can take
+     a part of them: some of B, H and M.  */
+  const char *sampled;
+  double tolerance_16_bit; /* 0: the usual */
+};
+
+extern const struct trial_recipe trial_recipes[SMX_OPERATOR_COUNT];
+
+/* layout.c */
+
+/* A view of SHAPE with no handle, and in *LENGTH the elements of a buffer for
+   it, with GUARD more on either side.  */
+seqmix_tensor trial_lay_out (struct trial_random *random,
+                             enum trial_layout layout, seqmix_tensor shape,
+                             int64_t guard, int64_t *length);
+
+/* trial.c */
+
+/* A NaN, in any type, that arithmetic does not produce by itself.  */
+extern const uint64_t trial_canary_bits;
+
+/* TO = VALUE, a double in host memory, everywhere.  */
+seqmix_status trial_spread (seqmix_context *context, const seqmix_tensor *to,
+                            const void *value);
+/* The same for a whole tensor of TRIAL, and quickly if that is large.  */
+bool trial_repeat (struct trial *trial, const seqmix_tensor *to,
+                   const void *value);
+/* Both add a line to the report, and return false, if something failed.  */
+bool trial_complain (struct trial *trial, const char *format, ...)
+    __attribute__ ((format (printf, 2, 3)));
+bool trial_succeeds (struct trial *trial, const seqmix_context *context,
+                     seqmix_status status);
+
+/* snapshot.c */
+
+/* A part of each size; all of it where the count is negative.  */
+struct trial_window
+{
+  struct smx_sizes start, count;
+};
+
+seqmix_tensor trial_narrow (const struct trial *trial, struct trial_slot slot,
+                            struct trial_window window);
+bool trial_capture_window (struct trial *trial, struct trial_window window,
+                           struct trial_snapshot *snapshot);
+
+#endif

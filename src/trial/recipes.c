@@ -1,0 +1,260 @@
+/* For each operator: its random sizes, attributes and values.  */
+
+#include "internal.h"
+#include "operators/primitives.h"
+
+/* From 1 to MOST, often at or beside a power of two, where tiles end.  */
+static int64_t
+draw_size (struct trial_random *random, double most)
+{
+  most = fmax (most, 1);
+  double size = trial_log_uniform (random, 1, most + 1);
+  if (trial_chance (random, 0.4))
+    size = trial_uniform (random, 1, most + 1);
+  if (trial_chance (random, 0.4))
+    size = exp2 (round (log2 (size))) + (double)trial_integer (random, -1, 1);
+  return (int64_t)fmin (fmax (size, 1), most);
+}
+
+/* B and T, for at most about TOKENS in all.  */
+static void
+draw_tokens (struct trial_random *random, struct smx_sizes *sizes,
+             double tokens)
+{
+  sizes->B = trial_chance (random, 0.5) ? 1 : trial_integer (random, 2, 4);
+  sizes->T = trial_chance (random, 0.15)
+                 ? 1
+                 : draw_size (random,
+                              fmin (fmax (tokens / (double)sizes->B, 3), 700));
+}
+
+static int64_t
+draw_divisor (struct trial_random *random, int64_t count)
+{
+  int64_t divisor = draw_size (random, fmin ((double)count, 16));
+  while (count % divisor != 0)
+    divisor--;
+  return divisor;
+}
+
+static void
+conv_sizes (struct trial_random *random, struct smx_sizes *sizes, double work)
+{
+  sizes->W = trial_chance (random, 0.4) ? 4 : draw_size (random, 20);
+  sizes->C = draw_size (random, fmin (work / 100, 600));
+  draw_tokens (random, sizes, work / 8 / (double)(sizes->C * sizes->W));
+}
+
+static void
+channel_sizes (struct trial_random *random, struct smx_sizes *sizes,
+               double work)
+{
+  sizes->C = draw_size (random, fmin (work / 100, 1100));
+  sizes->C *= trial_integer (random, 1, 4);
+  draw_tokens (random, sizes, work / 32 / (double)sizes->C);
+}
+
+static void
+scan_sizes (struct trial_random *random, struct smx_sizes *sizes, double work)
+{
+  sizes->G = draw_size (random, 3);
+  sizes->H = sizes->G * draw_size (random, 4);
+  double most = fmin (sqrt (work / 10), 256);
+  sizes->P = draw_size (random, trial_chance (random, 0.5) ? most : 16);
+  sizes->N = draw_size (random, trial_chance (random, 0.5) ? most : 16);
+  draw_tokens (random, sizes,
+               work / (double)(sizes->H * (sizes->P + 8) * (sizes->N + 8)));
+}
+
+static void
+gemm_sizes (struct trial_random *random, struct smx_sizes *sizes, double work)
+{
+  sizes->M = draw_size (random, cbrt (work));
+  sizes->N = draw_size (random, cbrt (work));
+  sizes->K
+      = draw_size (random, fmin (work / (double)(sizes->M * sizes->N), 2000));
+}
+
+static void
+column_sizes (struct trial_random *random, struct smx_sizes *sizes,
+              double work)
+{
+  sizes->C = draw_size (random, 600);
+  sizes->M = draw_size (random, work / 8 / (double)sizes->C);
+}
+
+static void
+flat_sizes (struct trial_random *random, struct smx_sizes *sizes, double work)
+{
+  sizes->C = draw_size (random, work / 16);
+}
+
+static void
+conv_attributes (struct trial_random *random, struct trial_problem *problem)
+{
+  seqmix_conv_args *args = (void *)&problem->attributes;
+  if (trial_chance (random, 0.3))
+    args->activation = SEQMIX_ACTIVATION_NONE;
+}
+
+static void
+norm_attributes (struct trial_random *random, struct trial_problem *problem)
+{
+  seqmix_gated_norm_args *args = (void *)&problem->attributes;
+  struct smx_sizes *sizes = &problem->sizes;
+  args->groups = draw_divisor (random, sizes->C);
+  args->gate_first = trial_integer (random, 0, 1);
+  if (trial_chance (random, 0.4))
+    args->activation = SEQMIX_ACTIVATION_SIGMOID;
+  if (trial_chance (random, 0.3))
+    args->eps = 0.125;
+  sizes->K = trial_chance (random, 0.5) ? sizes->C : sizes->C / args->groups;
+}
+
+static void
+mamba2_attributes (struct trial_random *random, struct trial_problem *problem)
+{
+  seqmix_mamba2_scan_args *args = (void *)&problem->attributes;
+  if (trial_chance (random, 0.25))
+    args->dt_min = 0x1p-7;
+  if (trial_chance (random, 0.25))
+    args->dt_max = trial_chance (random, 0.5) ? 0x1p-4 : 1;
+}
+
+static void
+gemm_attributes (struct trial_random *random, struct trial_problem *problem)
+{
+  smx_gemm_args *args = (void *)&problem->attributes;
+  args->accumulate = trial_integer (random, 0, 1);
+}
+
+static void
+clip_attributes (struct trial_random *random, struct trial_problem *problem)
+{
+  smx_clip_args *args = (void *)&problem->attributes;
+  args->max_norm
+      = sqrt ((double)problem->sizes.C) * trial_uniform (random, 0.1, 1.5);
+}
+
+/* Large enough for each term to show.  */
+static void
+adamw_attributes (struct trial_random *random, struct trial_problem *problem)
+{
+  smx_adamw_args *args = (void *)&problem->attributes;
+  args->step = draw_size (random, 2000);
+  args->decayed = trial_integer (random, 0, problem->sizes.C + 1);
+  args->learning_rate = trial_uniform (random, 0.1, 1);
+  args->weight_decay = trial_uniform (random, 0, 0.5);
+  if (trial_chance (random, 0.5))
+    return;
+  args->beta1 = trial_uniform (random, 0, 0.95);
+  args->beta2 = trial_uniform (random, 0, 0.99);
+  args->eps = trial_uniform (random, 0.01, 1);
+}
+
+/* Initially 1, but equal values would hide a wrong index.  */
+static double
+near_one (struct trial_random *random, const struct trial_problem *problem)
+{
+  (void)problem;
+  return trial_uniform (random, 0.5, 1.5);
+}
+
+static double
+filter_tap (struct trial_random *random, const struct trial_problem *problem)
+{
+  return trial_uniform (random, -1, 1) / sqrt ((double)problem->sizes.W);
+}
+
+static double
+step_bias (struct trial_random *random, const struct trial_problem *problem)
+{
+  (void)problem;
+  return log (expm1 (trial_log_uniform (random, 0.001, 0.1)));
+}
+
+static double
+log_rate (struct trial_random *random, const struct trial_problem *problem)
+{
+  return log (problem->long_memory ? trial_log_uniform (random, 0.002, 0.2)
+                                   : trial_uniform (random, 1, 16));
+}
+
+static double
+target (struct trial_random *random, const struct trial_problem *problem)
+{
+  (void)problem;
+  return trial_chance (random, 0.2) ? NAN : trial_normal (random);
+}
+
+/* Undoes the mean, which would put every gradient under the error's floor.  */
+static double
+loss_scale (struct trial_random *random, const struct trial_problem *problem)
+{
+  const struct smx_sizes *sizes = &problem->sizes;
+  return near_one (random, problem) * (double)(sizes->B * sizes->T * sizes->C);
+}
+
+static double
+old_product (struct trial_random *random, const struct trial_problem *problem)
+{
+  const smx_gemm_args *args = (const void *)&problem->attributes;
+  return args->accumulate ? trial_normal (random) : NAN;
+}
+
+enum
+{
+  NOT_FOR_BLAS
+  = 1U << TRIAL_SPREAD | 1U << TRIAL_REVERSED | 1U << TRIAL_BROADCAST
+};
+
+const struct trial_recipe trial_recipes[SMX_OPERATOR_COUNT] = {
+  [SMX_CONV] = {
+    .draw_sizes = conv_sizes,
+    .draw_attributes = conv_attributes,
+    .values = { { "weight", filter_tap }, { "bias", filter_tap } },
+    .sampled = "B",
+  },
+  [SMX_GATED_NORM] = {
+    .draw_sizes = channel_sizes,
+    .draw_attributes = norm_attributes,
+    .values = { { "weight", near_one } },
+    .sampled = "B",
+  },
+  [SMX_MAMBA2_SCAN] = {
+    .draw_sizes = scan_sizes,
+    .draw_attributes = mamba2_attributes,
+    .values
+    = { { "dt_bias", step_bias }, { "a_log", log_rate }, { "d", near_one } },
+    .sampled = "BH",
+  },
+  [SMX_SQUARED_ERROR] = {
+    .draw_sizes = channel_sizes,
+    .values = { { "target", target }, { "loss", loss_scale } },
+    .sampled = "",
+  },
+  [SMX_GEMM] = {
+    .draw_sizes = gemm_sizes,
+    .draw_attributes = gemm_attributes,
+    .values = { { "c", old_product } },
+    .refused_layouts = NOT_FOR_BLAS,
+    .sampled = "M",
+  },
+  [SMX_COLUMN_SUM] = {
+    .draw_sizes = column_sizes,
+    .sampled = "",
+  },
+  [SMX_CLIP] = {
+    .draw_sizes = flat_sizes,
+    .draw_attributes = clip_attributes,
+    .refused_layouts = NOT_FOR_BLAS,
+    .sampled = "",
+  },
+  [SMX_ADAMW] = {
+    .draw_sizes = flat_sizes,
+    .draw_attributes = adamw_attributes,
+    .values = { { "square", near_one } },
+    .refused_layouts = NOT_FOR_BLAS,
+    .sampled = "",
+  },
+};

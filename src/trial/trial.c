@@ -1,0 +1,361 @@
+/* A problem's memory and values.  */
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "internal.h"
+
+enum
+{
+  GUARD = 256,     /* elements; a multiple of any alignment */
+  ALIGNMENT = 256, /* bytes */
+  /* A large tensor repeats after this many elements.  It is prime, so that no
+     two rows or heads nearby are alike.  */
+  PERIOD = 262139
+};
+
+const uint64_t trial_canary_bits = 0xfffdb6db6db6db6d;
+
+bool
+trial_complain (struct trial *trial, const char *format, ...)
+{
+  size_t used = strlen (trial->report);
+  if (used + 2 >= sizeof trial->report)
+    return false;
+  va_list values;
+  va_start (values, format);
+  vsnprintf (trial->report + used, sizeof trial->report - used - 1, format,
+             values);
+  va_end (values);
+  memcpy (trial->report + strlen (trial->report), "\n", 2);
+  return false;
+}
+
+bool
+trial_succeeds (struct trial *trial, const seqmix_context *context,
+                seqmix_status status)
+{
+  if (status == SEQMIX_OK)
+    return true;
+  trial->status = status;
+  return trial_complain (trial, "%s",
+                         context ? seqmix_last_error (context)
+                                 : seqmix_status_name (status));
+}
+
+bool
+trial_next_slot (const struct smx_operator *op, struct trial_slot *slot)
+{
+  do
+    {
+      if (slot->spec && ++slot->row == (int)op->tensor_count)
+        {
+          if (slot->is_gradient)
+            return false;
+          slot->is_gradient = true;
+          slot->row = 0;
+        }
+      slot->spec = &op->tensors[slot->row];
+    }
+  while (slot->spec->role == SMX_OFFSETS);
+  slot->read = smx_is_output (slot->spec) == slot->is_gradient;
+  slot->written = !slot->read || slot->spec->role == SMX_UPDATED;
+  return true;
+}
+
+/* Independent numbers for each USE of each slot.  */
+static struct trial_random
+stream_of (const struct trial *trial, struct trial_slot slot, int use)
+{
+  struct trial_random random = { trial->problem.seed };
+  random.state = trial_bits (&random)
+                 + (uint64_t)(4 * slot.row + 2 * slot.is_gradient + use);
+  return (struct trial_random){ trial_bits (&random) };
+}
+
+static int
+ascending (const void *a, const void *b)
+{
+  int64_t left = *(const int64_t *)a, right = *(const int64_t *)b;
+  return (left > right) - (left < right);
+}
+
+/* Some of the random sequences are empty, or of one token.  */
+static void
+draw_offsets (const struct trial_problem *problem, int64_t *offsets)
+{
+  struct trial_random random = { problem->seed + 1 };
+  int64_t S = problem->sizes.S, T = problem->sizes.T;
+  offsets[0] = 0;
+  for (int64_t s = 1; s < S; s++)
+    offsets[s]
+        = trial_chance (&random, 0.25)
+              ? smx_min (offsets[s - 1] + trial_integer (&random, 0, 1), T)
+              : trial_integer (&random, 0, T);
+  offsets[S] = T;
+  qsort (offsets, (size_t)S + 1, sizeof *offsets, ascending);
+}
+
+static bool
+pack (struct trial *trial)
+{
+  struct trial_problem *problem = &trial->problem;
+  int row = trial_index (problem->op, "offsets");
+  if (row < 0 || !problem->tensors[row].present)
+    {
+      problem->sizes.S = problem->sizes.B;
+      return true;
+    }
+  int64_t count = problem->sizes.S + 1;
+  trial->offsets = calloc ((size_t)count, sizeof *trial->offsets);
+  if (!trial->offsets)
+    return trial_succeeds (trial, NULL, SEQMIX_ERROR_MEMORY);
+  if (problem->offsets)
+    memcpy (trial->offsets, problem->offsets,
+            (size_t)count * sizeof *trial->offsets);
+  else
+    draw_offsets (problem, trial->offsets);
+  *smx_tensor_in (&trial->args, &problem->op->tensors[row])
+      = seqmix_host_tensor (trial->offsets, SEQMIX_I64, 1, &count);
+  return true;
+}
+
+static seqmix_tensor
+shape_of (struct trial_problem *problem, struct trial_slot slot)
+{
+  const struct trial_choice *choice = &problem->tensors[slot.row];
+  bool wide = slot.spec->type == SMX_WIDE_TYPE
+              || (slot.spec->type == SMX_CALL_OR_F32 && choice->f32);
+  seqmix_tensor shape = { 0 };
+  shape.dtype = (int)(wide ? smx_wide_dtype (problem->dtype) : problem->dtype);
+  const char *letters = smx_shape_form (slot.spec, choice->form, &shape.rank);
+  for (int axis = 0; axis < shape.rank; axis++)
+    shape.shape[axis] = *smx_size_of (&problem->sizes, letters[axis]);
+  return shape;
+}
+
+static bool
+allocate (struct trial *trial, bool on_host, seqmix_dtype dtype,
+          int64_t length, seqmix_tensor *buffer)
+{
+  if (!on_host)
+    return trial_succeeds (
+        trial, trial->context,
+        seqmix_tensor_allocate (trial->context, dtype, 1, &length, buffer));
+  int64_t bytes = smx_round_up (length * smx_dtype_size (dtype), ALIGNMENT);
+  *buffer = seqmix_host_tensor (aligned_alloc (ALIGNMENT, (size_t)bytes),
+                                dtype, 1, &length);
+  return buffer->handle || trial_succeeds (trial, NULL, SEQMIX_ERROR_MEMORY);
+}
+
+static const struct trial_choice *
+choices_of (const struct trial *trial, struct trial_slot slot)
+{
+  return slot.is_gradient ? trial->problem.gradients : trial->problem.tensors;
+}
+
+static bool
+place (struct trial *trial, struct trial_slot slot)
+{
+  struct trial_problem *problem = &trial->problem;
+  const struct trial_choice *choices = choices_of (trial, slot);
+  struct trial_choice choice = choices[slot.row];
+  seqmix_tensor *view = TRIAL_TENSOR (trial, slot);
+  if (!choice.present || (slot.is_gradient && !problem->backward))
+    return true;
+  if (problem->in_place && slot.spec->role == SMX_STATE_OUT
+      && choices[slot.row - 1].present)
+    {
+      slot.spec = smx_other_side (slot.spec);
+      *view = *TRIAL_TENSOR (trial, slot);
+      return true;
+    }
+  bool written
+      = slot.written || (problem->in_place && smx_is_state (slot.spec));
+  if (problem->large || (written && choice.layout == TRIAL_BROADCAST))
+    choice.layout = TRIAL_DENSE;
+
+  struct trial_random random = stream_of (trial, slot, 0);
+  seqmix_tensor *buffer = &trial->buffers[slot.is_gradient][slot.row];
+  int64_t length;
+  *view = trial_lay_out (&random, choice.layout, shape_of (problem, slot),
+                         problem->large ? 0 : GUARD, &length);
+  if (!allocate (trial, choice.on_host, view->dtype, length, buffer))
+    return false;
+  view->handle = buffer->handle;
+  view->memory = buffer->memory;
+  return true;
+}
+
+bool
+trial_create (struct trial *trial, seqmix_context *context,
+              const struct trial_problem *problem)
+{
+  const struct smx_operator *op = problem->op;
+  *trial = (struct trial){ .problem = *problem,
+                           .context = context,
+                           .args = problem->attributes,
+                           .forward_path = "none",
+                           .backward_path = "none" };
+  smx_default_args (op, &trial->grads);
+  char reason[200];
+  if (op->relate
+      && !op->relate (&trial->args, &trial->problem.sizes, reason,
+                      sizeof reason))
+    return trial_complain (trial, "%s", reason);
+  if (!pack (trial))
+    return false;
+  for (struct trial_slot slot = { 0 }; trial_next_slot (op, &slot);)
+    if (!place (trial, slot))
+      return false;
+  return trial_fill (trial);
+}
+
+void
+trial_destroy (struct trial *trial)
+{
+  for (struct trial_slot slot = { 0 };
+       trial_next_slot (trial->problem.op, &slot);)
+    {
+      seqmix_tensor *buffer = &trial->buffers[slot.is_gradient][slot.row];
+      if (choices_of (trial, slot)[slot.row].on_host)
+        free (buffer->handle);
+      else
+        seqmix_tensor_free (trial->context, buffer);
+      *buffer = (seqmix_tensor){ 0 };
+    }
+  free (trial->offsets);
+  trial->offsets = NULL;
+}
+
+seqmix_status
+trial_spread (seqmix_context *context, const seqmix_tensor *to,
+              const void *value)
+{
+  seqmix_tensor from
+      = seqmix_host_tensor (value, SEQMIX_F64, to->rank, to->shape);
+  memset (from.strides, 0, sizeof from.strides);
+  return seqmix_copy (context, to, &from);
+}
+
+static bool
+write_values (struct trial *trial, struct trial_slot slot, seqmix_tensor to)
+{
+  trial_draw *draw = NULL;
+  const struct trial_recipe *recipe = &trial_recipes[trial->problem.op->id];
+  for (const struct trial_values *row = recipe->values; row->field; row++)
+    if (strcmp (row->field, slot.spec->field) == 0)
+      draw = row->draw;
+  for (int axis = 0; axis < to.rank; axis++)
+    if (to.strides[axis] == 0)
+      to.shape[axis] = smx_min (to.shape[axis], 1);
+  int64_t count = smx_elements (&to);
+  void *values = malloc ((size_t)smx_bytes (&to) + 1);
+  if (!values)
+    return trial_succeeds (trial, NULL, SEQMIX_ERROR_MEMORY);
+  struct trial_random random = stream_of (trial, slot, 1);
+  for (int64_t i = 0; i < count; i++)
+    smx_store (values, to.dtype, i,
+               draw ? draw (&random, &trial->problem)
+                    : trial_normal (&random));
+  seqmix_tensor from
+      = seqmix_host_tensor (values, to.dtype, to.rank, to.shape);
+  seqmix_status status = seqmix_copy (trial->context, &to, &from);
+  free (values);
+  return trial_succeeds (trial, trial->context, status);
+}
+
+static seqmix_tensor
+first_period (const seqmix_tensor *dense)
+{
+  seqmix_tensor flat = *dense;
+  flat.rank = 1;
+  flat.shape[0] = smx_min (smx_elements (dense), PERIOD);
+  flat.strides[0] = 1;
+  return flat;
+}
+
+/* By doubling, on the device.  */
+static bool
+extend_period (struct trial *trial, const seqmix_tensor *dense)
+{
+  seqmix_tensor from = first_period (dense);
+  int64_t length = smx_elements (dense);
+  for (int64_t done = PERIOD; done < length; done *= 2)
+    {
+      from.shape[0] = smx_min (done, length - done);
+      seqmix_tensor to = smx_slice (from, 0, done, from.shape[0]);
+      if (!trial_succeeds (trial, trial->context,
+                           seqmix_copy (trial->context, &to, &from)))
+        return false;
+    }
+  return true;
+}
+
+bool
+trial_repeat (struct trial *trial, const seqmix_tensor *to, const void *value)
+{
+  bool large = trial->problem.large;
+  seqmix_tensor start = large ? first_period (to) : *to;
+  return trial_succeeds (trial, trial->context,
+                         trial_spread (trial->context, &start, value))
+         && (!large || extend_period (trial, to));
+}
+
+static bool
+fill_slot (struct trial *trial, struct trial_slot slot)
+{
+  const seqmix_tensor *buffer = &trial->buffers[slot.is_gradient][slot.row];
+  const seqmix_tensor *view = TRIAL_TENSOR (trial, slot);
+  bool large = trial->problem.large;
+  /* A state in place has one buffer, in the earlier of its rows.  */
+  if (smx_present (buffer) && !(large && slot.read)
+      && !trial_repeat (trial, buffer, &trial_canary_bits))
+    return false;
+  if (!smx_present (view) || !slot.read)
+    return true;
+  return write_values (trial, slot, large ? first_period (view) : *view)
+         && (!large || extend_period (trial, view));
+}
+
+bool
+trial_fill (struct trial *trial)
+{
+  for (struct trial_slot slot = { 0 };
+       trial_next_slot (trial->problem.op, &slot);)
+    if (!fill_slot (trial, slot))
+      return false;
+  return true;
+}
+
+static bool
+run_pass (struct trial *trial, const void *grads, const char **path)
+{
+  seqmix_context *context = trial->context;
+  if (!trial_succeeds (
+          trial, context,
+          seqmix_call (context, trial->problem.op->name, &trial->args, grads)))
+    return false;
+  *path = seqmix_last_path (context);
+  return trial_succeeds (trial, context, seqmix_synchronize (context));
+}
+
+bool
+trial_run (struct trial *trial)
+{
+  return (!trial->problem.backward
+          || run_pass (trial, &trial->grads, &trial->backward_path))
+         && run_pass (trial, NULL, &trial->forward_path);
+}
+
+int64_t
+trial_written_bytes (const struct trial *trial, bool backward)
+{
+  int64_t bytes = 0;
+  for (struct trial_slot slot = { 0 };
+       trial_next_slot (trial->problem.op, &slot);)
+    if (slot.written && (backward || !slot.is_gradient))
+      bytes += smx_bytes (TRIAL_TENSOR (trial, slot));
+  return bytes;
+}

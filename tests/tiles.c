@@ -1,0 +1,112 @@
+/* 16-bit scans at the sizes that reach tensor cores, against the oracle.  */
+
+#include "trials.h"
+
+/* Each draws the sizes other than P and N, for about TOKENS tokens of one head
+   in all.  */
+typedef void draw_sizes (struct trial_random *random, struct smx_sizes *sizes,
+                         int64_t tokens);
+
+static void
+short_sizes (struct trial_random *random, struct smx_sizes *sizes,
+             int64_t tokens)
+{
+  static const int64_t edges[]
+      = { 1, 2, 15, 17, 63, 64, 65, 127, 128, 129, 255, 256, 257 };
+  sizes->G = trial_integer (random, 1, 3);
+  sizes->H = sizes->G * trial_integer (random, 1, 4);
+  sizes->B = trial_chance (random, 0.6) ? 1 : 2;
+  sizes->T = trial_chance (random, 0.5)
+                 ? edges[trial_integer (random, 0, SMX_COUNT_OF (edges) - 1)]
+                 : trial_integer (random, 2, tokens / (sizes->B * sizes->H));
+}
+
+static void
+long_sizes (struct trial_random *random, struct smx_sizes *sizes,
+            int64_t tokens)
+{
+  sizes->B = 1;
+  sizes->H = trial_integer (random, 1, 4);
+  sizes->G = trial_chance (random, 0.7) ? 1 : sizes->H;
+  sizes->T = trial_integer (random, tokens / 8, tokens / sizes->H);
+  if (trial_chance (random, 0.3))
+    sizes->T = smx_round_up (sizes->T, 256);
+}
+
+static void
+wide_sizes (struct trial_random *random, struct smx_sizes *sizes,
+            int64_t tokens)
+{
+  sizes->G = (int64_t)1 << trial_integer (random, 0, 3);
+  sizes->H = 8 * trial_integer (random, 3, 8);
+  sizes->B = smx_ceil_div (trial_integer (random, 140, 300), sizes->H);
+  int64_t most = tokens / (sizes->B * sizes->H);
+  sizes->T = trial_integer (random, most / 2, most);
+}
+
+static const struct family
+{
+  const char *name;
+  draw_sizes *draw;
+  /* On a CPU, and on a GPU.  The tokens are for P = N = 64.  */
+  int cases[2];
+  int64_t tokens[2];
+} families[] = {
+  { "short sequences", short_sizes, { 8, 64 }, { 800, 2400 } },
+  { "long sequences of few heads", long_sizes, { 2, 12 }, { 4000, 20000 } },
+  { "hundreds of heads", wide_sizes, { 1, 4 }, { 4000, 60000 } },
+};
+
+/* Half of the problems keep to layouts that vector loads can use.  */
+static void
+align (struct trial_choice *choices)
+{
+  for (int row = 0; row < SMX_MAX_TENSORS; row++)
+    if (choices[row].layout != TRIAL_DENSE)
+      choices[row].layout = TRIAL_PADDED;
+}
+
+static struct trial_problem
+draw_problem (const struct family *family, bool is_gpu, uint64_t seed)
+{
+  struct trial_random random = { seed };
+  struct smx_sizes sizes
+      = { .P = 64 << (seed & 1), .N = 64 << (seed >> 1 & 1) };
+  family->draw (&random, &sizes,
+                family->tokens[is_gpu] * 64 * 64 / (sizes.P * sizes.N));
+  seqmix_dtype dtype = trial_chance (&random, 0.6) ? SEQMIX_BF16 : SEQMIX_F16;
+  struct trial_problem problem
+      = trial_plain_problem (&smx_mamba2_scan_operator, dtype, sizes);
+  problem.seed = seed;
+  trial_randomize (&problem);
+  if (trial_chance (&random, 0.5))
+    {
+      align (problem.tensors);
+      align (problem.gradients);
+    }
+  return problem;
+}
+
+static void
+test_device (seqmix_context *context, const seqmix_device_info *device)
+{
+  for (size_t i = 0; i < SMX_COUNT_OF (families); i++)
+    {
+      struct seeds seeds = sweep_seeds (families[i].cases[device->is_gpu]);
+      struct tally tally = { 0 };
+      for (uint64_t seed = seeds.first; seed < seeds.end; seed++)
+        {
+          struct trial_problem problem
+              = draw_problem (&families[i], device->is_gpu, seed);
+          check_problem (&tally, context, &problem);
+        }
+      report_tally (&tally, device, "%s", families[i].name);
+    }
+}
+
+int
+main (void)
+{
+  tap_each_device ("cpu,opencl,cuda", test_device);
+  return tap_done ();
+}
