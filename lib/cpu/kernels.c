@@ -1,0 +1,40 @@
+/* The kernels, as one unit.  It is compiled for each instruction set, once
+   for float and once, with SMX_DOUBLE, for double; SMX_KERNELS names the
+   result.  16-bit types are computed in float.  */
+
+#include "cpu/kernels/conv.h"
+#include "cpu/kernels/gated_norm.h"
+#include "cpu/kernels/gemm.h"
+#include "cpu/kernels/mamba2_backward.h"
+#include "cpu/kernels/mamba2_step.h"
+#include "cpu/kernels/optimizer.h"
+
+#ifndef SMX_KERNELS
+#define SMX_KERNELS smx_baseline_f32
+#endif
+
+static void
+mamba2_scan (const struct smx_device *device, struct smx_call *call)
+{
+  call->path = call->step ? "step" : "chunked";
+  if (call->step)
+    mamba2_step (device, call);
+  else if (call->grads)
+    mamba2_backward (device, call);
+  else
+    mamba2_forward (device, call);
+}
+
+const struct smx_cpu_kernels SMX_KERNELS = {
+  .operators = {
+    [SMX_CONV] = conv,
+    [SMX_GATED_NORM] = gated_norm,
+    [SMX_MAMBA2_SCAN] = mamba2_scan,
+    [SMX_SQUARED_ERROR] = smx_cpu_squared_error,
+    [SMX_GEMM] = gemm,
+    [SMX_COLUMN_SUM] = column_sum,
+    [SMX_CLIP] = clip,
+    [SMX_ADAMW] = adamw,
+  },
+  .copy_row = copy_row,
+};

@@ -1,0 +1,271 @@
+/* y[t,c] = activation (bias[c] + sum_j weight[c,j] input[t+j,c]), where the
+   input is the M = W-1 rows of history followed by x.
+
+   An item is a strip of channels in a run of sequences.  A window slides down
+   each: M rows that it has seen, then a block of new ones.  History is read
+   before any is written, so a step may update it in place.  */
+
+#ifndef SMX_CPU_CONV_H
+#define SMX_CPU_CONV_H
+
+#include "cpu/kernels/functions.h"
+#include "cpu/kernels/sums.h"
+
+enum
+{
+  CONV_STRIP = 128,
+  CONV_BLOCK = 32
+};
+
+struct conv
+{
+  const struct smx_call *call;
+  struct smx_parts sequences;
+  int64_t strips;
+  /* For each part, W rows of the weight's gradient and one of the bias's.  */
+  struct tile sums;
+};
+
+struct conv_strip
+{
+  const struct smx_call *call;
+  int64_t channel, width;
+  struct tile taps;   /* as the sums: [W+1, width] */
+  struct tile window; /* [M + block, width] */
+  struct tile dsums;  /* likewise: the gradient before the activation */
+  struct tile dtaps;
+};
+
+static struct conv_strip
+conv_strip (const struct smx_call *call, struct smx_scratch *scratch)
+{
+  struct conv_strip strip = { .call = call };
+  int64_t width = smx_min (CONV_STRIP, call->sizes.C);
+  int64_t rows = call->sizes.M + CONV_BLOCK;
+  strip.taps = take_tile (scratch, call->sizes.W + 1, width);
+  strip.window = take_tile (scratch, rows, width);
+  if (call->grads)
+    strip.dsums = take_tile (scratch, rows, width);
+  return strip;
+}
+
+/* The strip's channels of a [B,T,C] or [S,M,C] tensor, from row (I, J).  */
+INLINE struct grid
+conv_rows (const struct conv_strip *strip, const seqmix_tensor *tensor,
+           int64_t i, int64_t j)
+{
+  return grid_of (tensor, 1, 2, i, j, strip->channel);
+}
+
+INLINE vec
+conv_sum (struct tile taps, struct tile window, int64_t W, int64_t t,
+          int64_t c)
+{
+  vec sum = load (at (taps, W) + c);
+  for (int64_t j = 0; j < W; j++)
+    sum += load (at (taps, j) + c) * load (at (window, t + j) + c);
+  return sum;
+}
+
+static void
+conv_slide (struct tile window, int64_t by, int64_t M)
+{
+  memmove (window.data, at (window, by),
+           (size_t)(M * window.pitch) * sizeof (real));
+}
+
+static void
+conv_forward (const struct conv_strip *strip, int64_t s)
+{
+  const seqmix_conv_args *args = strip->call->args;
+  struct smx_sequence sequence = smx_sequence_of (strip->call, s);
+  struct tile taps = strip->taps, window = strip->window;
+  int64_t M = strip->call->sizes.M, width = strip->width, count = 0;
+  load_tile (window, conv_rows (strip, &args->history_in, s, 0), M, width);
+  for (int64_t done = 0; done < sequence.length; done += count)
+    {
+      if (done)
+        conv_slide (window, count, M);
+      count = smx_min (CONV_BLOCK, sequence.length - done);
+      int64_t start = sequence.start + done;
+      load_tile (tile_from (window, M),
+                 conv_rows (strip, &args->x, sequence.batch, start), count,
+                 width);
+      struct grid y = conv_rows (strip, &args->y, sequence.batch, start);
+      for (int64_t t = 0; t < count; t++)
+        {
+          struct smx_row row = row_in (y, t);
+          for (int64_t c = 0; c < width; c += LANES)
+            deposit (row, c, width,
+                     activate (conv_sum (taps, window, M + 1, t, c),
+                               args->activation)
+                         .value);
+        }
+    }
+  store_tile (conv_rows (strip, &args->history_out, s, 0),
+              tile_from (window, count), M, width);
+}
+
+/* Takes the gradient of COUNT rows of y back through the activation, and adds
+   their share of the parameters' gradients.  */
+static void
+conv_through_activation (const struct conv_strip *strip, struct grid dy,
+                         int64_t count)
+{
+  const seqmix_conv_args *args = strip->call->args;
+  int64_t W = strip->call->sizes.W, width = strip->width;
+  struct tile taps = strip->taps, window = strip->window;
+  struct tile dsums = tile_from (strip->dsums, W - 1);
+  load_tile (dsums, dy, count, width);
+  for (int64_t c = 0; c < width; c += LANES)
+    {
+      vec dbias = { 0 };
+      for (int64_t t = 0; t < count; t++)
+        {
+          vec sum = conv_sum (taps, window, W, t, c);
+          vec dsum = load (at (dsums, t) + c)
+                     * activate (sum, args->activation).slope;
+          store (at (dsums, t) + c, dsum);
+          dbias += dsum;
+        }
+      add_to (at (strip->dtaps, W) + c, dbias);
+      for (int64_t j = 0; j < W; j++)
+        {
+          vec dweight = { 0 };
+          for (int64_t t = 0; t < count; t++)
+            dweight
+                += load (at (dsums, t) + c) * load (at (window, t + j) + c);
+          add_to (at (strip->dtaps, j) + c, dweight);
+        }
+    }
+}
+
+/* Writes the gradient of row I of sequence S's input, from the rows of DSUMS
+   that it reaches: the first W.  */
+static void
+conv_input_gradient (const struct conv_strip *strip, struct tile dsums,
+                     int64_t s, int64_t i)
+{
+  const seqmix_conv_args *grads = strip->call->grads;
+  struct smx_sequence sequence = smx_sequence_of (strip->call, s);
+  int64_t M = strip->call->sizes.M, width = strip->width;
+  struct tile taps = strip->taps;
+  struct smx_row to = i < M ? conv_rows (strip, &grads->history_in, s, i).row
+                            : conv_rows (strip, &grads->x, sequence.batch,
+                                         sequence.start + i - M)
+                                  .row;
+  struct smx_row kept = { 0 };
+  if (i >= sequence.length)
+    kept = conv_rows (strip, &grads->history_out, s, i - sequence.length).row;
+  for (int64_t c = 0; to.data && c < width; c += LANES)
+    {
+      vec sum = kept.data ? fetch (kept, c, width) : splat (0);
+      for (int64_t j = 0; j <= M; j++)
+        sum += load (at (taps, j) + c) * load (at (dsums, M - j) + c);
+      deposit (to, c, width, sum);
+    }
+}
+
+/* The window goes on for M rows past the last token, with no gradient of y,
+   to finish the last inputs.  */
+static void
+conv_backward (const struct conv_strip *strip, int64_t s)
+{
+  const seqmix_conv_args *args = strip->call->args;
+  const seqmix_conv_args *grads = strip->call->grads;
+  struct smx_sequence sequence = smx_sequence_of (strip->call, s);
+  int64_t M = strip->call->sizes.M, inputs = sequence.length + M;
+  load_tile (strip->window, conv_rows (strip, &args->history_in, s, 0), M,
+             strip->width);
+  clear_tile (strip->dsums, M);
+  for (int64_t done = 0; done < inputs; done += CONV_BLOCK)
+    {
+      int64_t count = smx_min (CONV_BLOCK, inputs - done);
+      int64_t tokens = smx_max (smx_min (count, sequence.length - done), 0);
+      int64_t start = sequence.start + done;
+      if (tokens)
+        {
+          load_tile (tile_from (strip->window, M),
+                     conv_rows (strip, &args->x, sequence.batch, start),
+                     tokens, strip->width);
+          conv_through_activation (
+              strip, conv_rows (strip, &grads->y, sequence.batch, start),
+              tokens);
+          conv_slide (strip->window, tokens, M);
+        }
+      clear_tile (tile_from (strip->dsums, M + tokens), count - tokens);
+      for (int64_t i = 0; i < count; i++)
+        conv_input_gradient (strip, tile_from (strip->dsums, i), s, done + i);
+      conv_slide (strip->dsums, count, M);
+    }
+}
+
+static void
+conv_task (const void *data, int64_t first, int64_t end,
+           struct smx_scratch *scratch)
+{
+  const struct conv *job = data;
+  const seqmix_conv_args *args = job->call->args;
+  int64_t W = job->call->sizes.W;
+  struct conv_strip strip = conv_strip (job->call, scratch);
+  for (int64_t item = first; item < end; item++)
+    {
+      int64_t part = item / job->strips, c = item % job->strips * CONV_STRIP;
+      strip.channel = c;
+      strip.width = smx_min (CONV_STRIP, job->call->sizes.C - c);
+      load_tile (strip.taps, grid_of (&args->weight, 1, 0, c, 0, 0), W,
+                 strip.width);
+      load_row (at (strip.taps, W), row_of (&args->bias, 0, c, 0, 0),
+                strip.width);
+      if (job->call->grads)
+        {
+          strip.dtaps = tile_from (job->sums, part * (W + 1));
+          strip.dtaps.data += c;
+          load_tile (strip.dtaps, (struct grid){ 0 }, W + 1, strip.width);
+        }
+      for (int64_t s = part * job->sequences.each;
+           s < smx_part_end (&job->sequences, part); s++)
+        (job->call->grads ? conv_backward : conv_forward) (&strip, s);
+    }
+}
+
+static void
+conv_sum_parts (const struct conv *job)
+{
+  const seqmix_conv_args *grads = job->call->grads;
+  int64_t W = job->call->sizes.W;
+  for (int64_t j = 0; j <= W; j++)
+    sum_rows (
+        j < W ? row_of (&grads->weight, 0, 0, j, 0)
+              : row_of (&grads->bias, 0, 0, 0, 0),
+        (struct grid){ as_row (at (job->sums, j)), (W + 1) * job->sums.pitch },
+        job->sequences.count, job->call->sizes.C, false);
+}
+
+static void
+conv (const struct smx_device *device, struct smx_call *call)
+{
+  const seqmix_conv_args *args = call->args;
+  const struct smx_sizes *sizes = &call->sizes;
+  /* A part has tokens enough to be worth loading the weights for.  */
+  int64_t mean_length = smx_ceil_div (sizes->B * sizes->T, sizes->S);
+  struct conv job = { .call = call,
+                      .sequences = smx_parts_of (
+                          sizes->S, smx_ceil_div (CONV_BLOCK, mean_length)),
+                      .strips = smx_ceil_div (sizes->C, CONV_STRIP) };
+  if (call->grads)
+    job.sums = take_tile (&call->scratch,
+                          smx_product (job.sequences.count, sizes->W + 1),
+                          sizes->C);
+  struct smx_team team
+      = smx_team_for (device, job.sequences.count * job.strips,
+                      (double)smx_elements (&args->x) * 2 * SMX_ELEMENT_WORK);
+  smx_team_equip (&team, call, conv_task, &job);
+  if (call->measuring)
+    return;
+  smx_team_run (&team, conv_task, &job);
+  if (call->grads)
+    conv_sum_parts (&job);
+}
+
+#endif

@@ -1,0 +1,181 @@
+/* The gradients of decay_chunk.h.
+
+   Each term of the result goes from a source (a token's x, or the state
+   before the chunk) to a sink (a token's y, or the state after it).  The
+   gradient of log_decay[t] is the sum of the terms whose source is before t
+   and whose sink is not.  It is added up as just that, with no subtraction,
+   so it stays accurate where the decay makes it tiny.  */
+
+#ifndef SMX_CPU_DECAY_BACKWARD_H
+#define SMX_CPU_DECAY_BACKWARD_H
+
+#include "cpu/kernels/decay_chunk.h"
+
+struct decay_gradients
+{
+  struct tile dy;     /* input, [length,P] */
+  struct tile dx;     /* a head's outputs, with the three below */
+  struct tile dq, dk; /* outputs, summed over the heads: [length,N] */
+  real dlog_decay[LONGEST_CHUNK], dw[LONGEST_CHUNK], de[LONGEST_CHUNK];
+
+  struct tile q_t, dq_t, dk_t, dqk; /* the last three sum over the heads */
+  struct tile values_t;             /* x or dy */
+  struct tile head_t;               /* a head's share of dq_t or dk_t */
+  struct tile dmix;
+  struct tile crossing; /* a vector of terms that cross each token */
+};
+
+static void
+decay_take_gradients (struct decay_gradients *g, struct smx_scratch *scratch,
+                      int64_t P, int64_t N)
+{
+  int64_t L = decay_chunk_length (P, N);
+  *g = (struct decay_gradients){ .dy = take_tile (scratch, L, P) };
+  g->dx = take_tile (scratch, L, P);
+  g->dq = take_tile (scratch, L, N);
+  g->dk = take_tile (scratch, L, N);
+  g->q_t = take_tile (scratch, N, L);
+  g->dq_t = take_tile (scratch, N, L);
+  g->dk_t = take_tile (scratch, N, L);
+  g->dqk = take_tile (scratch, L, L);
+  g->values_t = take_tile (scratch, P, L);
+  g->head_t = take_tile (scratch, N, L);
+  g->dmix = take_tile (scratch, L, L);
+  g->crossing = take_tile (scratch, L, LANES);
+}
+
+/* After decay_accept_q, and before the heads.  */
+static void
+decay_begin_keys (const struct decay_chunk *chunk, struct decay_gradients *g)
+{
+  flip_tile (g->q_t, chunk->q, chunk->N, chunk->length);
+  clear_tile (g->dq_t, chunk->N);
+  clear_tile (g->dk_t, chunk->N);
+  clear_tile (g->dqk, chunk->length);
+}
+
+/* With h[t] = STATE VALUES[t]: adds SCALE[t] h[t] to DKEYS[t], and sets
+   DOTS[t] = KEYS[t].h[t].  Leaves the transpose of VALUES in values_t.  */
+static void
+decay_through_state (const struct decay_chunk *chunk,
+                     const struct decay_gradients *g, struct tile state,
+                     struct tile values, const real *scale, struct tile keys_t,
+                     struct tile dkeys_t, real *dots)
+{
+  struct tile head_t = g->head_t;
+  flip_tile (g->values_t, values, chunk->P, chunk->length);
+  multiply (&(struct product){ .rows = chunk->N,
+                               .columns = chunk->length,
+                               .depth = chunk->P,
+                               .a = state,
+                               .b = g->values_t,
+                               .c = head_t });
+  for (int64_t t = 0; t < chunk->length; t += LANES)
+    {
+      vec dot = { 0 }, factor = load (scale + t);
+      for (int64_t n = 0; n < chunk->N; n++)
+        {
+          vec h = load (at (head_t, n) + t);
+          dot += h * load (at (keys_t, n) + t);
+          add_to (at (dkeys_t, n) + t, factor * h);
+        }
+      store (dots + t, dot);
+    }
+}
+
+/* The terms whose source is a token.  On entry dw has the gradient of
+   `kept'.  Going up a column, `reach' collects the sinks from t on.  */
+static void
+decay_through_mix (const struct decay_chunk *chunk, struct decay_gradients *g)
+{
+  struct tile dmix = g->dmix, dqk = g->dqk, crossing = g->crossing;
+  struct tile qk = chunk->qk, decays = chunk->decays;
+  int64_t last = chunk->length - 1;
+  clear_tile (crossing, chunk->length);
+  for (int64_t u = 0; u <= last; u += LANES)
+    {
+      vec w = load (chunk->w + u), e = load (chunk->e + u);
+      vec reach = load (g->dw + u) * load (chunk->to_end + u);
+      vec ahead = lane_numbers () - (real)(last - u);
+      for (int64_t t = last; t >= u; t--, ahead += 1)
+        {
+          vec_mask before = ahead < 0;
+          vec term = load (at (dmix, t) + u) * load (at (decays, t) + u);
+          add_to (at (dqk, t) + u, term * pick (before, w, e));
+          reach += only (before, term * load (at (qk, t) + u));
+          add_to (at (crossing, t), only (before, reach * w));
+        }
+      store (g->dw + u, reach);
+    }
+  for (int64_t t = 0; t <= last; t++)
+    {
+      g->dlog_decay[t] = sum_lanes (load (at (crossing, t)));
+      g->de[t] = at (dmix, t)[t] * at (qk, t)[t];
+    }
+}
+
+static real
+decay_state_dot (const struct decay_chunk *chunk, struct tile a, struct tile b)
+{
+  vec total = { 0 };
+  for (int64_t n = 0; n < chunk->N; n++)
+    {
+      vec row = { 0 };
+      for (int64_t p = 0; p < a.pitch; p += LANES)
+        row += load (at (a, n) + p) * load (at (b, n) + p);
+      total += row;
+    }
+  return sum_lanes (total);
+}
+
+/* One head, after decay_form_mix and with dy in place.  STATE is the one
+   before the chunk.  DSTATE comes as the gradient of the one after it, and
+   leaves as that of STATE.  */
+static void
+decay_backward (const struct decay_chunk *chunk, struct decay_gradients *g,
+                struct tile state, struct tile dstate)
+{
+  int64_t last = chunk->length - 1;
+  real dfrom_start[LONGEST_CHUNK] = { 0 };
+  decay_through_state (chunk, g, state, g->dy, chunk->from_start, g->q_t,
+                       g->dq_t, dfrom_start);
+  dfrom_start[last] += decay_state_dot (chunk, state, dstate);
+  decay_through_state (chunk, g, dstate, chunk->x, chunk->kept, chunk->k_t,
+                       g->dk_t, g->dw);
+  decay_read (chunk, g->dx, chunk->k, dstate, chunk->kept, g->dy, true);
+  decay_write (chunk, dstate, dstate, g->q_t, chunk->from_start, g->dy);
+
+  multiply_to_diagonal (g->dmix, g->dy, g->values_t, chunk->length, chunk->P);
+  decay_through_mix (chunk, g);
+  real from_state = 0;
+  for (int64_t t = last; t >= 0; t--)
+    {
+      from_state += dfrom_start[t] * chunk->from_start[t];
+      g->dlog_decay[t] += from_state;
+    }
+}
+
+/* After the heads: completes dq and dk.  */
+static void
+decay_end_keys (const struct decay_chunk *chunk, struct decay_gradients *g)
+{
+  flip_tile (g->dq, g->dq_t, chunk->length, chunk->N);
+  flip_tile (g->dk, g->dk_t, chunk->length, chunk->N);
+  struct product p = { .rows = chunk->length,
+                       .columns = chunk->N,
+                       .depth = chunk->length,
+                       .a = g->dqk,
+                       .part = LOWER_TRIANGLE,
+                       .b = chunk->k,
+                       .c = g->dq,
+                       .base = g->dq.data };
+  multiply (&p);
+  p.a_transposed = true;
+  p.part = UPPER_TRIANGLE;
+  p.b = chunk->q;
+  p.c = g->dk;
+  p.base = g->dk.data;
+  multiply (&p);
+}
+
+#endif

@@ -1,0 +1,185 @@
+/* One chunk of the scalar-decay scan, for one head.  With D[t,u] the decay
+   after token u up to token t, and S the state before the chunk,
+
+     y[t] = D[t,-1] S q[t] + sum_{u<t} D[t,u] (q[t].k[u]) w[u] x[u]
+            + (q[t].k[t]) e[t] x[t]
+     S'   = D[last,-1] S + sum_u D[last,u] w[u] x[u] (x) k[u]
+
+   A D is a product of decays, or the exponential of a sum, and never a ratio,
+   so none overflows or cancels.  States are held as [N,P].
+
+   An operator fills the inputs and reads the outputs.  Heads that share q and
+   k take turns in one chunk, and share the work on those.  */
+
+#ifndef SMX_CPU_DECAY_CHUNK_H
+#define SMX_CPU_DECAY_CHUNK_H
+
+#include "cpu/kernels/functions.h"
+#include "cpu/kernels/product.h"
+
+enum
+{
+  LONGEST_CHUNK = 64
+};
+
+/* A name that ends in _t is a transpose.  */
+struct decay_chunk
+{
+  int64_t P, N, length;
+
+  struct tile q, k; /* inputs, [length,N] */
+  struct tile x, y; /* input and output, [length,P] */
+  real log_decay[LONGEST_CHUNK], w[LONGEST_CHUNK], e[LONGEST_CHUNK];
+
+  real decay[LONGEST_CHUNK];      /* D[t,t-1] */
+  real from_start[LONGEST_CHUNK]; /* D[t,-1] */
+  real to_end[LONGEST_CHUNK];     /* D[last,u] */
+  real kept[LONGEST_CHUNK];       /* D[last,u] w[u] */
+  struct tile k_t;
+  struct tile qk, decays, mix; /* q.k, D and y's weights of x: lower parts */
+  struct tile scaled;          /* [length,P] */
+};
+
+/* Work inside a chunk grows with its length, and pays only beside a large
+   state.  */
+static int64_t
+decay_chunk_length (int64_t P, int64_t N)
+{
+  return smx_product (P, N) >= 4096 ? LONGEST_CHUNK : LONGEST_CHUNK / 2;
+}
+
+static void
+decay_take (struct decay_chunk *chunk, struct smx_scratch *scratch, int64_t P,
+            int64_t N)
+{
+  int64_t L = decay_chunk_length (P, N);
+  *chunk = (struct decay_chunk){ .P = P, .N = N };
+  chunk->q = take_tile (scratch, L, N);
+  chunk->k = take_tile (scratch, L, N);
+  chunk->x = take_tile (scratch, L, P);
+  chunk->y = take_tile (scratch, L, P);
+  chunk->k_t = take_tile (scratch, N, L);
+  chunk->qk = take_tile (scratch, L, L);
+  chunk->decays = take_tile (scratch, L, L);
+  chunk->mix = take_tile (scratch, L, L);
+  chunk->scaled = take_tile (scratch, L, P);
+}
+
+/* Once k is in place.  */
+static void
+decay_accept_k (struct decay_chunk *chunk)
+{
+  flip_tile (chunk->k_t, chunk->k, chunk->N, chunk->length);
+}
+
+/* After that, once q is.  The state alone needs no q.  */
+static void
+decay_accept_q (struct decay_chunk *chunk)
+{
+  multiply_to_diagonal (chunk->qk, chunk->q, chunk->k_t, chunk->length,
+                        chunk->N);
+}
+
+/* Once a head's x, log_decay, w and e are in place.  */
+static void
+decay_accept_head (struct decay_chunk *chunk)
+{
+  real sum = 0, product = 1;
+  for (int64_t t = 0; t < chunk->length; t++)
+    chunk->from_start[t] = sum += chunk->log_decay[t];
+  for (int64_t t = 0; t < chunk->length; t += LANES)
+    {
+      store (chunk->decay + t, exponential (load (chunk->log_decay + t)));
+      store (chunk->from_start + t,
+             exponential (load (chunk->from_start + t)));
+    }
+  for (int64_t u = chunk->length - 1; u >= 0; u--)
+    {
+      chunk->to_end[u] = product;
+      chunk->kept[u] = product * chunk->w[u];
+      product *= chunk->decay[u];
+    }
+}
+
+static void
+decay_form_mix (const struct decay_chunk *chunk)
+{
+  struct tile qk = chunk->qk, decays = chunk->decays, mix = chunk->mix;
+  for (int64_t u = 0; u < chunk->length; u += LANES)
+    {
+      vec w = load (chunk->w + u), e = load (chunk->e + u);
+      vec decay = { 0 }, ahead = lane_numbers ();
+      for (int64_t t = u; t < chunk->length; t++, ahead -= 1)
+        {
+          vec_mask diagonal = ahead == 0;
+          decay = pick (diagonal, splat (1), decay * chunk->decay[t]);
+          store (at (decays, t) + u, decay);
+          store (at (mix, t) + u,
+                 load (at (qk, t) + u) * pick (diagonal, e, decay * w));
+        }
+    }
+}
+
+/* TO[t] = SCALE[t] KEYS[t] STATE + (mix VALUES)[t], or with mix's transpose.
+   This gives y, and turned round, the gradient of x.  */
+static void
+decay_read (const struct decay_chunk *chunk, struct tile to, struct tile keys,
+            struct tile state, const real *scale, struct tile values,
+            bool turned)
+{
+  struct product p = { .rows = chunk->length,
+                       .columns = chunk->P,
+                       .depth = chunk->N,
+                       .a = keys,
+                       .b = state,
+                       .c = to };
+  multiply (&p);
+  p.depth = chunk->length;
+  p.a = chunk->mix;
+  p.a_transposed = turned;
+  p.part = turned ? UPPER_TRIANGLE : LOWER_TRIANGLE;
+  p.b = values;
+  p.base = to.data;
+  p.scale = scale;
+  p.scale_by_row = true;
+  multiply (&p);
+}
+
+/* TO = D[last,-1] FROM + sum_t SCALE[t] KEYS[t] (x) VALUES[t].  This gives the
+   next state, and turned round, the gradient of the one before.  */
+static void
+decay_write (const struct decay_chunk *chunk, struct tile to, struct tile from,
+             struct tile keys_t, const real *scale, struct tile values)
+{
+  struct tile scaled = chunk->scaled;
+  for (int64_t t = 0; t < chunk->length; t++)
+    for (int64_t p = 0; p < scaled.pitch; p += LANES)
+      store (at (scaled, t) + p, scale[t] * load (at (values, t) + p));
+  multiply (
+      &(struct product){ .rows = chunk->N,
+                         .columns = chunk->P,
+                         .depth = chunk->length,
+                         .a = keys_t,
+                         .b = scaled,
+                         .c = to,
+                         .base = from.data,
+                         .scale = &chunk->from_start[chunk->length - 1] });
+}
+
+/* Needs decay_form_mix first.  */
+static void
+decay_output (const struct decay_chunk *chunk, struct tile state)
+{
+  decay_read (chunk, chunk->y, chunk->q, state, chunk->from_start, chunk->x,
+              false);
+}
+
+/* TO may be FROM.  */
+static void
+decay_advance (const struct decay_chunk *chunk, struct tile to,
+               struct tile from)
+{
+  decay_write (chunk, to, from, chunk->k_t, chunk->kept, chunk->x);
+}
+
+#endif
