@@ -14,17 +14,6 @@ struct place
   int64_t lane, to, from; /* the last two are the row's starts */
 };
 
-/* Divides *INDEX by SIZE, and returns the remainder.  GPUs are far quicker at
-   this in 32 bits.  */
-FUNCTION int64_t
-peel (int64_t *index, int64_t size)
-{
-  int64_t whole = *index;
-  *index = (whole | size) >> 32 ? whole / size
-                                : (int64_t)((uint32_t)whole / (uint32_t)size);
-  return whole - *index * size;
-}
-
 FUNCTION struct place
 find_place (struct smx_copy_params p)
 {

@@ -166,6 +166,17 @@ store_either (GLOBAL void *data, int64_t dtype, int64_t index, real value)
 #define AT3(view, i, j, k) (AT2 (view, i, j) + (k) * (view).stride[2])
 #define AT4(view, i, j, k, l) (AT3 (view, i, j, k) + (l) * (view).stride[3])
 
+/* Divides *INDEX by SIZE, and returns the remainder.  GPUs are far quicker at
+   this in 32 bits.  */
+FUNCTION int64_t
+peel (int64_t *index, int64_t size)
+{
+  int64_t whole = *index;
+  *index = (whole | size) >> 32 ? whole / size
+                                : (int64_t)((uint32_t)whole / (uint32_t)size);
+  return whole - *index * size;
+}
+
 /* Mathematics.  Each passes NaN on.  */
 
 FUNCTION real
@@ -216,6 +227,16 @@ group_sum (real value, LOCAL real *space)
   real sum = space[0];
   BARRIER ();
   return sum;
+}
+
+/* The same, of COUNT numbers in global memory.  */
+FUNCTION real
+group_sum_of (GLOBAL const real *values, int64_t count, LOCAL real *space)
+{
+  real sum = 0;
+  for (int64_t i = LOCAL_ID; i < count; i += LOCAL_SIZE)
+    sum += values[i];
+  return group_sum (sum, space);
 }
 
 #endif

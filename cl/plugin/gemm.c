@@ -1,0 +1,172 @@
+/* The matrix product, by CLBlast.  It has no bf16, and its f16 sums in f16, so
+   16-bit matrices pass through f32 scratch.  Only its GEMM is called, which
+   does not read c when beta is 0, and is one program for each precision.  */
+
+#include "cl/plugin/opencl.h"
+
+#include <clblast_c.h>
+
+#include "gpu/blas.h"
+
+struct job
+{
+  struct smx_cl *cl;
+  struct smx_blas_product product;
+  bool f64, accumulate;
+  size_t temporary_bytes;
+  cl_mem temporary;
+};
+
+static CLBlastTranspose
+transpose_of (const struct smx_blas_matrix *matrix)
+{
+  return matrix->transposed ? CLBlastTransposeYes : CLBlastTransposeNo;
+}
+
+/* Runs of CLBlast's arguments.  */
+#define SIZES(p)                                                              \
+  CLBlastLayoutColMajor, transpose_of (&(p)->a), transpose_of (&(p)->b),      \
+      (size_t)(p)->m, (size_t)(p)->n, (size_t)(p)->k
+#define PLACE(matrix)                                                         \
+  (size_t) smx_gpu_offset ((matrix).tensor), (size_t)(matrix).leading
+#define MATRIX(matrix) (matrix).tensor->handle, PLACE (matrix)
+
+static seqmix_status
+measure_temporary (void *data)
+{
+  struct job *job = data;
+  struct smx_cl *cl = job->cl;
+  const struct smx_blas_product *p = &job->product;
+  if (!cl->used_clblast)
+    SMX_TRY (smx_cl_fit_clblast (cl));
+  cl->used_clblast = true;
+  return smx_cl_check (
+      cl,
+      (job->f64 ? CLBlastDGemmTempBufferSize : CLBlastSGemmTempBufferSize) (
+          SIZES (p), PLACE (p->a), PLACE (p->b), PLACE (p->c), &cl->queue,
+          &job->temporary_bytes),
+      "CLBlast's GemmTempBufferSize");
+}
+
+static seqmix_status
+multiply (void *data)
+{
+  struct job *job = data;
+  const struct smx_blas_product *p = &job->product;
+  cl_command_queue *queue = &job->cl->queue;
+  CLBlastStatusCode code
+      = job->f64 ? CLBlastDgemmWithTempBuffer (
+            SIZES (p), 1, MATRIX (p->a), MATRIX (p->b), job->accumulate,
+            MATRIX (p->c), queue, NULL, job->temporary)
+                 : CLBlastSgemmWithTempBuffer (SIZES (p), 1, MATRIX (p->a),
+                                               MATRIX (p->b), job->accumulate,
+                                               MATRIX (p->c), queue, NULL,
+                                               job->temporary);
+  return smx_cl_check (job->cl, code, "CLBlast's GEMM");
+}
+
+/* CLBlast indexes with an int.  */
+static bool
+within_reach (const seqmix_tensor *tensor)
+{
+  return (tensor->offset + smx_span_of (tensor).end)
+             / smx_dtype_size (tensor->dtype)
+         <= INT32_MAX;
+}
+
+/* TENSOR if CLBlast can take it, else scratch that is laid out the same way
+   round.  */
+static seqmix_tensor
+stand_in (struct smx_call *call, const seqmix_tensor *tensor)
+{
+  if (!smx_is_16_bit (tensor->dtype) && within_reach (tensor))
+    return *tensor;
+  seqmix_tensor twin = smx_take (&call->scratch, smx_wide_dtype (call->dtype),
+                                 2, tensor->shape);
+  if (!smx_blas_runs_along (tensor, 1))
+    {
+      twin.strides[0] = 1;
+      twin.strides[1] = twin.shape[0];
+    }
+  return twin;
+}
+
+/* TO = FROM, unless it stands for itself.  */
+static seqmix_status
+transfer (struct smx_gpu *gpu, const struct smx_call *call,
+          const seqmix_tensor *to, const seqmix_tensor *from)
+{
+  return smx_same_view (to, from)
+             ? SEQMIX_OK
+             : smx_gpu_assign (gpu, call, to, from, false);
+}
+
+/* CLBlast wants a whole buffer to pad matrices in, and would allocate one.  */
+static seqmix_status
+multiply_in_scratch (struct job *job, struct smx_call *call)
+{
+  struct smx_cl *cl = job->cl;
+  if (job->temporary_bytes > 0)
+    {
+      int64_t room = (int64_t)job->temporary_bytes + cl->sub_buffer_alignment;
+      room = smx_ceil_div (room, sizeof (float));
+      seqmix_tensor space = smx_take (&call->scratch, SEQMIX_F32, 1, &room);
+      cl_buffer_region region
+          = { (size_t)smx_round_up (space.offset, cl->sub_buffer_alignment),
+              job->temporary_bytes };
+      cl_int code = CL_SUCCESS;
+      if (!call->measuring)
+        job->temporary
+            = clCreateSubBuffer (space.handle, CL_MEM_READ_WRITE,
+                                 CL_BUFFER_CREATE_TYPE_REGION, &region, &code);
+      SMX_TRY (smx_cl_check (cl, code, "clCreateSubBuffer"));
+    }
+  if (call->measuring)
+    return SEQMIX_OK;
+  /* Any call may compile: another context may have cleared the cache.  */
+  seqmix_status status = smx_cl_exclusively (cl, true, multiply, job);
+  if (job->temporary)
+    clReleaseMemObject (job->temporary);
+  return status;
+}
+
+seqmix_status
+smx_plugin_gemm (struct smx_gpu *gpu, struct smx_call *call)
+{
+  const smx_gemm_args *args = call->args;
+  seqmix_tensor a = stand_in (call, &args->a);
+  seqmix_tensor b = stand_in (call, &args->b);
+  seqmix_tensor c = stand_in (call, &args->c);
+  struct job job = { .cl = (struct smx_cl *)gpu,
+                     .product = smx_blas_product (&a, &b, &c),
+                     .f64 = call->dtype == SEQMIX_F64,
+                     .accumulate = args->accumulate };
+  SMX_TRY (smx_cl_exclusively (job.cl, false, measure_temporary, &job));
+  if (!within_reach (&a) || !within_reach (&b) || !within_reach (&c)
+      || job.temporary_bytes / (size_t)smx_dtype_size (c.dtype) > INT32_MAX)
+    return SMX_FAIL (&gpu->device, SEQMIX_ERROR_UNSUPPORTED,
+                     "CLBlast cannot address matrices of 2^31 elements");
+  call->path = "clblast";
+  SMX_TRY (transfer (gpu, call, &a, &args->a));
+  SMX_TRY (transfer (gpu, call, &b, &args->b));
+  if (args->accumulate)
+    SMX_TRY (transfer (gpu, call, &c, &args->c));
+  SMX_TRY (multiply_in_scratch (&job, call));
+  return transfer (gpu, call, &args->c, &c);
+}
+
+static seqmix_status
+clear_cache (void *data)
+{
+  (void)data;
+  CLBlastClearCache ();
+  return SEQMIX_OK;
+}
+
+/* CLBlast's programs would keep a caller's cl_context alive for ever.  */
+void
+smx_cl_release_clblast (struct smx_cl *cl)
+{
+  if (cl->used_clblast && cl->gpu.device.options.opencl_queue)
+    smx_cl_exclusively (cl, false, clear_cache, NULL);
+}

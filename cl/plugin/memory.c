@@ -1,0 +1,113 @@
+/* OpenCL buffers.  */
+
+#include <inttypes.h>
+
+#include "cl/plugin/opencl.h"
+
+seqmix_status
+smx_cl_allocate (struct smx_device *device, int64_t bytes, void **handle)
+{
+  struct smx_cl *cl = (struct smx_cl *)device;
+  if (bytes > cl->largest_buffer)
+    return SMX_FAIL (device, SEQMIX_ERROR_MEMORY,
+                     "%" PRId64 " bytes are needed in one buffer, but the "
+                     "device allows at most %" PRId64,
+                     bytes, cl->largest_buffer);
+  cl_int code;
+  *handle = clCreateBuffer (cl->context, CL_MEM_READ_WRITE, (size_t)bytes,
+                            NULL, &code);
+  if (code == CL_SUCCESS)
+    return SEQMIX_OK;
+  return SMX_FAIL (device, SEQMIX_ERROR_MEMORY,
+                   "allocating %" PRId64 " bytes failed with %s (%d)", bytes,
+                   smx_cl_error_name (code), code);
+}
+
+void
+smx_cl_release (struct smx_device *device, void *handle)
+{
+  (void)device;
+  clReleaseMemObject (handle);
+}
+
+seqmix_status
+smx_cl_fill (struct smx_device *device, void *handle, int64_t offset, int byte,
+             int64_t bytes)
+{
+  struct smx_cl *cl = (struct smx_cl *)device;
+  /* Drivers store one pattern at a time.  */
+  unsigned char pattern[4];
+  memset (pattern, byte, sizeof pattern);
+  size_t size = (offset | bytes) % 4 ? 1 : sizeof pattern;
+  return smx_cl_check (cl,
+                       clEnqueueFillBuffer (cl->queue, handle, pattern, size,
+                                            (size_t)offset, (size_t)bytes, 0,
+                                            NULL, NULL),
+                       "clEnqueueFillBuffer");
+}
+
+/* Only a buffer that wraps the caller's host memory can be misaligned.  */
+uint64_t
+smx_plugin_base (const seqmix_tensor *tensor)
+{
+  void *host = NULL;
+  if (tensor->handle)
+    clGetMemObjectInfo (tensor->handle, CL_MEM_HOST_PTR, sizeof host, &host,
+                        NULL);
+  return (uintptr_t)host;
+}
+
+seqmix_status
+smx_cl_check_tensor (struct smx_device *device, const char *name,
+                     const seqmix_tensor *tensor)
+{
+  if (tensor->memory != SEQMIX_OPENCL)
+    return SEQMIX_OK;
+  cl_mem buffer = tensor->handle;
+  cl_mem_object_type type = 0;
+  cl_context context = NULL;
+  size_t size = 0;
+  if (clGetMemObjectInfo (buffer, CL_MEM_TYPE, sizeof type, &type, NULL)
+      || clGetMemObjectInfo (buffer, CL_MEM_CONTEXT, sizeof (cl_context),
+                             &context, NULL)
+      || clGetMemObjectInfo (buffer, CL_MEM_SIZE, sizeof size, &size, NULL)
+      || type != CL_MEM_OBJECT_BUFFER)
+    return SMX_FAIL (device, SEQMIX_ERROR_ARGUMENT,
+                     "%s is not an OpenCL buffer", name);
+  if (context != ((struct smx_cl *)device)->context)
+    return SMX_FAIL (device, SEQMIX_ERROR_ARGUMENT,
+                     "%s belongs to another OpenCL context", name);
+  struct smx_span span = smx_span_of (tensor);
+  int64_t first = tensor->offset + span.first;
+  int64_t end = tensor->offset + span.end;
+  if (first < 0 || (uint64_t)end > size)
+    return SMX_FAIL (device, SEQMIX_ERROR_ARGUMENT,
+                     "%s covers bytes %" PRId64 " to %" PRId64
+                     " of a buffer of %zu",
+                     name, first, end, size);
+  return SEQMIX_OK;
+}
+
+seqmix_status
+smx_cl_upload (struct smx_device *device, void *handle, int64_t offset,
+               const void *from, int64_t bytes)
+{
+  struct smx_cl *cl = (struct smx_cl *)device;
+  return smx_cl_check (cl,
+                       clEnqueueWriteBuffer (cl->queue, handle, CL_TRUE,
+                                             (size_t)offset, (size_t)bytes,
+                                             from, 0, NULL, NULL),
+                       "clEnqueueWriteBuffer");
+}
+
+seqmix_status
+smx_cl_download (struct smx_device *device, void *to, void *handle,
+                 int64_t offset, int64_t bytes)
+{
+  struct smx_cl *cl = (struct smx_cl *)device;
+  return smx_cl_check (cl,
+                       clEnqueueReadBuffer (cl->queue, handle, CL_TRUE,
+                                            (size_t)offset, (size_t)bytes, to,
+                                            0, NULL, NULL),
+                       "clEnqueueReadBuffer");
+}

@@ -1,0 +1,87 @@
+/* The OpenCL plugin's own declarations.  */
+
+#ifndef SMX_OPENCL_H
+#define SMX_OPENCL_H
+
+#define CL_TARGET_OPENCL_VERSION 120
+#include <CL/cl.h>
+
+#include "gpu/gpu.h"
+
+struct smx_cl
+{
+  struct smx_gpu gpu;
+  cl_device_id id;
+  cl_context context;
+  cl_command_queue queue;
+  int64_t largest_buffer;
+  int64_t sub_buffer_alignment; /* in bytes */
+  struct smx_cl_kernel *kernels;
+  bool used_clblast;
+
+  bool profiling; /* the queue stamps its commands */
+  cl_mem timer_cell;
+  cl_event timer_event;
+  double timer_started;
+};
+
+/* Each kernel, with the text of its file.  Ends with a null name.  */
+struct smx_cl_source
+{
+  const char *kernel, *text;
+};
+
+extern const struct smx_cl_source smx_cl_sources[];
+
+/* errors.c */
+
+const char *smx_cl_error_name (cl_int code);
+/* SEQMIX_OK, or a failure of WHAT with its message.  */
+seqmix_status smx_cl_check (struct smx_cl *cl, cl_int code, const char *what);
+
+/* devices.c */
+
+seqmix_status smx_cl_count (const struct smx_services *services,
+                            struct smx_error *error, int *count);
+void smx_cl_describe (int index, seqmix_device_info *info);
+/* Sets the device, context, queue and limits.  */
+seqmix_status smx_cl_attach (struct smx_cl *cl);
+/* Runs WORK, which may compile or use CLBlast's caches, in one thread at a
+   time.  If FIRST, it also keeps the caller's signal handlers.  */
+seqmix_status smx_cl_exclusively (struct smx_cl *cl, bool first,
+                                  seqmix_status (*work) (void *), void *data);
+
+/* memory.c: members of the backend.  */
+
+seqmix_status smx_cl_allocate (struct smx_device *device, int64_t bytes,
+                               void **handle);
+void smx_cl_release (struct smx_device *device, void *handle);
+seqmix_status smx_cl_fill (struct smx_device *device, void *handle,
+                           int64_t offset, int byte, int64_t bytes);
+seqmix_status smx_cl_check_tensor (struct smx_device *device, const char *name,
+                                   const seqmix_tensor *tensor);
+seqmix_status smx_cl_upload (struct smx_device *device, void *handle,
+                             int64_t offset, const void *from, int64_t bytes);
+seqmix_status smx_cl_download (struct smx_device *device, void *to,
+                               void *handle, int64_t offset, int64_t bytes);
+
+/* programs.c */
+void smx_cl_release_kernels (struct smx_cl *cl);
+
+/* disk_cache.c.  Failures are harmless, and not reported.  */
+
+/* Names the program that TEXT and OPTIONS give on this device and driver.  */
+uint64_t smx_cl_cache_key (cl_device_id device, const char *text,
+                           const char *options);
+/* The binary, to be freed, or null.  */
+unsigned char *smx_cl_cache_read (uint64_t key, size_t *bytes);
+void smx_cl_cache_write (uint64_t key, cl_program program,
+                         cl_device_id device);
+
+/* gemm.c */
+void smx_cl_release_clblast (struct smx_cl *cl);
+
+/* small_device.c: gives CLBlast tiles that fit, where its own may not.  */
+seqmix_status smx_cl_fit_clblast (struct smx_cl *cl);
+
+#endif

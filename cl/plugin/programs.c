@@ -1,0 +1,187 @@
+/* Builds a kernel's file when a call first needs it in some type and variant,
+   and launches kernels.  */
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "cl/plugin/opencl.h"
+
+struct smx_cl_kernel
+{
+  struct smx_cl_kernel *next;
+  const struct smx_cl_source *source;
+  seqmix_dtype dtype;
+  int variant;
+  cl_program program;
+  cl_kernel kernel;
+};
+
+struct job
+{
+  struct smx_cl *cl;
+  const struct smx_launch *launch;
+  int buffer_count;
+};
+
+static cl_program
+load_program (struct smx_cl *cl, uint64_t key, const char *options)
+{
+  size_t bytes;
+  unsigned char *binary = smx_cl_cache_read (key, &bytes);
+  if (!binary)
+    return NULL;
+  const unsigned char *binaries[] = { binary };
+  cl_program program = clCreateProgramWithBinary (
+      cl->context, 1, &cl->id, &bytes, binaries, NULL, NULL);
+  free (binary);
+  if (program && clBuildProgram (program, 1, &cl->id, options, NULL, NULL))
+    {
+      clReleaseProgram (program);
+      return NULL;
+    }
+  return program;
+}
+
+static seqmix_status
+report_log (struct smx_cl *cl, const struct smx_cl_kernel *entry, cl_int code)
+{
+  size_t bytes = 0;
+  clGetProgramBuildInfo (entry->program, cl->id, CL_PROGRAM_BUILD_LOG, 0, NULL,
+                         &bytes);
+  char *log = calloc (bytes + 1, 1);
+  if (log)
+    clGetProgramBuildInfo (entry->program, cl->id, CL_PROGRAM_BUILD_LOG, bytes,
+                           log, NULL);
+  seqmix_status status = SMX_FAIL (
+      &cl->gpu.device, SEQMIX_ERROR_DEVICE,
+      "building the kernel %s failed with %s (%d):\n%s", entry->source->kernel,
+      smx_cl_error_name (code), code, log ? log : "");
+  free (log);
+  return status;
+}
+
+/* From another kernel of the file, the disk, or the source.  */
+static seqmix_status
+obtain_program (struct smx_cl *cl, struct smx_cl_kernel *entry)
+{
+  const char *text = entry->source->text;
+  for (const struct smx_cl_kernel *other = cl->kernels; other;
+       other = other->next)
+    if (other->source->text == text && other->dtype == entry->dtype
+        && other->variant == entry->variant)
+      {
+        entry->program = other->program;
+        clRetainProgram (entry->program);
+        return SEQMIX_OK;
+      }
+
+  /* Without -w, some compilers print a count of warnings.  */
+  char options[64];
+  snprintf (options, sizeof options, "-cl-std=CL1.2 -w -DTYPE=%d -DVARIANT=%d",
+            (int)entry->dtype, entry->variant);
+  uint64_t key = smx_cl_cache_key (cl->id, text, options);
+  entry->program = load_program (cl, key, options);
+  if (entry->program)
+    return SEQMIX_OK;
+
+  cl_int code;
+  entry->program
+      = clCreateProgramWithSource (cl->context, 1, &text, NULL, &code);
+  SMX_TRY (smx_cl_check (cl, code, "clCreateProgramWithSource"));
+  code = clBuildProgram (entry->program, 1, &cl->id, options, NULL, NULL);
+  if (code != CL_SUCCESS)
+    return report_log (cl, entry, code);
+  smx_cl_cache_write (key, entry->program, cl->id);
+  return SEQMIX_OK;
+}
+
+static seqmix_status
+create_kernel (struct smx_cl *cl, const char *name,
+               struct smx_cl_kernel *entry)
+{
+  entry->source = smx_cl_sources;
+  while (entry->source->kernel && strcmp (entry->source->kernel, name) != 0)
+    entry->source++;
+  cl_int code = CL_INVALID_KERNEL_NAME;
+  if (entry->source->kernel)
+    {
+      SMX_TRY (obtain_program (cl, entry));
+      entry->kernel = clCreateKernel (entry->program, name, &code);
+    }
+  return smx_cl_check (cl, code, name);
+}
+
+static void
+release_entry (struct smx_cl_kernel *entry)
+{
+  if (entry->kernel)
+    clReleaseKernel (entry->kernel);
+  if (entry->program)
+    clReleaseProgram (entry->program);
+  free (entry);
+}
+
+static seqmix_status
+enqueue (const struct job *job, cl_kernel kernel)
+{
+  const struct smx_launch *launch = job->launch;
+  cl_int code = clSetKernelArg (kernel, (cl_uint)job->buffer_count,
+                                launch->params_size, launch->params);
+  for (int i = 0; i < job->buffer_count && code == CL_SUCCESS; i++)
+    {
+      const seqmix_tensor *tensor = launch->buffers[i];
+      cl_mem buffer = smx_present (tensor) ? tensor->handle : NULL;
+      code = clSetKernelArg (kernel, (cl_uint)i, sizeof (cl_mem), &buffer);
+    }
+  size_t local = (size_t)launch->group_size;
+  size_t global = (size_t)launch->groups * local;
+  if (code == CL_SUCCESS)
+    code = clEnqueueNDRangeKernel (job->cl->queue, kernel, 1, NULL, &global,
+                                   &local, 0, NULL, NULL);
+  return smx_cl_check (job->cl, code, launch->kernel);
+}
+
+static seqmix_status
+first_launch (void *data)
+{
+  const struct job *job = data;
+  struct smx_cl *cl = job->cl;
+  struct smx_cl_kernel *entry = malloc (sizeof *entry);
+  if (!entry)
+    return smx_cl_check (cl, CL_OUT_OF_HOST_MEMORY, job->launch->kernel);
+  *entry = (struct smx_cl_kernel){ .next = cl->kernels,
+                                   .dtype = job->launch->dtype,
+                                   .variant = job->launch->variant };
+  seqmix_status status = create_kernel (cl, job->launch->kernel, entry);
+  if (status != SEQMIX_OK)
+    {
+      release_entry (entry);
+      return status;
+    }
+  cl->kernels = entry;
+  return enqueue (job, entry->kernel);
+}
+
+seqmix_status
+smx_plugin_launch (struct smx_gpu *gpu, const struct smx_launch *launch,
+                   int buffer_count)
+{
+  struct job job = { (struct smx_cl *)gpu, launch, buffer_count };
+  for (const struct smx_cl_kernel *entry = job.cl->kernels; entry;
+       entry = entry->next)
+    if (entry->dtype == launch->dtype && entry->variant == launch->variant
+        && strcmp (entry->source->kernel, launch->kernel) == 0)
+      return enqueue (&job, entry->kernel);
+  return smx_cl_exclusively (job.cl, true, first_launch, &job);
+}
+
+void
+smx_cl_release_kernels (struct smx_cl *cl)
+{
+  while (cl->kernels)
+    {
+      struct smx_cl_kernel *entry = cl->kernels;
+      cl->kernels = entry->next;
+      release_entry (entry);
+    }
+}

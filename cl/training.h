@@ -1,0 +1,42 @@
+/* The parameters of squared_error.cl, column_sum.cl and optimizer.cl.  */
+
+#ifndef SMX_CL_TRAINING_H
+#define SMX_CL_TRAINING_H
+
+#include "shared.h"
+
+struct smx_squared_error_params
+{
+  struct smx_view prediction, target, loss, dprediction, dtarget;
+  int64_t T, C, elements;
+  int64_t partial, parts; /* the offset of [2,parts] */
+};
+
+struct smx_column_sum_params
+{
+  struct smx_view x, sum;
+  int64_t M, C;
+  int64_t rows, parts; /* rows in a part */
+  int64_t add;
+};
+
+#define SMX_NORM_SCALES 3
+
+struct smx_clip_params
+{
+  struct smx_view gradient, norm;
+  int64_t C;
+  int64_t partial, parts; /* the offset of [SMX_NORM_SCALES,parts] */
+  smx_real_bits max_norm;
+};
+
+/* A `rest' is one minus that beta, and a `correction' 1 / (1 - beta^step).  */
+struct smx_adamw_params
+{
+  struct smx_view parameter, gradient, mean, square;
+  int64_t C, decayed;
+  smx_real_bits beta1, rest1, correction1, beta2, rest2, correction2;
+  smx_real_bits learning_rate, eps, weight_decay;
+};
+
+#endif

@@ -1,0 +1,28 @@
+/* Sends a call to its planner.  */
+
+#include "gpu/gpu.h"
+
+seqmix_status
+smx_gpu_run (struct smx_device *device, struct smx_call *call)
+{
+  struct smx_gpu *gpu = (struct smx_gpu *)device;
+  if (call->dtype == SEQMIX_F64 && !gpu->limits.has_f64)
+    return SMX_FAIL (device, SEQMIX_ERROR_UNSUPPORTED,
+                     "the device does not support f64");
+  call->path = "portable";
+  switch (call->op->id)
+    {
+    case SMX_GEMM:
+      return smx_plugin_gemm (gpu, call);
+    case SMX_SQUARED_ERROR:
+      return smx_gpu_squared_error (gpu, call);
+    case SMX_COLUMN_SUM:
+      return smx_gpu_column_sum (gpu, call);
+    case SMX_CLIP:
+      return smx_gpu_clip (gpu, call);
+    case SMX_ADAMW:
+      return smx_gpu_adamw (gpu, call);
+    default:
+      return smx_gpu_run_operator (gpu, call);
+    }
+}
