@@ -215,7 +215,7 @@ bind_sequences (seqmix_context *context, struct smx_call *call,
         const seqmix_tensor *offsets
             = smx_tensor_in (call->args, &call->op->tensors[i]);
         binding->source['S' - 'A']
-            = smx_present (offsets) ? "offsets" : "the batch";
+            = smx_present (offsets) ? "offsets" : binding->source['B' - 'A'];
         return smx_check_offsets (context, offsets, sizes->B, sizes->T,
                                   &sizes->S);
       }

@@ -21,27 +21,86 @@ run (seqmix_context *context, const struct smx_operator *op, const void *args,
                                        : smx_run (context, op, args, grads));
 }
 
-#define ENTRY_POINTS(name)                                                    \
-  void seqmix_##name##_init (seqmix_##name##_args *args, size_t size)         \
-  {                                                                           \
-    init (&smx_##name##_operator, args, size);                                \
-  }                                                                           \
-  seqmix_status seqmix_##name (seqmix_context *context,                       \
-                               const seqmix_##name##_args *args)              \
-  {                                                                           \
-    return run (context, &smx_##name##_operator, args, NULL, false);          \
-  }                                                                           \
-  seqmix_status seqmix_##name##_backward (seqmix_context *context,            \
-                                          const seqmix_##name##_args *args,   \
-                                          const seqmix_##name##_args *grads)  \
-  {                                                                           \
-    return run (context, &smx_##name##_operator, args, grads, true);          \
-  }
+void
+seqmix_conv_init (seqmix_conv_args *args, size_t size)
+{
+  init (&smx_conv_operator, args, size);
+}
 
-ENTRY_POINTS (conv)
-ENTRY_POINTS (gated_norm)
-ENTRY_POINTS (mamba2_scan)
-ENTRY_POINTS (squared_error)
+seqmix_status
+seqmix_conv (seqmix_context *context, const seqmix_conv_args *args)
+{
+  return run (context, &smx_conv_operator, args, NULL, false);
+}
+
+seqmix_status
+seqmix_conv_backward (seqmix_context *context, const seqmix_conv_args *args,
+                      const seqmix_conv_args *grads)
+{
+  return run (context, &smx_conv_operator, args, grads, true);
+}
+
+void
+seqmix_gated_norm_init (seqmix_gated_norm_args *args, size_t size)
+{
+  init (&smx_gated_norm_operator, args, size);
+}
+
+seqmix_status
+seqmix_gated_norm (seqmix_context *context, const seqmix_gated_norm_args *args)
+{
+  return run (context, &smx_gated_norm_operator, args, NULL, false);
+}
+
+seqmix_status
+seqmix_gated_norm_backward (seqmix_context *context,
+                            const seqmix_gated_norm_args *args,
+                            const seqmix_gated_norm_args *grads)
+{
+  return run (context, &smx_gated_norm_operator, args, grads, true);
+}
+
+void
+seqmix_mamba2_scan_init (seqmix_mamba2_scan_args *args, size_t size)
+{
+  init (&smx_mamba2_scan_operator, args, size);
+}
+
+seqmix_status
+seqmix_mamba2_scan (seqmix_context *context,
+                    const seqmix_mamba2_scan_args *args)
+{
+  return run (context, &smx_mamba2_scan_operator, args, NULL, false);
+}
+
+seqmix_status
+seqmix_mamba2_scan_backward (seqmix_context *context,
+                             const seqmix_mamba2_scan_args *args,
+                             const seqmix_mamba2_scan_args *grads)
+{
+  return run (context, &smx_mamba2_scan_operator, args, grads, true);
+}
+
+void
+seqmix_squared_error_init (seqmix_squared_error_args *args, size_t size)
+{
+  init (&smx_squared_error_operator, args, size);
+}
+
+seqmix_status
+seqmix_squared_error (seqmix_context *context,
+                      const seqmix_squared_error_args *args)
+{
+  return run (context, &smx_squared_error_operator, args, NULL, false);
+}
+
+seqmix_status
+seqmix_squared_error_backward (seqmix_context *context,
+                               const seqmix_squared_error_args *args,
+                               const seqmix_squared_error_args *grads)
+{
+  return run (context, &smx_squared_error_operator, args, grads, true);
+}
 
 static seqmix_status
 find (seqmix_context *context, const char *name,

@@ -19,11 +19,31 @@ trial_libraries = tests/libtrials.la tests/libtap.la src/trial/libtrial.la \
   lib/operators/liboperators.la lib/libseqmix.la
 
 core_tests = \
+  tests/arguments.test \
+  tests/cuts.test \
+  tests/extremes.test \
+  tests/gradients.test \
+  tests/isolation.test \
   tests/sweep.test \
   tests/tiles.test
 
 check_PROGRAMS += $(core_tests)
 TESTS += $(core_tests)
+
+tests_arguments_test_SOURCES = tests/arguments.c
+tests_arguments_test_LDADD = $(trial_libraries)
+
+tests_cuts_test_SOURCES = tests/cuts.c
+tests_cuts_test_LDADD = $(trial_libraries)
+
+tests_extremes_test_SOURCES = tests/extremes.c
+tests_extremes_test_LDADD = $(trial_libraries)
+
+tests_gradients_test_SOURCES = tests/gradients.c
+tests_gradients_test_LDADD = $(trial_libraries)
+
+tests_isolation_test_SOURCES = tests/isolation.c
+tests_isolation_test_LDADD = $(trial_libraries)
 
 tests_sweep_test_SOURCES = tests/sweep.c
 tests_sweep_test_LDADD = $(trial_libraries)

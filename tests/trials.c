@@ -50,10 +50,7 @@ meant_path (const struct trial *trial, bool backward)
 {
   const struct trial_problem *problem = &trial->problem;
   const struct smx_sizes *sizes = &problem->sizes;
-  seqmix_device_info device;
-  seqmix_device_info_init (&device, sizeof device);
-  tap_require (trial->context,
-               seqmix_context_device (trial->context, &device));
+  seqmix_device_info device = device_of (trial->context);
   if (smx_elements (smx_tensor_in (&trial->args, problem->op->tensors)) == 0)
     return "empty";
   if (strcmp (device.name, "oracle") == 0)
@@ -123,6 +120,124 @@ full_problem (const struct smx_operator *op, seqmix_dtype dtype,
   trial_include_gradients (&problem);
   problem.long_memory = true;
   return problem;
+}
+
+struct trial_problem
+typical_problem (const struct smx_operator *op, seqmix_dtype dtype, bool tiled,
+                 int64_t batch, int64_t tokens)
+{
+  static const struct smx_sizes odd
+      = { .C = 21, .W = 4, .H = 6, .G = 3, .P = 5, .N = 7 };
+  static const struct smx_sizes even
+      = { .C = 128, .W = 4, .H = 4, .G = 2, .P = 64, .N = 64 };
+  struct trial_problem problem = full_problem (op, dtype, tiled ? even : odd);
+  problem.sizes.B = batch;
+  problem.sizes.T = tokens;
+  return problem;
+}
+
+void
+each_typical (seqmix_context *context, const seqmix_device_info *device,
+              const char *what,
+              void (*test) (struct tally *tally, seqmix_context *context,
+                            struct trial_problem problem))
+{
+  for (int id = 0; id < SMX_OPERATOR_COUNT; id++)
+    for (int tiled = 0; tiled < 2 && smx_operators[id]->has_backward; tiled++)
+      {
+        const struct smx_operator *op = smx_operators[id];
+        seqmix_dtype dtype = tiled ? SEQMIX_BF16 : SEQMIX_F32;
+        struct tally tally = { 0 };
+        test (&tally, context, typical_problem (op, dtype, tiled, 2, 130));
+        if (tally.cases > 0)
+          report_tally (&tally, device, "%s in %s: %s", op->name,
+                        seqmix_dtype_name (dtype), what);
+      }
+}
+
+bool
+is_per_token (const struct smx_tensor_spec *spec)
+{
+  return strncmp (spec->shape, "BT", 2) == 0;
+}
+
+bool
+has_states (const struct smx_operator *op)
+{
+  return trial_index (op, "offsets") >= 0;
+}
+
+void
+pack_problem (struct trial_problem *problem, const int64_t *offsets,
+              int64_t sequences)
+{
+  trial_include (problem, "offsets");
+  problem->offsets = offsets;
+  problem->sizes.B = 1;
+  problem->sizes.S = sequences;
+  problem->sizes.T = offsets[sequences];
+}
+
+seqmix_tensor *
+field_of (struct trial *trial, const char *field)
+{
+  const struct smx_operator *op = trial->problem.op;
+  return smx_tensor_in (&trial->args, &op->tensors[trial_index (op, field)]);
+}
+
+struct trial_snapshot
+run_and_capture (struct trial *trial)
+{
+  struct trial_snapshot snapshot;
+  require_trial (trial, trial_run (trial) && trial_capture (trial, &snapshot));
+  return snapshot;
+}
+
+bool
+same_bits (const seqmix_tensor *a, const seqmix_tensor *b)
+{
+  return smx_bytes (a) == 0
+         || memcmp (smx_data (a), smx_data (b), (size_t)smx_bytes (a)) == 0;
+}
+
+bool
+same_snapshots (const struct smx_operator *op, const struct trial_snapshot *a,
+                const struct trial_snapshot *b)
+{
+  bool same = true;
+  for (struct trial_slot slot = { 0 }; trial_next_slot (op, &slot);)
+    if (!same_bits (TRIAL_TENSOR (a, slot), TRIAL_TENSOR (b, slot)))
+      {
+        tap_note ("%s%s differs", slot.is_gradient ? "the gradient of " : "",
+                  slot.spec->field);
+        same = false;
+      }
+  return same;
+}
+
+void
+set_all (seqmix_context *context, seqmix_tensor view, double value)
+{
+  tap_require (context, trial_spread (context, &view, &value));
+}
+
+void *
+zeroed (size_t bytes)
+{
+  void *memory = calloc (bytes + 1, 1);
+  if (memory)
+    return memory;
+  puts ("Bail out! Out of memory.");
+  exit (EXIT_FAILURE);
+}
+
+seqmix_device_info
+device_of (seqmix_context *context)
+{
+  seqmix_device_info device;
+  seqmix_device_info_init (&device, sizeof device);
+  tap_require (context, seqmix_context_device (context, &device));
+  return device;
 }
 
 bool

@@ -35,6 +35,41 @@ void report_tally (struct tally *tally, const seqmix_device_info *device,
 struct trial_problem full_problem (const struct smx_operator *op,
                                    seqmix_dtype dtype, struct smx_sizes sizes);
 
+/* A problem of each public operator, with BATCH by TOKENS rows, at sizes that
+   leave every tile partly filled, or if TILED at those of tensor cores.  */
+struct trial_problem typical_problem (const struct smx_operator *op,
+                                      seqmix_dtype dtype, bool tiled,
+                                      int64_t batch, int64_t tokens);
+
+/* Gives TEST a problem of the device's, for each operator that has a backward
+   pass: in f32, and in bf16 at the sizes of tensor cores.  TEST may change the
+   problem, and adds to the tally, which is then reported as WHAT.  An operator
+   for which it adds nothing is left out.  */
+void each_typical (seqmix_context *context, const seqmix_device_info *device,
+                   const char *what,
+                   void (*test) (struct tally *tally, seqmix_context *context,
+                                 struct trial_problem problem));
+
+bool is_per_token (const struct smx_tensor_spec *spec);
+bool has_states (const struct smx_operator *op);
+/* Makes PROBLEM one row of the SEQUENCES that OFFSETS bounds.  */
+void pack_problem (struct trial_problem *problem, const int64_t *offsets,
+                   int64_t sequences);
+/* TRIAL's tensor with that FIELD.  */
+seqmix_tensor *field_of (struct trial *trial, const char *field);
+/* Runs TRIAL on the values that it holds, and captures them all.  */
+struct trial_snapshot run_and_capture (struct trial *trial);
+/* Whether two dense views of host memory hold the same bits.  */
+bool same_bits (const seqmix_tensor *a, const seqmix_tensor *b);
+bool same_snapshots (const struct smx_operator *op,
+                     const struct trial_snapshot *a,
+                     const struct trial_snapshot *b);
+/* VIEW = VALUE, everywhere.  */
+void set_all (seqmix_context *context, seqmix_tensor view, double value);
+
+/* Never null.  */
+void *zeroed (size_t bytes);
+seqmix_device_info device_of (seqmix_context *context);
 bool supports (const seqmix_device_info *device, seqmix_dtype dtype);
 
 /* The cases of a sweep: SEQMIX_TEST_CASES of them, or else USUAL, with seeds

@@ -48,10 +48,8 @@ seqmix_tensor trial_lay_out (struct trial_random *random,
 /* A NaN, in any type, that arithmetic does not produce by itself.  */
 extern const uint64_t trial_canary_bits;
 
-/* TO = VALUE, a double in host memory, everywhere.  */
-seqmix_status trial_spread (seqmix_context *context, const seqmix_tensor *to,
-                            const void *value);
-/* The same for a whole tensor of TRIAL, and quickly if that is large.  */
+/* As trial_spread, for a whole tensor of TRIAL, and quickly if that is large.
+ */
 bool trial_repeat (struct trial *trial, const seqmix_tensor *to,
                    const void *value);
 /* Both add a line to the report, and return false, if something failed.  */

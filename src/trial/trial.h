@@ -127,6 +127,10 @@ bool trial_run (struct trial *trial);
    BACKWARD.  */
 int64_t trial_written_bytes (const struct trial *trial, bool backward);
 
+/* TO = VALUE, a double in host memory, everywhere.  */
+seqmix_status trial_spread (seqmix_context *context, const seqmix_tensor *to,
+                            const void *value);
+
 /* A tensor of an operator, or its gradient.  */
 struct trial_slot
 {
@@ -150,8 +154,7 @@ bool trial_next_slot (const struct smx_operator *op, struct trial_slot *slot);
 bool trial_check (struct trial *trial);
 /* The same for a large problem, on one head of one batch entry, or a few rows
    of a product.  POSITION, from 0 to 1, says which.  The gradients of
-   parameters are not compared.  Leaves the inputs as trial_fill does, apart
-   from states that are updated in place.  */
+   parameters are not compared.  With backward, it ends with trial_fill.  */
 bool trial_check_sample (struct trial *trial, double position);
 
 /* The manual's measure of error, for COUNT values, and its limit.  */

@@ -1,0 +1,292 @@
+/* Values and sizes at which other implementations have failed.  */
+
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "operators/primitives.h"
+#include "trials.h"
+
+/* Raw dt is USUAL, or random if that is NaN, but SPECIAL at token 70.  */
+static const struct decay
+{
+  double a_log, usual, special, dt_max;
+} decays[] = {
+  { 3, 0.5, 0.5, INFINITY },        /* a log decay of -20 throughout */
+  { 3, NAN, 1, INFINITY },          /* the same, varying */
+  { 0, 100, 100, INFINITY },        /* exp (dt) overflows in f32 */
+  { 2.75, -6, 100, INFINITY },      /* small steps after a huge one */
+  { 2.75, -6, 1000, INFINITY },     /* a decay of exactly zero */
+  { -2, NAN, -INFINITY, INFINITY }, /* a step of zero */
+  { -2, -200, -200, INFINITY },     /* nothing but those */
+  { 2, -4, INFINITY, 8 },           /* infinite, but limited */
+  { -INFINITY, -3, 1, INFINITY },   /* no decay at all */
+};
+
+static void
+extreme_decays (struct tally *tally, seqmix_context *context,
+                struct trial_problem problem)
+{
+  if (problem.op->id != SMX_MAMBA2_SCAN)
+    return;
+  int bias = trial_index (problem.op, "dt_bias");
+  problem.tensors[bias].present = problem.gradients[bias].present = false;
+  for (size_t i = 0; i < SMX_COUNT_OF (decays); i++)
+    {
+      struct trial trial;
+      problem.seed = i;
+      start_trial (&trial, context, &problem);
+      seqmix_mamba2_scan_args *args = (void *)&trial.args;
+      args->dt_max = decays[i].dt_max;
+      set_all (context, args->a_log, decays[i].a_log);
+      if (!isnan (decays[i].usual))
+        set_all (context, args->dt, decays[i].usual);
+      set_all (context, seqmix_slice (&args->dt, 1, 70, 1), decays[i].special);
+      finish_trial (tally, &trial, check_trial (&trial));
+    }
+}
+
+/* Gates and activations whose exponentials overflow.  */
+static void
+saturated_gates (struct tally *tally, seqmix_context *context,
+                 struct trial_problem problem)
+{
+  const char *field = problem.op->id == SMX_CONV ? "bias" : "z";
+  if (trial_index (problem.op, field) < 0)
+    return;
+  struct trial trial;
+  start_trial (&trial, context, &problem);
+  const seqmix_tensor *gate = field_of (&trial, field);
+  set_all (context, seqmix_slice (gate, gate->rank - 1, 1, 1), -1000);
+  set_all (context, seqmix_slice (gate, gate->rank - 1, 2, 1), 100);
+  finish_trial (tally, &trial, check_trial (&trial));
+}
+
+/* Groups of scale 1, 100 and 0 must not see each other.  */
+static void
+unequal_groups (struct tally *tally, seqmix_context *context,
+                struct trial_problem problem)
+{
+  if (problem.op->id != SMX_GATED_NORM)
+    return;
+  seqmix_gated_norm_args *args = (void *)&problem.attributes;
+  int64_t size = problem.sizes.C;
+  args->groups = 3;
+  problem.sizes.C = 3 * size;
+  for (args->gate_first = 0; args->gate_first < 2; args->gate_first++)
+    for (int zeros = 0; zeros < 2; zeros++)
+      {
+        struct trial trial;
+        start_trial (&trial, context, &problem);
+        set_all (context, seqmix_slice (field_of (&trial, "x"), 2, size, size),
+                 zeros ? 0 : 100);
+        finish_trial (tally, &trial, check_trial (&trial));
+      }
+}
+
+static void
+no_known_target (struct tally *tally, seqmix_context *context,
+                 struct trial_problem problem)
+{
+  if (problem.op->id != SMX_SQUARED_ERROR)
+    return;
+  struct trial trial;
+  start_trial (&trial, context, &problem);
+  set_all (context, *field_of (&trial, "target"), NAN);
+  finish_trial (tally, &trial, check_trial (&trial));
+}
+
+static void
+partial_chunks (struct tally *tally, seqmix_context *context,
+                struct trial_problem problem)
+{
+  static const int64_t lengths[] = { 1, 2, 3, 63, 64, 65, 255, 257 };
+  problem.sizes.B = 1;
+  for (size_t i = 0; i < SMX_COUNT_OF (lengths); i++)
+    {
+      problem.sizes.T = lengths[i];
+      check_problem (tally, context, &problem);
+    }
+}
+
+static void
+partial_tiles (struct tally *tally, seqmix_context *context,
+               struct trial_problem problem)
+{
+  static const int64_t sizes[][2]
+      = { { 1, 256 },  { 256, 1 }, { 3, 16 },   { 16, 60 },
+          { 60, 100 }, { 100, 3 }, { 256, 256 } };
+  problem.sizes
+      = (struct smx_sizes){ .B = 1, .T = 67, .H = 2, .G = 1, .W = 4 };
+  for (size_t i = 0; i < SMX_COUNT_OF (sizes); i++)
+    {
+      problem.sizes.P = problem.sizes.C = problem.sizes.K = sizes[i][0];
+      problem.sizes.N = sizes[i][1];
+      check_problem (tally, context, &problem);
+    }
+}
+
+/* States pass through, and the parameters' gradients are zero.  */
+static bool
+is_empty_result (const struct smx_operator *op,
+                 const struct trial_snapshot *got)
+{
+  for (struct trial_slot slot = { 0 }; trial_next_slot (op, &slot);)
+    {
+      const seqmix_tensor *result = TRIAL_TENSOR (got, slot);
+      const double *source = NULL;
+      if (!slot.written || !smx_present (result))
+        continue;
+      if (smx_is_state (slot.spec))
+        {
+          struct trial_slot other = slot;
+          other.spec = smx_other_side (slot.spec);
+          source = smx_data (TRIAL_TENSOR (got, other));
+        }
+      for (int64_t i = 0; i < smx_elements (result); i++)
+        if (smx_load (result->handle, SEQMIX_F64, i)
+            != (source ? source[i] : 0))
+          return false;
+    }
+  return true;
+}
+
+static void
+check_empty (struct tally *tally, seqmix_context *context,
+             const struct trial_problem *problem)
+{
+  struct trial trial;
+  start_trial (&trial, context, problem);
+  struct trial_snapshot got = run_and_capture (&trial);
+  bool passed = is_empty_result (problem->op, &got);
+  trial_free_snapshot (problem->op, &got);
+  finish_trial (tally, &trial, passed);
+}
+
+static void
+empty_input (struct tally *tally, seqmix_context *context,
+             struct trial_problem problem)
+{
+  static const int64_t offsets[] = { 0, 0, 0 };
+  problem.sizes.T = 0;
+  check_empty (tally, context, &problem);
+  problem.sizes.B = 0;
+  problem.sizes.T = 5;
+  check_empty (tally, context, &problem);
+  for (int sequences = 0; sequences < 3 && has_states (problem.op);
+       sequences++)
+    {
+      pack_problem (&problem, offsets, sequences);
+      check_empty (tally, context, &problem);
+    }
+}
+
+/* More than the 65,535 that a grid's second axis holds.  */
+static void
+many_sequences (struct tally *tally, seqmix_context *context,
+                struct trial_problem problem)
+{
+  enum
+  {
+    SEQUENCES = 70000
+  };
+  if (problem.dtype != SEQMIX_F32)
+    return;
+  problem.sizes = (struct smx_sizes){
+    .B = SEQUENCES, .C = 2, .K = 2, .W = 3, .H = 1, .G = 1, .P = 2, .N = 2
+  };
+  for (problem.sizes.T = 1; problem.sizes.T <= 2; problem.sizes.T++)
+    check_problem (tally, context, &problem);
+  if (!has_states (problem.op))
+    return;
+  int64_t *offsets = zeroed ((SEQUENCES + 1) * sizeof *offsets);
+  for (int64_t s = 0; s <= SEQUENCES; s++)
+    offsets[s] = 2 * s;
+  pack_problem (&problem, offsets, SEQUENCES);
+  check_problem (tally, context, &problem);
+  free (offsets);
+}
+
+/* The per-token tensors move to rows 2^30 elements apart, in address space of
+   which only a few pages are touched.  */
+static void
+distant_rows (struct tally *tally, seqmix_context *context,
+              struct trial_problem problem)
+{
+  const int64_t stride = (int64_t)1 << 30, room = 1 << 16, tokens = 5;
+  size_t bytes = (size_t)(tokens * stride) * sizeof (float);
+  char *space = mmap (NULL, bytes, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (space == MAP_FAILED)
+    {
+      tap_skip ("rows 2^30 apart", "20 GiB of addresses cannot be mapped");
+      return;
+    }
+  problem.sizes.B = 1;
+  problem.sizes.T = tokens;
+  struct trial trial;
+  start_trial (&trial, context, &problem);
+  struct trial moved = trial;
+  /* The buffers are no longer round the views.  */
+  memset (moved.buffers, 0, sizeof moved.buffers);
+  char *next = space;
+  for (struct trial_slot slot = { 0 }; trial_next_slot (problem.op, &slot);)
+    if (is_per_token (slot.spec))
+      {
+        seqmix_tensor *view = TRIAL_TENSOR (&moved, slot);
+        *view
+            = seqmix_host_tensor (next, view->dtype, view->rank, view->shape);
+        view->strides[1] = stride;
+        next += room;
+      }
+  bool passed = trial_fill (&moved) && check_trial (&moved);
+  memcpy (moved.buffers, trial.buffers, sizeof moved.buffers);
+  finish_trial (tally, &moved, passed);
+  munmap (space, bytes);
+}
+
+static void
+test_infinite_norm (seqmix_context *context, const seqmix_device_info *device)
+{
+  static const double culprits[] = { NAN, INFINITY };
+  struct tally tally = { 0 };
+  struct trial_problem problem = full_problem (
+      &smx_clip_operator, SEQMIX_F32, (struct smx_sizes){ .C = 5000 });
+  for (size_t i = 0; i < SMX_COUNT_OF (culprits); i++)
+    {
+      struct trial trial;
+      start_trial (&trial, context, &problem);
+      set_all (context,
+               seqmix_slice (field_of (&trial, "gradient"), 0, 4321, 1),
+               culprits[i]);
+      struct trial_snapshot got = run_and_capture (&trial);
+      const smx_clip_args *args = (const void *)&got.args;
+      bool passed = !isfinite (smx_load (args->norm.handle, SEQMIX_F64, 0));
+      for (int64_t c = 0; c < problem.sizes.C; c++)
+        passed &= smx_load (args->gradient.handle, SEQMIX_F64, c) == 0;
+      trial_free_snapshot (problem.op, &got);
+      finish_trial (&tally, &trial, passed);
+    }
+  report_tally (&tally, device, "clip zeroes a gradient that is not finite");
+}
+
+static void
+test_device (seqmix_context *context, const seqmix_device_info *device)
+{
+  each_typical (context, device, "extreme decays and steps", extreme_decays);
+  each_typical (context, device, "saturated gates", saturated_gates);
+  each_typical (context, device, "groups of unequal scale", unequal_groups);
+  each_typical (context, device, "no known target", no_known_target);
+  each_typical (context, device, "partial chunks", partial_chunks);
+  each_typical (context, device, "partial tiles", partial_tiles);
+  each_typical (context, device, "empty input", empty_input);
+  each_typical (context, device, "70,000 sequences", many_sequences);
+  each_typical (context, device, "rows 2^30 apart", distant_rows);
+  test_infinite_norm (context, device);
+}
+
+int
+main (void)
+{
+  tap_each_device (NULL, test_device);
+  return tap_done ();
+}
