@@ -5,13 +5,19 @@ src_seqmix_SOURCES = \
   src/apply.h \
   src/apply_layer.c \
   src/apply_operator.c \
+  src/bench.c \
+  src/cases.c \
+  src/cases.h \
+  src/check.c \
   src/devices.c \
   src/job.c \
   src/job.h \
   src/layers.c \
   src/main.c \
+  src/timing.c \
+  src/timing.h \
   src/tool.c \
   src/tool.h
 
-src_seqmix_LDADD = lib/formats/libformats.la lib/operators/liboperators.la \
-  lib/libseqmix.la
+src_seqmix_LDADD = src/trial/libtrial.la lib/formats/libformats.la \
+  lib/operators/liboperators.la lib/libseqmix.la

@@ -45,7 +45,9 @@ static const struct command
   int least_operands, most_operands;
 } commands[] = {
   { "devices", run_devices, false, false, false, 0, 0 },
+  { "check", run_check, true, false, false, 0, 0 },
   { "apply", run_apply, true, true, false, 2, 2 },
+  { "bench", run_bench, true, true, true, 0, INT_MAX },
 };
 
 enum

@@ -1,0 +1,56 @@
+/* The benchmark's cases.  */
+
+#include "cases.h"
+
+#include "tool.h"
+
+static double
+scalar_decay_flops (const struct smx_sizes *sizes)
+{
+  return 4.0 * (double)(sizes->B * sizes->T * sizes->H * sizes->P * sizes->N);
+}
+
+static double
+gemm_flops (const struct smx_sizes *sizes)
+{
+  return 2.0 * (double)(sizes->M * sizes->N * sizes->K);
+}
+
+#define SIZES(batch, time, heads) .B = (batch), .T = (time), .H = (heads)
+#define MAMBA_HEAD .G = 1, .P = 64, .N = 128
+#define MAMBA2_SCAN &smx_mamba2_scan_operator, "d dt_bias", scalar_decay_flops
+
+/* clang-format off */
+const struct bench_case bench_cases[] = {
+  { "mamba2_scan/train", MAMBA2_SCAN, { SIZES (4, 4096, 64), MAMBA_HEAD },
+    ON_GPU },
+  { "mamba2_scan/long", MAMBA2_SCAN, { SIZES (1, 32768, 32), MAMBA_HEAD },
+    ON_GPU },
+  { "mamba2_scan/cpu", MAMBA2_SCAN, { SIZES (1, 2048, 24), MAMBA_HEAD },
+    ON_CPU },
+  { "mamba2_scan/step1", MAMBA2_SCAN, { SIZES (1, 1, 64), MAMBA_HEAD },
+    ON_CPU | ON_GPU },
+  { "mamba2_scan/step128", MAMBA2_SCAN, { SIZES (128, 1, 64), MAMBA_HEAD },
+    ON_GPU },
+  { "gemm/2048", &smx_gemm_operator, "", gemm_flops,
+    { .M = 2048, .N = 2048, .K = 2048 }, ON_CPU | ON_GPU },
+  { 0 },
+};
+/* clang-format on */
+
+struct trial_problem
+case_problem (const struct bench_case *bench_case, seqmix_dtype dtype,
+              struct smx_sizes sizes)
+{
+  const struct smx_operator *op = bench_case->op;
+  struct trial_problem problem = trial_plain_problem (op, dtype, sizes);
+  if (!trial_include (&problem, bench_case->optional_tensors))
+    fail ("%s names a tensor that %s lacks", bench_case->name, op->name);
+  problem.in_place = is_step (bench_case);
+  for (size_t i = 0; i < op->tensor_count; i++)
+    if (problem.in_place && smx_is_state (&op->tensors[i]))
+      problem.tensors[i].present = true;
+  if (op->has_backward && !problem.in_place)
+    trial_include_gradients (&problem);
+  return problem;
+}
