@@ -1,0 +1,48 @@
+if HAVE_CUDA
+plugin_LTLIBRARIES += cuda/cuda.la
+endif
+
+cuda_cuda_la_SOURCES = \
+  cuda/backend.c \
+  cuda/device.h \
+  cuda/devices.c \
+  cuda/driver.c \
+  cuda/gemm.c \
+  cuda/kernels.h \
+  cuda/launch.c \
+  cuda/memory.c \
+  cuda/plugin.h \
+  cuda/timer.c \
+  $(gpu_kernels)
+nodist_cuda_cuda_la_SOURCES = cuda/homes.c
+cuda_cuda_la_CPPFLAGS = $(gpu_cppflags) $(CUDA_CFLAGS)
+cuda_cuda_la_LDFLAGS = $(plugin_ldflags) $(CUDA_RPATH)
+cuda_cuda_la_LIBADD = lib/gpu/libgpu.la $(CUDA_LIBS)
+
+include cuda/scalar_decay/local.mk
+
+CLEANFILES += cuda/homes.c
+cuda/homes.c: $(gpu_kernel_inputs)
+	$(AM_V_GEN)$(MKDIR_P) cuda && $(kernels_awk) -v make=index \
+	  $(gpu_kernel_paths) > $@.tmp && mv $@.tmp $@
+
+EXTRA_DIST += build-aux/nvcc-lo
+nvcc_lo = $(SHELL) $(srcdir)/build-aux/nvcc-lo $@ $(NVCC) -std=c++17 \
+  -I. $(gpu_cppflags) $(NVCC_ARCH_FLAGS) $(WARN_NVCCFLAGS) $(NVCCFLAGS)
+nvcc_verbose = $(nvcc_verbose_@AM_V@)
+nvcc_verbose_ = $(nvcc_verbose_@AM_DEFAULT_V@)
+nvcc_verbose_0 = @echo "  NVCC    " $@;
+
+SUFFIXES = .cl .cu
+.cu.lo:
+	$(nvcc_verbose)$(nvcc_lo) $<
+
+.cl.lo:
+	$(nvcc_verbose)$(MKDIR_P) cl/.libs && source=cl/.libs/`basename $@ .lo`.cu \
+	  && $(kernels_awk) -v make=cuda $< > $$source && $(nvcc_lo) $$source
+
+$(gpu_kernels:.cl=.lo): $(gpu_kernel_headers) build-aux/kernels.awk
+
+nvcc_dependencies = $(cuda_cuda_la_OBJECTS:.lo=.d)
+CLEANFILES += $(nvcc_dependencies)
+-include $(nvcc_dependencies)

@@ -87,7 +87,7 @@ smx_gpu_group_size (const struct smx_gpu *gpu, int64_t wanted)
 bool smx_gpu_rows_aligned (const seqmix_tensor *tensor, int64_t count);
 
 /* The functions that take a CALL queue nothing while it is measuring, so a
-   planner runs the same code both times.  None waits for the device.  */
+   planner runs the same code both times.  */
 
 seqmix_status smx_gpu_launch (struct smx_gpu *gpu, const struct smx_call *call,
                               const struct smx_launch *launch);
@@ -102,8 +102,8 @@ seqmix_status smx_gpu_assign (struct smx_gpu *gpu, const struct smx_call *call,
 seqmix_status smx_gpu_begin_table (struct smx_gpu *gpu, struct smx_call *call,
                                    int64_t count, seqmix_tensor *table,
                                    int64_t **entries);
-/* Can be captured in a graph.  On OpenCL, a table of thousands of entries
-   waits for the queue.  */
+/* Can be captured in a graph.  Otherwise a table of thousands of entries waits
+   for the device.  */
 seqmix_status smx_gpu_send_table (struct smx_gpu *gpu,
                                   const struct smx_call *call,
                                   const seqmix_tensor *table);

@@ -14,7 +14,7 @@ _Static_assert(SMX_F64 == SEQMIX_F64 && SMX_F32 == SEQMIX_F32
 enum
 {
   MOST_ARGUMENT_BYTES = 1024, /* all that OpenCL promises */
-  MOST_TABLE_LAUNCHES = 8
+  MOST_TABLE_LAUNCHES = 16
 };
 
 seqmix_status

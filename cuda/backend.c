@@ -1,0 +1,102 @@
+/* The CUDA plugin's entry: opening, choosing kernels, and waiting.  */
+
+#include <dlfcn.h>
+
+#include "cuda/plugin.h"
+
+static seqmix_status
+open_device (struct smx_device *device)
+{
+  struct smx_cuda_plugin *plugin = smx_cuda_plugin_of (device);
+  SMX_TRY (smx_cuda_load_driver (plugin));
+  CUcontext callers = NULL;
+  plugin->driver.get_context (&callers);
+  seqmix_status status = smx_cuda_attach (plugin);
+  /* Now, since the first product may come during a capture.  */
+  if (status == SEQMIX_OK)
+    status = smx_cuda_open_cublas (plugin);
+  plugin->driver.set_context (callers);
+  return status;
+}
+
+static void
+close_device (struct smx_device *device)
+{
+  struct smx_cuda_plugin *plugin = smx_cuda_plugin_of (device);
+  if (plugin->context)
+    {
+      CUcontext callers = smx_cuda_enter (plugin);
+      smx_cuda_close_timer (plugin);
+      smx_cuda_release_deferred (plugin);
+      if (plugin->cublas)
+        cublasDestroy (plugin->cublas);
+      if (plugin->cuda.stream && !device->options.cuda_stream)
+        cudaStreamDestroy (plugin->cuda.stream);
+      cudaGetLastError ();
+      smx_cuda_leave (plugin, callers, SEQMIX_OK);
+    }
+  if (plugin->driver.library)
+    dlclose (plugin->driver.library);
+  smx_gpu_close (&plugin->cuda.gpu);
+}
+
+/* The portable kernels run whatever CUDA's own do not take.  */
+static seqmix_status
+choose_kernels (struct smx_cuda *cuda, struct smx_call *call)
+{
+  return smx_gpu_run (&cuda->gpu.device, call);
+}
+
+static seqmix_status
+run (struct smx_device *device, struct smx_call *call)
+{
+  struct smx_cuda_plugin *plugin = smx_cuda_plugin_of (device);
+  CUcontext callers = smx_cuda_enter (plugin);
+  return smx_cuda_leave (plugin, callers,
+                         choose_kernels (&plugin->cuda, call));
+}
+
+static seqmix_status
+copy (struct smx_device *device, const seqmix_tensor *to,
+      const seqmix_tensor *from, bool add)
+{
+  struct smx_cuda_plugin *plugin = smx_cuda_plugin_of (device);
+  CUcontext callers = smx_cuda_enter (plugin);
+  return smx_cuda_leave (plugin, callers,
+                         smx_gpu_copy (device, to, from, add));
+}
+
+static seqmix_status
+synchronize (struct smx_device *device)
+{
+  struct smx_cuda_plugin *plugin = smx_cuda_plugin_of (device);
+  SMX_TRY (smx_cuda_outside_capture (device, "waiting"));
+  CUcontext callers = smx_cuda_enter (plugin);
+  return smx_cuda_leave (
+      plugin, callers,
+      smx_cuda_check (&plugin->cuda,
+                      cudaStreamSynchronize (plugin->cuda.stream),
+                      "the queued work"));
+}
+
+const struct smx_backend seqmix_plugin = {
+  .version = SMX_BACKEND_VERSION,
+  .memory = SEQMIX_CUDA,
+  .device_size = sizeof (struct smx_cuda_plugin),
+  .count = smx_cuda_count,
+  .describe = smx_cuda_describe,
+  .open = open_device,
+  .close = close_device,
+  .allocate = smx_cuda_allocate,
+  .release = smx_cuda_release,
+  .fill = smx_cuda_fill,
+  .copy = copy,
+  .run = run,
+  .check_tensor = smx_cuda_check_tensor,
+  .upload = smx_cuda_upload,
+  .download = smx_cuda_download,
+  .synchronize = synchronize,
+  .capturing = smx_cuda_capturing,
+  .timer_start = smx_cuda_timer_start,
+  .timer_stop = smx_cuda_timer_stop,
+};

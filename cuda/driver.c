@@ -1,0 +1,78 @@
+/* The driver's state: errors, the current context, and capture.  */
+
+#include <dlfcn.h>
+
+#include "cuda/plugin.h"
+
+seqmix_status
+smx_cuda_check (struct smx_cuda *cuda, cudaError_t error, const char *what)
+{
+  if (error == cudaSuccess)
+    return SEQMIX_OK;
+  cudaGetLastError ();
+  return SMX_FAIL (&cuda->gpu.device,
+                   error == cudaErrorMemoryAllocation ? SEQMIX_ERROR_MEMORY
+                                                      : SEQMIX_ERROR_DEVICE,
+                   "%s failed with %s: %s", what, cudaGetErrorName (error),
+                   cudaGetErrorString (error));
+}
+
+seqmix_status
+smx_cuda_load_driver (struct smx_cuda_plugin *plugin)
+{
+  struct smx_cuda_driver *driver = &plugin->driver;
+  driver->library = dlopen ("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL);
+  if (driver->library)
+    {
+      driver->get_context = dlsym (driver->library, "cuCtxGetCurrent");
+      driver->set_context = dlsym (driver->library, "cuCtxSetCurrent");
+      driver->context_of_stream = dlsym (driver->library, "cuStreamGetCtx");
+      driver->pointer_attributes
+          = dlsym (driver->library, "cuPointerGetAttributes");
+    }
+  if (driver->get_context && driver->set_context && driver->context_of_stream
+      && driver->pointer_attributes)
+    return SEQMIX_OK;
+  return SMX_FAIL (&plugin->cuda.gpu.device, SEQMIX_ERROR_NO_DEVICE,
+                   "the NVIDIA driver (libcuda.so.1) is incomplete");
+}
+
+CUcontext
+smx_cuda_enter (struct smx_cuda_plugin *plugin)
+{
+  CUcontext callers = NULL;
+  plugin->driver.get_context (&callers);
+  if (callers != plugin->context)
+    plugin->driver.set_context (plugin->context);
+  return callers;
+}
+
+seqmix_status
+smx_cuda_leave (struct smx_cuda_plugin *plugin, CUcontext callers,
+                seqmix_status status)
+{
+  if (callers != plugin->context)
+    plugin->driver.set_context (callers);
+  return status;
+}
+
+bool
+smx_cuda_capturing (struct smx_device *device)
+{
+  struct smx_cuda_plugin *plugin = smx_cuda_plugin_of (device);
+  enum cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  CUcontext callers = smx_cuda_enter (plugin);
+  if (cudaStreamIsCapturing (plugin->cuda.stream, &capture) != cudaSuccess)
+    cudaGetLastError ();
+  smx_cuda_leave (plugin, callers, SEQMIX_OK);
+  return capture != cudaStreamCaptureStatusNone;
+}
+
+seqmix_status
+smx_cuda_outside_capture (struct smx_device *device, const char *what)
+{
+  if (smx_cuda_capturing (device))
+    return SMX_FAIL (device, SEQMIX_ERROR_UNSUPPORTED,
+                     "%s is not possible while a graph is captured", what);
+  return SEQMIX_OK;
+}

@@ -1,0 +1,30 @@
+/* The portable kernels as CUDA has compiled them.  build-aux/kernels.awk
+   writes the lists, which end with a null name.  */
+
+#ifndef SMX_CUDA_KERNELS_H
+#define SMX_CUDA_KERNELS_H
+
+#include <stdint.h>
+
+struct smx_cuda_kernel
+{
+  const char *name;
+  int dtype, variant;
+  const void *function;
+};
+
+/* Each kernel's name, with the list of its file.  */
+struct smx_cuda_home
+{
+  const char *name;
+  const struct smx_cuda_kernel *kernels;
+};
+
+extern const struct smx_cuda_home smx_cuda_homes[];
+
+#ifdef __CUDACC__
+/* One type or variant may not use what another needs.  */
+#pragma nv_diag_suppress declared_but_not_referenced, set_but_not_used
+#endif
+
+#endif
