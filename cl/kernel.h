@@ -177,6 +177,13 @@ peel (int64_t *index, int64_t size)
   return whole - *index * size;
 }
 
+FUNCTION int64_t
+quotient (int64_t index, int64_t size)
+{
+  peel (&index, size);
+  return index;
+}
+
 /* Mathematics.  Each passes NaN on.  */
 
 FUNCTION real

@@ -1,10 +1,20 @@
 /* Sends each of the mixers' operators to its planner.  */
 
-#include "gpu/gpu.h"
+#include "gpu/planning.h"
 
 seqmix_status
 smx_gpu_run_operator (struct smx_gpu *gpu, struct smx_call *call)
 {
-  return SMX_FAIL (&gpu->device, SEQMIX_ERROR_UNSUPPORTED,
-                   "this backend has no kernels for %s", call->op->name);
+  switch (call->op->id)
+    {
+    case SMX_CONV:
+      return smx_gpu_conv (gpu, call);
+    case SMX_GATED_NORM:
+      return smx_gpu_gated_norm (gpu, call);
+    case SMX_MAMBA2_SCAN:
+      return smx_gpu_mamba2_scan (gpu, call);
+    default:
+      return SMX_FAIL (&gpu->device, SEQMIX_ERROR_UNSUPPORTED,
+                       "this backend has no kernels for %s", call->op->name);
+    }
 }

@@ -1,6 +1,12 @@
 # The mixers' operators: kernel files, the headers that those include, and
 # planners.
 
-gpu_kernels +=
-gpu_kernel_headers +=
-gpu_planners += lib/gpu/operators.c
+gpu_kernels += cl/conv.cl cl/conv_grads.cl cl/gated_norm.cl cl/mamba2.cl \
+  cl/scan.cl cl/scan_grads.cl cl/sum.cl
+gpu_kernel_headers += cl/chunks.h cl/conv.h cl/conv_rows.h cl/gated_norm.h \
+  cl/mamba2.h cl/quads.h cl/scan.h cl/scan_chunk.h cl/scan_mix.h cl/sum.h \
+  cl/tile.h
+gpu_planners += lib/gpu/chunks.c lib/gpu/chunks.h lib/gpu/conv.c \
+  lib/gpu/gated_norm.c lib/gpu/mamba2_scan.c lib/gpu/operators.c \
+  lib/gpu/planning.c lib/gpu/planning.h lib/gpu/scan.c lib/gpu/scan.h \
+  lib/gpu/scan_grads.c

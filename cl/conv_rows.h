@@ -1,0 +1,158 @@
+/* A work-item's four channels of one chunk of conv.  Positions count from the
+   sequence's first token; the history lies at the W - 1 before it.  */
+
+#ifndef SMX_CL_CONV_ROWS_H
+#define SMX_CL_CONV_ROWS_H
+
+#include "quads.h"
+
+#include "conv.h"
+
+#define WINDOW SMX_CONV_WINDOW
+/* The rows that are loaded together.  */
+#define AHEAD 4
+
+struct place
+{
+  int64_t channel, left; /* C - channel */
+  int64_t number;        /* of the sequence */
+  struct sequence sequence;
+  int64_t first, end; /* the chunk's positions */
+};
+
+/* Sets the channels, and returns what else GLOBAL_ID counts.  */
+FUNCTION int64_t
+find_channels (struct place *at, int64_t C)
+{
+  int64_t rest = GLOBAL_ID;
+  at->channel = 4 * peel (&rest, (C + 3) / 4);
+  at->left = ALIGNED ? 4 : C - at->channel;
+  return rest;
+}
+
+FUNCTION void
+find_positions (struct place *at, struct smx_chunks chunks,
+                GLOBAL const int64_t *table, int64_t index)
+{
+  struct chunk chunk = find_chunk (chunks, table, index);
+  at->number = chunk.sequence;
+  at->sequence = find_sequence (chunks, table, chunk.sequence);
+  at->first = chunk.start - at->sequence.start;
+  at->end = at->first + chunk.length;
+}
+
+/* In a tensor [B,T,C].  */
+FUNCTION int64_t
+token_index (struct smx_view view, struct place at, int64_t position)
+{
+  return AT3 (view, at.sequence.batch, at.sequence.start + position,
+              at.channel);
+}
+
+/* Zero if the tensor is absent, or from position END on.  */
+FUNCTION struct quad
+token_at (GLOBAL const element *data, struct smx_view view, struct place at,
+          int64_t position, int64_t end)
+{
+  if (!view.dtype || position >= end)
+    return quad_of (0);
+  return load_quad (data, token_index (view, at, position), view.stride[2],
+                    at.left);
+}
+
+/* Zero if the history is absent, or ROW is negative.  */
+FUNCTION struct quad
+history_at (GLOBAL const real *data, struct smx_view view, struct place at,
+            int64_t row)
+{
+  if (!view.dtype || row < 0)
+    return quad_of (0);
+  return gather_quad (data, AT3 (view, at.number, row, at.channel),
+                      view.stride[2], at.left);
+}
+
+struct inputs
+{
+  GLOBAL const element *x;
+  GLOBAL const real *weight, *bias, *history;
+};
+
+FUNCTION struct quad
+input_at (struct inputs in, struct smx_conv_params p, struct place at,
+          int64_t position)
+{
+  if (position < 0)
+    return history_at (in.history, p.history_in, at, p.W - 1 + position);
+  return token_at (in.x, p.x, at, position, at.sequence.length);
+}
+
+/* Zero if J is negative.  */
+FUNCTION struct quad
+tap (struct inputs in, struct smx_conv_params p, struct place at, int64_t j)
+{
+  return gather_quad (in.weight, AT2 (p.weight, at.channel, j),
+                      p.weight.stride[0], j < 0 ? 0 : at.left);
+}
+
+FUNCTION struct quad
+bias_of (struct inputs in, struct smx_conv_params p, struct place at)
+{
+  return gather_quad (in.bias, AT1 (p.bias, at.channel), p.bias.stride[0],
+                      p.bias.dtype ? at.left : 0);
+}
+
+/* The sum before the activation, for a filter of any width.  */
+FUNCTION struct quad
+filter_at (struct inputs in, struct smx_conv_params p, struct place at,
+           int64_t position)
+{
+  struct quad sum = bias_of (in, p, at);
+  for (int64_t j = 0; j < p.W; j++)
+    sum = add_product (sum, tap (in, p, at, j),
+                       input_at (in, p, at, position - (p.W - 1) + j));
+  return sum;
+}
+
+/* A narrow filter and its latest inputs.  Both end at the last entry.  */
+struct window
+{
+  struct quad bias, taps[WINDOW], inputs[WINDOW];
+  int unused; /* entries, which are skipped since they may hold NaN */
+};
+
+FUNCTION void
+load_filter (struct window *window, struct inputs in, struct smx_conv_params p,
+             struct place at)
+{
+  window->bias = bias_of (in, p, at);
+  window->unused = WINDOW - (int)p.W;
+  UNROLL
+  for (int j = 0; j < WINDOW; j++)
+    window->taps[j] = tap (in, p, at, j - window->unused);
+}
+
+FUNCTION void
+load_past (struct window *window, struct inputs in, struct smx_conv_params p,
+           struct place at)
+{
+  UNROLL
+  for (int j = 1; j < WINDOW; j++)
+    window->inputs[j] = input_at (in, p, at, at.first - WINDOW + j);
+}
+
+/* Takes in the next input, and returns the sum before the activation.  */
+FUNCTION struct quad
+slide (struct window *window, struct quad input)
+{
+  struct quad sum = window->bias;
+  UNROLL
+  for (int j = 0; j < WINDOW; j++)
+    {
+      window->inputs[j] = j + 1 < WINDOW ? window->inputs[j + 1] : input;
+      if (j >= window->unused)
+        sum = add_product (sum, window->taps[j], window->inputs[j]);
+    }
+  return sum;
+}
+
+#endif

@@ -1,0 +1,183 @@
+/* The scalar-decay scan, forward, in chunks of TILE tokens.  Every kernel but
+   scan_pass takes all chunks at once.  The backward pass uses these kernels
+   too: some to recompute, and those for the states in reverse.  */
+
+#include "scan_mix.h"
+
+/* Its exponential is zero, and unlike -inf it can be subtracted again.  */
+#define LEAST_LOG_DECAY (TYPE == SMX_F64 ? -1024 : -128)
+
+/* gamma_t = the sum of the chunk's log decays up to token t, as a rounded sum
+   and the sum of its rounding errors.  A work-item owns one head's chunk.  */
+KERNEL (scan_decay_sums)
+(GLOBAL const int64_t *table, GLOBAL real *weights, struct smx_scan_shape p)
+{
+  int64_t rest = GLOBAL_ID;
+  int64_t index = peel (&rest, p.chunks.count), head = rest;
+  if (head >= p.H)
+    return;
+  struct chunk chunk = find_chunk (p.chunks, table, index);
+  int64_t field = p.weights.stride[3];
+  real high = 0, low = 0;
+  for (int t = 0; t < chunk.length; t++)
+    {
+      GLOBAL real *token
+          = weights + AT3 (p.weights, chunk.batch, chunk.start + t, head);
+      real term = token[SMX_LOG_DECAY * field];
+      term = term < LEAST_LOG_DECAY ? LEAST_LOG_DECAY : term;
+      real sum = high + term, taken = sum - high;
+      low += (high - (sum - taken)) + (term - taken);
+      high = sum;
+      token[SMX_GAMMA_HIGH * field] = high;
+      token[SMX_GAMMA_LOW * field] = low;
+    }
+}
+
+/* scores[t,u] = left_t . right_u, for tokens of one chunk: q.k, or dy.x.  A
+   work-group owns the chunk of one group or head.  The scores are
+   [B,T,heads,u], with u counted from the chunk's start.  */
+KERNEL_OF_SIZE (scan_scores, THREADS)
+(GLOBAL const int64_t *table, GLOBAL const void *left,
+ GLOBAL const void *right, GLOBAL real *scores,
+ struct smx_scan_scores_params p)
+{
+  LOCAL_ARRAY struct stage stage;
+  int64_t rest = GROUP_ID;
+  int64_t head = peel (&rest, p.heads);
+  struct chunk chunk = find_chunk (p.chunks, table, rest);
+  struct tile tile;
+  clear_tile (&tile);
+  multiply (&tile, &stage, token_rows (left, p.left, chunk, head, p.depth),
+            token_rows (right, p.right, chunk, head, p.depth), EVERY_K);
+  store_tile (pair_matrix (scores, p.scores, chunk, head, false), &tile);
+}
+
+/* What a chunk adds to the state after it, or in reverse to the gradient of
+   the state before it:
+
+     sum over u of exp (gamma_last - gamma_u) w_u x_u (x) k_u
+     sum over t of exp (gamma_t) dy_t (x) q_t
+
+   A work-group owns one tile of one head's P x N, for one chunk.  */
+KERNEL_OF_SIZE (scan_chunk_states, THREADS)
+(GLOBAL const int64_t *table, GLOBAL const real *weights,
+ GLOBAL const void *values, GLOBAL const void *keys, GLOBAL real *between,
+ GLOBAL real *final, struct smx_scan_states_params p)
+{
+  LOCAL_ARRAY struct stage stage;
+  LOCAL_ARRAY real factors[TILE];
+  int64_t rest = GROUP_ID;
+  int column = (int)peel (&rest, tiles_in (p.shape.N)) * TILE;
+  int row = (int)peel (&rest, tiles_in (p.shape.P)) * TILE;
+  int64_t head = peel (&rest, p.shape.H);
+  struct chunk chunk = find_chunk (p.shape.chunks, table, rest);
+  struct matrix state
+      = state_matrix (final, p.final, between, p.states.between, p.shape,
+                      chunk, head, !p.reverse);
+  if (state.rows == 0)
+    chunk.length = 0;
+
+  if (LOCAL_ID < TILE)
+    factors[LOCAL_ID] = edge_factor (weights, p.shape.weights, chunk, head,
+                                     !p.reverse, true);
+  BARRIER ();
+  struct matrix left = token_rows (values, p.values, chunk, head, p.shape.P);
+  struct matrix right = key_rows (keys, p.keys, p.shape, chunk, head);
+  struct tile tile;
+  clear_tile (&tile);
+  multiply_scaled (&tile, &stage, transposed (from_column (left, row)),
+                   factors, false, transposed (from_column (right, column)));
+  store_tile (from_column (from_row (state, row), column), &tile);
+}
+
+/* The decay over the whole of a sequence's chunk number INDEX.  */
+FUNCTION real
+chunk_decay (GLOBAL const real *weights, struct smx_view view,
+             struct sequence sequence, int64_t head, int64_t index)
+{
+  int64_t left = sequence.length - index * TILE;
+  struct chunk chunk = { 0 };
+  chunk.batch = sequence.batch;
+  chunk.start = sequence.start + index * TILE;
+  chunk.length = left < TILE ? (int)left : TILE;
+  return decay_to (weights_of (weights, view, chunk, head, chunk.length - 1));
+}
+
+/* state = exp (gamma_last) state + what the chunk adds, from chunk to chunk,
+   in place.  A work-item owns SMX_SCAN_PASS_RUN elements of one head's state,
+   THREADS apart, for a whole sequence.  */
+KERNEL_OF_SIZE (scan_pass, THREADS)
+(GLOBAL const int64_t *table, GLOBAL const real *weights,
+ GLOBAL const real *initial, GLOBAL real *between, GLOBAL real *final,
+ struct smx_scan_states_params p)
+{
+  const int run = SMX_SCAN_PASS_RUN * THREADS;
+  int N = (int)p.shape.N, size = (int)p.shape.P * N;
+  int64_t rest = GROUP_ID;
+  int first = (int)peel (&rest, (size + run - 1) / run) * run + LOCAL_ID;
+  int64_t head = peel (&rest, p.shape.H), s = rest;
+  if (first >= size)
+    return;
+  struct sequence sequence = find_sequence (p.shape.chunks, table, s);
+  int64_t boundaries = sequence.length ? (sequence.length - 1) / TILE : 0;
+
+  real state[SMX_SCAN_PASS_RUN], added[SMX_SCAN_PASS_RUN];
+  UNROLL
+  for (int i = 0, at = first; i < SMX_SCAN_PASS_RUN; i++, at += THREADS)
+    state[i] = p.states.initial.dtype && at < size
+                   ? initial[AT4 (p.states.initial, s, head, at / N, at % N)]
+                   : 0;
+  for (int64_t step = 0; step < boundaries; step++)
+    {
+      int64_t index = p.reverse ? boundaries - step : step;
+      int64_t boundary = sequence.first_boundary + index - p.reverse;
+      GLOBAL real *slot = between + AT2 (p.states.between, boundary, head);
+      UNROLL
+      for (int i = 0, at = first; i < SMX_SCAN_PASS_RUN; i++, at += THREADS)
+        added[i] = at < size ? slot[at] : 0;
+      real decay
+          = chunk_decay (weights, p.shape.weights, sequence, head, index);
+      UNROLL
+      for (int i = 0, at = first; i < SMX_SCAN_PASS_RUN; i++, at += THREADS)
+        if (at < size)
+          slot[at] = state[i] = decay * state[i] + added[i];
+    }
+  if (!p.final.dtype)
+    return;
+  real decay = chunk_decay (weights, p.shape.weights, sequence, head,
+                            p.reverse ? 0 : boundaries);
+  UNROLL
+  for (int i = 0, at = first; i < SMX_SCAN_PASS_RUN; i++, at += THREADS)
+    if (at < size)
+      final[AT4 (p.final, s, head, at / N, at % N)] += decay * state[i];
+}
+
+/* out = (y + d x) silu (z), with y and the layout of scan_mix.h.  */
+KERNEL_OF_SIZE (scan_outputs, THREADS)
+(GLOBAL const int64_t *table, GLOBAL const real *weights,
+ GLOBAL const real *initial, GLOBAL const real *between, GLOBAL const void *q,
+ GLOBAL const element *x, GLOBAL const real *scores, GLOBAL const real *d,
+ GLOBAL element *out, GLOBAL const element *z, struct smx_scan_mix_params p)
+{
+  LOCAL_ARRAY struct mix_space space;
+  struct mix_place place = find_mix_place (p.shape, table);
+  struct tile tile;
+  mix_state (&tile, &space, p, place, weights, q, initial, between, false);
+  struct matrix values
+      = as_elements (value_rows (x, p.values, p.shape, place));
+  mix_tokens (&tile, &space, p, place, scores, values, false);
+  add_skip (&tile, p.d, place, d, values);
+
+  struct matrix gates = as_elements (value_rows (z, p.z, p.shape, place));
+  UNROLL_ON_GPU
+  for (int i = 0; i < SPAN; i++)
+    if (own_row (i) < gates.rows)
+      {
+        real gate[SPAN];
+        load_row (gates, i, gate);
+        UNROLL_ON_GPU
+        for (int j = 0; j < SPAN; j++)
+          tile.at[i][j] *= silu (gate[j]);
+      }
+  store_tile (as_elements (value_rows (out, p.out, p.shape, place)), &tile);
+}

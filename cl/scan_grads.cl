@@ -1,0 +1,339 @@
+/* The scalar-decay scan, backward.  Here dy is the gradient of the output
+   before its gate, S the state before a chunk, and dS the gradient of the
+   state after it.  scan_mix.h defines M.  */
+
+#include "scan_mix.h"
+
+/* The rows of a chunk that scan_weight_grads holds at once.  */
+#define BAND 16
+
+/* gated = dy silu (z), in the wide type, and the terms of d's gradient, which
+   are sums of gated x.  A work-item owns one of the H P columns for
+   SMX_SCAN_GATE_RUN of the B T tokens.  */
+KERNEL (scan_gate_grads)
+(GLOBAL const element *RESTRICT x, GLOBAL const element *RESTRICT z,
+ GLOBAL const element *RESTRICT dy, GLOBAL real *RESTRICT gated,
+ GLOBAL real *RESTRICT d_terms, struct smx_scan_gate_params p)
+{
+  int64_t rest = GLOBAL_ID;
+  int64_t column = peel (&rest, p.P), head = peel (&rest, p.H);
+  int64_t batch = rest * SMX_SCAN_GATE_RUN;
+  int64_t t = peel (&batch, p.T);
+  if (batch >= p.B)
+    return;
+  real sum = 0;
+  for (int i = 0; i < SMX_SCAN_GATE_RUN && batch < p.B; i++)
+    {
+      real grad
+          = p.dy.dtype ? load (dy, AT4 (p.dy, batch, t, head, column)) : 0;
+      real input
+          = p.d_terms.dtype ? load (x, AT4 (p.x, batch, t, head, column)) : 0;
+      if (p.z.dtype)
+        grad *= silu (load (z, AT4 (p.z, batch, t, head, column)));
+      sum += grad * input;
+      gated[AT4 (p.gated, batch, t, head, column)] = grad;
+      if (++t == p.T)
+        t = 0, batch++;
+    }
+  if (p.d_terms.dtype)
+    d_terms[p.d_terms.offset + GLOBAL_ID] = sum;
+}
+
+/* Each token's dot product of the tile with PARTNER, to [B,T,H,tiles].  */
+FUNCTION void
+store_dots (const struct tile *tile, LOCAL struct stage *stage,
+            struct smx_view view, struct mix_place place,
+            struct matrix partner, GLOBAL real *dots)
+{
+  real dot = row_dots (tile, stage, partner);
+  if (LOCAL_ID < place.chunk.length)
+    dots[AT4 (view, place.chunk.batch, place.chunk.start + LOCAL_ID,
+              place.head, place.column / TILE)]
+        = dot;
+}
+
+/* sink_t = exp (gamma_t) dy_t . S q_t, and if it is wanted, the gradient of z,
+   for which the output is recomputed.  The layout is that of scan_mix.h.  */
+KERNEL_OF_SIZE (scan_output_grads, THREADS)
+(GLOBAL const int64_t *table, GLOBAL const real *weights,
+ GLOBAL const real *initial, GLOBAL const real *between, GLOBAL const void *q,
+ GLOBAL const element *x, GLOBAL const real *scores, GLOBAL const real *d,
+ GLOBAL element *dz, GLOBAL const element *z, GLOBAL const real *dy,
+ GLOBAL real *sinks, GLOBAL const element *ungated,
+ struct smx_scan_mix_params p)
+{
+  LOCAL_ARRAY struct mix_space space;
+  struct mix_place place = find_mix_place (p.shape, table);
+  struct tile tile;
+  mix_state (&tile, &space, p, place, weights, q, initial, between, false);
+  store_dots (&tile, &space.stage, p.dots, place,
+              as_reals (value_rows (dy, p.partner, p.shape, place)), sinks);
+  struct matrix values
+      = as_elements (value_rows (x, p.values, p.shape, place));
+  mix_tokens (&tile, &space, p, place, scores, values, false);
+  if (!p.out.dtype)
+    return;
+  add_skip (&tile, p.d, place, d, values);
+
+  struct matrix gates = as_elements (value_rows (z, p.z, p.shape, place));
+  struct matrix grads
+      = as_elements (value_rows (ungated, p.dy, p.shape, place));
+  UNROLL_ON_GPU
+  for (int i = 0; i < SPAN; i++)
+    if (own_row (i) < gates.rows)
+      {
+        real gate[SPAN], grad[SPAN];
+        load_row (gates, i, gate);
+        load_row (grads, i, grad);
+        UNROLL_ON_GPU
+        for (int j = 0; j < SPAN; j++)
+          tile.at[i][j] *= grad[j] * silu_slope (gate[j]);
+      }
+  store_tile (as_elements (value_rows (dz, p.out, p.shape, place)), &tile);
+}
+
+/* source_u = exp (gamma_last - gamma_u) x_u . dS k_u, and if it is wanted, the
+   dx of scan_mix.h plus d dy.  The layout is that of scan_mix.h.  */
+KERNEL_OF_SIZE (scan_input_grads, THREADS)
+(GLOBAL const int64_t *table, GLOBAL const real *weights,
+ GLOBAL const real *initial, GLOBAL const real *between, GLOBAL const void *k,
+ GLOBAL const real *dy, GLOBAL const real *scores, GLOBAL const real *d,
+ GLOBAL element *dx, GLOBAL const element *x, GLOBAL real *sources,
+ struct smx_scan_mix_params p)
+{
+  LOCAL_ARRAY struct mix_space space;
+  struct mix_place place = find_mix_place (p.shape, table);
+  struct tile tile;
+  mix_state (&tile, &space, p, place, weights, k, initial, between, true);
+  store_dots (&tile, &space.stage, p.dots, place,
+              as_elements (value_rows (x, p.partner, p.shape, place)),
+              sources);
+  scale_rows (&tile, space.past);
+  struct matrix values = as_reals (value_rows (dy, p.values, p.shape, place));
+  mix_tokens (&tile, &space, p, place, scores, values, true);
+  add_skip (&tile, p.d, place, d, values);
+  store_tile (as_elements (value_rows (dx, p.out, p.shape, place)), &tile);
+}
+
+/* This work-item's part of the sum of the products of matching entries.  */
+FUNCTION real
+part_of_inner_product (struct matrix a, struct matrix b)
+{
+  int rows = a.rows < b.rows ? a.rows : b.rows;
+  real sum = 0;
+  for (int column = LOCAL_ID; column < a.columns; column += THREADS)
+    {
+      int64_t in_a = a.offset + column * a.column_stride;
+      int64_t in_b = b.offset + column * b.column_stride;
+      for (int row = 0; row < rows; row++)
+        sum += load_entry (a, true, in_a + row * a.row_stride)
+               * load_entry (b, true, in_b + row * b.row_stride);
+    }
+  return sum;
+}
+
+/* Token LOCAL_ID's sum over the tiles of what store_dots wrote.  */
+FUNCTION real
+whole_dot (GLOBAL const real *dots, struct smx_view view, struct chunk chunk,
+           int64_t head, int tiles)
+{
+  real sum = 0;
+  if (LOCAL_ID < chunk.length)
+    for (int i = 0; i < tiles; i++)
+      sum += dots[AT4 (view, chunk.batch, chunk.start + LOCAL_ID, head, i)];
+  return sum;
+}
+
+/* What token u = LOCAL_ID has gathered from the tokens after it.  */
+struct column
+{
+  real past_grad, own_grad; /* of w and e */
+  real sink;
+};
+
+/* Takes the rows from FIRST + BAND - 1 down to FIRST.  Each row of TERMS gets
+   what u gives to that token's log decay.  */
+FUNCTION void
+climb_band (struct column *column, LOCAL const struct token_weights *tokens,
+            struct matrix scores, struct matrix pairs, int first,
+            LOCAL real *terms)
+{
+  int u = LOCAL_ID;
+  struct token_weights own = tokens[u];
+  real score[BAND], pair[BAND];
+  UNROLL_ON_GPU
+  for (int i = 0, t = first; i < BAND; i++, t++)
+    {
+      bool inside = u <= t && t < pairs.rows;
+      int64_t in_scores = scores.offset + t * scores.row_stride + u;
+      int64_t in_pairs = pairs.offset + t * pairs.row_stride + u;
+      score[i] = inside ? load_entry (scores, true, in_scores) : 0;
+      pair[i] = inside ? load_entry (pairs, true, in_pairs) : 0;
+    }
+  UNROLL_ON_GPU
+  for (int i = BAND - 1, t = first + i; i >= 0; i--, t--)
+    if (t < pairs.rows)
+      {
+        real score_grad = 0;
+        if (u < t)
+          {
+            real decayed = decay_between (own, tokens[t]) * pair[i];
+            column->past_grad += decayed * score[i];
+            score_grad = decayed * own.past;
+          }
+        else if (u == t)
+          {
+            column->own_grad = pair[i] * score[i];
+            score_grad = pair[i] * own.own;
+          }
+        terms[i * (TILE + 1) + u]
+            = u < t ? column->past_grad * own.past : column->sink;
+        if (u < pairs.columns)
+          ((GLOBAL real *)pairs.data)[pairs.offset + t * pairs.row_stride + u]
+              = score_grad;
+      }
+}
+
+/* With F[t,u] = exp (gamma_t - gamma_u) (q_t.k_u) (dy_t.x_u),
+
+     de_u = F[u,u]      dw_u = source_u + sum over t > u of F[t,u]
+
+   The log decay of token r gets every term that passes through it, so that
+   nothing cancels:
+
+     sum over u < r of w_u (source_u + sum over t >= r of F[t,u])
+     + sum over t >= r of sink_t + exp (gamma_last) S . dS
+
+   PAIRS holds dy_t.x_u, and becomes the scores' gradient, M[t,u] dy_t.x_u.
+   A work-group owns one head's chunk, and a work-item one u.  */
+KERNEL_OF_SIZE (scan_weight_grads, THREADS)
+(GLOBAL const int64_t *table, GLOBAL const real *weights,
+ GLOBAL const real *initial, GLOBAL const real *between,
+ GLOBAL const real *final_grad, GLOBAL const real *between_grad,
+ GLOBAL const real *scores, GLOBAL real *pairs, GLOBAL const real *sinks,
+ GLOBAL const real *sources, GLOBAL real *grads,
+ struct smx_scan_weight_params p)
+{
+  LOCAL_ARRAY struct token_weights tokens[TILE];
+  LOCAL_ARRAY real terms[BAND * (TILE + 1)];
+  int64_t rest = GROUP_ID;
+  int64_t head = peel (&rest, p.shape.H);
+  struct chunk chunk = find_chunk (p.shape.chunks, table, rest);
+  int id = LOCAL_ID, tiles = tiles_in (p.shape.P);
+  if (id < TILE)
+    tokens[id] = weights_of (weights, p.shape.weights, chunk, head, id);
+  real through = part_of_inner_product (
+      state_matrix (initial, p.states.initial, between, p.states.between,
+                    p.shape, chunk, head, false),
+      state_matrix (final_grad, p.state_grads.initial, between_grad,
+                    p.state_grads.between, p.shape, chunk, head, true));
+  int last = chunk.length ? chunk.length - 1 : 0;
+  through = group_sum (through, terms);
+  through *= decay_to (tokens[last]);
+
+  struct column column = { whole_dot (sources, p.sources, chunk, head, tiles),
+                           0, whole_dot (sinks, p.sinks, chunk, head, tiles) };
+  struct matrix score_matrix = pair_matrix (
+      scores, p.scores, chunk, quotient (head, p.shape.group_heads), false);
+  struct matrix pair_rows = pair_matrix (pairs, p.pairs, chunk, head, false);
+  /* The sum over heads reads whole rows, so those of a short chunk are filled
+     out with zeros.  */
+  pair_rows.columns = (int)p.pairs.stride[2];
+  grads += AT3 (p.grads, chunk.batch, chunk.start, head);
+  int64_t field = p.grads.stride[3];
+  int first = last / BAND * BAND;
+  do
+    {
+      if (id < TILE)
+        climb_band (&column, tokens, score_matrix, pair_rows, first, terms);
+      BARRIER ();
+      if (id < BAND && first + id < chunk.length)
+        {
+          real sum = through;
+          for (int u = 0; u < chunk.length; u++)
+            sum += terms[id * (TILE + 1) + u];
+          grads[SMX_LOG_DECAY * field + first + id] = sum;
+        }
+      BARRIER ();
+    }
+  while ((first -= BAND) >= 0);
+  if (id < chunk.length)
+    {
+      grads[SMX_PAST_WEIGHT * field + id] = column.past_grad;
+      grads[SMX_OWN_WEIGHT * field + id] = column.own_grad;
+    }
+}
+
+/* With G the scores' gradient, summed over a slice of a group's heads,
+
+     dq_t = sum over heads of exp (gamma_t) dy_t S + sum over u <= t of G[t,u]
+   k_u dk_u = sum over heads of exp (gamma_last - gamma_u) w_u x_u dS
+            + sum over t >= u of G[t,u] q_t
+
+   the second in REVERSE.  A work-group owns one slice's chunk, and TILE of the
+   N columns.  OUT is [B,T,slices,N].  */
+FUNCTION void
+gather_keys (LOCAL struct stage *stage, LOCAL real *factors,
+             GLOBAL const int64_t *table, GLOBAL const real *weights,
+             GLOBAL const real *initial, GLOBAL const real *between,
+             GLOBAL const void *values, GLOBAL const void *keys,
+             GLOBAL const real *score_grads, GLOBAL void *out,
+             struct smx_scan_key_params p, bool reverse)
+{
+  int64_t rest = GROUP_ID;
+  int column = (int)peel (&rest, tiles_in (p.shape.N)) * TILE;
+  int64_t slice = peel (&rest, quotient (p.shape.H, p.slice_heads));
+  struct chunk chunk = find_chunk (p.shape.chunks, table, rest);
+  struct tile tile;
+  clear_tile (&tile);
+  int64_t first_head = slice * p.slice_heads, head = first_head;
+  do
+    {
+      if (LOCAL_ID < TILE)
+        factors[LOCAL_ID] = edge_factor (weights, p.shape.weights, chunk, head,
+                                         reverse, true);
+      BARRIER ();
+      struct matrix state
+          = state_matrix (initial, p.states.initial, between, p.states.between,
+                          p.shape, chunk, head, reverse);
+      struct matrix left
+          = token_rows (values, p.values, chunk, head, state.rows);
+      multiply_scaled (&tile, stage,
+                       reverse ? as_elements (left) : as_reals (left), factors,
+                       true, transposed (from_column (state, column)));
+    }
+  while (++head < first_head + p.slice_heads);
+
+  struct matrix others = key_rows (keys, p.keys, p.shape, chunk, first_head);
+  multiply (&tile, stage,
+            pair_matrix (score_grads, p.score_grads, chunk, slice, reverse),
+            transposed (from_column (others, column)),
+            reverse ? K_FROM_ROW : K_UP_TO_ROW);
+  store_tile (
+      from_column (token_rows (out, p.out, chunk, slice, p.shape.N), column),
+      &tile);
+}
+
+KERNEL_OF_SIZE (scan_query_grads, THREADS)
+(GLOBAL const int64_t *table, GLOBAL const real *weights,
+ GLOBAL const real *initial, GLOBAL const real *between, GLOBAL const real *dy,
+ GLOBAL const void *k, GLOBAL const real *score_grads, GLOBAL void *dq,
+ struct smx_scan_key_params p)
+{
+  LOCAL_ARRAY struct stage stage;
+  LOCAL_ARRAY real factors[TILE];
+  gather_keys (&stage, factors, table, weights, initial, between, dy, k,
+               score_grads, dq, p, false);
+}
+
+KERNEL_OF_SIZE (scan_key_grads, THREADS)
+(GLOBAL const int64_t *table, GLOBAL const real *weights,
+ GLOBAL const real *initial, GLOBAL const real *between,
+ GLOBAL const element *x, GLOBAL const void *q, GLOBAL const real *score_grads,
+ GLOBAL void *dk, struct smx_scan_key_params p)
+{
+  LOCAL_ARRAY struct stage stage;
+  LOCAL_ARRAY real factors[TILE];
+  gather_keys (&stage, factors, table, weights, initial, between, x, q,
+               score_grads, dk, p, true);
+}

@@ -1,0 +1,376 @@
+/* The matrix product of the chunked scans.  A work-group of THREADS holds a
+   TILE x TILE result in registers, and adds to it
+
+     tile[r][c] += sum over k of left[r][k] * right[c][k]
+
+   DEPTH values of k at a time, which pass through local memory.  Work-items
+   form a square, and each owns every LANES-th row and column, so that
+   neighbours store to neighbouring addresses.  Local memory holds rows in the
+   order of slot_of, so that each reads its own four at a time.
+
+   Every work-item must call the functions that take the stage.  Their loops
+   run at least once: a barrier that may be skipped makes compilers for CPUs
+   duplicate all the code after it.  */
+
+#ifndef SMX_CL_TILE_H
+#define SMX_CL_TILE_H
+
+#include "kernel.h"
+
+#include "scan.h"
+
+#define THREADS SMX_SCAN_THREADS
+#define TILE SMX_SCAN_TILE (TYPE)
+#define LANES 8
+#define SPAN (TILE / LANES)
+#define DEPTH 16
+/* What one work-item brings of each operand.  */
+#define SHARE (TILE * DEPTH / THREADS)
+
+/* On a GPU an array stays in registers only if every loop over it is
+   unrolled.  On a CPU that would only slow the compiler.  */
+#if !defined __CUDACC__ && (defined __x86_64__ || defined __aarch64__)
+#define UNROLL_ON_GPU
+#else
+#define UNROLL_ON_GPU UNROLL
+#endif
+
+/* A part of a tensor.  It reads as zero outside its rows and columns.  */
+struct matrix
+{
+  GLOBAL const void *data;
+  int64_t offset, row_stride, column_stride;
+  int rows, columns;
+  bool wide;      /* it holds reals, not elements */
+  bool row_major; /* in the usual layout; a constant, and only for speed */
+};
+
+struct tile
+{
+  real at[SPAN][SPAN];
+};
+
+struct __attribute__ ((aligned (16))) four_slots
+{
+  real at[4];
+};
+
+/* The extra slots spread a row's values over the banks.  */
+struct panel
+{
+  struct four_slots at[DEPTH][TILE / 4 + 1];
+};
+
+struct stage
+{
+  struct panel left, right;
+};
+
+/* Which k count for row r.  The others are skipped, not multiplied by zero,
+   so that not even a NaN passes from a later token to an earlier one.  */
+enum reach
+{
+  EVERY_K,
+  K_UP_TO_ROW,
+  K_FROM_ROW
+};
+
+FUNCTION struct matrix
+transposed (struct matrix m)
+{
+  struct matrix turned
+      = { m.data,    m.offset, m.column_stride, m.row_stride,
+          m.columns, m.rows,   m.wide,          !m.row_major };
+  return turned;
+}
+
+/* M from a row or a column onward.  */
+
+FUNCTION struct matrix
+from_row (struct matrix m, int row)
+{
+  m.offset += row * m.row_stride;
+  m.rows -= row;
+  return m;
+}
+
+FUNCTION struct matrix
+from_column (struct matrix m, int column)
+{
+  return transposed (from_row (transposed (m), column));
+}
+
+FUNCTION int
+own_row (int i)
+{
+  return LOCAL_ID / LANES + LANES * i;
+}
+
+FUNCTION int
+own_column (int j)
+{
+  return LOCAL_ID % LANES + LANES * j;
+}
+
+FUNCTION int
+slot_of (int row)
+{
+  return row % LANES * 4 + row / LANES % 4 + row / (4 * LANES) * (4 * LANES);
+}
+
+/* Where the Ith value of a work-item's share lies.  Neighbours read along the
+   axis that is usually contiguous.  */
+struct spot
+{
+  int row, k, slot;
+};
+
+FUNCTION struct spot
+spot_of (bool row_major, int i)
+{
+  struct spot spot;
+  if (row_major)
+    {
+      spot.k = LOCAL_ID % DEPTH;
+      spot.row = LOCAL_ID / DEPTH * LANES + i % LANES + i / LANES * 4 * LANES;
+      spot.slot = LOCAL_ID / DEPTH + 4 * i;
+    }
+  else
+    {
+      spot.k = LOCAL_ID / TILE + THREADS / TILE * i;
+      spot.row = LOCAL_ID % TILE;
+      spot.slot = slot_of (spot.row);
+    }
+  return spot;
+}
+
+FUNCTION real
+load_entry (struct matrix m, bool wide, int64_t index)
+{
+  return load_either (m.data, wide ? SMX_F32 : TYPE, index);
+}
+
+FUNCTION void
+fetch_as (struct matrix m, bool wide, int first, real *share)
+{
+  struct spot origin = spot_of (m.row_major, 0);
+  int64_t index = m.offset + origin.row * m.row_stride
+                  + (first + origin.k) * m.column_stride;
+  UNROLL_ON_GPU
+  for (int i = 0; i < SHARE; i++)
+    {
+      struct spot spot = spot_of (m.row_major, i);
+      int64_t step = m.row_major ? (spot.row - origin.row) * m.row_stride
+                                 : (spot.k - origin.k) * m.column_stride;
+      bool inside = spot.row < m.rows && first + spot.k < m.columns;
+      share[i] = inside ? load_entry (m, wide, index + step) : 0;
+    }
+}
+
+/* Reads this work-item's share of DEPTH columns of M, from FIRST.  */
+FUNCTION void
+fetch (struct matrix m, int first, real *share)
+{
+  if (IS_16_BIT && m.wide)
+    fetch_as (m, true, first, share);
+  else
+    fetch_as (m, false, first, share);
+}
+
+FUNCTION void
+put (LOCAL struct panel *panel, bool row_major, const real *share)
+{
+  UNROLL_ON_GPU
+  for (int i = 0; i < SHARE; i++)
+    {
+      struct spot spot = spot_of (row_major, i);
+      ((LOCAL real *)panel->at[spot.k])[spot.slot] = share[i];
+    }
+}
+
+FUNCTION void
+read_slots (LOCAL const struct panel *panel, int k, int lane, real *values)
+{
+  UNROLL
+  for (int i = 0; i < SPAN / 4; i++)
+    {
+      struct four_slots four = panel->at[k][lane + LANES * i];
+      UNROLL
+      for (int j = 0; j < 4; j++)
+        values[4 * i + j] = four.at[j];
+    }
+}
+
+FUNCTION void
+add_outer_product (struct tile *tile, LOCAL const struct stage *stage,
+                   int first, int k, enum reach reach)
+{
+  real left[SPAN], right[SPAN];
+  read_slots (&stage->left, k, own_row (0), left);
+  read_slots (&stage->right, k, own_column (0), right);
+  UNROLL
+  for (int i = 0; i < SPAN; i++)
+    if (reach == EVERY_K || (reach == K_UP_TO_ROW && first + k <= own_row (i))
+        || (reach == K_FROM_ROW && first + k >= own_row (i)))
+      {
+        UNROLL
+        for (int j = 0; j < SPAN; j++)
+          tile->at[i][j] += left[i] * right[j];
+      }
+}
+
+/* One round of a product.  SHARE is what fetch gave for LEFT from FIRST, which
+   the caller may have changed.  */
+FUNCTION void
+multiply_share (struct tile *tile, LOCAL struct stage *stage,
+                struct matrix left, const real *share, struct matrix right,
+                const real *right_share, int first, enum reach reach)
+{
+  BARRIER ();
+  put (&stage->left, left.row_major, share);
+  put (&stage->right, right.row_major, right_share);
+  BARRIER ();
+  int count = left.columns - first < DEPTH ? left.columns - first : DEPTH;
+  if (own_row (0) < left.rows && own_column (0) < right.rows)
+    for (int k = 0; k < count; k += 2)
+      {
+        add_outer_product (tile, stage, first, k, reach);
+        add_outer_product (tile, stage, first, k + 1, reach);
+      }
+}
+
+/* LEFT and RIGHT have equally many columns, perhaps none.  */
+FUNCTION void
+multiply (struct tile *tile, LOCAL struct stage *stage, struct matrix left,
+          struct matrix right, enum reach reach)
+{
+  int first = 0;
+  do
+    {
+      real share[SHARE], right_share[SHARE];
+      fetch (left, first, share);
+      fetch (right, first, right_share);
+      multiply_share (tile, stage, left, share, right, right_share, first,
+                      reach);
+    }
+  while ((first += DEPTH) < left.columns);
+}
+
+/* The same with each row of LEFT, or else each column, times one of the TILE
+   FACTORS.  */
+FUNCTION void
+multiply_scaled (struct tile *tile, LOCAL struct stage *stage,
+                 struct matrix left, LOCAL const real *factors, bool by_row,
+                 struct matrix right)
+{
+  int first = 0;
+  do
+    {
+      real share[SHARE], right_share[SHARE];
+      fetch (left, first, share);
+      fetch (right, first, right_share);
+      UNROLL_ON_GPU
+      for (int i = 0; i < SHARE; i++)
+        {
+          struct spot spot = spot_of (left.row_major, i);
+          share[i] *= factors[by_row ? spot.row : first + spot.k];
+        }
+      multiply_share (tile, stage, left, share, right, right_share, first,
+                      EVERY_K);
+    }
+  while ((first += DEPTH) < left.columns);
+}
+
+FUNCTION void
+clear_tile (struct tile *tile)
+{
+  UNROLL
+  for (int i = 0; i < SPAN; i++)
+    {
+      UNROLL
+      for (int j = 0; j < SPAN; j++)
+        tile->at[i][j] = 0;
+    }
+}
+
+FUNCTION void
+scale_rows (struct tile *tile, LOCAL const real *factors)
+{
+  UNROLL
+  for (int i = 0; i < SPAN; i++)
+    {
+      real factor = factors[own_row (i)];
+      UNROLL
+      for (int j = 0; j < SPAN; j++)
+        tile->at[i][j] *= factor;
+    }
+}
+
+/* The SPAN entries of M that match row I of a work-item's tile.  */
+
+FUNCTION int64_t
+own_index (struct matrix m, int i, int j)
+{
+  return m.offset + own_row (0) * m.row_stride
+         + own_column (0) * m.column_stride + LANES * i * m.row_stride
+         + LANES * j * m.column_stride;
+}
+
+FUNCTION bool
+owns (struct matrix m, int i, int j)
+{
+  return own_row (i) < m.rows && own_column (j) < m.columns;
+}
+
+FUNCTION void
+load_row (struct matrix m, int i, real *values)
+{
+  UNROLL_ON_GPU
+  for (int j = 0; j < SPAN; j++)
+    values[j]
+        = owns (m, i, j) ? load_entry (m, m.wide, own_index (m, i, j)) : 0;
+}
+
+FUNCTION void
+store_row (struct matrix m, int i, const real *values)
+{
+  UNROLL_ON_GPU
+  for (int j = 0; j < SPAN; j++)
+    if (owns (m, i, j))
+      store_either ((GLOBAL void *)m.data, m.wide ? SMX_F32 : TYPE,
+                    own_index (m, i, j), values[j]);
+}
+
+FUNCTION void
+store_tile (struct matrix m, const struct tile *tile)
+{
+  UNROLL_ON_GPU
+  for (int i = 0; i < SPAN; i++)
+    store_row (m, i, tile->at[i]);
+}
+
+/* Work-item r, below TILE, gets the dot product of row r of the tile with that
+   of M.  */
+FUNCTION real
+row_dots (const struct tile *tile, LOCAL struct stage *stage, struct matrix m)
+{
+  BARRIER ();
+  UNROLL_ON_GPU
+  for (int i = 0; i < SPAN; i++)
+    {
+      real values[SPAN], dot = 0;
+      load_row (m, i, values);
+      UNROLL_ON_GPU
+      for (int j = 0; j < SPAN; j++)
+        dot += owns (m, i, j) ? tile->at[i][j] * values[j] : 0;
+      ((LOCAL real *)stage->left.at[own_column (0)])[own_row (i)] = dot;
+    }
+  BARRIER ();
+  real sum = 0;
+  UNROLL
+  for (int lane = 0; lane < LANES; lane++)
+    sum += ((LOCAL real *)stage->left.at[lane])[LOCAL_ID % TILE];
+  return sum;
+}
+
+#endif

@@ -1,0 +1,154 @@
+/* conv: a narrow filter slides through registers, and a wide one reads its
+   inputs again.  */
+
+#include "gpu/planning.h"
+
+#include "cl/conv.h"
+
+/* Backward, enough work-items to fill a large GPU.  More would only add to
+   the terms that must be summed.  */
+enum
+{
+  BACKWARD_ITEMS = 1 << 18
+};
+
+struct conv
+{
+  struct smx_gpu *gpu;
+  struct smx_call *call;
+  const seqmix_conv_args *args;
+  struct smx_gpu_cuts cuts;
+  struct smx_conv_params p;
+};
+
+/* Runs a work-item for every four channels of COUNT rows, chunks or blocks.
+   The first PER_TOKEN buffers are [B,T,C].  */
+static seqmix_status
+launch_quads (const struct conv *conv, struct smx_launch *launch,
+              int per_token, int64_t count)
+{
+  launch->variant
+      = conv->p.C % 4 == 0 ? smx_gpu_quad_variant (launch, per_token) : 0;
+  launch->params = &conv->p;
+  launch->params_size = sizeof conv->p;
+  return smx_gpu_launch_items (
+      conv->gpu, conv->call, launch,
+      smx_product (count, smx_ceil_div (conv->p.C, 4)));
+}
+
+static seqmix_status
+step (const struct conv *conv)
+{
+  const seqmix_conv_args *args = conv->args;
+  struct smx_launch launch
+      = { .kernel = "conv_step",
+          .buffers = { &args->x, &args->y, &args->weight, &args->bias,
+                       &args->history_in, &args->history_out },
+          SMX_PARAMS (conv->p) };
+  return smx_gpu_launch_items (conv->gpu, conv->call, &launch,
+                               smx_elements (&args->x));
+}
+
+static seqmix_status
+forward (const struct conv *conv)
+{
+  const seqmix_conv_args *args = conv->args;
+  const struct smx_conv_params *p = &conv->p;
+  struct smx_launch filter
+      = { .kernel = p->W <= SMX_CONV_WINDOW ? "conv_narrow" : "conv_wide",
+          .buffers = { &args->x, &args->y, &args->weight, &args->bias,
+                       &args->history_in, &conv->cuts.table } };
+  SMX_TRY (launch_quads (conv, &filter, 2, p->chunks.count));
+  if (!smx_present (&args->history_out))
+    return SEQMIX_OK;
+  struct smx_launch history
+      = { .kernel = "conv_history",
+          .buffers = { &args->x, &args->history_in, &args->history_out,
+                       &conv->cuts.table } };
+  return launch_quads (conv, &history, 1, p->chunks.sequences * (p->W - 1));
+}
+
+static seqmix_status
+narrow_backward (const struct conv *conv, const seqmix_tensor *weight_terms,
+                 const seqmix_tensor *bias_terms)
+{
+  const seqmix_conv_args *args = conv->args, *grads = conv->call->grads;
+  struct smx_launch launch
+      = { .kernel = "conv_narrow_grads",
+          .buffers
+          = { &args->x, &grads->y, &grads->x, &args->weight, &args->bias,
+              &args->history_in, &grads->history_out, &grads->history_in,
+              weight_terms, bias_terms, &conv->cuts.table } };
+  return launch_quads (conv, &launch, 3, conv->p.blocks);
+}
+
+static seqmix_status
+wide_backward (struct conv *conv, const seqmix_tensor *weight_terms,
+               const seqmix_tensor *bias_terms)
+{
+  const seqmix_conv_args *args = conv->args, *grads = conv->call->grads;
+  seqmix_tensor slopes = smx_gpu_take_wide (conv->call, 3, args->x.shape);
+  conv->p.slopes = smx_gpu_view (&slopes);
+  struct smx_launch first
+      = { .kernel = "conv_wide_slopes",
+          .buffers = { &args->x, &grads->y, &args->weight, &args->bias,
+                       &args->history_in, &slopes, weight_terms, bias_terms,
+                       &conv->cuts.table } };
+  SMX_TRY (launch_quads (conv, &first, 2, conv->p.blocks));
+  struct smx_launch second
+      = { .kernel = "conv_wide_grads",
+          .buffers = { &grads->x, &args->weight, &slopes, &grads->history_out,
+                       &grads->history_in, &conv->cuts.table } };
+  return launch_quads (conv, &second, 1, conv->p.chunks.count);
+}
+
+static seqmix_status
+backward (struct conv *conv)
+{
+  struct smx_call *call = conv->call;
+  const seqmix_conv_args *grads = call->grads;
+  struct smx_conv_params *p = &conv->p;
+  int64_t block_chunks = smx_ceil_div (
+      smx_product (p->chunks.count, smx_ceil_div (p->C, 4)), BACKWARD_ITEMS);
+  p->blocks = smx_ceil_div (p->chunks.count, block_chunks);
+  seqmix_tensor weight_terms = SMX_TAKE_WIDE (call, p->blocks, p->W, p->C);
+  seqmix_tensor bias_terms = SMX_TAKE_WIDE (call, p->blocks, p->C);
+  p->x_grad = smx_gpu_view (&grads->x);
+  p->history_grad = smx_gpu_view (&grads->history_in);
+  p->weight_terms = smx_gpu_view (&weight_terms);
+  p->bias_terms = smx_gpu_view (&bias_terms);
+  SMX_TRY (p->W <= SMX_CONV_WINDOW
+               ? narrow_backward (conv, &weight_terms, &bias_terms)
+               : wide_backward (conv, &weight_terms, &bias_terms));
+
+  seqmix_tensor by_tap = smx_gpu_permute (&grads->weight, (int[]){ 1, 0 });
+  SMX_TRY (smx_gpu_sum (conv->gpu, call, &by_tap, &weight_terms, p->blocks,
+                        p->W * p->C));
+  return smx_gpu_sum (conv->gpu, call, &grads->bias, &bias_terms, p->blocks,
+                      p->C);
+}
+
+seqmix_status
+smx_gpu_conv (struct smx_gpu *gpu, struct smx_call *call)
+{
+  const seqmix_conv_args *args = call->args;
+  const seqmix_conv_args *outputs = call->grads ? call->grads : args;
+  struct conv conv = { .gpu = gpu, .call = call, .args = args };
+  SMX_TRY (smx_gpu_cut (gpu, call, SMX_CONV_CHUNK, &conv.cuts));
+  conv.p = (struct smx_conv_params){
+    .chunks = conv.cuts.chunks,
+    .x = smx_gpu_view (&args->x),
+    .y = smx_gpu_view (&outputs->y),
+    .weight = smx_gpu_view (&args->weight),
+    .bias = smx_gpu_view (&args->bias),
+    .history_in = smx_gpu_view (&args->history_in),
+    .history_out = smx_gpu_view (&outputs->history_out),
+    .C = call->sizes.C,
+    .W = call->sizes.W,
+    .silu = args->activation == SEQMIX_ACTIVATION_SILU
+  };
+  call->path = call->step ? "step" : "chunked";
+  if (call->step)
+    return step (&conv);
+  return call->grads ? backward (&conv) : forward (&conv);
+}

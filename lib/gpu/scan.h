@@ -1,0 +1,97 @@
+/* The chunked scan with a scalar decay, which the manual defines for a weight
+   w of each past token and e of the current one.  An operator fills in the
+   operands, calls smx_gpu_scan_begin, writes the weights with a kernel of its
+   own, and then runs the forward or the backward pass.  */
+
+#ifndef SMX_GPU_SCAN_H
+#define SMX_GPU_SCAN_H
+
+#include "gpu/planning.h"
+
+#include "cl/scan.h"
+
+SEQMIX_BEGIN_DECLS
+
+/* Operands, or their gradients.  None is null, but any may be absent that the
+   operator allows to be.  */
+struct smx_gpu_scan_tensors
+{
+  const seqmix_tensor *q, *k; /* [B,T,G,N], of the call's type or wide */
+  const seqmix_tensor *x, *z, *y, *d;
+  const seqmix_tensor *state_in, *state_out;
+};
+
+struct smx_gpu_scan
+{
+  struct smx_gpu *gpu;
+  struct smx_call *call;
+  struct smx_gpu_scan_tensors args;
+
+  /* Set by smx_gpu_scan_begin.  */
+  struct smx_gpu_cuts cuts;
+  struct smx_scan_shape shape;
+  seqmix_tensor weights; /* see enum smx_scan_weight */
+};
+
+seqmix_status smx_gpu_scan_begin (struct smx_gpu_scan *scan);
+seqmix_status smx_gpu_scan_forward (const struct smx_gpu_scan *scan);
+/* Also takes *WEIGHT_GRADS from the scratch, and fills it.  */
+seqmix_status smx_gpu_scan_backward (const struct smx_gpu_scan *scan,
+                                     const struct smx_gpu_scan_tensors *grads,
+                                     seqmix_tensor *weight_grads);
+
+/* The rest is what the two passes share.  */
+
+/* The states at the chunks' edges, or their gradients.  */
+struct smx_gpu_scan_states
+{
+  const seqmix_tensor *initial;
+  seqmix_tensor between;
+  struct smx_scan_states views;
+};
+
+/* [B,T,H,FIELDS] from the scratch, which lies in memory as [FIELDS,H,B,T].  */
+seqmix_tensor smx_gpu_scan_take_by_head (struct smx_call *call,
+                                         int64_t fields);
+
+/* Launches EACH work-groups for every chunk.  LAUNCH needs no sizes.  */
+seqmix_status smx_gpu_scan_launch (const struct smx_gpu_scan *scan,
+                                   struct smx_launch *launch, int64_t each);
+
+static inline int64_t
+smx_gpu_scan_tiles (const struct smx_gpu_scan *scan, int64_t size)
+{
+  return smx_ceil_div (size, SMX_SCAN_TILE (scan->call->dtype));
+}
+
+/* Takes *SCORES from the scratch, and fills it with the dot products of each
+   chunk's tokens.  */
+seqmix_status smx_gpu_scan_scores (const struct smx_gpu_scan *scan,
+                                   const seqmix_tensor *left,
+                                   const seqmix_tensor *right,
+                                   seqmix_tensor *scores);
+
+/* From STATES->initial, fills in the rest of STATES, and FINAL.  */
+seqmix_status smx_gpu_scan_carry (const struct smx_gpu_scan *scan,
+                                  const seqmix_tensor *values, bool reverse,
+                                  struct smx_gpu_scan_states *states,
+                                  const seqmix_tensor *final);
+
+/* The forward pass up to the outputs.  */
+seqmix_status smx_gpu_scan_prepare (const struct smx_gpu_scan *scan,
+                                    struct smx_gpu_scan_states *states,
+                                    seqmix_tensor *scores);
+
+#define SMX_SCAN_MIX_BUFFERS 9
+
+/* What the kernels of cl/scan_mix.h share: sets their first buffers, and
+   the matching parameters.  */
+void smx_gpu_scan_bind_mix (
+    const struct smx_gpu_scan *scan, const struct smx_gpu_scan_states *states,
+    const seqmix_tensor *scores, const seqmix_tensor *keys,
+    const seqmix_tensor *values, const seqmix_tensor *out,
+    struct smx_launch *launch, struct smx_scan_mix_params *p);
+
+SEQMIX_END_DECLS
+
+#endif
