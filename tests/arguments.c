@@ -282,14 +282,15 @@ static bool
 refuses_relations (const struct trial *trial)
 {
   struct trial_snapshot call = { trial->args, trial->grads };
-  seqmix_conv_args *conv = (void *)&call.args;
+  seqmix_conv_args *conv = (void *)&call.args,
+                   *conv_grads = (void *)&call.grads;
   seqmix_gated_norm_args *norm = (void *)&call.args;
   seqmix_mamba2_scan_args *scan = (void *)&call.args;
   switch (trial->problem.op->id)
     {
     case SMX_CONV:
       conv->weight.shape[1]--;
-      ((seqmix_conv_args *)&call.grads)->weight = (seqmix_tensor){ 0 };
+      conv_grads->weight.shape[1]--;
       return is_refused (trial, &call, "history_in", false, "another W");
     case SMX_GATED_NORM:
       norm->groups = 5;

@@ -19,19 +19,32 @@ trial_libraries = tests/libtrials.la tests/libtap.la src/trial/libtrial.la \
   lib/operators/liboperators.la lib/libseqmix.la
 
 core_tests = \
+  tests/abi.test \
   tests/arguments.test \
+  tests/copy.test \
   tests/cuts.test \
   tests/extremes.test \
   tests/gradients.test \
   tests/isolation.test \
+  tests/judging.test \
+  tests/overlap.test \
+  tests/probe.test \
+  tests/structs.test \
   tests/sweep.test \
-  tests/tiles.test
+  tests/tiles.test \
+  tests/workspace.test
 
 check_PROGRAMS += $(core_tests)
 TESTS += $(core_tests)
 
+tests_abi_test_SOURCES = tests/abi.c
+tests_abi_test_LDADD = $(trial_libraries)
+
 tests_arguments_test_SOURCES = tests/arguments.c
 tests_arguments_test_LDADD = $(trial_libraries)
+
+tests_copy_test_SOURCES = tests/copy.c
+tests_copy_test_LDADD = $(trial_libraries)
 
 tests_cuts_test_SOURCES = tests/cuts.c
 tests_cuts_test_LDADD = $(trial_libraries)
@@ -45,8 +58,34 @@ tests_gradients_test_LDADD = $(trial_libraries)
 tests_isolation_test_SOURCES = tests/isolation.c
 tests_isolation_test_LDADD = $(trial_libraries)
 
+tests_judging_test_SOURCES = tests/judging.c
+tests_judging_test_LDADD = $(trial_libraries)
+
+tests_overlap_test_SOURCES = tests/overlap.c
+tests_overlap_test_LDADD = $(trial_libraries)
+
+tests_probe_test_SOURCES = tests/probe.c
+tests_probe_test_LDADD = $(trial_libraries)
+
+tests_structs_test_SOURCES = tests/structs.c
+tests_structs_test_LDADD = $(trial_libraries)
+
 tests_sweep_test_SOURCES = tests/sweep.c
 tests_sweep_test_LDADD = $(trial_libraries)
 
 tests_tiles_test_SOURCES = tests/tiles.c
 tests_tiles_test_LDADD = $(trial_libraries)
+
+tests_workspace_test_SOURCES = tests/workspace.c
+tests_workspace_test_LDADD = $(trial_libraries)
+
+# The library does not export the search, so the test has its own copy.
+tests_overlap_test_SOURCES += lib/overlap.c
+tests_overlap_test_CPPFLAGS = $(AM_CPPFLAGS)
+
+TESTS += tests/header.sh
+EXTRA_DIST += tests/header.sh
+AM_TESTS_ENVIRONMENT += export CC='$(CC)' NM='$(NM)';
+if HAVE_VERSION_SCRIPT
+AM_TESTS_ENVIRONMENT += export versioned_symbols=yes;
+endif

@@ -35,14 +35,6 @@ struct trial_recipe
 
 extern const struct trial_recipe trial_recipes[SMX_OPERATOR_COUNT];
 
-/* layout.c */
-
-/* A view of SHAPE with no handle, and in *LENGTH the elements of a buffer for
-   it, with GUARD more on either side.  */
-seqmix_tensor trial_lay_out (struct trial_random *random,
-                             enum trial_layout layout, seqmix_tensor shape,
-                             int64_t guard, int64_t *length);
-
 /* trial.c */
 
 /* A NaN, in any type, that arithmetic does not produce by itself.  */

@@ -1,6 +1,6 @@
 /* The ways to lay a tensor out in a buffer.  */
 
-#include "internal.h"
+#include "trial.h"
 
 enum
 {

@@ -97,6 +97,14 @@ struct trial_text
 /* One line with everything that was chosen.  */
 struct trial_text trial_describe (const struct trial_problem *problem);
 
+/* layout.c */
+
+/* A view of SHAPE with no handle, and in *LENGTH the elements of a buffer for
+   it, with GUARD more on either side.  */
+seqmix_tensor trial_lay_out (struct trial_random *random,
+                             enum trial_layout layout, seqmix_tensor shape,
+                             int64_t guard, int64_t *length);
+
 /* trial.c: a problem in memory.  Functions that return bool add a line to the
    report for each thing that went wrong.  */
 

@@ -1,0 +1,188 @@
+/* The structs' layouts and the constants, which are kept for good.  */
+
+#include <stdio.h>
+
+#include "tap.h"
+#include "views.h"
+
+struct member
+{
+  const char *name;
+  size_t position, pinned;
+};
+
+#define MEMBER(type, name, pinned)                                            \
+  {                                                                           \
+#type "." #name, offsetof(seqmix_##type, name), pinned                    \
+  }
+#define SIZE(type, pinned)                                                    \
+  {                                                                           \
+#type, sizeof(seqmix_##type), pinned                                      \
+  }
+
+/* A struct may grow: add its new members, and raise its size.  */
+static const struct member members[] = {
+  MEMBER (tensor, handle, 0),
+  MEMBER (tensor, reserved_handle, 8),
+  MEMBER (tensor, offset, 16),
+  MEMBER (tensor, memory, 24),
+  MEMBER (tensor, dtype, 28),
+  MEMBER (tensor, rank, 32),
+  MEMBER (tensor, reserved_flags, 36),
+  MEMBER (tensor, shape, 40),
+  MEMBER (tensor, strides, 88),
+  MEMBER (tensor, reserved, 136),
+  SIZE (tensor, 160),
+  MEMBER (device_info, usable, 8),
+  MEMBER (device_info, is_gpu, 16),
+  MEMBER (device_info, dtypes, 24),
+  MEMBER (device_info, name, 32),
+  MEMBER (device_info, description, 64),
+  MEMBER (device_info, problem, 224),
+  SIZE (device_info, 544),
+  MEMBER (context_options, cuda_stream, 8),
+  MEMBER (context_options, opencl_queue, 16),
+  MEMBER (context_options, threads, 24),
+  MEMBER (context_options, allow_tf32, 32),
+  MEMBER (context_options, required_dtypes, 40),
+  MEMBER (context_options, poison_workspace, 48),
+  SIZE (context_options, 56),
+  MEMBER (conv_args, x, 8),
+  MEMBER (conv_args, weight, 168),
+  MEMBER (conv_args, bias, 328),
+  MEMBER (conv_args, offsets, 488),
+  MEMBER (conv_args, history_in, 648),
+  MEMBER (conv_args, y, 808),
+  MEMBER (conv_args, history_out, 968),
+  MEMBER (conv_args, activation, 1128),
+  SIZE (conv_args, 1136),
+  MEMBER (gated_norm_args, x, 8),
+  MEMBER (gated_norm_args, z, 168),
+  MEMBER (gated_norm_args, weight, 328),
+  MEMBER (gated_norm_args, y, 488),
+  MEMBER (gated_norm_args, groups, 648),
+  MEMBER (gated_norm_args, gate_first, 656),
+  MEMBER (gated_norm_args, activation, 664),
+  MEMBER (gated_norm_args, eps, 672),
+  SIZE (gated_norm_args, 680),
+  MEMBER (mamba2_scan_args, x, 8),
+  MEMBER (mamba2_scan_args, dt, 168),
+  MEMBER (mamba2_scan_args, dt_bias, 328),
+  MEMBER (mamba2_scan_args, a_log, 488),
+  MEMBER (mamba2_scan_args, b, 648),
+  MEMBER (mamba2_scan_args, c, 808),
+  MEMBER (mamba2_scan_args, d, 968),
+  MEMBER (mamba2_scan_args, z, 1128),
+  MEMBER (mamba2_scan_args, offsets, 1288),
+  MEMBER (mamba2_scan_args, state_in, 1448),
+  MEMBER (mamba2_scan_args, y, 1608),
+  MEMBER (mamba2_scan_args, state_out, 1768),
+  MEMBER (mamba2_scan_args, dt_min, 1928),
+  MEMBER (mamba2_scan_args, dt_max, 1936),
+  SIZE (mamba2_scan_args, 1944),
+  MEMBER (squared_error_args, prediction, 8),
+  MEMBER (squared_error_args, target, 168),
+  MEMBER (squared_error_args, loss, 328),
+  SIZE (squared_error_args, 488),
+  MEMBER (layer_config, mixer, 8),
+  MEMBER (layer_config, dtype, 16),
+  MEMBER (layer_config, seed, 24),
+  MEMBER (layer_config, width, 32),
+  MEMBER (layer_config, heads, 40),
+  MEMBER (layer_config, head_size, 48),
+  MEMBER (layer_config, state_size, 56),
+  MEMBER (layer_config, groups, 64),
+  MEMBER (layer_config, conv_width, 72),
+  MEMBER (layer_config, conv_bias, 80),
+  MEMBER (layer_config, in_proj_bias, 88),
+  MEMBER (layer_config, out_proj_bias, 96),
+  MEMBER (layer_config, d_per_channel, 104),
+  MEMBER (layer_config, gate_first, 112),
+  MEMBER (layer_config, norm_groups, 120),
+  MEMBER (layer_config, eps, 128),
+  MEMBER (layer_config, dt_min, 136),
+  MEMBER (layer_config, dt_max, 144),
+  SIZE (layer_config, 152),
+  MEMBER (model_config, blocks, 8),
+  MEMBER (model_config, inputs, 16),
+  MEMBER (model_config, outputs, 24),
+  SIZE (model_config, 32),
+  MEMBER (module_args, x, 8),
+  MEMBER (module_args, offsets, 168),
+  MEMBER (module_args, y, 328),
+  MEMBER (module_args, state_in, 488),
+  MEMBER (module_args, state_out, 496),
+  SIZE (module_args, 504),
+  MEMBER (adamw_config, learning_rate, 8),
+  MEMBER (adamw_config, beta1, 16),
+  MEMBER (adamw_config, beta2, 24),
+  MEMBER (adamw_config, eps, 32),
+  MEMBER (adamw_config, weight_decay, 40),
+  SIZE (adamw_config, 48),
+};
+
+static void
+test_layouts (void)
+{
+  if (sizeof (void *) != 8)
+    {
+      tap_skip ("struct layouts", "they are pinned for 64-bit pointers");
+      return;
+    }
+  bool passed = true;
+  for (size_t i = 0; i < SMX_COUNT_OF (members); i++)
+    if (members[i].position != members[i].pinned)
+      {
+        tap_note ("%s: %zu, not %zu", members[i].name, members[i].position,
+                  members[i].pinned);
+        passed = false;
+      }
+  tap_ok (passed, "struct sizes and offsets are as pinned");
+}
+
+static bool
+counts_from (int first, const int *values, size_t count)
+{
+  for (size_t i = 0; i < count; i++)
+    if (values[i] != first + (int)i)
+      return false;
+  return true;
+}
+
+static void
+test_constants (void)
+{
+  static const int statuses[] = { SEQMIX_OK,
+                                  SEQMIX_ERROR_ARGUMENT,
+                                  SEQMIX_ERROR_UNSUPPORTED,
+                                  SEQMIX_ERROR_NO_DEVICE,
+                                  SEQMIX_ERROR_MEMORY,
+                                  SEQMIX_ERROR_DEVICE,
+                                  SEQMIX_ERROR_FILE,
+                                  SEQMIX_ERROR_FORMAT };
+  static const int dtypes[] = { SEQMIX_F64, SEQMIX_F32, SEQMIX_BF16,
+                                SEQMIX_F16, SEQMIX_I64, SEQMIX_I32 };
+  static const int memories[]
+      = { SEQMIX_ABSENT, SEQMIX_HOST, SEQMIX_CUDA, SEQMIX_OPENCL };
+  static const int activations[]
+      = { SEQMIX_ACTIVATION_NONE, SEQMIX_ACTIVATION_SILU,
+          SEQMIX_ACTIVATION_SIGMOID };
+  tap_ok (counts_from (0, statuses, SMX_COUNT_OF (statuses))
+              && counts_from (1, dtypes, SMX_COUNT_OF (dtypes))
+              && counts_from (0, memories, SMX_COUNT_OF (memories))
+              && counts_from (1, activations, SMX_COUNT_OF (activations)),
+          "constants are as pinned");
+  char version[32];
+  snprintf (version, sizeof version, "%d.%d.%d", SEQMIX_VERSION_MAJOR,
+            SEQMIX_VERSION_MINOR, SEQMIX_VERSION_PATCH);
+  tap_ok (strcmp (version, seqmix_version ()) == 0,
+          "the header's version is the library's");
+}
+
+int
+main (void)
+{
+  test_layouts ();
+  test_constants ();
+  return tap_done ();
+}
