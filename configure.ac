@@ -5,7 +5,7 @@ AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIR([m4])
 AC_CONFIG_HEADERS([config.h])
 AC_REQUIRE_AUX_FILE([tap-driver.sh])
-AM_INIT_AUTOMAKE([1.15 foreign subdir-objects info-in-builddir tar-ustar -Wall])
+AM_INIT_AUTOMAKE([1.15 foreign subdir-objects tar-ustar -Wall])
 AM_SILENT_RULES([yes])
 
 AC_PROG_CC
@@ -14,6 +14,8 @@ AC_PROG_LN_S
 AM_PROG_AR
 LT_INIT
 PKG_PROG_PKG_CONFIG
+AC_CHECK_PROG([seqmix_makeinfo], [makeinfo], [yes], [no])
+AM_CONDITIONAL([HAVE_MAKEINFO], [test "$seqmix_makeinfo" = yes])
 
 AC_SEARCH_LIBS([fesetenv], [m])
 AC_SEARCH_LIBS([dlopen], [dl])
@@ -38,5 +40,6 @@ AC_MSG_NOTICE([seqmix $PACKAGE_VERSION will be built with
   CBLAS          $CBLAS_LIBS
   OpenCL plugin  $seqmix_opencl
   CUDA plugin    $seqmix_cuda
+  Info manual    $seqmix_makeinfo
   prefix         $prefix
 ])

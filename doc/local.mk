@@ -1,0 +1,42 @@
+dist_man1_MANS = doc/seqmix.1
+
+manual_sources = \
+  doc/seqmix.texi \
+  doc/manual/accuracy.texi \
+  doc/manual/architecture.texi \
+  doc/manual/compatibility.texi \
+  doc/manual/contexts.texi \
+  doc/manual/installing.texi \
+  doc/manual/layers.texi \
+  doc/manual/limits.texi \
+  doc/manual/mamba2.texi \
+  doc/manual/operators.texi \
+  doc/manual/performance.texi \
+  doc/manual/tensors.texi \
+  doc/manual/tool.texi \
+  doc/manual/tutorial.texi \
+  doc/manual/tutorial.c
+EXTRA_DIST += $(manual_sources)
+
+# The manual prints this program, so the tests run it.
+check_PROGRAMS += doc/manual/tutorial
+doc_manual_tutorial_SOURCES = doc/manual/tutorial.c
+doc_manual_tutorial_LDADD = lib/libseqmix.la
+
+# Not info_TEXINFOS, with which a checkout could not be built without makeinfo.
+if HAVE_MAKEINFO
+manualdir = $(infodir)
+manual_DATA = doc/seqmix.info
+endif
+CLEANFILES += doc/seqmix.info doc/seqmix.html
+
+make_manual = $(MKDIR_P) doc && $(MAKEINFO) --no-split -I $(srcdir)/doc \
+  -D 'VERSION $(VERSION)' -o $@ $(srcdir)/doc/seqmix.texi
+
+doc/seqmix.info: $(manual_sources)
+	$(AM_V_GEN)$(make_manual)
+doc/seqmix.html: $(manual_sources)
+	$(AM_V_GEN)$(make_manual) --html
+
+info-local: doc/seqmix.info
+html-local: doc/seqmix.html
