@@ -1,0 +1,16 @@
+tool_tests = tests/tool/known_answers.test tests/tool/safetensors.test
+check_PROGRAMS += $(tool_tests)
+tool_scripts = tests/tool/apply.sh tests/tool/commands.sh tests/tool/tutorial.sh
+TESTS += $(tool_tests) $(tool_scripts)
+EXTRA_DIST += $(tool_scripts) tests/tool/common.sh tests/tool/vectors
+
+tool_test_libraries = tests/libtap.la lib/formats/libformats.la \
+  lib/libseqmix.la
+
+tests_tool_known_answers_test_SOURCES = tests/tool/known_answers.c \
+  tests/tool/scratch.h
+tests_tool_known_answers_test_LDADD = $(tool_test_libraries)
+
+tests_tool_safetensors_test_SOURCES = tests/tool/safetensors.c \
+  tests/tool/scratch.h
+tests_tool_safetensors_test_LDADD = $(tool_test_libraries)

@@ -1,0 +1,135 @@
+#!/bin/sh
+# What seqmix apply takes and refuses.  known_answers.c judges its numbers.
+
+# shellcheck source=tests/tool/common.sh
+. "${top_srcdir:?}/tests/tool/common.sh"
+
+# given METADATA NAME:TYPE:SHAPE...: makes the file `in', of zeros.
+given () {
+  header="{\"__metadata__\":{$1}"
+  end=0
+  shift
+  for tensor; do
+    shape=${tensor##*:} type=${tensor#*:}
+    type=${type%:*} begin=$end
+    end=$((end + ${type##*[A-Z]} * $(echo "$shape" | tr , '*') / 8))
+    header="$header,\"${tensor%%:*}\":{\"dtype\":\"$type\",\"shape\":[$shape],"
+    header="$header\"data_offsets\":[$begin,$end]}"
+  done
+  printf '\0\10\0\0\0\0\0\0%-2048s' "$header}" > in
+  head -c "$end" /dev/zero >> in
+}
+
+conv () {
+  attributes=$1
+  shift
+  given "\"op\":\"conv\"$attributes" in.x:F32:1,5,2 in.weight:F32:2,4 "$@"
+}
+
+scan () {
+  attributes=$1
+  shift
+  given "\"op\":\"mamba2_scan\"$attributes" in.x:F64:1,3,2,4 in.a_log:F16:2 \
+    in.b:F32:1,3,1,5 in.c:F32:1,3,1,5 "$@"
+}
+
+# D 3, H 2, P 2, N 1.
+layer () {
+  attributes=$1
+  shift
+  given "\"op\":\"mamba2_layer\"$attributes" in.x:F32:1,5,3 in.A_log:F32:2 \
+    in.in_proj.weight:F32:12,3 in.conv1d.weight:F32:6,1,4 in.dt_bias:F32:2 \
+    in.norm.weight:F32:4 in.out_proj.weight:F32:3,4 "$@"
+}
+
+# writes NAME:TYPE:SHAPE OPTION...: whether the result has that tensor.
+writes () {
+  tensor=$1 type=${1#*:}
+  shift
+  "$tool" apply -d cpu "$@" in out 2> stderr && grep -aFq \
+    "\"${tensor%%:*}\":{\"dtype\":\"${type%:*}\",\"shape\":[${tensor##*:}]" out
+}
+
+omits () {
+  "$tool" apply -d cpu in out 2> stderr && ! grep -aFq "\"$1" out
+}
+
+refuses () {
+  echo precious > out
+  exits 1 "$1" apply -d cpu in out && grep -q '^seqmix: in: ' stderr \
+    && [ "$(cat out)" = precious ]
+}
+
+works_through_pipes () {
+  mkfifo source sink || return
+  cat in > source &
+  cat sink > copy &
+  "$tool" apply -d cpu source sink 2> stderr || : <> source <> sink
+  wait
+  [ -p sink ] && "$tool" apply -d cpu in out && cmp copy out
+}
+
+conv ''
+ok 'the type is f32 by default' writes out.y:F32:1,5,2
+ok 'states are written, in f32' writes out.history:F32:1,3,2 --dtype f16
+ok 'no gradient without a dout' omits din.
+ok 'pipes serve as files' works_through_pipes
+ok 'a missing input file' exits 1 'absent: cannot open' apply absent out
+ok 'an output that cannot be made' \
+  exits 1 'absent/out: cannot create' apply -d cpu in absent/out
+conv '' dout.history:F32:1,3,2
+ok 'any dout brings every din' writes din.weight:F64:2,4 --dtype f64
+ok 'but none for an absent input' omits din.bias
+conv ',"dtypes":"f32","format":"pt","made_with":"x"' out.y:F32:9 din.q:F32:9
+ok 'remarks and results are passed over' writes out.y:F32:1,5,2
+given '"op":"conv"' in.x:F32:1,0,2 in.weight:F32:2,4 in.offsets:I32:4
+ok 'no tokens, and 32-bit offsets' writes out.history:F32:3,3,2
+scan '' in.dt:F64:1,3,2 dout.y:F32:1,3,2,4
+ok 'dt stays f32 in a 16-bit call' writes din.dt:F32:1,3,2 --dtype bf16
+scan ',"dt_max":"inf"' in.dt:BF16:1,3,2 dout.y:F32:1,3,2,4
+ok "unless it has the call's type" writes din.dt:BF16:1,3,2 --dtype bf16
+
+given ''
+ok 'no op' refuses 'no "op"'
+given '"op":"gemm"'
+ok 'an op that is not public' refuses 'must be one of conv, '
+conv ',"activaton":"none"'
+ok 'a misspelt attribute' refuses '"activaton" is not an attribute of conv'
+conv ',"activation":"relu"'
+ok 'an unknown activation' refuses '"relu"'
+scan ',"dt_max":"0,5"' in.dt:F32:1,3,2
+ok 'a malformed number' refuses 'dt_max is "0,5"'
+given '"op":"gated_norm","groups":"1.5"'
+ok 'a fraction for an integer' refuses 'groups is "1.5"'
+conv '' in.bais:F32:2
+ok 'a misspelt input' refuses 'in.bais is not an input of conv'
+conv '' dout.x:F32:1,5,2
+ok 'a gradient for no output' refuses 'dout.x is for no output'
+conv '' bias:F32:2
+ok 'a name without a prefix' refuses '"bias"'
+conv '' in.bias:I64:2
+ok 'integers for reals' refuses 'in.bias is i64'
+conv '' in.offsets:I64:2
+ok 'bad offsets' refuses 'offsets'
+conv '' dout.y:F32:1,4,2
+ok 'a gradient of the wrong shape' refuses 'gradient of y has shape'
+scan ''
+ok 'a missing input' refuses 'dt is required'
+scan '' in.dt:F32:3,2
+ok 'an input of the wrong rank' refuses 'dt has shape'
+
+layer '' in.D:F32:4 in.out_proj.bias:F32:3 dout.y:F32:1,5,3
+ok 'a layer with D for each channel' writes din.D:F32:4
+ok 'and with one bias alone' writes din.out_proj.bias:F32:3
+layer ''
+ok 'a missing parameter' refuses 'needs in.D'
+layer '' in.D:F32:3
+ok 'a parameter of the wrong shape' refuses 'D has shape'
+layer '' in.D:F32:2 in.conv.bias:F32:6
+ok 'a misspelt parameter' refuses 'in.conv.bias is not an input'
+layer '' in.D:F32:2 in.state:F32:2,2,2,1
+ok 'a state of the wrong shape' refuses 'in.state: '
+layer ',"groups":"2"' in.D:F32:2
+ok 'groups that do not fit' refuses 'groups = 2'
+
+finish

@@ -1,0 +1,168 @@
+/* Judges `seqmix apply' on the files in vectors/, on every device and type. */
+
+#include <glob.h>
+#include <spawn.h>
+#include <sys/wait.h>
+
+#include "formats/safetensors.h"
+#include "scratch.h"
+#include "views.h"
+
+static char question_file[] = "question.safetensors";
+static char answer_file[] = "answer.safetensors";
+
+static char *
+under (const char *variable, const char *name)
+{
+  const char *folder = getenv (variable);
+  char *path = NULL;
+  must (folder && asprintf (&path, "%s/%s", folder, name) > 0,
+        "find the trees: set top_srcdir and top_builddir to absolute paths");
+  return path;
+}
+
+static bool
+is_gradient (const char *name)
+{
+  return strncmp (name, "din.", 4) == 0;
+}
+
+static bool
+is_result (const char *name)
+{
+  return strncmp (name, "out.", 4) == 0 || is_gradient (name);
+}
+
+/* The tool never sees the answers.  */
+static void
+write_question (const struct smx_safetensors *known)
+{
+  struct smx_safetensors question = *known;
+  question.tensors = calloc (known->tensor_count, sizeof *question.tensors);
+  must (question.tensors, "allocate");
+  question.tensor_count = 0;
+  for (size_t i = 0; i < known->tensor_count; i++)
+    if (!is_result (known->tensors[i].name))
+      question.tensors[question.tensor_count++] = known->tensors[i];
+  struct smx_path path = { .name = question_file };
+  must (smx_safetensors_write (&path, &question) == SEQMIX_OK, path.message);
+  free (question.tensors);
+}
+
+static bool
+run_tool (const char *device, int dtype)
+{
+  char *tool = under ("top_builddir", "src/seqmix");
+  char *arguments[]
+      = { tool,           "apply",     "--device",
+          (char *)device, "--dtype",   (char *)seqmix_dtype_name (dtype),
+          question_file,  answer_file, NULL };
+  pid_t child;
+  int status;
+  bool ran = posix_spawn (&child, tool, NULL, NULL, arguments, environ) == 0
+             && waitpid (child, &status, 0) == child && status == 0;
+  free (tool);
+  return ran;
+}
+
+static double
+error_of (const seqmix_tensor *got, const seqmix_tensor *want)
+{
+  if (!got || !smx_same_shape (got, want))
+    return INFINITY;
+  int64_t count = smx_elements (want);
+  double gap = 0, norm = 0;
+  for (int64_t i = 0; i < count; i++)
+    {
+      double right = smx_load (want->handle, want->dtype, i);
+      gap = hypot (gap, smx_load (got->handle, got->dtype, i) - right);
+      norm = hypot (norm, right);
+    }
+  return count ? gap / fmax (norm, 0.01 * sqrt ((double)count)) : 0;
+}
+
+/* The manual's table of accuracy.  */
+static double
+allowed_error (const char *op, int dtype, const struct smx_stored_tensor *want)
+{
+  bool gradient = is_gradient (want->name);
+  double limit = dtype == SEQMIX_F64 ? 1e-9 : 1e-4;
+  if (smx_is_16_bit (dtype))
+    limit = 1e-2 * (gradient ? 2 : 1) * (strstr (op, "_layer") ? 2 : 1);
+  return gradient && smx_elements (&want->tensor) < 100 ? 4 * limit : limit;
+}
+
+static bool
+agrees (const struct smx_safetensors *answer,
+        const struct smx_safetensors *known, int dtype)
+{
+  const char *op = smx_safetensors_metadatum (known, "op");
+  size_t right = 0, results = 0;
+  for (size_t i = 0; i < known->tensor_count; i++)
+    {
+      const struct smx_stored_tensor *want = &known->tensors[i];
+      if (!is_result (want->name))
+        continue;
+      results++;
+      double error = error_of (smx_safetensors_tensor (answer, want->name),
+                               &want->tensor);
+      double limit = allowed_error (op, dtype, want);
+      if (error <= limit)
+        right++;
+      else
+        tap_note ("%s: error %.1e, allowed %.0e", want->name, error, limit);
+    }
+  return results > 0 && right == results && answer->tensor_count == results;
+}
+
+static bool
+answers_rightly (const char *device, int dtype,
+                 const struct smx_safetensors *known)
+{
+  struct smx_safetensors answer = { 0 };
+  struct smx_path path = { .name = answer_file };
+  bool right = run_tool (device, dtype)
+               && smx_safetensors_read (&path, &answer) == SEQMIX_OK
+               && agrees (&answer, known, dtype);
+  smx_safetensors_clear (&answer);
+  unlink (answer_file);
+  return right;
+}
+
+static void
+test_file (const seqmix_device_info *device, const char *file)
+{
+  struct smx_safetensors known;
+  struct smx_path path = { .name = file };
+  must (smx_safetensors_read (&path, &known) == SEQMIX_OK, path.message);
+  write_question (&known);
+  for (int dtype = SEQMIX_F64; dtype <= SEQMIX_F16; dtype++)
+    if (device->dtypes & SEQMIX_DTYPE_BIT (dtype))
+      tap_ok (answers_rightly (device->name, dtype, &known), "%s %s %s",
+              device->name, seqmix_dtype_name (dtype), basename (file));
+  unlink (question_file);
+  smx_safetensors_clear (&known);
+}
+
+static void
+test_device (seqmix_context *context, const seqmix_device_info *device)
+{
+  (void)context;
+  char *pattern = under ("top_srcdir", "tests/tool/vectors/*.safetensors");
+  glob_t files;
+  must (glob (pattern, 0, NULL, &files) == 0, "find the known answers");
+  for (size_t i = 0; i < files.gl_pathc; i++)
+    test_file (device, files.gl_pathv[i]);
+  globfree (&files);
+  free (pattern);
+}
+
+int
+main (void)
+{
+  char scratch[] = "scratch-XXXXXX";
+  enter_scratch (scratch);
+  tap_each_device (NULL, test_device);
+  leave_scratch (scratch);
+  return tap_done ();
+}

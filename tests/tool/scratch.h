@@ -1,0 +1,37 @@
+/* A folder of its own for a test that writes files.  */
+
+#ifndef TESTS_TOOL_SCRATCH_H
+#define TESTS_TOOL_SCRATCH_H
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "../tap.h"
+
+/* For set-up, like tap_require.  */
+static inline void
+must (bool done, const char *what)
+{
+  if (done)
+    return;
+  printf ("Bail out! cannot %s\n", what);
+  exit (EXIT_FAILURE);
+}
+
+/* Makes the folder, under the current one, and moves into it.  TEMPLATE is as
+   for mkdtemp.  */
+static inline void
+enter_scratch (char *template)
+{
+  must (mkdtemp (template) && chdir (template) == 0, "make a scratch folder");
+}
+
+/* A test in itself, as the folder must be empty by now.  */
+static inline void
+leave_scratch (const char *name)
+{
+  tap_ok (chdir ("..") == 0 && rmdir (name) == 0, "no stray file is left");
+}
+
+#endif
