@@ -13,7 +13,8 @@ plugin_ldflags = -module -avoid-version -shared -no-undefined \
 
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST = README.md
+DISTCLEANFILES = .quickstart-configured
+EXTRA_DIST = .clang-format .clang-tidy README.md build-aux/lint quickstart
 TESTS =
 check_PROGRAMS =
 noinst_LTLIBRARIES =
