@@ -75,9 +75,9 @@ add_outputs (struct job *job, const struct smx_operator *op, void *args)
       const struct smx_tensor_spec *spec = &op->tensors[i];
       if (!smx_is_output (spec))
         continue;
-      seqmix_tensor form = { .dtype = spec->type == SMX_CALL_TYPE
-                                          ? job->dtype
-                                          : smx_wide_dtype (job->dtype) };
+      seqmix_tensor form = { .dtype = (int32_t)job->dtype };
+      if (spec->type != SMX_CALL_TYPE)
+        form.dtype = (int32_t)smx_wide_dtype (job->dtype);
       const char *letters = smx_shape_form (spec, 0, &form.rank);
       for (int axis = 0; axis < form.rank; axis++)
         form.shape[axis] = *smx_size_of (&sizes, letters[axis]);

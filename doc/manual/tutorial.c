@@ -28,7 +28,7 @@ main (void)
   /* A step size of 1, and a state that halves at each token.  */
   float raw_step = logf (expm1f (1)), a_log = logf (logf (2));
   float dt[] = { raw_step, raw_step, raw_step }, ones[] = { 1, 1, 1 };
-  float x[] = { 8, 0, 4 }, y[3], state = 0;
+  float x[] = { 8, 0, 4 }, y[3] = { 0 }, state = 0;
 
   seqmix_mamba2_scan_args args;
   seqmix_mamba2_scan_init (&args, sizeof args);
