@@ -38,7 +38,7 @@ KERNEL (conv_narrow)
       struct quad rows[AHEAD];
       UNROLL
       for (int i = 0; i < AHEAD; i++)
-        rows[i] = token_at (x, p.x, at, t + i, at.end);
+        rows[i] = token_up_to (x, p.x, at, t + i, at.end);
       UNROLL
       for (int i = 0; i < AHEAD; i++)
         {

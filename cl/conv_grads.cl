@@ -58,7 +58,35 @@ struct filter_grads
   struct quad bias, taps[WINDOW];
 };
 
-/* The slopes run WINDOW - 1 tokens ahead of dx, into the next chunk.  */
+/* Adds the terms of the token that the window ends at.  */
+FUNCTION void
+add_terms (struct filter_grads *sums, const struct window *window,
+           struct quad slope)
+{
+  sums->bias = add_product (sums->bias, quad_of (1), slope);
+  UNROLL
+  for (int j = 0; j < WINDOW; j++)
+    sums->taps[j] = add_product (sums->taps[j], slope, window->inputs[j]);
+}
+
+/* Takes in the next slope, and returns dx of WINDOW - 1 tokens before it.
+   SLOPES holds the latest first.  */
+FUNCTION struct quad
+slide_slopes (struct quad *slopes, const struct window *window,
+              struct quad slope)
+{
+  struct quad sum = quad_of (0);
+  UNROLL
+  for (int j = WINDOW - 1; j >= 0; j--)
+    {
+      slopes[j] = j > 0 ? slopes[j - 1] : slope;
+      if (j >= window->unused)
+        sum = add_product (sum, window->taps[j], slopes[j]);
+    }
+  return sum;
+}
+
+/* The slopes run ahead of dx, into the next chunk.  */
 FUNCTION void
 walk_chunk (struct window *window, struct filter_grads *sums, struct inputs in,
             GLOBAL const element *dy, struct input_grads grads,
@@ -66,39 +94,35 @@ walk_chunk (struct window *window, struct filter_grads *sums, struct inputs in,
 {
   int64_t reach = at.end + WINDOW - 1;
   int64_t end = reach < at.sequence.length ? reach : at.sequence.length;
-  struct quad slopes[WINDOW]; /* the latest first */
+  struct quad slopes[WINDOW];
   UNROLL
   for (int j = 0; j < WINDOW; j++)
     slopes[j] = quad_of (0);
   load_past (window, in, p, at);
-  struct quad input = token_at (in.x, p.x, at, at.first, end);
-  struct quad grad = token_at (dy, p.y, at, at.first, end);
-  for (int64_t t = at.first; t < reach; t++)
+  for (int64_t first = at.first; first < reach; first += AHEAD)
     {
-      struct quad next_input = token_at (in.x, p.x, at, t + 1, end);
-      struct quad next_grad = token_at (dy, p.y, at, t + 1, end);
-      UNROLL
-      for (int j = WINDOW - 1; j > 0; j--)
-        slopes[j] = slopes[j - 1];
-      slopes[0] = quad_of (0);
-      if (t < end)
-        slopes[0] = slope_of (p, grad, slide (window, input));
-      if (t < at.end)
+      struct quad inputs[AHEAD], output_grads[AHEAD];
+      if (first < end)
         {
-          sums->bias = add_product (sums->bias, quad_of (1), slopes[0]);
           UNROLL
-          for (int j = 0; j < WINDOW; j++)
-            sums->taps[j]
-                = add_product (sums->taps[j], slopes[0], window->inputs[j]);
+          for (int i = 0; i < AHEAD; i++)
+            {
+              inputs[i] = token_up_to (in.x, p.x, at, first + i, end);
+              output_grads[i] = token_up_to (dy, p.y, at, first + i, end);
+            }
         }
-      struct quad sum = quad_of (0);
       UNROLL
-      for (int j = 0; j < WINDOW; j++)
-        if (j >= window->unused)
-          sum = add_product (sum, window->taps[j], slopes[j]);
-      store_input_grad (grads, p, at, t - (WINDOW - 1), sum);
-      input = next_input;
-      grad = next_grad;
+      for (int i = 0; i < AHEAD; i++)
+        {
+          int64_t t = first + i;
+          struct quad slope = quad_of (0);
+          if (t < end)
+            slope = slope_of (p, output_grads[i], slide (window, inputs[i]));
+          if (t < at.end)
+            add_terms (sums, window, slope);
+          store_input_grad (grads, p, at, t - (WINDOW - 1),
+                            slide_slopes (slopes, window, slope));
+        }
     }
 }
 
@@ -167,7 +191,8 @@ KERNEL (conv_wide_slopes)
               int64_t index = token_index (p.slopes, at, t);
               if (j < 0)
                 scatter_quad (slopes, index, 1, at.left,
-                              slope_of (p, token_at (dy, p.y, at, t, at.end),
+                              slope_of (p,
+                                        token_up_to (dy, p.y, at, t, at.end),
                                         filter_at (in, p, at, t)));
               sum = add_product (
                   sum, gather_quad (slopes, index, 1, at.left),

@@ -49,15 +49,15 @@ token_index (struct smx_view view, struct place at, int64_t position)
               at.channel);
 }
 
-/* Zero if the tensor is absent, or from position END on.  */
+/* From position END on, the token before it: loads with no branch between
+   them overlap.  */
 FUNCTION struct quad
-token_at (GLOBAL const element *data, struct smx_view view, struct place at,
-          int64_t position, int64_t end)
+token_up_to (GLOBAL const element *data, struct smx_view view, struct place at,
+             int64_t position, int64_t end)
 {
-  if (!view.dtype || position >= end)
-    return quad_of (0);
-  return load_quad (data, token_index (view, at, position), view.stride[2],
-                    at.left);
+  return load_quad (
+      data, token_index (view, at, position < end ? position : end - 1),
+      view.stride[2], at.left);
 }
 
 /* Zero if the history is absent, or ROW is negative.  */
@@ -83,7 +83,7 @@ input_at (struct inputs in, struct smx_conv_params p, struct place at,
 {
   if (position < 0)
     return history_at (in.history, p.history_in, at, p.W - 1 + position);
-  return token_at (in.x, p.x, at, position, at.sequence.length);
+  return token_up_to (in.x, p.x, at, position, position + 1);
 }
 
 /* Zero if J is negative.  */

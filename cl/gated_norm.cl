@@ -66,13 +66,10 @@ index_of (struct smx_view view, struct smx_gated_norm_params p,
   return AT3 (view, at.batch, at.t, at.group * p.width + k);
 }
 
-/* Zero if the tensor is absent.  */
 FUNCTION struct quad
 load_channels (GLOBAL const element *data, struct smx_view view,
                struct smx_gated_norm_params p, struct place at, int64_t k)
 {
-  if (!view.dtype)
-    return quad_of (0);
   return load_quad (data, index_of (view, p, at, k), view.stride[2],
                     p.width - k);
 }
@@ -105,7 +102,7 @@ FUNCTION struct gate
 gate_of (struct smx_gated_norm_params p, real z)
 {
   struct gate gate = { 1, 0 };
-  if (p.z.dtype)
+  if (p.gated)
     {
       real s = sigmoid (z);
       gate.value = p.silu ? z * s : s;
@@ -133,13 +130,11 @@ KERNEL (gated_norm_outputs)
   for (int64_t k = at.first; k < at.end; k += 4 * p.lanes)
     {
       struct quad v = load_channels (x, p.x, p, at, k);
-      if (p.gate_first)
-        {
-          struct quad gates = load_channels (z, p.z, p, at, k);
-          UNROLL
-          for (int i = 0; i < 4; i++)
-            v.at[i] *= gate_of (p, gates.at[i]).value;
-        }
+      struct quad gates = load_channels (z, p.z, p, at, k);
+      UNROLL
+      for (int i = 0; i < 4; i++)
+        if (p.gate_first)
+          v.at[i] *= gate_of (p, gates.at[i]).value;
       UNROLL
       for (int i = 0; i < 4; i++)
         squares += v.at[i] * v.at[i];

@@ -46,9 +46,15 @@ from_bf16 (uint16_t bits)
 FUNCTION uint16_t
 to_bf16 (float value)
 {
+#if defined __CUDA_ARCH__ && __CUDA_ARCH__ >= 800
+  uint16_t bits;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+#else
   uint32_t bits = AS_UINT (value);
   uint32_t rounded = bits + 0x7fff + ((bits >> 16) & 1);
   return (uint16_t)((isnan (value) ? bits | 0x400000 : rounded) >> 16);
+#endif
 }
 
 FUNCTION float
@@ -113,31 +119,74 @@ store (GLOBAL element *data, int64_t index, real value)
   data[index] = narrow (value);
 }
 
-/* Four at once, from an address that is a multiple of their size.  */
+/* Four at once, from an address that is a multiple of their size.  Compilers
+   may split the move of a struct, but not that of a vector or an integer.  */
 
-struct __attribute__ ((aligned (4 * sizeof (element)))) four_elements
+#if TYPE == SMX_F64
+typedef struct __attribute__ ((aligned (16)))
 {
-  element at[4];
-};
+  real x, y, z, w;
+} real4;
+#else
+typedef float4 real4;
+#endif
+
+FUNCTION void
+unpack4 (real4 four, real *values)
+{
+  values[0] = four.x;
+  values[1] = four.y;
+  values[2] = four.z;
+  values[3] = four.w;
+}
+
+FUNCTION void
+store_reals4 (GLOBAL real *to, const real *values)
+{
+  real4 four;
+  four.x = values[0];
+  four.y = values[1];
+  four.z = values[2];
+  four.w = values[3];
+#if defined __CUDACC__ && TYPE != SMX_F64
+  __stwb ((real4 *)to, four); /* CUDA's float4 is a struct */
+#else
+  *(GLOBAL real4 *)to = four;
+#endif
+}
+
+/* Where the Ith of four 16-bit elements lies in 64 bits.  */
+#if defined __CUDACC__ || defined __ENDIAN_LITTLE__
+#define SHIFT_OF(i) (16 * (i))
+#else
+#define SHIFT_OF(i) (48 - 16 * (i))
+#endif
 
 FUNCTION void
 load4 (GLOBAL const element *data, int64_t index, real *values)
 {
-  struct four_elements four
-      = *(GLOBAL const struct four_elements *)(data + index);
+#if IS_16_BIT
+  uint64_t bits = *(GLOBAL const uint64_t *)(data + index);
   UNROLL
   for (int i = 0; i < 4; i++)
-    values[i] = widen (four.at[i]);
+    values[i] = widen ((element)(bits >> SHIFT_OF (i)));
+#else
+  unpack4 (*(GLOBAL const real4 *)(data + index), values);
+#endif
 }
 
 FUNCTION void
 store4 (GLOBAL element *data, int64_t index, const real *values)
 {
-  struct four_elements four;
+#if IS_16_BIT
+  uint64_t bits = 0;
   UNROLL
   for (int i = 0; i < 4; i++)
-    four.at[i] = narrow (values[i]);
-  *(GLOBAL struct four_elements *)(data + index) = four;
+    bits |= (uint64_t)narrow (values[i]) << SHIFT_OF (i);
+  *(GLOBAL uint64_t *)(data + index) = bits;
+#else
+  store_reals4 (data + index, values);
+#endif
 }
 
 /* Tensors of the call's type or the wide one, as DTYPE says.  */

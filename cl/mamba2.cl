@@ -20,19 +20,39 @@ struct rates
   bool at_limit;
 };
 
-FUNCTION struct rates
-find_rates (struct smx_mamba2_rates p, GLOBAL const void *dt,
+/* As they lie in memory: converting would wait for the loads.  */
+struct rate_inputs
+{
+  real a_log, dt_bias, wide_dt;
+  element dt;
+};
+
+FUNCTION struct rate_inputs
+load_rates (struct smx_mamba2_rates p, GLOBAL const void *dt,
             GLOBAL const real *dt_bias, GLOBAL const real *a_log,
             int64_t batch, int64_t t, int64_t head)
 {
-  real log_speed = a_log[AT1 (p.a_log, head)];
-  real bias = p.dt_bias.dtype ? dt_bias[AT1 (p.dt_bias, head)] : 0;
+  struct rate_inputs given = { a_log[AT1 (p.a_log, head)], 0, 0, 0 };
+  int64_t index = AT3 (p.dt, batch, t, head);
+  if (p.dt_bias.dtype)
+    given.dt_bias = dt_bias[AT1 (p.dt_bias, head)];
+  if (p.dt.dtype == TYPE)
+    given.dt = ((GLOBAL const element *)dt)[index];
+  else
+    given.wide_dt = ((GLOBAL const real *)dt)[index];
+  return given;
+}
+
+FUNCTION struct rates
+find_rates (struct smx_mamba2_rates p, struct rate_inputs given)
+{
   struct rates rates;
-  rates.raw = load_either (dt, p.dt.dtype, AT3 (p.dt, batch, t, head)) + bias;
+  rates.raw = (p.dt.dtype == TYPE ? widen (given.dt) : given.wide_dt)
+              + given.dt_bias;
   real free = softplus (rates.raw);
   rates.delta = clamped (free, real_of (p.dt_min), real_of (p.dt_max));
   rates.at_limit = free < rates.delta || free > rates.delta;
-  rates.speed = clamped (exp (log_speed), 0, LARGEST_REAL);
+  rates.speed = clamped (exp (given.a_log), 0, LARGEST_REAL);
   return rates;
 }
 
@@ -48,8 +68,8 @@ KERNEL (mamba2_weights)
   int64_t t = peel (&head, p.T), batch = peel (&head, p.B);
   if (head >= p.H)
     return;
-  struct rates rates
-      = find_rates (p.rates, dt, dt_bias, a_log, batch, t, head);
+  struct rates rates = find_rates (
+      p.rates, load_rates (p.rates, dt, dt_bias, a_log, batch, t, head));
   int64_t field = p.weights.stride[3];
   weights += AT3 (p.weights, batch, t, head);
   weights[SMX_LOG_DECAY * field] = -rates.speed * rates.delta;
@@ -68,8 +88,8 @@ KERNEL (mamba2_weight_grads)
   int64_t t = peel (&head, p.T), batch = peel (&head, p.B);
   if (head >= p.H)
     return;
-  struct rates rates
-      = find_rates (p.rates, dt, dt_bias, a_log, batch, t, head);
+  struct rates rates = find_rates (
+      p.rates, load_rates (p.rates, dt, dt_bias, a_log, batch, t, head));
   int64_t field = p.weights.stride[3];
   grads += AT3 (p.weights, batch, t, head);
   real by_decay = -rates.speed * grads[SMX_LOG_DECAY * field];
@@ -85,15 +105,24 @@ KERNEL (mamba2_weight_grads)
 
 #endif
 
-/* One head's step, and a work-item's place in it: it has SMX_STEP_ROWS rows
-   from ROW.  */
-struct step_place
+/* Where a work-item's next four columns lie: in the first of its
+   SMX_STEP_ROWS rows of the state, and in b and c.  */
+struct cursor
 {
-  int64_t batch, head, group;
-  int row;
+  int64_t state_in, state_out, b, c;
+  int rows, columns; /* that are left */
 };
 
-/* Four columns of those rows, and of b and c.  */
+FUNCTION void
+advance (struct cursor *at, struct smx_mamba2_step_params p, int columns)
+{
+  at->state_in += columns * (ALIGNED ? 1 : p.state_in.stride[3]);
+  at->state_out += columns * (ALIGNED ? 1 : p.state_out.stride[3]);
+  at->b += columns * (ALIGNED ? 1 : p.b.stride[3]);
+  at->c += columns * (ALIGNED ? 1 : p.c.stride[3]);
+  at->columns -= columns;
+}
+
 struct strip
 {
   struct quad state[SMX_STEP_ROWS], b, c;
@@ -101,25 +130,49 @@ struct strip
 
 FUNCTION void
 load_strip (struct strip *strip, struct smx_mamba2_step_params p,
-            struct step_place at, GLOBAL const real *state_in,
-            GLOBAL const element *b, GLOBAL const element *c, int64_t n)
+            struct cursor at, GLOBAL const real *state_in,
+            GLOBAL const element *b, GLOBAL const element *c)
 {
-  int64_t left = p.N - n;
-  if (left <= 0)
+  if (at.columns <= 0)
     return;
+  int rows = p.state_in.dtype ? at.rows : 0;
   UNROLL
   for (int i = 0; i < SMX_STEP_ROWS; i++)
     {
       strip->state[i] = quad_of (0);
-      if (p.state_in.dtype && at.row + i < p.P)
-        strip->state[i] = load_wide_quad (
-            state_in, AT4 (p.state_in, at.batch, at.head, at.row + i, n),
-            p.state_in.stride[3], left);
+      if (i < rows)
+        strip->state[i] = load_wide_quad (state_in, at.state_in,
+                                          p.state_in.stride[3], at.columns);
+      at.state_in += p.state_in.stride[2];
     }
-  strip->b = load_quad (b, AT4 (p.b, at.batch, 0, at.group, n), p.b.stride[3],
-                        left);
-  strip->c = load_quad (c, AT4 (p.c, at.batch, 0, at.group, n), p.c.stride[3],
-                        left);
+  strip->b = load_quad (b, at.b, p.b.stride[3], at.columns);
+  strip->c = load_quad (c, at.c, p.c.stride[3], at.columns);
+}
+
+/* Stores the new state, and adds its products with c to SUMS.  INPUTS is
+   delta x.  */
+FUNCTION void
+update_strip (const struct strip *strip, struct smx_mamba2_step_params p,
+              struct cursor at, real decay, const real *inputs, real *sums,
+              GLOBAL real *state_out)
+{
+  int rows = p.state_out.dtype ? at.rows : 0;
+  UNROLL
+  for (int i = 0; i < SMX_STEP_ROWS; i++)
+    {
+      struct quad state = strip->state[i];
+      UNROLL
+      for (int j = 0; j < 4; j++)
+        {
+          state.at[j] = decay * state.at[j] + inputs[i] * strip->b.at[j];
+          if (ALIGNED || j < at.columns)
+            sums[i] += state.at[j] * strip->c.at[j];
+        }
+      if (i < rows)
+        store_wide_quad (state_out, at.state_out, p.state_out.stride[3],
+                         at.columns, state);
+      at.state_out += p.state_out.stride[2];
+    }
 }
 
 /* state = exp (log decay) state + delta x (x) b, and
@@ -136,68 +189,64 @@ KERNEL (mamba2_step)
 {
   LOCAL_ARRAY real parts[SMX_STEP_ROWS][SMX_STEP_THREADS + 1];
   int lanes = 1 << p.lane_bits, lane = LOCAL_ID & (lanes - 1);
-  struct step_place at;
-  at.batch = GROUP_ID;
-  int band = (int)peel (&at.batch, p.bands);
-  at.row = ((band * LOCAL_SIZE + LOCAL_ID) >> p.lane_bits) * SMX_STEP_ROWS;
-  at.head = peel (&at.batch, p.H);
-  at.group = quotient (at.head, p.group_heads);
+  uint32_t bands = (uint32_t)p.bands, H = (uint32_t)p.H;
+  uint32_t band = (uint32_t)GROUP_ID % bands,
+           unit = (uint32_t)GROUP_ID / bands;
+  uint32_t batch = unit / H, head = unit % H;
+  uint32_t group = head / (uint32_t)p.group_heads;
+  uint32_t first
+      = ((band * LOCAL_SIZE + LOCAL_ID) >> p.lane_bits) * SMX_STEP_ROWS;
+  struct cursor at = { AT3 (p.state_in, batch, head, first),
+                       AT3 (p.state_out, batch, head, first),
+                       AT3 (p.b, batch, 0, group),
+                       AT3 (p.c, batch, 0, group),
+                       (int)p.P - (int)first,
+                       (int)p.N };
+  advance (&at, p, 4 * lane);
 
-  struct strip strip;
-  load_strip (&strip, p, at, state_in, b, c, 4 * lane);
-  real input[SMX_STEP_ROWS], sum[SMX_STEP_ROWS];
-  UNROLL
-  for (int i = 0; i < SMX_STEP_ROWS; i++)
-    {
-      int64_t index = AT4 (p.x, at.batch, 0, at.head, at.row + i);
-      input[i] = at.row + i < p.P ? load (x, index) : 0;
-      sum[i] = 0;
-    }
   /* The first lanes finish a row each.  */
-  int row = at.row + lane;
-  bool finishes = lane < SMX_STEP_ROWS && row < p.P;
-  real own = finishes ? load (x, AT4 (p.x, at.batch, 0, at.head, row)) : 0;
-  real skip = finishes && p.d.dtype ? d[AT2 (p.d, at.head, row)] : 0;
-  real gate = finishes && p.z.dtype
-                  ? load (z, AT4 (p.z, at.batch, 0, at.head, row))
-                  : 0;
-  struct rates rates
-      = find_rates (p.rates, dt, dt_bias, a_log, at.batch, 0, at.head);
-  real decay = exp (-rates.speed * rates.delta);
+  uint32_t row = first + lane;
+  bool finishes = lane < SMX_STEP_ROWS && lane < at.rows;
+  element raw[SMX_STEP_ROWS], gate = 0;
+  int64_t index = AT4 (p.x, batch, 0, head, first);
+  UNROLL
+  for (int i = 0; i < SMX_STEP_ROWS; i++, index += p.x.stride[3])
+    raw[i] = i < at.rows ? x[index] : (element)0;
+  real skip = finishes && p.d.dtype ? d[AT2 (p.d, head, row)] : 0;
+  if (finishes && p.z.dtype)
+    gate = z[AT4 (p.z, batch, 0, head, row)];
+  struct rate_inputs given
+      = load_rates (p.rates, dt, dt_bias, a_log, batch, 0, head);
+  struct strip strip;
+  load_strip (&strip, p, at, state_in, b, c);
 
-  for (int64_t n = 4 * lane; n < p.N;)
+  struct rates rates = find_rates (p.rates, given);
+  real decay = exp (-rates.speed * rates.delta);
+  real inputs[SMX_STEP_ROWS], sums[SMX_STEP_ROWS], out = 0;
+  UNROLL
+  for (int i = 0; i < SMX_STEP_ROWS; i++)
     {
-      UNROLL
-      for (int i = 0; i < SMX_STEP_ROWS; i++)
-        {
-          struct quad state = strip.state[i];
-          UNROLL
-          for (int j = 0; j < 4; j++)
-            {
-              state.at[j] = decay * state.at[j]
-                            + rates.delta * input[i] * strip.b.at[j];
-              if (ALIGNED || n + j < p.N)
-                sum[i] += state.at[j] * strip.c.at[j];
-            }
-          if (p.state_out.dtype && at.row + i < p.P)
-            store_wide_quad (
-                state_out, AT4 (p.state_out, at.batch, at.head, at.row + i, n),
-                p.state_out.stride[3], p.N - n, state);
-        }
-      n += 4 * lanes;
-      load_strip (&strip, p, at, state_in, b, c, n);
+      inputs[i] = rates.delta * widen (raw[i]);
+      sums[i] = 0;
+      if (i == lane && p.d.dtype)
+        out = skip * widen (raw[i]);
+    }
+  while (at.columns > 0)
+    {
+      update_strip (&strip, p, at, decay, inputs, sums, state_out);
+      advance (&at, p, 4 * lanes);
+      load_strip (&strip, p, at, state_in, b, c);
     }
 
   UNROLL
   for (int i = 0; i < SMX_STEP_ROWS; i++)
-    parts[i][LOCAL_ID] = sum[i];
+    parts[i][LOCAL_ID] = sums[i];
   BARRIER ();
   if (!finishes)
     return;
-  real out = p.d.dtype ? skip * own : 0;
   LOCAL const real *part = parts[lane] + LOCAL_ID - lane;
   for (int i = 0; i < lanes; i += 4)
     out += (part[i] + part[i + 1]) + (part[i + 2] + part[i + 3]);
-  store (y, AT4 (p.y, at.batch, 0, at.head, row),
-         p.z.dtype ? out * silu (gate) : out);
+  store (y, AT4 (p.y, batch, 0, head, row),
+         p.z.dtype ? out * silu (widen (gate)) : out);
 }

@@ -10,7 +10,7 @@
 
 #define ALIGNED (VARIANT == 1)
 
-struct __attribute__ ((aligned (4 * sizeof (real)))) quad
+struct quad
 {
   real at[4];
 };
@@ -80,9 +80,11 @@ FUNCTION struct quad
 load_wide_quad (GLOBAL const real *data, int64_t index, int64_t stride,
                 int64_t left)
 {
-  if (ALIGNED)
-    return *(GLOBAL const struct quad *)(data + index);
-  return gather_quad (data, index, stride, left);
+  if (!ALIGNED)
+    return gather_quad (data, index, stride, left);
+  struct quad quad;
+  unpack4 (*(GLOBAL const real4 *)(data + index), quad.at);
+  return quad;
 }
 
 FUNCTION void
@@ -90,7 +92,7 @@ store_wide_quad (GLOBAL real *data, int64_t index, int64_t stride,
                  int64_t left, struct quad quad)
 {
   if (ALIGNED)
-    *(GLOBAL struct quad *)(data + index) = quad;
+    store_reals4 (data + index, quad.at);
   else
     scatter_quad (data, index, stride, left, quad);
 }

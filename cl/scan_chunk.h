@@ -28,22 +28,6 @@ token_rows (GLOBAL const void *data, struct smx_view view, struct chunk chunk,
   return m;
 }
 
-/* The same where the type is known, which spares 16-bit kernels a test.  */
-
-FUNCTION struct matrix
-as_reals (struct matrix m)
-{
-  m.wide = true;
-  return m;
-}
-
-FUNCTION struct matrix
-as_elements (struct matrix m)
-{
-  m.wide = false;
-  return m;
-}
-
 /* Every product takes q and k from here.  */
 FUNCTION struct matrix
 key_rows (GLOBAL const void *data, struct smx_view view,

@@ -122,13 +122,9 @@ part_of_inner_product (struct matrix a, struct matrix b)
   int rows = a.rows < b.rows ? a.rows : b.rows;
   real sum = 0;
   for (int column = LOCAL_ID; column < a.columns; column += THREADS)
-    {
-      int64_t in_a = a.offset + column * a.column_stride;
-      int64_t in_b = b.offset + column * b.column_stride;
-      for (int row = 0; row < rows; row++)
-        sum += load_entry (a, true, in_a + row * a.row_stride)
-               * load_entry (b, true, in_b + row * b.row_stride);
-    }
+    for (int row = 0; row < rows; row++)
+      sum += load_entry (a, entry_at (a, row, column), true)
+             * load_entry (b, entry_at (b, row, column), true);
   return sum;
 }
 
@@ -165,10 +161,8 @@ climb_band (struct column *column, LOCAL const struct token_weights *tokens,
   for (int i = 0, t = first; i < BAND; i++, t++)
     {
       bool inside = u <= t && t < pairs.rows;
-      int64_t in_scores = scores.offset + t * scores.row_stride + u;
-      int64_t in_pairs = pairs.offset + t * pairs.row_stride + u;
-      score[i] = inside ? load_entry (scores, true, in_scores) : 0;
-      pair[i] = inside ? load_entry (pairs, true, in_pairs) : 0;
+      score[i] = load_entry (scores, entry_at (scores, t, u), inside);
+      pair[i] = load_entry (pairs, entry_at (pairs, t, u), inside);
     }
   UNROLL_ON_GPU
   for (int i = BAND - 1, t = first + i; i >= 0; i--, t--)
@@ -189,8 +183,7 @@ climb_band (struct column *column, LOCAL const struct token_weights *tokens,
         terms[i * (TILE + 1) + u]
             = u < t ? column->past_grad * own.past : column->sink;
         if (u < pairs.columns)
-          ((GLOBAL real *)pairs.data)[pairs.offset + t * pairs.row_stride + u]
-              = score_grad;
+          *(GLOBAL real *)entry_at (pairs, t, u) = score_grad;
       }
 }
 

@@ -50,15 +50,10 @@ struct tile
   real at[SPAN][SPAN];
 };
 
-struct __attribute__ ((aligned (16))) four_slots
-{
-  real at[4];
-};
-
 /* The extra slots spread a row's values over the banks.  */
 struct panel
 {
-  struct four_slots at[DEPTH][TILE / 4 + 1];
+  real4 at[DEPTH][TILE / 4 + 1];
 };
 
 struct stage
@@ -125,6 +120,13 @@ struct spot
   int row, k, slot;
 };
 
+/* From the first: in rows if ROW_MAJOR, else in k.  */
+FUNCTION int
+distance_of (bool row_major, int i)
+{
+  return row_major ? i % LANES + i / LANES * 4 * LANES : THREADS / TILE * i;
+}
+
 FUNCTION struct spot
 spot_of (bool row_major, int i)
 {
@@ -132,38 +134,76 @@ spot_of (bool row_major, int i)
   if (row_major)
     {
       spot.k = LOCAL_ID % DEPTH;
-      spot.row = LOCAL_ID / DEPTH * LANES + i % LANES + i / LANES * 4 * LANES;
+      spot.row = LOCAL_ID / DEPTH * LANES + distance_of (true, i);
       spot.slot = LOCAL_ID / DEPTH + 4 * i;
     }
   else
     {
-      spot.k = LOCAL_ID / TILE + THREADS / TILE * i;
+      spot.k = LOCAL_ID / TILE + distance_of (false, i);
       spot.row = LOCAL_ID % TILE;
       spot.slot = slot_of (spot.row);
     }
   return spot;
 }
 
-FUNCTION real
-load_entry (struct matrix m, bool wide, int64_t index)
+/* Entries are reached by stepping a pointer in bytes, which takes a GPU the
+   fewest instructions and registers.  */
+
+FUNCTION int64_t
+entry_bytes (struct matrix m)
 {
-  return load_either (m.data, wide ? SMX_F32 : TYPE, index);
+  return m.wide ? sizeof (real) : sizeof (element);
+}
+
+FUNCTION GLOBAL char *
+entry_at (struct matrix m, int row, int column)
+{
+  return (GLOBAL char *)m.data
+         + (m.offset + row * m.row_stride + column * m.column_stride)
+               * entry_bytes (m);
+}
+
+/* Zero unless WANTED.  */
+FUNCTION real
+load_entry (struct matrix m, GLOBAL const char *entry, bool wanted)
+{
+  if (m.wide)
+    return wanted ? *(GLOBAL const real *)entry : 0;
+  return widen (wanted ? *(GLOBAL const element *)entry : (element)0);
+}
+
+/* M where its type is known, which spares 16-bit kernels a test.  */
+
+FUNCTION struct matrix
+as_reals (struct matrix m)
+{
+  m.wide = true;
+  return m;
+}
+
+FUNCTION struct matrix
+as_elements (struct matrix m)
+{
+  m.wide = false;
+  return m;
 }
 
 FUNCTION void
-fetch_as (struct matrix m, bool wide, int first, real *share)
+fetch_typed (struct matrix m, int first, real *share)
 {
   struct spot origin = spot_of (m.row_major, 0);
-  int64_t index = m.offset + origin.row * m.row_stride
-                  + (first + origin.k) * m.column_stride;
+  int rows = m.rows - origin.row, columns = m.columns - first - origin.k;
+  int reach = m.row_major ? (columns > 0 ? rows : 0) : rows > 0 ? columns : 0;
+  GLOBAL const char *entry = entry_at (m, origin.row, first + origin.k);
+  int64_t step
+      = (m.row_major ? m.row_stride : m.column_stride) * entry_bytes (m);
   UNROLL_ON_GPU
-  for (int i = 0; i < SHARE; i++)
+  for (int i = 0, reached = 0; i < SHARE; i++)
     {
-      struct spot spot = spot_of (m.row_major, i);
-      int64_t step = m.row_major ? (spot.row - origin.row) * m.row_stride
-                                 : (spot.k - origin.k) * m.column_stride;
-      bool inside = spot.row < m.rows && first + spot.k < m.columns;
-      share[i] = inside ? load_entry (m, wide, index + step) : 0;
+      int along = distance_of (m.row_major, i);
+      entry += (along - reached) * step;
+      reached = along;
+      share[i] = load_entry (m, entry, along < reach);
     }
 }
 
@@ -171,10 +211,10 @@ fetch_as (struct matrix m, bool wide, int first, real *share)
 FUNCTION void
 fetch (struct matrix m, int first, real *share)
 {
-  if (IS_16_BIT && m.wide)
-    fetch_as (m, true, first, share);
+  if (!IS_16_BIT || m.wide)
+    fetch_typed (as_reals (m), first, share);
   else
-    fetch_as (m, false, first, share);
+    fetch_typed (as_elements (m), first, share);
 }
 
 FUNCTION void
@@ -193,12 +233,7 @@ read_slots (LOCAL const struct panel *panel, int k, int lane, real *values)
 {
   UNROLL
   for (int i = 0; i < SPAN / 4; i++)
-    {
-      struct four_slots four = panel->at[k][lane + LANES * i];
-      UNROLL
-      for (int j = 0; j < 4; j++)
-        values[4 * i + j] = four.at[j];
-    }
+    unpack4 (panel->at[k][lane + LANES * i], values + 4 * i);
 }
 
 FUNCTION void
@@ -308,37 +343,35 @@ scale_rows (struct tile *tile, LOCAL const real *factors)
 
 /* The SPAN entries of M that match row I of a work-item's tile.  */
 
-FUNCTION int64_t
-own_index (struct matrix m, int i, int j)
-{
-  return m.offset + own_row (0) * m.row_stride
-         + own_column (0) * m.column_stride + LANES * i * m.row_stride
-         + LANES * j * m.column_stride;
-}
-
 FUNCTION bool
 owns (struct matrix m, int i, int j)
 {
-  return own_row (i) < m.rows && own_column (j) < m.columns;
+  return LANES * j < (own_row (i) < m.rows ? m.columns - own_column (0) : 0);
 }
 
 FUNCTION void
 load_row (struct matrix m, int i, real *values)
 {
+  GLOBAL const char *entry = entry_at (m, own_row (i), own_column (0));
   UNROLL_ON_GPU
   for (int j = 0; j < SPAN; j++)
-    values[j]
-        = owns (m, i, j) ? load_entry (m, m.wide, own_index (m, i, j)) : 0;
+    {
+      values[j] = load_entry (m, entry, owns (m, i, j));
+      entry += LANES * m.column_stride * entry_bytes (m);
+    }
 }
 
 FUNCTION void
 store_row (struct matrix m, int i, const real *values)
 {
+  GLOBAL char *entry = entry_at (m, own_row (i), own_column (0));
   UNROLL_ON_GPU
   for (int j = 0; j < SPAN; j++)
-    if (owns (m, i, j))
-      store_either ((GLOBAL void *)m.data, m.wide ? SMX_F32 : TYPE,
-                    own_index (m, i, j), values[j]);
+    {
+      if (owns (m, i, j))
+        store_either (entry, m.wide ? SMX_F32 : TYPE, 0, values[j]);
+      entry += LANES * m.column_stride * entry_bytes (m);
+    }
 }
 
 FUNCTION void

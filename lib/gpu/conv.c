@@ -19,6 +19,7 @@ struct conv
   const seqmix_conv_args *args;
   struct smx_gpu_cuts cuts;
   struct smx_conv_params p;
+  seqmix_tensor dy;
 };
 
 /* Runs a work-item for every four channels of COUNT rows, chunks or blocks.
@@ -76,7 +77,7 @@ narrow_backward (const struct conv *conv, const seqmix_tensor *weight_terms,
   struct smx_launch launch
       = { .kernel = "conv_narrow_grads",
           .buffers
-          = { &args->x, &grads->y, &grads->x, &args->weight, &args->bias,
+          = { &args->x, &conv->dy, &grads->x, &args->weight, &args->bias,
               &args->history_in, &grads->history_out, &grads->history_in,
               weight_terms, bias_terms, &conv->cuts.table } };
   return launch_quads (conv, &launch, 3, conv->p.blocks);
@@ -91,7 +92,7 @@ wide_backward (struct conv *conv, const seqmix_tensor *weight_terms,
   conv->p.slopes = smx_gpu_view (&slopes);
   struct smx_launch first
       = { .kernel = "conv_wide_slopes",
-          .buffers = { &args->x, &grads->y, &args->weight, &args->bias,
+          .buffers = { &args->x, &conv->dy, &args->weight, &args->bias,
                        &args->history_in, &slopes, weight_terms, bias_terms,
                        &conv->cuts.table } };
   SMX_TRY (launch_quads (conv, &first, 2, conv->p.blocks));
@@ -113,6 +114,8 @@ backward (struct conv *conv)
   p->blocks = smx_ceil_div (p->chunks.count, block_chunks);
   seqmix_tensor weight_terms = SMX_TAKE_WIDE (call, p->blocks, p->W, p->C);
   seqmix_tensor bias_terms = SMX_TAKE_WIDE (call, p->blocks, p->C);
+  SMX_TRY (smx_gpu_or_zeros (conv->gpu, call, &grads->y, &conv->dy));
+  p->y = smx_gpu_view (&conv->dy);
   p->x_grad = smx_gpu_view (&grads->x);
   p->history_grad = smx_gpu_view (&grads->history_in);
   p->weight_terms = smx_gpu_view (&weight_terms);
@@ -138,7 +141,7 @@ smx_gpu_conv (struct smx_gpu *gpu, struct smx_call *call)
   conv.p = (struct smx_conv_params){
     .chunks = conv.cuts.chunks,
     .x = smx_gpu_view (&args->x),
-    .y = smx_gpu_view (&outputs->y),
+    .y = smx_gpu_view (&args->y),
     .weight = smx_gpu_view (&args->weight),
     .bias = smx_gpu_view (&args->bias),
     .history_in = smx_gpu_view (&args->history_in),

@@ -15,6 +15,12 @@ enum
   BACKWARD_ITEMS = 1 << 18
 };
 
+static const seqmix_tensor *
+gates_of (const seqmix_gated_norm_args *args)
+{
+  return smx_present (&args->z) ? &args->z : &args->x;
+}
+
 /* Runs a team for each group of COUNT tokens or blocks.  */
 static seqmix_status
 launch_teams (struct smx_gpu *gpu, const struct smx_call *call,
@@ -42,14 +48,16 @@ backward (struct smx_gpu *gpu, struct smx_call *call,
   seqmix_tensor terms = { 0 };
   if (smx_present (&grads->weight))
     terms = SMX_TAKE_WIDE (call, blocks, C);
-  p->y = smx_gpu_view (&grads->y);
+  seqmix_tensor dy;
+  SMX_TRY (smx_gpu_or_zeros (gpu, call, &grads->y, &dy));
+  p->y = smx_gpu_view (&dy);
   p->x_grad = smx_gpu_view (&grads->x);
   p->z_grad = smx_gpu_view (&grads->z);
   p->weight_terms = smx_gpu_view (&terms);
   struct smx_launch launch
       = { .kernel = "gated_norm_grads",
-          .buffers = { &args->x, &args->z, &args->weight, &grads->y, &grads->x,
-                       &grads->z, &terms },
+          .buffers = { &args->x, gates_of (args), &args->weight, &dy,
+                       &grads->x, &grads->z, &terms },
           SMX_PARAMS (*p) };
   SMX_TRY (launch_teams (gpu, call, &launch, 7, blocks));
   return smx_gpu_sum (gpu, call, &grads->weight, &terms, blocks * (C / K), K);
@@ -63,7 +71,7 @@ smx_gpu_gated_norm (struct smx_gpu *gpu, struct smx_call *call)
   int64_t width = sizes->C / sizes->G, quads = smx_ceil_div (width, 4);
   struct smx_gated_norm_params p
       = { .x = smx_gpu_view (&args->x),
-          .z = smx_gpu_view (&args->z),
+          .z = smx_gpu_view (gates_of (args)),
           .y = smx_gpu_view (&args->y),
           .weight = smx_gpu_view (&args->weight),
           .T = sizes->T,
@@ -71,6 +79,7 @@ smx_gpu_gated_norm (struct smx_gpu *gpu, struct smx_call *call)
           .groups = sizes->G,
           .width = width,
           .weight_step = sizes->K == sizes->C ? width : 0,
+          .gated = smx_present (&args->z),
           .gate_first = args->gate_first,
           .silu = args->activation == SEQMIX_ACTIVATION_SILU,
           .eps = smx_gpu_real (call->dtype, args->eps),
@@ -82,7 +91,7 @@ smx_gpu_gated_norm (struct smx_gpu *gpu, struct smx_call *call)
     return backward (gpu, call, &p);
   struct smx_launch launch
       = { .kernel = "gated_norm_outputs",
-          .buffers = { &args->x, &args->z, &args->weight, &args->y },
+          .buffers = { &args->x, gates_of (args), &args->weight, &args->y },
           SMX_PARAMS (p) };
   return launch_teams (gpu, call, &launch, 4, p.tokens);
 }

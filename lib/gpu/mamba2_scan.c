@@ -109,6 +109,7 @@ backward (const struct smx_gpu_scan *scan)
 seqmix_status
 smx_gpu_mamba2_scan (struct smx_gpu *gpu, struct smx_call *call)
 {
+  SMX_TRY (smx_gpu_scan_check (gpu, call));
   if (call->step)
     return step (gpu, call);
   struct smx_gpu_scan scan

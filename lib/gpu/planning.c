@@ -12,6 +12,17 @@ smx_gpu_take_wide (struct smx_call *call, int rank, const int64_t *shape)
   return smx_elements (&tensor) ? tensor : (seqmix_tensor){ 0 };
 }
 
+seqmix_status
+smx_gpu_or_zeros (struct smx_gpu *gpu, struct smx_call *call,
+                  const seqmix_tensor *tensor, seqmix_tensor *result)
+{
+  *result = *tensor;
+  if (smx_present (tensor))
+    return SEQMIX_OK;
+  *result = smx_take (&call->scratch, call->dtype, 0, NULL);
+  return smx_gpu_assign (gpu, call, result, tensor, false);
+}
+
 seqmix_tensor
 smx_gpu_permute (const seqmix_tensor *tensor, const int *order)
 {

@@ -21,6 +21,12 @@ smx_gpu_planner smx_gpu_conv, smx_gpu_gated_norm, smx_gpu_mamba2_scan;
 seqmix_tensor smx_gpu_take_wide (struct smx_call *call, int rank,
                                  const int64_t *shape);
 
+/* *RESULT is TENSOR, of the call's type, or if that is absent, a zero with no
+   strides.  It spares a kernel's loads a branch.  */
+seqmix_status smx_gpu_or_zeros (struct smx_gpu *gpu, struct smx_call *call,
+                                const seqmix_tensor *tensor,
+                                seqmix_tensor *result);
+
 /* Axis i of the result is axis ORDER[i] of TENSOR.  */
 seqmix_tensor smx_gpu_permute (const seqmix_tensor *tensor, const int *order);
 

@@ -14,16 +14,22 @@ smx_gpu_scan_take_by_head (struct smx_call *call, int64_t fields)
 }
 
 seqmix_status
+smx_gpu_scan_check (struct smx_gpu *gpu, const struct smx_call *call)
+{
+  const struct smx_sizes *sizes = &call->sizes;
+  if (smx_product (sizes->P, sizes->N) > INT32_MAX / 2)
+    return SMX_FAIL (&gpu->device, SEQMIX_ERROR_UNSUPPORTED,
+                     "a head's state of %" PRId64 " by %" PRId64
+                     " is too large for this backend",
+                     sizes->P, sizes->N);
+  return SEQMIX_OK;
+}
+
+seqmix_status
 smx_gpu_scan_begin (struct smx_gpu_scan *scan)
 {
   struct smx_call *call = scan->call;
   const struct smx_sizes *sizes = &call->sizes;
-  /* The kernels count within one head's state in 32 bits.  */
-  if (smx_product (sizes->P, sizes->N) > INT32_MAX / 2)
-    return SMX_FAIL (&scan->gpu->device, SEQMIX_ERROR_UNSUPPORTED,
-                     "a head's state of %" PRId64 " by %" PRId64
-                     " is too large for this backend",
-                     sizes->P, sizes->N);
   call->path = "chunked";
   SMX_TRY (
       smx_gpu_cut (scan->gpu, call, SMX_SCAN_TILE (call->dtype), &scan->cuts));

@@ -33,6 +33,10 @@ struct smx_gpu_scan
   seqmix_tensor weights; /* see enum smx_scan_weight */
 };
 
+/* Comes first, for a step too: kernels count within a head's state in 32
+   bits.  */
+seqmix_status smx_gpu_scan_check (struct smx_gpu *gpu,
+                                  const struct smx_call *call);
 seqmix_status smx_gpu_scan_begin (struct smx_gpu_scan *scan);
 seqmix_status smx_gpu_scan_forward (const struct smx_gpu_scan *scan);
 /* Also takes *WEIGHT_GRADS from the scratch, and fills it.  */
