@@ -1,0 +1,40 @@
+check_LTLIBRARIES += tests/layers/librig.la
+tests_layers_librig_la_SOURCES = tests/layers/rig.c tests/layers/rig.h \
+  tests/layers/rig_tokens.c
+rig_libraries = tests/layers/librig.la tests/libtap.la src/trial/libtrial.la \
+  lib/operators/liboperators.la lib/libseqmix.la
+
+layer_tests = \
+  tests/layers/agreement.test \
+  tests/layers/derivatives.test \
+  tests/layers/parameters.test \
+  tests/layers/refusals.test \
+  tests/layers/sequences.test \
+  tests/layers/threads.test \
+  tests/layers/training.test
+
+check_PROGRAMS += $(layer_tests)
+TESTS += $(layer_tests) tests/layers/forecast.sh
+EXTRA_DIST += tests/layers/forecast.sh
+
+tests_layers_agreement_test_SOURCES = tests/layers/agreement.c
+tests_layers_agreement_test_LDADD = $(rig_libraries)
+
+tests_layers_derivatives_test_SOURCES = tests/layers/derivatives.c
+tests_layers_derivatives_test_LDADD = $(rig_libraries)
+
+tests_layers_parameters_test_SOURCES = tests/layers/parameters.c
+tests_layers_parameters_test_LDADD = $(rig_libraries)
+
+tests_layers_refusals_test_SOURCES = tests/layers/refusals.c
+tests_layers_refusals_test_LDADD = $(rig_libraries)
+
+tests_layers_sequences_test_SOURCES = tests/layers/sequences.c
+tests_layers_sequences_test_LDADD = $(rig_libraries)
+
+tests_layers_threads_test_SOURCES = tests/layers/threads.c
+tests_layers_threads_test_LDADD = $(rig_libraries)
+tests_layers_threads_test_LDFLAGS = -pthread
+
+tests_layers_training_test_SOURCES = tests/layers/training.c
+tests_layers_training_test_LDADD = $(rig_libraries)

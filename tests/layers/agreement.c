@@ -1,0 +1,96 @@
+/* Layers and models on each device and in each type, against the oracle in
+   f64 with dense tensors.  */
+
+#include "rig.h"
+
+static seqmix_context *oracle;
+
+/* PATH, unless null, is the one that both passes must report.  */
+static bool
+agrees (seqmix_context *context, const struct recipe *recipe, const char *path)
+{
+  struct recipe exact = *recipe;
+  exact.layer.dtype = SEQMIX_F64;
+  exact.layout = RIG_DENSE;
+  exact.in_place = false;
+  struct rig *want = rig_create (oracle, &exact);
+  rig_forward (want, true);
+  rig_backward (want);
+
+  seqmix_dtype dtype = (seqmix_dtype)recipe->layer.dtype;
+  struct rig *rig = rig_create (context, recipe);
+  rig_forward (rig, false);
+  bool good = bundles_agree (&rig->outputs, &want->outputs, dtype, false);
+  fill (context, &rig->y.view, NAN);
+  rig_forward (rig, true);
+  good &= bundles_agree (&rig->outputs, &want->outputs, dtype, false);
+  good &= !path || strcmp (seqmix_last_path (context), path) == 0;
+
+  /* The tape does not depend on the caller's memory.  */
+  fill (context, &rig->x.view, NAN);
+  memset (rig->recipe.offsets, 0xff, sizeof rig->recipe.offsets);
+  if (recipe->carried)
+    tap_require (context, seqmix_state_reset (context, rig->args.state_in));
+  rig_backward (rig);
+  good &= bundles_agree (&rig->d_inputs, &want->d_inputs, dtype, true);
+  good &= !path || strcmp (seqmix_last_path (context), path) == 0;
+  good &= tokens_written (context, &rig->y) == rig->outputs.items[0].count
+          && tokens_written (context, &rig->dx) == rig->inputs.items[0].count;
+  if (!good)
+    {
+      note_recipe (recipe);
+      tap_note ("path: %s", seqmix_last_path (context));
+    }
+  rig_destroy (rig);
+  rig_destroy (want);
+  return good;
+}
+
+static void
+test_tensor_core_sizes (seqmix_context *context, const char *device)
+{
+  bool cuda = strncmp (device, "cuda", 4) == 0;
+  for (int64_t blocks = 0; blocks <= 2; blocks += 2)
+    {
+      struct recipe recipe = plain_recipe (SEQMIX_BF16, blocks);
+      recipe.layer.width = 44;
+      recipe.layer.heads = 3;
+      recipe.layer.head_size = recipe.layer.state_size = 64;
+      recipe.T = 70;
+      tap_ok (agrees (context, &recipe, cuda ? "tensor-core" : NULL),
+              "%s bf16: a %s with P = N = 64%s", device,
+              blocks ? "model" : "layer", cuda ? ", on tensor cores" : "");
+    }
+}
+
+static void
+test_device (seqmix_context *context, const seqmix_device_info *device)
+{
+  /* The oracle is slow, and so is OpenCL on a CPU.  */
+  int count = device->is_gpu || strcmp (device->name, "cpu") == 0 ? 30 : 5;
+  for (seqmix_dtype dtype = SEQMIX_F64; dtype <= SEQMIX_F16; dtype++)
+    {
+      if (!(device->dtypes & SEQMIX_DTYPE_BIT (dtype)))
+        continue;
+      bool good = true;
+      for (int i = 0; i < count; i++)
+        {
+          struct recipe recipe = random_recipe (
+              dtype, 1000 * (uint64_t)dtype + i, i % 4 ? 40 : 150);
+          good &= agrees (context, &recipe, NULL);
+        }
+      tap_ok (good, "%s %s: %d random layers and models", device->name,
+              seqmix_dtype_name (dtype), count);
+    }
+  if (device->dtypes & SEQMIX_DTYPE_BIT (SEQMIX_BF16))
+    test_tensor_core_sizes (context, device->name);
+}
+
+int
+main (void)
+{
+  oracle = tap_context ("oracle");
+  tap_each_device (NULL, test_device);
+  seqmix_context_destroy (oracle);
+  return tap_done ();
+}

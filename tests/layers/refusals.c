@@ -1,0 +1,295 @@
+/* Bad arguments get a status and a message that names them, and nothing is
+   written.  */
+
+#include <stdio.h>
+
+#include "rig.h"
+
+/* Reports whether STATUS is a refusal with WORDS in its message.  */
+static void
+expect (seqmix_context *context, seqmix_status status, const char *words)
+{
+  const char *message = seqmix_last_error (context);
+  if (!tap_ok (status == SEQMIX_ERROR_ARGUMENT && strstr (message, words),
+               "refused: %s", words))
+    tap_note ("%s: %s", seqmix_status_name (status), message);
+}
+
+static void
+expect_no_module (seqmix_context *context, const struct recipe *recipe,
+                  const char *words)
+{
+  seqmix_module *module = (seqmix_module *)context;
+  seqmix_status status = create_module (context, recipe, &module);
+  expect (context, module ? SEQMIX_OK : status, words);
+}
+
+static void
+test_configs (seqmix_context *context)
+{
+#define FIELD(name) offsetof (struct recipe, name)
+  static const struct
+  {
+    size_t position;
+    int64_t value;
+    const char *words;
+  } cases[] = {
+    { FIELD (layer.size), 0, "layer states a size of 0" },
+    { FIELD (layer.mixer), 99, "mixer is 99" },
+    { FIELD (layer.dtype), SEQMIX_I32, "dtype is 6" },
+    { FIELD (layer.width), 0, "width is 0" },
+    { FIELD (layer.width), INT64_MAX, "width is 9.22" },
+    { FIELD (layer.heads), -1, "heads is -1" },
+    { FIELD (layer.head_size), 5, "head_size, 5, does not divide" },
+    { FIELD (layer.state_size), 0, "state_size is 0" },
+    { FIELD (layer.groups), 3, "groups is 3, which does not divide 4 heads" },
+    { FIELD (layer.conv_width), 0, "conv_width is 0" },
+    { FIELD (layer.conv_bias), 2, "conv_bias is 2" },
+    { FIELD (layer.gate_first), -1, "gate_first is -1" },
+    { FIELD (layer.norm_groups), 5, "norm_groups is 5" },
+    { FIELD (model.size), 4, "config states a size of 4" },
+    { FIELD (model.blocks), -2, "blocks is -2" },
+    { FIELD (model.inputs), 0, "inputs is 0" },
+    { FIELD (model.outputs), 0, "outputs is 0" },
+  };
+  const struct recipe good = plain_recipe (SEQMIX_F32, 1);
+  struct recipe bad;
+  for (size_t i = 0; i < SMX_COUNT_OF (cases); i++)
+    {
+      bad = good;
+      memcpy ((char *)&bad + cases[i].position, &cases[i].value, 8);
+      expect_no_module (context, &bad, cases[i].words);
+    }
+  bad = good, bad.layer.eps = NAN;
+  expect_no_module (context, &bad, "eps is nan");
+  bad = good, bad.layer.dt_min = 2, bad.layer.dt_max = 1;
+  expect_no_module (context, &bad, "dt_min is 2, above dt_max");
+  bad = good;
+  bad.layer.width = bad.layer.heads = bad.layer.head_size = 1 << 24;
+  expect_no_module (context, &bad,
+                    "overflow: backbone.layers.0.mixer.in_proj");
+  seqmix_module *module;
+  expect (context, seqmix_layer_create (context, NULL, &module),
+          "config is null");
+  expect (context, seqmix_layer_create (context, &good.layer, NULL),
+          "module is null");
+}
+
+static void
+expect_forward (struct rig *rig, seqmix_module_args args, const char *words)
+{
+  expect (rig->context,
+          seqmix_module_forward (rig->context, rig->module, &args, rig->tape),
+          words);
+}
+
+static void
+expect_backward (struct rig *rig, seqmix_module_args grads, const char *words)
+{
+  expect (
+      rig->context,
+      seqmix_module_backward (rig->context, rig->module, rig->tape, &grads),
+      words);
+}
+
+static void
+test_tensors (struct rig *rig)
+{
+  const seqmix_module_args good = rig->args;
+  seqmix_module_args bad;
+  bad = good, bad.size = 24;
+  expect_forward (rig, bad, "the size of args ends inside a tensor");
+  bad = good, bad.x = (seqmix_tensor){ 0 };
+  expect_forward (rig, bad, "x is required");
+  bad = good, bad.y = (seqmix_tensor){ 0 };
+  expect_forward (rig, bad, "y is required");
+  bad = good, bad.x.dtype = SEQMIX_F16;
+  expect_forward (rig, bad, "x is f16, but the module is f32");
+  bad = good, bad.x.rank = 2;
+  expect_forward (rig, bad, "x has shape [1,9], but must be [B,T,3]");
+  bad = good, bad.y.shape[2] = 1;
+  expect_forward (rig, bad, "y has shape [1,9,1], but must be [B,T,2]");
+  bad = good, bad.y.shape[1] = 8;
+  expect_forward (rig, bad, "y has shape [1,8,2], but x has B = 1 and T = 9");
+  bad = good, bad.y.strides[1] = 0;
+  expect_forward (rig, bad, "y is written, but with shape");
+  bad = good, bad.x.memory = 9;
+  expect_forward (rig, bad, "x has the unknown memory kind");
+  bad = good, bad.y = seqmix_slice (&good.x, 2, 0, 2);
+  expect_forward (rig, bad, "y is written, but overlaps x");
+  seqmix_tensor flat;
+  tap_require (rig->context, seqmix_module_parameter (
+                                 rig->context, rig->module, NULL, &flat));
+  bad = good, bad.y.handle = flat.handle;
+  expect_forward (rig, bad, "y is written, but overlaps the parameters");
+
+  int64_t offsets[] = { 0, 5, 4, 9 };
+  bad = good;
+  bad.offsets = seqmix_host_tensor (offsets, SEQMIX_I64, 1, (int64_t[]){ 4 });
+  expect_forward (rig, bad, "offsets falls from 5 to 4");
+  offsets[2] = 6;
+  expect_forward (rig, bad, "state_in holds 1 sequences, but the call has 3");
+
+  bad = rig->grads, bad.y.shape[1] = 8;
+  expect_backward (rig, bad, "the gradient of y has shape [1,8,2]");
+  bad = rig->grads, bad.x.dtype = SEQMIX_BF16;
+  expect_backward (rig, bad, "the gradient of x is bf16");
+  bad = rig->grads, bad.y = seqmix_slice (&bad.x, 2, 1, 2);
+  expect_backward (rig, bad, "the gradient of x is written, but overlaps");
+}
+
+/* Tries the objects of STRANGER with the module of RIG.  WORDS ends the
+   messages, which start with each object's name.  */
+static void
+test_strangers (struct rig *rig, struct rig *stranger, const char *words)
+{
+  seqmix_context *context = rig->context;
+  char whole[160];
+  seqmix_module_args bad = rig->args;
+  bad.state_out = stranger->args.state_out;
+  snprintf (whole, sizeof whole, "state_out %s", words);
+  expect_forward (rig, bad, whole);
+  bad = rig->grads, bad.state_in = stranger->grads.state_in;
+  snprintf (whole, sizeof whole, "the gradient of state_in %s", words);
+  expect_backward (rig, bad, whole);
+
+  seqmix_optimizer *optimizer;
+  seqmix_adamw_config config;
+  seqmix_adamw_config_init (&config, sizeof config);
+  tap_require (stranger->context,
+               seqmix_optimizer_create (stranger->context, stranger->module,
+                                        &optimizer));
+  snprintf (whole, sizeof whole, "optimizer %s", words);
+  expect (context,
+          seqmix_adamw_step (context, rig->module, optimizer, &config), whole);
+  seqmix_optimizer_destroy (optimizer);
+}
+
+static void
+test_other_modules (struct rig *rig)
+{
+  seqmix_context *context = rig->context;
+  struct recipe recipe = rig->recipe;
+  recipe.layer.state_size++;
+  struct rig *other = rig_create (context, &recipe);
+  test_strangers (rig, other, "does not fit the module");
+  expect_backward (other, other->grads, "tape is empty");
+  expect (context,
+          seqmix_module_backward (context, other->module, rig->tape,
+                                  &other->grads),
+          "tape was recorded by another module");
+  rig_forward (other, true);
+  rig_put_inputs (other);
+  expect_backward (other, other->grads, "the parameters have changed");
+  rig_destroy (other);
+}
+
+static void
+test_other_device (struct rig *rig, const char *device)
+{
+  seqmix_context *context = rig->context;
+  bool on_cpu = strcmp (device, "cpu") == 0;
+  seqmix_context *elsewhere = tap_context (on_cpu ? "oracle" : "cpu");
+  struct rig *other = rig_create (elsewhere, &rig->recipe);
+  test_strangers (rig, other, on_cpu ? "is on oracle" : "is on cpu");
+  expect (context,
+          seqmix_module_forward (context, other->module, &rig->args, NULL),
+          "module is on");
+  expect (
+      context,
+      seqmix_module_forward (context, rig->module, &rig->args, other->tape),
+      "tape is on");
+  expect (context, seqmix_state_reset (context, other->args.state_in),
+          "state is on");
+  rig_destroy (other);
+  seqmix_context_destroy (elsewhere);
+}
+
+static void
+test_the_rest (struct rig *rig)
+{
+  seqmix_context *context = rig->context;
+  seqmix_module *module = rig->module;
+  seqmix_tensor view;
+  seqmix_state *state;
+  expect (context, seqmix_module_forward (context, NULL, &rig->args, NULL),
+          "module is null");
+  expect (context, seqmix_module_forward (context, module, NULL, NULL),
+          "args is null");
+  expect (context, seqmix_module_backward (context, module, NULL, &rig->grads),
+          "tape is null");
+  expect (context,
+          seqmix_module_parameter (
+              context, module, "backbone.layers.0.mixer.in_proj.bias", &view),
+          "no parameter called 'backbone.layers.0.mixer.in_proj.bias'");
+  expect (context, seqmix_module_gradient (context, module, NULL, NULL),
+          "view is null");
+  expect (context,
+          seqmix_module_set_parameter (context, module, "input_proj.bias",
+                                       &rig->args.x),
+          "value has shape [1,9,3], but input_proj.bias has shape [12]");
+  expect (context,
+          seqmix_state_tensor (context, rig->args.state_in, "phase", &view),
+          "no state called 'phase'");
+  expect (context, seqmix_state_create (context, module, -1, &state),
+          "sequences is negative");
+  expect (context, seqmix_state_create (context, module, INT64_MAX, &state),
+          "past 2^53 elements");
+  expect (context, seqmix_module_clip_gradients (context, module, -1, NULL),
+          "max_norm is -1");
+  expect (context,
+          seqmix_module_clip_gradients (context, module, 1, &rig->args.y),
+          "norm has shape");
+
+  seqmix_optimizer *optimizer;
+  seqmix_adamw_config config;
+  seqmix_adamw_config_init (&config, sizeof config);
+  config.beta2 = 1;
+  tap_require (context, seqmix_optimizer_create (context, module, &optimizer));
+  expect (context, seqmix_adamw_step (context, module, optimizer, &config),
+          "beta2 is 1");
+  expect (context, seqmix_adamw_step (context, module, NULL, &config),
+          "optimizer is null");
+  seqmix_optimizer_destroy (optimizer);
+}
+
+static void
+test_device (seqmix_context *context, const seqmix_device_info *device)
+{
+  tap_note ("on %s", device->name);
+  struct recipe recipe = plain_recipe (SEQMIX_F32, 2);
+  recipe.B = 1;
+  struct rig *rig = rig_create (context, &recipe);
+  struct rig *want = rig_create (context, &recipe);
+  rig_forward (want, true);
+  rig_backward (want);
+  rig_forward (rig, true);
+  rig_put_d_outputs (rig);
+  /* A forward call that ran would now give other results.  */
+  fill (context, &rig->x.view, 1);
+
+  test_tensors (rig);
+  test_other_modules (rig);
+  test_other_device (rig, device->name);
+  test_the_rest (rig);
+
+  bool untouched = tokens_written (context, &rig->dx) == 0;
+  rig_get_outputs (rig);
+  rig_backward (rig);
+  tap_ok (untouched && bundles_equal (&rig->outputs, &want->outputs)
+              && bundles_equal (&rig->d_inputs, &want->d_inputs),
+          "%s: outputs, states, parameters, gradients and tape are untouched",
+          device->name);
+  rig_destroy (rig);
+  rig_destroy (want);
+}
+
+int
+main (void)
+{
+  seqmix_context *context = tap_context ("cpu");
+  test_configs (context);
+  seqmix_context_destroy (context);
+  tap_each_device (NULL, test_device);
+  return tap_done ();
+}

@@ -1,0 +1,330 @@
+#include "rig.h"
+
+#include <stdlib.h>
+
+#define REQUIRE(call) tap_require (rig->context, call)
+
+struct recipe
+plain_recipe (seqmix_dtype dtype, int64_t blocks)
+{
+  struct recipe recipe = { .B = 2, .T = 9, .carried = true };
+  seqmix_layer_config_init (&recipe.layer, sizeof recipe.layer);
+  recipe.layer.dtype = dtype;
+  recipe.layer.width = 12;
+  recipe.layer.head_size = 6;
+  recipe.layer.state_size = 5;
+  seqmix_model_config_init (&recipe.model, sizeof recipe.model);
+  recipe.model.blocks = blocks;
+  recipe.model.inputs = 3;
+  recipe.model.outputs = 2;
+  return recipe;
+}
+
+static void
+draw_layer (struct trial_random *random, seqmix_layer_config *layer)
+{
+  layer->width = trial_integer (random, 7, 20);
+  layer->groups = trial_integer (random, 1, 2);
+  layer->heads = layer->groups * trial_integer (random, 2, 3);
+  layer->head_size = trial_integer (random, 4, 9);
+  layer->state_size = trial_integer (random, 1, 9);
+  layer->conv_width = trial_integer (random, 1, 5);
+  layer->conv_bias = trial_chance (random, 0.5);
+  layer->in_proj_bias = trial_chance (random, 0.5);
+  layer->out_proj_bias = trial_chance (random, 0.5);
+  layer->d_per_channel = trial_chance (random, 0.5);
+  int64_t convention = trial_integer (random, 0, 2);
+  layer->norm_groups = convention > 0;
+  layer->gate_first = convention < 2;
+  layer->eps = trial_log_uniform (random, 1e-6, 1e-2);
+}
+
+struct recipe
+random_recipe (seqmix_dtype dtype, uint64_t seed, int64_t most_tokens)
+{
+  struct trial_random random = { seed };
+  struct recipe recipe = plain_recipe (dtype, (int64_t)(seed % 3));
+  recipe.layer.seed = (int64_t)seed;
+  draw_layer (&random, &recipe.layer);
+  recipe.model.inputs = trial_integer (&random, 1, 9);
+  recipe.model.outputs = trial_integer (&random, 1, 9);
+  recipe.B = trial_integer (&random, 1, 3);
+  recipe.T = trial_chance (&random, 0.15)
+                 ? 1
+                 : trial_integer (&random, 2, most_tokens);
+  if (recipe.B == 1 && trial_chance (&random, 0.7))
+    {
+      recipe.packed = trial_integer (&random, 1, 5);
+      for (int64_t s = 1; s < recipe.packed; s++)
+        recipe.offsets[s]
+            = trial_integer (&random, recipe.offsets[s - 1], recipe.T);
+      recipe.offsets[recipe.packed] = recipe.T;
+    }
+  recipe.carried = trial_chance (&random, 0.7);
+  recipe.in_place = trial_chance (&random, 0.5);
+  recipe.on_host = trial_chance (&random, 0.3);
+  recipe.layout = (enum rig_layout) (seed % RIG_LAYOUTS);
+  return recipe;
+}
+
+void
+note_recipe (const struct recipe *recipe)
+{
+  const seqmix_layer_config *layer = &recipe->layer;
+  tap_note ("seed %d: blocks %d, B %d, T %d, D %d, H %d, P %d, N %d, G %d, "
+            "W %d, packed %d, carried %d, layout %d",
+            (int)layer->seed, (int)recipe->model.blocks, (int)recipe->B,
+            (int)recipe->T, (int)layer->width, (int)layer->heads,
+            (int)layer->head_size, (int)layer->state_size, (int)layer->groups,
+            (int)layer->conv_width, (int)recipe->packed, recipe->carried,
+            recipe->layout);
+}
+
+seqmix_status
+create_module (seqmix_context *context, const struct recipe *recipe,
+               seqmix_module **module)
+{
+  if (recipe->model.blocks == 0)
+    return seqmix_layer_create (context, &recipe->layer, module);
+  return seqmix_model_create (context, &recipe->model, &recipe->layer, module);
+}
+
+/* Adds an array shaped LIKE to a bundle and to that of its gradients.  */
+static void
+add_array (struct bundle *bundle, struct bundle *gradients, const char *name,
+           const seqmix_tensor *like)
+{
+  struct bundle *both[] = { bundle, gradients };
+  for (int i = 0; i < 2; i++)
+    {
+      double *values = zeroed (smx_elements (like), sizeof *values);
+      both[i]->items[both[i]->count++] = (struct array){
+        name, seqmix_host_tensor (values, SEQMIX_F64, like->rank, like->shape),
+        smx_elements (like), values
+      };
+    }
+}
+
+/* Multiples of 2^-20 with 8 bits are exact in f16 too.  */
+static void
+add_noise (struct array *array, double deviation, struct trial_random *random)
+{
+  for (int64_t i = 0; i < array->count; i++)
+    {
+      double value = array->values[i] + deviation * trial_normal (random);
+      value = round (value * 0x1p20) * 0x1p-20;
+      array->values[i] = smx_from_bf16 (smx_to_bf16 ((float)value));
+    }
+}
+
+static void
+add_states (struct rig *rig)
+{
+  const struct recipe *recipe = &rig->recipe;
+  int64_t S = recipe->packed ? recipe->packed : recipe->B;
+  seqmix_module_args *both[] = { &rig->args, &rig->grads };
+  for (int i = 0; i < 2; i++)
+    {
+      REQUIRE (seqmix_state_create (rig->context, rig->module, S,
+                                    &both[i]->state_in));
+      both[i]->state_out = both[i]->state_in;
+      if (!recipe->in_place)
+        REQUIRE (seqmix_state_create (rig->context, rig->module, S,
+                                      &both[i]->state_out));
+    }
+  const char *name;
+  for (; (name = seqmix_state_name (rig->args.state_in, rig->states));
+       rig->states++)
+    {
+      seqmix_tensor view;
+      REQUIRE (
+          seqmix_state_tensor (rig->context, rig->args.state_in, name, &view));
+      add_array (&rig->inputs, &rig->d_inputs, name, &view);
+      add_array (&rig->outputs, &rig->d_outputs, name, &view);
+    }
+}
+
+/* The initial values are moved, since many of them are 1.  */
+static void
+add_parameters (struct rig *rig, struct trial_random *random)
+{
+  const char *name;
+  for (int i = 0; (name = seqmix_module_parameter_name (rig->module, i)); i++)
+    {
+      seqmix_tensor view;
+      REQUIRE (
+          seqmix_module_parameter (rig->context, rig->module, name, &view));
+      add_array (&rig->inputs, &rig->d_inputs, name, &view);
+      struct array *array = &rig->inputs.items[rig->inputs.count - 1];
+      REQUIRE (seqmix_copy (rig->context, &array->view, &view));
+      /* Not the last bits, which differ between f32 and f64.  */
+      for (int64_t j = 0; j < array->count; j++)
+        array->values[j] = round ((float)array->values[j] * 256.0) / 256;
+      add_noise (array, view.rank == 1 ? 0.2 : 0.01, random);
+    }
+}
+
+struct rig *
+rig_create (seqmix_context *context, const struct recipe *recipe)
+{
+  struct rig *rig = zeroed (1, sizeof *rig);
+  rig->context = context;
+  rig->recipe = *recipe;
+  REQUIRE (create_module (context, recipe, &rig->module));
+  REQUIRE (seqmix_tape_create (context, &rig->tape));
+  seqmix_module_args_init (&rig->args, sizeof rig->args);
+  seqmix_module_args_init (&rig->grads, sizeof rig->grads);
+  if (recipe->packed)
+    rig->args.offsets = seqmix_host_tensor (rig->recipe.offsets, SEQMIX_I64, 1,
+                                            (int64_t[]){ recipe->packed + 1 });
+
+  bool model = recipe->model.blocks > 0;
+  int64_t inputs = model ? recipe->model.inputs : recipe->layer.width;
+  int64_t outputs = model ? recipe->model.outputs : recipe->layer.width;
+  rig->args.x = (rig->x = tokens_create (context, recipe, inputs)).view;
+  rig->args.y = (rig->y = tokens_create (context, recipe, outputs)).view;
+  rig->grads.x = (rig->dx = tokens_create (context, recipe, inputs)).view;
+  rig->grads.y = (rig->dy = tokens_create (context, recipe, outputs)).view;
+  add_array (&rig->inputs, &rig->d_inputs, "x", &rig->args.x);
+  add_array (&rig->outputs, &rig->d_outputs, "y", &rig->args.y);
+  if (recipe->carried)
+    add_states (rig);
+
+  struct trial_random random = { (uint64_t)recipe->layer.seed + 1 };
+  add_parameters (rig, &random);
+  for (int i = 0; i <= rig->states; i++)
+    {
+      add_noise (&rig->inputs.items[i], i == 0 ? 1 : 0.5, &random);
+      add_noise (&rig->d_outputs.items[i], i == 0 ? 1 : 0.5, &random);
+    }
+  return rig;
+}
+
+void
+rig_destroy (struct rig *rig)
+{
+  struct bundle *bundles[]
+      = { &rig->inputs, &rig->outputs, &rig->d_inputs, &rig->d_outputs };
+  struct tokens *tokens[] = { &rig->x, &rig->y, &rig->dx, &rig->dy };
+  for (int i = 0; i < 4; i++)
+    {
+      for (int j = 0; j < bundles[i]->count; j++)
+        free (bundles[i]->items[j].values);
+      tokens_destroy (rig->context, tokens[i]);
+    }
+  seqmix_module_destroy (rig->module);
+  seqmix_tape_destroy (rig->tape);
+  if (!rig->recipe.in_place)
+    {
+      seqmix_state_destroy (rig->args.state_out);
+      seqmix_state_destroy (rig->grads.state_out);
+    }
+  seqmix_state_destroy (rig->args.state_in);
+  seqmix_state_destroy (rig->grads.state_in);
+  free (rig);
+}
+
+/* Moves the first array of BUNDLE, and its states.  */
+static void
+transfer (struct rig *rig, struct bundle *bundle, seqmix_tensor view,
+          const seqmix_state *state, bool to_device)
+{
+  for (int i = 0; i <= rig->states; i++)
+    {
+      const struct array *array = &bundle->items[i];
+      if (i > 0)
+        REQUIRE (
+            seqmix_state_tensor (rig->context, state, array->name, &view));
+      REQUIRE (to_device ? seqmix_copy (rig->context, &view, &array->view)
+                         : seqmix_copy (rig->context, &array->view, &view));
+    }
+}
+
+void
+rig_put_inputs (struct rig *rig)
+{
+  transfer (rig, &rig->inputs, rig->x.view, rig->args.state_in, true);
+  for (int i = rig->states + 1; i < rig->inputs.count; i++)
+    REQUIRE (seqmix_module_set_parameter (rig->context, rig->module,
+                                          rig->inputs.items[i].name,
+                                          &rig->inputs.items[i].view));
+}
+
+void
+rig_get_outputs (struct rig *rig)
+{
+  transfer (rig, &rig->outputs, rig->y.view, rig->args.state_out, false);
+}
+
+void
+rig_put_d_outputs (struct rig *rig)
+{
+  transfer (rig, &rig->d_outputs, rig->dy.view, rig->grads.state_out, true);
+}
+
+void
+rig_get_d_inputs (struct rig *rig)
+{
+  transfer (rig, &rig->d_inputs, rig->dx.view, rig->grads.state_in, false);
+  for (int i = rig->states + 1; i < rig->inputs.count; i++)
+    {
+      const struct array *array = &rig->d_inputs.items[i];
+      seqmix_tensor view;
+      REQUIRE (seqmix_module_gradient (rig->context, rig->module, array->name,
+                                       &view));
+      REQUIRE (seqmix_copy (rig->context, &array->view, &view));
+    }
+}
+
+void
+rig_forward (struct rig *rig, bool taped)
+{
+  rig_put_inputs (rig);
+  REQUIRE (seqmix_module_forward (rig->context, rig->module, &rig->args,
+                                  taped ? rig->tape : NULL));
+  rig_get_outputs (rig);
+}
+
+void
+rig_backward (struct rig *rig)
+{
+  rig_put_d_outputs (rig);
+  REQUIRE (seqmix_module_backward (rig->context, rig->module, rig->tape,
+                                   &rig->grads));
+  rig_get_d_inputs (rig);
+}
+
+bool
+bundles_agree (const struct bundle *got, const struct bundle *want,
+               seqmix_dtype dtype, bool are_gradients)
+{
+  bool agree = got->count == want->count;
+  for (int i = 0; i < got->count && i < want->count; i++)
+    {
+      const struct array *array = &got->items[i];
+      if (array->count == 0)
+        continue;
+      double error
+          = trial_error (array->values, want->items[i].values, array->count);
+      double allowed = trial_tolerance (&smx_mamba2_scan_operator, dtype,
+                                        are_gradients, array->count)
+                       * (smx_is_16_bit (dtype) ? 2 : 1);
+      if (error <= allowed)
+        continue;
+      tap_note ("%s%s: error %.3g, allowed %.3g",
+                are_gradients ? "the gradient of " : "", array->name, error,
+                allowed);
+      agree = false;
+    }
+  return agree;
+}
+
+bool
+bundles_equal (const struct bundle *a, const struct bundle *b)
+{
+  bool equal = a->count == b->count;
+  for (int i = 0; equal && i < a->count; i++)
+    for (int64_t j = 0; j < a->items[i].count; j++)
+      equal &= a->items[i].values[j] == b->items[i].values[j];
+  return equal;
+}

@@ -1,0 +1,108 @@
+/* A module with random inputs and parameters, and all its results as named
+   f64 arrays on the host.  It uses the public interface alone.  */
+
+#ifndef TESTS_RIG_H
+#define TESTS_RIG_H
+
+#include "../../src/trial/trial.h"
+#include "../tap.h"
+
+enum rig_layout
+{
+  RIG_DENSE,
+  RIG_SLICED,       /* from wider rows, one element in */
+  RIG_COLUMN_MAJOR, /* each channel is contiguous */
+  RIG_TIME_MAJOR,   /* [T,B,C] in memory */
+  RIG_REVERSED,     /* time runs backwards in memory */
+  RIG_LAYOUTS
+};
+
+struct recipe
+{
+  seqmix_layer_config layer;
+  seqmix_model_config model; /* no blocks: a lone layer */
+  int64_t B, T;
+  int64_t packed, offsets[8]; /* the count of packed sequences, or 0 */
+  bool carried;               /* with states in and out */
+  bool in_place;              /* which are then one object */
+  bool on_host;
+  enum rig_layout layout;
+};
+
+/* Small, with states, dense on the device.  */
+struct recipe plain_recipe (seqmix_dtype dtype, int64_t blocks);
+struct recipe random_recipe (seqmix_dtype dtype, uint64_t seed,
+                             int64_t most_tokens);
+void note_recipe (const struct recipe *recipe);
+seqmix_status create_module (seqmix_context *context,
+                             const struct recipe *recipe,
+                             seqmix_module **module);
+
+struct array
+{
+  const char *name;
+  seqmix_tensor view; /* of the values */
+  int64_t count;
+  double *values;
+};
+
+/* x or y; then the states, if carried; then, among inputs, the parameters.  */
+struct bundle
+{
+  struct array items[64];
+  int count;
+};
+
+/* x, y or a gradient, inside a buffer of NaN.  */
+struct tokens
+{
+  seqmix_tensor buffer, view;
+  bool on_host;
+};
+
+struct rig
+{
+  seqmix_context *context;
+  struct recipe recipe;
+  seqmix_module *module;
+  seqmix_tape *tape;
+  seqmix_module_args args, grads;
+  struct tokens x, y, dx, dy;
+  int states;
+  struct bundle inputs, outputs, d_inputs, d_outputs;
+};
+
+/* Draws the inputs and the outputs' gradients from the recipe's seed.  They
+   are exact in bf16, and the same for any device and type.  */
+struct rig *rig_create (seqmix_context *context, const struct recipe *recipe);
+void rig_destroy (struct rig *rig);
+
+/* Each of these is one part of the two below.  */
+void rig_put_inputs (struct rig *rig);
+void rig_get_outputs (struct rig *rig);
+void rig_put_d_outputs (struct rig *rig);
+void rig_get_d_inputs (struct rig *rig);
+
+void rig_forward (struct rig *rig, bool taped);
+void rig_backward (struct rig *rig);
+
+/* The manual's tolerance for layers.  Notes each array that is outside it.  */
+bool bundles_agree (const struct bundle *got, const struct bundle *want,
+                    seqmix_dtype dtype, bool are_gradients);
+bool bundles_equal (const struct bundle *a, const struct bundle *b);
+
+/* rig_tokens.c */
+
+/* Never null.  */
+void *zeroed (int64_t count, size_t size);
+/* A dense copy of TENSOR, to be freed.  */
+double *fetch (seqmix_context *context, const seqmix_tensor *tensor);
+void fill (seqmix_context *context, const seqmix_tensor *tensor, double value);
+
+struct tokens tokens_create (seqmix_context *context,
+                             const struct recipe *recipe, int64_t channels);
+void tokens_destroy (seqmix_context *context, struct tokens *tokens);
+/* How many elements of the buffer are not NaN.  */
+int64_t tokens_written (seqmix_context *context, const struct tokens *tokens);
+
+#endif
