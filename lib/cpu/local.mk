@@ -17,6 +17,7 @@ lib_cpu_libcpu_la_SOURCES = \
   lib/cpu/kernels/mamba2_forward.h \
   lib/cpu/kernels/mamba2_step.h \
   lib/cpu/kernels/optimizer.h \
+  lib/cpu/kernels/prefetch.h \
   lib/cpu/kernels/product.h \
   lib/cpu/kernels/scan.h \
   lib/cpu/kernels/simd.h \

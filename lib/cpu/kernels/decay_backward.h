@@ -69,7 +69,8 @@ decay_through_state (const struct decay_chunk *chunk,
                                .depth = chunk->P,
                                .a = state,
                                .b = g->values_t,
-                               .c = head_t });
+                               .c = head_t,
+                               .upcoming = chunk->upcoming });
   for (int64_t t = 0; t < chunk->length; t += LANES)
     {
       vec dot = { 0 }, factor = load (scale + t);

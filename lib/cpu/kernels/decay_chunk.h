@@ -38,6 +38,7 @@ struct decay_chunk
   struct tile k_t;
   struct tile qk, decays, mix; /* q.k, D and y's weights of x: lower parts */
   struct tile scaled;          /* [length,P] */
+  struct upcoming *upcoming;   /* the operator's, or null */
 };
 
 /* Work inside a chunk grows with its length, and pays only beside a large
@@ -132,7 +133,8 @@ decay_read (const struct decay_chunk *chunk, struct tile to, struct tile keys,
                        .depth = chunk->N,
                        .a = keys,
                        .b = state,
-                       .c = to };
+                       .c = to,
+                       .upcoming = chunk->upcoming };
   multiply (&p);
   p.depth = chunk->length;
   p.a = chunk->mix;
@@ -163,6 +165,7 @@ decay_write (const struct decay_chunk *chunk, struct tile to, struct tile from,
                          .b = scaled,
                          .c = to,
                          .base = from.data,
+                         .upcoming = chunk->upcoming,
                          .scale = &chunk->from_start[chunk->length - 1] });
 }
 

@@ -32,10 +32,12 @@ static void
 mamba2_advance (void *data, int64_t index, real *to, real *from)
 {
   struct mamba2_worker *worker = &((struct mamba2_rewinder *)data)->forward;
+  const seqmix_tensor *streams[] = { &worker->args->x, NULL };
   mamba2_enter_chunk (worker, index, false);
   for (int64_t i = 0; i < worker->crew.heads; i++)
     {
       mamba2_enter_head (worker, worker->crew.first_head + i);
+      mamba2_look_ahead (worker, i, 1, streams);
       decay_advance (&worker->chunk, mamba2_state (worker, to, i),
                      mamba2_state (worker, from, i));
     }
@@ -130,6 +132,9 @@ mamba2_retreat (void *data, int64_t index, real *states)
   struct mamba2_worker *worker = &back->forward;
   struct decay_chunk *chunk = &worker->chunk;
   const struct crew *crew = &worker->crew;
+  const seqmix_tensor *streams[]
+      = { &worker->args->x, &back->grads->y, &worker->args->z,
+          &back->grads->x,  &back->grads->z, NULL };
   mamba2_enter_chunk (worker, index, true);
   decay_begin_keys (chunk, &back->g);
   for (int64_t i = 0; i < crew->heads; i++)
@@ -137,6 +142,7 @@ mamba2_retreat (void *data, int64_t index, real *states)
       int64_t h = crew->first_head + i;
       struct tile state = mamba2_state (worker, states, i);
       mamba2_enter_head (worker, h);
+      mamba2_look_ahead (worker, i, -1, streams);
       decay_form_mix (chunk);
       load_tile (back->g.dy, mamba2_rows (worker, &back->grads->y, h),
                  chunk->length, chunk->P);

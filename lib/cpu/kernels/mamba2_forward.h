@@ -15,6 +15,7 @@ struct mamba2_worker
   struct crew crew;
   int64_t start; /* the chunk's first token */
   struct decay_chunk chunk;
+  struct upcoming upcoming;
   real rate;                  /* the head's exp (a_log) */
   real biased[LONGEST_CHUNK]; /* its dt + dt_bias */
   real *skip;                 /* its d, [P] */
@@ -41,6 +42,9 @@ mamba2_take (struct mamba2_worker *worker, const struct smx_call *call,
   *worker = (struct mamba2_worker){ .call = call, .args = call->args };
   decay_take (&worker->chunk, scratch, call->sizes.P, call->sizes.N);
   worker->skip = take_reals (scratch, call->sizes.P);
+  /* A small head's products are too short to hide anything behind.  */
+  if (decay_chunk_length (call->sizes.P, call->sizes.N) == LONGEST_CHUNK)
+    worker->chunk.upcoming = &worker->upcoming;
 }
 
 static int64_t
@@ -136,6 +140,38 @@ mamba2_enter_head (struct mamba2_worker *worker, int64_t h)
   decay_accept_head (chunk);
 }
 
+/* Lists for prefetching what follows the crew's head number I: the next
+   head's rows of TENSORS, and a share of the next chunk's keys.  DIRECTION is
+   1, or -1 back through time.  */
+static void
+mamba2_look_ahead (struct mamba2_worker *worker, int64_t i, int direction,
+                   const seqmix_tensor *const *tensors)
+{
+  const struct crew *crew = &worker->crew;
+  struct upcoming *upcoming = worker->chunk.upcoming;
+  if (!upcoming)
+    return;
+  upcoming->next = upcoming->count = 0;
+  int64_t P = worker->chunk.P, N = worker->chunk.N, b = crew->sequence.batch;
+  int64_t next = worker->start + direction * (int64_t)LONGEST_CHUNK;
+  int64_t left = crew->sequence.start + crew->sequence.length - next;
+  int64_t rows
+      = next < crew->sequence.start ? 0 : smx_min (LONGEST_CHUNK, left);
+  for (; *tensors; tensors++)
+    if (i + 1 < crew->heads)
+      upcoming_add (upcoming,
+                    mamba2_rows (worker, *tensors, crew->first_head + i + 1),
+                    0, worker->chunk.length, P);
+    else if (rows > 0)
+      upcoming_add (upcoming,
+                    grid_of (*tensors, 1, 3, b, next, crew->first_head), 0,
+                    rows, P);
+  const seqmix_tensor *keys[] = { &worker->args->b, &worker->args->c };
+  for (size_t j = 0; rows > 0 && j < SMX_COUNT_OF (keys); j++)
+    upcoming_add (upcoming, grid_of (keys[j], 1, 3, b, next, crew->group),
+                  rows * i / crew->heads, rows * (i + 1) / crew->heads, N);
+}
+
 /* The head's output before its gate.  */
 INLINE vec
 mamba2_ungated (const struct mamba2_worker *worker, int64_t t, int64_t p)
@@ -169,6 +205,7 @@ mamba2_forward_crew (struct mamba2_worker *worker, real *states)
   const seqmix_mamba2_scan_args *args = worker->args;
   const struct crew *crew = &worker->crew;
   int64_t chunks = mamba2_chunks (&worker->call->sizes, crew->sequence.length);
+  const seqmix_tensor *streams[] = { &args->x, &args->z, &args->y, NULL };
   mamba2_load_states (worker, states, &args->state_in);
   for (int64_t index = 0; index < chunks; index++)
     {
@@ -177,6 +214,7 @@ mamba2_forward_crew (struct mamba2_worker *worker, real *states)
         {
           struct tile state = mamba2_state (worker, states, i);
           mamba2_enter_head (worker, crew->first_head + i);
+          mamba2_look_ahead (worker, i, 1, streams);
           decay_form_mix (&worker->chunk);
           decay_output (&worker->chunk, state);
           mamba2_store_y (worker, crew->first_head + i);

@@ -4,7 +4,7 @@
 #ifndef SMX_CPU_PRODUCT_H
 #define SMX_CPU_PRODUCT_H
 
-#include "cpu/kernels/tiles.h"
+#include "cpu/kernels/prefetch.h"
 
 /* A triangle includes the diagonal.  Nothing outside it takes part, not even
    as a zero, which would let a NaN in b reach rows that do not depend on it.
@@ -23,13 +23,15 @@ struct product
   struct tile a, b, c;
   bool a_transposed;
   enum part_of_a part;
-  const real *base;  /* with the pitch of c; null: zero */
-  const real *scale; /* null: one */
-  bool scale_by_row; /* else the first serves all */
+  const real *base;          /* with the pitch of c; null: zero */
+  const real *scale;         /* null: one */
+  bool scale_by_row;         /* else the first serves all */
+  struct upcoming *upcoming; /* or null */
 };
 
 enum
 {
+  TERMS_PER_PREFETCH = 16,
   BLOCK_ROWS = 8,
   BLOCK_VECTORS = VECTOR_REGISTERS == 32 ? 4 : 3
 };
@@ -118,7 +120,14 @@ multiply_block (const struct product *p, int64_t row, int64_t column, int rows,
       for (int i = 1; i < rows; i++)
         add_term (sums, block, row + i - 1, 0, i);
     }
-  for (int64_t k = first; k < end; k++)
+  int64_t k = first;
+  for (; p->upcoming && k + TERMS_PER_PREFETCH <= end; k += TERMS_PER_PREFETCH)
+    {
+      upcoming_prefetch (p->upcoming);
+      for (int i = 0; i < TERMS_PER_PREFETCH; i++)
+        add_term (sums, block, k + i, 0, rows);
+    }
+  for (; k < end; k++)
     add_term (sums, block, k, 0, rows);
   if (p->part == LOWER_TRIANGLE)
     {

@@ -267,11 +267,23 @@ lies_by_columns (struct grid grid)
   return grid.pitch == 1 && grid.row.stride != 1;
 }
 
+INLINE void
+copy_vectors (real *to, int64_t to_pitch, const real *from, int64_t from_pitch,
+              int64_t rows, int64_t columns)
+{
+  for (int64_t i = 0; i < rows; i++)
+    for (int64_t j = 0; j < columns; j += LANES)
+      store (to + i * to_pitch + j, load (from + i * from_pitch + j));
+}
+
 /* Zeros fill up the last vector of each row.  */
 OUTLINE void
 load_tile (struct tile to, struct grid from, int64_t rows, int64_t columns)
 {
-  if (lies_by_columns (from))
+  if (is_plain (from.row) && columns % LANES == 0)
+    copy_vectors (to.data, to.pitch, (real *)from.row.data, from.pitch, rows,
+                  columns);
+  else if (lies_by_columns (from))
     transpose (as_grid (to), flipped (from), rows, columns, true);
   else
     for (int64_t i = 0; i < rows; i++)
@@ -283,7 +295,10 @@ store_tile (struct grid to, struct tile from, int64_t rows, int64_t columns)
 {
   if (!to.row.data)
     return;
-  if (lies_by_columns (to))
+  if (is_plain (to.row) && columns % LANES == 0)
+    copy_vectors ((real *)to.row.data, to.pitch, from.data, from.pitch, rows,
+                  columns);
+  else if (lies_by_columns (to))
     transpose (flipped (to), as_grid (from), columns, rows, false);
   else
     for (int64_t i = 0; i < rows; i++)

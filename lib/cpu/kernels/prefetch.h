@@ -1,0 +1,57 @@
+/* Early requests for memory.  A head's rows are short and far apart, which
+   processors do not foresee.  */
+
+#ifndef SMX_CPU_PREFETCH_H
+#define SMX_CPU_PREFETCH_H
+
+#include "cpu/kernels/tiles.h"
+
+enum
+{
+  CACHE_LINE = 64,
+  PREFETCH_PIECE = 256, /* bytes */
+  MOST_UPCOMING = 512
+};
+
+/* Into the second-level cache.  A request for a bad address is ignored.  */
+INLINE void
+prefetch_piece (const char *start)
+{
+  UNROLL
+  for (int i = 0; i < PREFETCH_PIECE; i += CACHE_LINE)
+    __builtin_prefetch (start + i, 0, 2);
+  __builtin_prefetch (start + PREFETCH_PIECE - 1, 0, 2);
+}
+
+/* Pieces that will be needed soon.  Asking for many at once would stall, so
+   products ask for one now and then as they work.  */
+struct upcoming
+{
+  int64_t next, count;
+  const char *pieces[MOST_UPCOMING];
+};
+
+static void
+upcoming_add (struct upcoming *upcoming, struct grid grid, int64_t first_row,
+              int64_t end_row, int64_t columns)
+{
+  if (!grid.row.data || grid.row.stride != 1)
+    return;
+  int64_t element = smx_dtype_size (grid.row.dtype);
+  int64_t bytes = columns * element, pitch = grid.pitch * element;
+  int64_t count = upcoming->count;
+  for (int64_t row = first_row; row < end_row; row++)
+    for (int64_t i = 0; i < bytes && count < MOST_UPCOMING;
+         i += PREFETCH_PIECE)
+      upcoming->pieces[count++] = grid.row.data + row * pitch + i;
+  upcoming->count = count;
+}
+
+INLINE void
+upcoming_prefetch (struct upcoming *upcoming)
+{
+  if (upcoming && upcoming->next < upcoming->count)
+    prefetch_piece (upcoming->pieces[upcoming->next++]);
+}
+
+#endif
