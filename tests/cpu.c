@@ -1,0 +1,215 @@
+/* What is particular to the cpu backend: sizes past each of its divisions of
+   work, the products that go to the BLAS, and its threads.  */
+
+#include <fenv.h>
+
+#include "operators/primitives.h"
+#include "trials.h"
+
+/* Each is large enough to be shared among threads.  */
+static const struct
+{
+  const struct smx_operator *op;
+  const char *what;
+  struct smx_sizes sizes;
+} shapes[] = {
+  { &smx_mamba2_scan_operator,
+    "several spans of chunks",
+    { .B = 1, .T = 2210, .H = 2, .G = 1, .P = 5, .N = 7 } },
+  { &smx_mamba2_scan_operator,
+    "uneven crews",
+    { .B = 2, .T = 70, .H = 38, .G = 2, .P = 9, .N = 18 } },
+  { &smx_mamba2_scan_operator,
+    "long chunks",
+    { .B = 1, .T = 135, .H = 10, .G = 1, .P = 49, .N = 84 } },
+  { &smx_mamba2_scan_operator,
+    "heads past 256",
+    { .B = 1, .T = 66, .H = 2, .G = 1, .P = 300, .N = 260 } },
+  { &smx_mamba2_scan_operator,
+    "a step of many sequences",
+    { .B = 150, .T = 1, .H = 6, .G = 2, .P = 19, .N = 16 } },
+  { &smx_conv_operator,
+    "a filter longer than a block",
+    { .B = 3, .T = 75, .C = 270, .W = 40 } },
+  { &smx_conv_operator,
+    "a step of many sequences",
+    { .B = 700, .T = 1, .C = 70, .W = 4 } },
+  { &smx_gated_norm_operator,
+    "many tokens",
+    { .B = 3, .T = 900, .C = 35, .K = 35 } },
+  { &smx_squared_error_operator, "many tokens", { .B = 7, .T = 999, .C = 3 } },
+  { &smx_gemm_operator, "many tiles", { .M = 530, .N = 135, .K = 230 } },
+  { &smx_column_sum_operator, "many rows", { .M = 700, .C = 270 } },
+  { &smx_clip_operator, "many runs", { .C = 140001 } },
+  { &smx_adamw_operator, "many runs", { .C = 70001 } },
+};
+
+static seqmix_context *
+context_of (int threads)
+{
+  seqmix_context_options options;
+  seqmix_context_options_init (&options, sizeof options);
+  options.threads = threads;
+  options.poison_workspace = 1;
+  seqmix_context *context;
+  seqmix_status status
+      = seqmix_context_create_with ("cpu", &options, &context);
+  tap_require (context, status);
+  return context;
+}
+
+static struct trial_problem
+shape_problem (size_t i, seqmix_dtype dtype)
+{
+  struct trial_problem problem
+      = full_problem (shapes[i].op, dtype, shapes[i].sizes);
+  problem.backward = shapes[i].op->has_backward;
+  return problem;
+}
+
+/* Whether PROBLEM gives the bits of WANT with that many threads.  */
+static bool
+repeats_with (int threads, const struct trial_problem *problem,
+              const struct trial_snapshot *want)
+{
+  seqmix_context *context = context_of (threads);
+  struct trial trial;
+  start_trial (&trial, context, problem);
+  struct trial_snapshot got = run_and_capture (&trial);
+  bool same = same_snapshots (problem->op, want, &got);
+  trial_free_snapshot (problem->op, &got);
+  trial_destroy (&trial);
+  seqmix_context_destroy (context);
+  return same;
+}
+
+static void
+test_shapes (seqmix_context *context, const seqmix_device_info *device)
+{
+  for (size_t i = 0; i < SMX_COUNT_OF (shapes); i++)
+    {
+      struct tally tally = { 0 };
+      for (seqmix_dtype dtype = SEQMIX_F64; dtype <= SEQMIX_F32; dtype++)
+        {
+          struct trial_problem problem = shape_problem (i, dtype);
+          struct trial trial;
+          start_trial (&trial, context, &problem);
+          struct trial_snapshot first = run_and_capture (&trial);
+          bool passed = trial_fill (&trial) && check_trial (&trial)
+                        && repeats_with (1, &problem, &first)
+                        && repeats_with (5, &problem, &first);
+          trial_free_snapshot (problem.op, &first);
+          finish_trial (&tally, &trial, passed);
+        }
+      report_tally (&tally, device, "%s: %s, on any number of threads",
+                    shapes[i].op->name, shapes[i].what);
+    }
+}
+
+/* Bits 0 to 2 of VARIANT transpose a, b and c, and bit 3 accumulates.  */
+static void
+check_large_product (struct tally *tally, seqmix_context *context,
+                     seqmix_dtype dtype, unsigned variant, const char *path)
+{
+  struct trial_problem problem = trial_plain_problem (
+      &smx_gemm_operator, dtype,
+      (struct smx_sizes){ .M = 1030, .N = 1025, .K = 1021 });
+  problem.large = true;
+  smx_gemm_args *attributes = (void *)&problem.attributes;
+  attributes->accumulate = variant >> 3;
+  struct trial trial;
+  start_trial (&trial, context, &problem);
+  for (int i = 0; i < 3; i++)
+    if (variant >> i & 1)
+      {
+        seqmix_tensor *matrix
+            = smx_tensor_in (&trial.args, &problem.op->tensors[i]);
+        matrix->strides[0] = 1;
+        matrix->strides[1] = matrix->shape[0];
+      }
+  finish_trial (tally, &trial,
+                trial_check_sample (&trial, (variant % 3) / 2.0)
+                    && strcmp (trial.forward_path, path) == 0);
+}
+
+static void
+test_blas (seqmix_context *context, const seqmix_device_info *device)
+{
+  struct tally tally = { 0 };
+  check_large_product (&tally, context, SEQMIX_F32, 0, "blas");
+  check_large_product (&tally, context, SEQMIX_F32, 11, "blas");
+  check_large_product (&tally, context, SEQMIX_F64, 13, "blas");
+  check_large_product (&tally, context, SEQMIX_BF16, 14, "blas");
+  check_large_product (&tally, context, SEQMIX_F16, 1, "blas");
+  report_tally (&tally, device, "large products go to the BLAS");
+  seqmix_context *confined = context_of (2);
+  check_large_product (&tally, confined, SEQMIX_F32, 10, "simd");
+  report_tally (&tally, device, "but not when threads are limited");
+  seqmix_context_destroy (confined);
+}
+
+#ifdef _OPENMP
+/* OpenMP keeps its threads, and their modes, from one region to the next.  */
+static bool
+leaves_workers_alone (const struct trial_problem *problem,
+                      const struct trial_snapshot *want)
+{
+  int traps = 0, changed = 0;
+#pragma omp parallel num_threads(2) reduction(| : traps)
+  {
+    fesetround (FE_UPWARD);
+    feenableexcept (FE_INVALID | FE_DIVBYZERO | FE_OVERFLOW);
+    traps = fegetexcept ();
+#pragma omp master
+    fesetenv (FE_DFL_ENV);
+  }
+  bool same = repeats_with (2, problem, want);
+  fesetround (FE_UPWARD);
+  feenableexcept (traps);
+#pragma omp parallel num_threads(2) reduction(+ : changed)
+  {
+    volatile float denormal = 0x1p-140F;
+    changed = fegetround () != FE_UPWARD || fegetexcept () != traps
+              || denormal * 2 == 0;
+    fesetenv (FE_DFL_ENV);
+  }
+  return same && !changed;
+}
+
+static void
+test_openmp (seqmix_context *context)
+{
+  struct trial_problem problem = shape_problem (1, SEQMIX_F32);
+  struct trial trial;
+  start_trial (&trial, context, &problem);
+  struct trial_snapshot want = run_and_capture (&trial);
+  int differing = 0;
+#pragma omp parallel for num_threads(2) reduction(+ : differing)
+  for (int i = 0; i < 4; i++)
+    differing += !repeats_with (i, &problem, &want);
+  tap_ok (!differing, "cpu: calls from inside a parallel region");
+  tap_ok (leaves_workers_alone (&problem, &want),
+          "cpu: the modes of OpenMP's threads neither matter nor change");
+  trial_free_snapshot (problem.op, &want);
+  trial_destroy (&trial);
+}
+#endif
+
+static void
+test_device (seqmix_context *context, const seqmix_device_info *device)
+{
+  test_shapes (context, device);
+  test_blas (context, device);
+#ifdef _OPENMP
+  test_openmp (context);
+#else
+  tap_skip ("cpu: OpenMP's threads", "built without OpenMP");
+#endif
+}
+
+int
+main (void)
+{
+  tap_each_device ("cpu", test_device);
+  return tap_done ();
+}
