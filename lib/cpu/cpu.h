@@ -63,7 +63,8 @@ const struct smx_cpu_variant *smx_cpu_choose_variant (char *problem,
 struct smx_team
 {
   int64_t items;
-  int threads;
+  int threads; /* that work */
+  int pool;    /* that are woken */
   bool keep_denormals;
   char *scratch;
   int64_t scratch_each; /* bytes */

@@ -1,6 +1,7 @@
 /* Runs a list of items on OpenMP's threads, in known floating-point modes.  */
 
 #include <fenv.h>
+#include <stdatomic.h>
 #ifdef _OPENMP
 #include <omp.h>
 #endif
@@ -89,8 +90,10 @@ smx_team_for (const struct smx_device *device, int64_t items, double work)
   struct smx_team team = { .items = items, .threads = 1 };
   double worthwhile = fmin (work / LEAST_WORK_EACH, (double)items);
   if (worthwhile >= 2)
-    team.threads
-        = (int)fmin (worthwhile, smx_cpu_threads (device->options.threads));
+    {
+      team.pool = smx_cpu_threads (device->options.threads);
+      team.threads = (int)fmin (worthwhile, team.pool);
+    }
   return team;
 }
 
@@ -122,23 +125,27 @@ run_items (const struct smx_team *team, smx_task *task, const void *job,
 
 #ifdef _OPENMP
 /* Items may differ in length and threads in speed, so a thread comes back for
-   more.  The threads may be the caller's too, with modes of their own.  */
+   more.  The threads may be the caller's too, with modes of their own.
+   Every region has the whole pool, since OpenMP may end the threads that one
+   leaves out, and start them again for the next.  */
 static void
 run_in_parallel (const struct smx_team *team, smx_task *task, const void *job)
 {
   const int64_t turns_each = 8;
   int64_t share = smx_ceil_div (team->items, team->threads * turns_each);
-#pragma omp parallel num_threads(team->threads)
-  {
-    fenv_t callers;
-    fegetenv (&callers);
-    fesetenv (FE_DFL_ENV);
-#pragma omp for schedule(dynamic) nowait
-    for (int64_t first = 0; first < team->items; first += share)
-      run_items (team, task, job, omp_get_thread_num (), first,
-                 smx_min (first + share, team->items));
-    fesetenv (&callers);
-  }
+  atomic_int_least64_t next = 0;
+#pragma omp parallel num_threads(team->pool)
+  if (omp_get_thread_num () < team->threads)
+    {
+      fenv_t callers;
+      fegetenv (&callers);
+      fesetenv (FE_DFL_ENV);
+      for (int64_t first = atomic_fetch_add (&next, share);
+           first < team->items; first = atomic_fetch_add (&next, share))
+        run_items (team, task, job, omp_get_thread_num (), first,
+                   smx_min (first + share, team->items));
+      fesetenv (&callers);
+    }
 }
 #endif
 

@@ -187,8 +187,7 @@ square_root (vec value)
 #endif
 }
 
-/* Lane i of the result is the sum of two neighbours' lanes, from A if i is
-   even and from B if it is odd.  */
+/* The sum of A's two halves in the even lanes, and of B's in the odd.  */
 INLINE vec
 fold_pair (vec a, vec b)
 {
@@ -211,9 +210,10 @@ sum_lanes_of_each (vec rows[LANE_COUNT])
   UNROLL
   for (int stage = 1; stage <= LOG2_LANES; stage++)
     {
+      int half = LANE_COUNT >> stage;
       UNROLL
-      for (int i = 0; i < LANE_COUNT >> stage; i++)
-        rows[i] = fold_pair (rows[i], rows[i + (LANE_COUNT >> stage)]);
+      for (int i = 0; i < half; i++)
+        rows[i] = fold_pair (rows[i], rows[i + half]);
     }
   return rows[0];
 }
