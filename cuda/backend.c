@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include "cuda/plugin.h"
+#include "cuda/scalar_decay/scalar_decay.h"
 
 static seqmix_status
 open_device (struct smx_device *device)
@@ -44,6 +45,8 @@ close_device (struct smx_device *device)
 static seqmix_status
 choose_kernels (struct smx_cuda *cuda, struct smx_call *call)
 {
+  if (call->op->id == SMX_MAMBA2_SCAN && smx_scalar_decay_takes (cuda, call))
+    return smx_scalar_decay_mamba2 (cuda, call);
   return smx_gpu_run (&cuda->gpu.device, call);
 }
 

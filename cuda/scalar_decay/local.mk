@@ -1,0 +1,19 @@
+cuda_cuda_la_SOURCES += \
+  cuda/scalar_decay/chunk_sums.cu \
+  cuda/scalar_decay/family.cuh \
+  cuda/scalar_decay/gradients.cu \
+  cuda/scalar_decay/mamba2.cu \
+  cuda/scalar_decay/outputs.cu \
+  cuda/scalar_decay/plan.cu \
+  cuda/scalar_decay/plan.cuh \
+  cuda/scalar_decay/rework.cuh \
+  cuda/scalar_decay/scalar_decay.h \
+  cuda/scalar_decay/state.cuh \
+  cuda/scalar_decay/states.cu \
+  cuda/scalar_decay/timeline.cuh \
+  cuda/scalar_decay/tokens.cuh \
+  cuda/scalar_decay/turned_gradients.cuh \
+  cuda/tiles/global.cuh \
+  cuda/tiles/product.cuh \
+  cuda/tiles/ptx.cuh \
+  cuda/tiles/tile.cuh

@@ -1,0 +1,20 @@
+/* The tensor-core kernels of the scalar-decay scan, for the plugin.  */
+
+#ifndef SMX_SCALAR_DECAY_H
+#define SMX_SCALAR_DECAY_H
+
+#include "cuda/device.h"
+
+SEQMIX_BEGIN_DECLS
+
+/* Whether they take this scan: it depends on the device, the type and the
+   sizes, and never on the layout or the data.  */
+bool smx_scalar_decay_takes (const struct smx_cuda *cuda,
+                             const struct smx_call *call);
+
+seqmix_status smx_scalar_decay_mamba2 (struct smx_cuda *cuda,
+                                       struct smx_call *call);
+
+SEQMIX_END_DECLS
+
+#endif

@@ -1,0 +1,180 @@
+/* The state of one slice of one head, which a team holds in f32 registers
+   while it walks a segment.  Backward, the same walk in reverse carries the
+   state's gradient, with q and dy in the places of k and x.  */
+
+#ifndef SMX_SCALAR_DECAY_STATE_CUH
+#define SMX_SCALAR_DECAY_STATE_CUH
+
+#include "cuda/scalar_decay/family.cuh"
+#include "cuda/tiles/product.cuh"
+
+namespace smx
+{
+
+struct Walk
+{
+  Scan scan;
+  bool reverse;
+  View first, last; /* [S,H,P,N], in the order of the walk */
+  /* The state after each segment, [segments,H,slices,panels].  */
+  SpilledTile *carried;
+  /* What a segment multiplies each pair of a state by, as a complex number;
+     [segments,H,slices,64].  */
+  float2 *factors;
+  /* The state as it meets each chunk, [chunks,H,slices,panels].  If this is
+     null, the walk fills the two above instead.  */
+  Tile *saved;
+};
+
+/* What a block walks.  Heads vary fastest, so that blocks that run together
+   find their q and k in the cache.  */
+struct Place
+{
+  Sequence sequence;
+  int segment, head, slice, group;
+  int first_chunk, chunks, step; /* in the order of the walk */
+  bool opens, closes;            /* its sequence, in that order */
+
+  SMX_INLINE explicit Place (const Walk &walk)
+  {
+    const Scan &scan = walk.scan;
+    slice = blockIdx.x % scan.slices;
+    head = blockIdx.x / scan.slices % scan.H;
+    segment = blockIdx.x / scan.slices / scan.H;
+    group = head / scan.heads_per_group;
+    sequence = scan.time.sequence_of_segment (segment);
+    int ordinal = segment - sequence.first_segment;
+    int before = ordinal * scan.time.segment_chunks;
+    chunks = min (scan.time.segment_chunks, sequence.chunks - before);
+    step = walk.reverse ? -1 : 1;
+    first_chunk
+        = sequence.first_chunk + before + (walk.reverse ? chunks - 1 : 0);
+    bool earliest = ordinal == 0, latest = ordinal == sequence.segments - 1;
+    opens = walk.reverse ? latest : earliest;
+    closes = walk.reverse ? earliest : latest;
+  }
+
+  SMX_INLINE Chunk
+  chunk (int walked) const
+  {
+    return sequence.chunk (first_chunk + step * walked);
+  }
+};
+
+template <typename T, int panels, int turned> struct State
+{
+  Accumulator s[panels] = {};
+
+  /* Calls VISIT (element, its address in VIEW) for what lies inside P and N.
+   */
+  template <typename Visit>
+  SMX_INLINE void
+  each_element (const Scan &scan, const Place &place, const View &view,
+                Visit visit)
+  {
+    if (!view.data)
+      return;
+    SMX_UNROLL
+    for (int panel = 0; panel < panels; panel++)
+      each_pair ([&] (int j, int h) {
+        int p = place.slice * tile_size + team_row (h);
+        int n = panel * tile_size + team_column (j);
+        float *address = static_cast<float *> (view.data)
+                         + view.at (place.sequence.index, place.head, p, n);
+        if (p < scan.P && n < scan.N)
+          {
+            visit (s[panel].v[j][2 * h], address);
+            visit (s[panel].v[j][2 * h + 1], address + view.strides[3]);
+          }
+      });
+  }
+
+  /* Without CARRIED, only a segment that opens its sequence starts from
+     anything.  */
+  SMX_INLINE void
+  begin (const Walk &walk, const Place &place, bool carried)
+  {
+    if (place.opens)
+      each_element (walk.scan, place, walk.first,
+                    [] (float &element, const float *at) { element = *at; });
+    else if (carried)
+      {
+        int64_t previous = int64_t (blockIdx.x)
+                           - place.step * walk.scan.H * walk.scan.slices;
+        SMX_UNROLL
+        for (int panel = 0; panel < panels; panel++)
+          walk.carried[previous * panels + panel].add_to (s[panel]);
+      }
+  }
+
+  SMX_INLINE void
+  end (const Walk &walk, const Place &place)
+  {
+    if (place.closes)
+      each_element (walk.scan, place, walk.last,
+                    [] (float element, float *at) { *at = element; });
+  }
+
+  /* Starts a batch of products that takes in a chunk.  */
+  SMX_INLINE void
+  absorb (Tile &x, Tile (&k)[panels], const Weights &weights, bool reverse)
+  {
+    float last = weights.gamma[tile_size - 1];
+    Fragment weighted = load_transposed (x);
+    SMX_UNROLL
+    for (int j = 0; j < 8; j++)
+      {
+        float2 gamma = column_values (weights.gamma, j);
+        float2 w = reverse ? float2{ 1, 1 } : column_values (weights.w, j);
+        w.x *= fast_exp2 (reverse ? gamma.x : last - gamma.x);
+        w.y *= fast_exp2 (reverse ? gamma.y : last - gamma.y);
+        SMX_UNROLL
+        for (uint32_t &pair : weighted.v[j])
+          pair = pack<T> (unpack<T> (pair).x * w.x, unpack<T> (pair).y * w.y);
+      }
+    float decay = fast_exp2 (last);
+    SMX_UNROLL
+    for (Accumulator &panel : s)
+      each_pair ([&] (int j, int h) {
+        panel.v[j][2 * h] *= decay;
+        panel.v[j][2 * h + 1] *= decay;
+      });
+    begin_products (weighted, s);
+    SMX_UNROLL
+    for (int panel = 0; panel < panels; panel++)
+      multiply<T> (s[panel], weighted, k[panel]);
+    end_products ();
+  }
+
+  SMX_INLINE void
+  rotate (const Spin *spins, bool back)
+  {
+    SMX_UNROLL
+    for (int panel = 0; panel < turned; panel++)
+      each_pair ([&] (int j, int h) {
+        float *pair = &s[panel].v[j][2 * h];
+        float2 result = turn (pair[0], pair[1],
+                              spins[panel].pair[team_column (j) / 2], back);
+        pair[0] = result.x, pair[1] = result.y;
+      });
+  }
+};
+
+/* The small things that a walk fetches with each chunk.  */
+template <int turned> struct ChunkScalars
+{
+  Weights weights;
+  Spin spins[turned > 0 ? turned : 1];
+
+  SMX_INLINE void
+  fetch (const Scan &scan, int64_t chunk_head)
+  {
+    fetch_object<team_size> (weights, scan.weights + chunk_head);
+    if constexpr (turned > 0)
+      fetch_object<team_size> (spins, scan.spins + chunk_head * turned);
+  }
+};
+
+}
+
+#endif

@@ -1,0 +1,177 @@
+/* Tiles to and from global memory.  */
+
+#ifndef SMX_TILES_GLOBAL_CUH
+#define SMX_TILES_GLOBAL_CUH
+
+#include "cuda/tiles/tile.cuh"
+
+namespace smx
+{
+
+/* Part of a matrix of 16-bit elements whose rows start on cells.  Reads past
+   ROWS or COLUMNS give zero, and writes there are dropped.  */
+struct Window
+{
+  uint16_t *data;
+  int64_t stride;
+  int rows, columns;
+
+  SMX_INLINE Window
+  panel (int index) const
+  {
+    return { data + index * tile_size, stride, rows,
+             columns - index * tile_size };
+  }
+};
+
+/* Calls VISIT (turn, row, column) for this thread's share of a tile's cells,
+   among THREADS.  A thread may rework the cells that it fetched, once they
+   have arrived, without a barrier.  */
+template <int threads, typename Visit>
+SMX_INLINE void
+each_own_cell (Visit visit)
+{
+  SMX_UNROLL
+  for (int turn = 0; turn < Tile::count / threads; turn++)
+    visit (turn, turn * (threads / 8) + static_cast<int> (threadIdx.x >> 3),
+           static_cast<int> (threadIdx.x & 7));
+}
+
+template <int threads>
+SMX_INLINE void
+fetch_tile (Tile &tile, Window from)
+{
+  each_own_cell<threads> ([&] (int, int row, int column) {
+    copy_async (&tile.cell (row, column),
+                from.data + row * from.stride + 8 * column,
+                row < from.rows && 8 * column < from.columns);
+  });
+}
+
+template <int threads, int panels>
+SMX_INLINE void
+fetch_panels (Tile (&tiles)[panels], Window from)
+{
+  SMX_UNROLL
+  for (int panel = 0; panel < panels; panel++)
+    fetch_tile<threads> (tiles[panel], from.panel (panel));
+}
+
+/* Any object that is a whole number of cells.  */
+template <int threads, typename Object>
+SMX_INLINE void
+fetch_object (Object &to, const void *from)
+{
+  constexpr int cells = sizeof (Object) / sizeof (uint4);
+  static_assert (sizeof (Object) % sizeof (uint4) == 0);
+  SMX_UNROLL
+  for (int first = 0; first < cells; first += threads)
+    {
+      int cell = first + static_cast<int> (threadIdx.x);
+      if (first + threads <= cells || cell < cells)
+        copy_async (reinterpret_cast<uint4 *> (&to) + cell,
+                    static_cast<const uint4 *> (from) + cell);
+    }
+}
+
+/* Writes FRAGMENT as the image of a tile, by way of the warp's rows of
+   SPARE.  */
+SMX_INLINE void
+save_tile (Tile &global, Tile &spare, const Fragment &fragment)
+{
+  store_fragment (spare, fragment);
+  __syncwarp ();
+  SMX_UNROLL
+  for (int turn = 0; turn < 4; turn++)
+    {
+      int cell = team_warp () * 128 + turn * 32 + lane ();
+      global.cells[cell] = spare.cells[cell];
+    }
+  __syncwarp ();
+}
+
+/* A fragment's pairs are too narrow for global memory, where a row's four
+   lanes should cover a whole sector.  So neighbours trade: the even lane takes
+   both pairs of one block, and the odd lane those of the next.  Trading twice
+   changes nothing.  */
+SMX_INLINE Fragment
+trade_pairs (Fragment fragment)
+{
+  bool odd = lane () & 1;
+  each_pair ([&] (int j, int h) {
+    if (j % 2 != 0)
+      return;
+    uint32_t &first = fragment.v[j][h], &second = fragment.v[j + 1][h];
+    uint32_t got = __shfl_xor_sync (all_lanes, odd ? first : second, 1);
+    first = odd ? got : first;
+    second = odd ? second : got;
+  });
+  return fragment;
+}
+
+/* Calls VISIT (j, h, address) for the traded pairs j and j + 1 that are
+   inside WINDOW.  */
+template <typename Visit>
+SMX_INLINE void
+each_traded (Window window, Visit visit)
+{
+  each_pair ([&] (int j, int h) {
+    int column = 8 * j + 8 * (lane () & 1) + 2 * (lane () & 2);
+    if (j % 2 == 0 && team_row (h) < window.rows && column < window.columns)
+      visit (j, h,
+             reinterpret_cast<uint2 *> (
+                 window.data + team_row (h) * window.stride + column));
+  });
+}
+
+SMX_INLINE void
+write_fragment (Window to, const Fragment &fragment)
+{
+  Fragment traded = trade_pairs (fragment);
+  each_traded (to, [&] (int j, int h, uint2 *address) {
+    *address = { traded.v[j][h], traded.v[j + 1][h] };
+  });
+}
+
+/* The result needs trade_pairs, which is best left until it is used.  */
+SMX_INLINE Fragment
+read_traded (Window from)
+{
+  Fragment traded = {};
+  each_traded (from, [&] (int j, int h, const uint2 *address) {
+    uint2 pairs = *address;
+    traded.v[j][h] = pairs.x, traded.v[j + 1][h] = pairs.y;
+  });
+  return traded;
+}
+
+/* An accumulator as it lies in a team's registers.  */
+struct SpilledTile
+{
+  float4 blocks[8][team_size];
+
+  SMX_INLINE void
+  write (const Accumulator &sums)
+  {
+    SMX_UNROLL
+    for (int j = 0; j < 8; j++)
+      blocks[j][threadIdx.x % team_size]
+          = { sums.v[j][0], sums.v[j][1], sums.v[j][2], sums.v[j][3] };
+  }
+
+  SMX_INLINE void
+  add_to (Accumulator &sums) const
+  {
+    SMX_UNROLL
+    for (int j = 0; j < 8; j++)
+      {
+        float4 block = blocks[j][threadIdx.x % team_size];
+        sums.v[j][0] += block.x, sums.v[j][1] += block.y;
+        sums.v[j][2] += block.z, sums.v[j][3] += block.w;
+      }
+  }
+};
+
+}
+
+#endif

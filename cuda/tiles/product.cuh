@@ -1,0 +1,185 @@
+/* A team's matrix products: wgmma on sm_90a, mma.sync elsewhere.
+
+   They may be asynchronous.  A batch is
+
+       begin_products (each register operand and accumulator);
+       multiply... ;
+       end_products ();
+
+   and its accumulators may be touched after await_products.  */
+
+#ifndef SMX_TILES_PRODUCT_CUH
+#define SMX_TILES_PRODUCT_CUH
+
+#include "cuda/tiles/tile.cuh"
+
+namespace smx
+{
+
+#if SMX_HAS_WGMMA
+
+SMX_INLINE void
+pin (Accumulator &sums)
+{
+  each_pair ([&] (int j, int h) {
+    pin (sums.v[j][2 * h]);
+    pin (sums.v[j][2 * h + 1]);
+  });
+}
+
+SMX_INLINE void
+pin (Fragment &fragment)
+{
+  each_pair ([&] (int j, int h) { pin (fragment.v[j][h]); });
+}
+
+template <int panels>
+SMX_INLINE void
+pin (Accumulator (&sums)[panels])
+{
+  SMX_UNROLL
+  for (Accumulator &panel : sums)
+    pin (panel);
+}
+
+/* The address in cells, 64 cells from eight rows to the next eight, and the
+   128-byte swizzle.  */
+SMX_INLINE uint64_t
+descriptor (const Tile &tile, int cell)
+{
+  uint32_t address = (shared_address (&tile) >> 4 & 0x3fff) + cell;
+  return 0x4000004000010000 | address;
+}
+
+#endif
+
+template <typename... Operands>
+SMX_INLINE void
+begin_products ([[maybe_unused]] Operands &...operands)
+{
+#if SMX_HAS_WGMMA
+  (pin (operands), ...);
+  wgmma_fence ();
+#endif
+}
+
+SMX_INLINE void
+end_products ()
+{
+#if SMX_HAS_WGMMA
+  wgmma_commit ();
+#endif
+}
+
+/* Waits until only the latest PENDING batches may still be running.  */
+template <int pending, typename... Results>
+SMX_INLINE void
+await_products ([[maybe_unused]] Results &...results)
+{
+#if SMX_HAS_WGMMA
+  wgmma_wait<pending> ();
+  (pin (results), ...);
+#endif
+}
+
+/* A barrier after which products see what the block wrote to its tiles.  */
+SMX_INLINE void
+publish_tiles ()
+{
+#if SMX_HAS_WGMMA
+  proxy_fence ();
+#endif
+  __syncthreads ();
+}
+
+/* C += A B, or A B^T, by mma.sync.  */
+template <typename T, bool transposed>
+SMX_INLINE void
+warp_multiply (Accumulator &c, const Fragment &a, Tile &b)
+{
+  SMX_UNROLL
+  for (int step = 0; step < 4; step++)
+    {
+      SMX_UNROLL
+      for (int j = 0; j < 8; j += 2)
+        {
+          uint4 m = transposed ? load_matrices<false> (
+                        block_cell<false> (b, 8 * j, 16 * step))
+                               : load_matrices<true> (
+                                   block_cell<true> (b, 16 * step, 8 * j));
+          mma<T> (c.v[j], a.operand (step), m.x, m.y);
+          mma<T> (c.v[j + 1], a.operand (step), m.z, m.w);
+        }
+    }
+}
+
+/* C = A B^T, for A and B of PANELS panels.  */
+template <typename T, int panels>
+SMX_INLINE void
+multiply_transposed (Accumulator &c, Tile *a, Tile *b)
+{
+#if SMX_HAS_WGMMA
+  SMX_UNROLL
+  for (int step = 0; step < 4 * panels; step++)
+    {
+      int cell = step / 4 * Tile::count + step % 4 * 2;
+      wgmma<T> (c.v, descriptor (*a, cell), descriptor (*b, cell), step > 0);
+    }
+#else
+  c = {};
+  SMX_UNROLL
+  for (int panel = 0; panel < panels; panel++)
+    warp_multiply<T, true> (c, load_fragment (a[panel]), b[panel]);
+#endif
+}
+
+/* C = A B, plus C if ADD.  */
+template <typename T>
+SMX_INLINE void
+multiply (Accumulator &c, const Fragment &a, Tile &b, bool add = true)
+{
+#if SMX_HAS_WGMMA
+  SMX_UNROLL
+  for (int step = 0; step < 4; step++)
+    wgmma<T> (c.v, a.operand (step), descriptor (b, step * 16 * 8),
+              add || step > 0);
+#else
+  if (!add)
+    c = {};
+  warp_multiply<T, false> (c, a, b);
+#endif
+}
+
+/* Dot products of columns of two tiles, for the columns team_row (h).  Only
+   the lanes that are `holding' have them.  Synchronous.  */
+struct ColumnDots
+{
+  bool holding;
+  float same[2];    /* with the same column of the other tile */
+  float partner[2]; /* with the other column of the same pair */
+};
+
+template <typename T>
+SMX_INLINE ColumnDots
+column_dots (Tile &a, Tile &b)
+{
+  Fragment left = load_transposed (a), right = load_transposed (b);
+  int row = lane () >> 2;
+  ColumnDots dots = { (lane () & 3) == row / 2, {}, {} };
+  SMX_UNROLL
+  for (int h = 0; h < 2; h++)
+    {
+      float c[4] = {};
+      SMX_UNROLL
+      for (int step = 0; step < 4; step++)
+        mma<T> (c, left.operand (step), right.v[2 * step][h],
+                right.v[2 * step + 1][h]);
+      dots.same[h] = row & 1 ? c[2 * h + 1] : c[2 * h];
+      dots.partner[h] = row & 1 ? c[2 * h] : c[2 * h + 1];
+    }
+  return dots;
+}
+
+}
+
+#endif

@@ -1,0 +1,222 @@
+/* The instructions of sm_80 and later that C++ cannot say.  */
+
+#ifndef SMX_TILES_PTX_CUH
+#define SMX_TILES_PTX_CUH
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <stdint.h>
+
+#include <type_traits>
+
+/* Kernels are empty for older architectures, where none is launched.  */
+#if defined __CUDA_ARCH__ && __CUDA_ARCH__ < 800
+#define SMX_HAS_TILES 0
+#else
+#define SMX_HAS_TILES 1
+#endif
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+#define SMX_HAS_WGMMA 1
+#else
+#define SMX_HAS_WGMMA 0
+#endif
+
+#define SMX_INLINE __device__ __forceinline__
+
+namespace smx
+{
+
+using bf16 = __nv_bfloat16;
+using f16 = __half;
+
+template <typename Layout>
+SMX_INLINE Layout &
+shared_memory ()
+{
+  extern __shared__ __align__ (1024) uint4 shared_cells[];
+  return *reinterpret_cast<Layout *> (shared_cells);
+}
+
+SMX_INLINE uint32_t
+shared_address (const void *pointer)
+{
+  return static_cast<uint32_t> (__cvta_generic_to_shared (pointer));
+}
+
+/* Zero from 2^-126 down.  */
+SMX_INLINE float
+fast_exp2 (float x)
+{
+  float y;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+  return y;
+}
+
+SMX_INLINE float
+fast_reciprocal (float x)
+{
+  float y;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+  return y;
+}
+
+/* Sixteen bytes, or zeros and no read unless VALID.  */
+SMX_INLINE void
+copy_async (void *shared, const void *global, bool valid = true)
+{
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+               :
+               : "r"(shared_address (shared)), "l"(global), "r"(valid ? 16 : 0)
+               : "memory");
+}
+
+/* Waits for this thread's copies.  */
+SMX_INLINE void
+await_copies ()
+{
+  asm volatile("cp.async.wait_all;" : : : "memory");
+}
+
+/* Four 8 x 8 matrices; lane l gives the address of row l % 8 of the
+   (l / 8)th.  */
+template <bool transposed>
+SMX_INLINE uint4
+load_matrices (const uint4 *row)
+{
+  uint4 m;
+  if constexpr (transposed)
+    asm volatile(
+        "ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
+        : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
+        : "r"(shared_address (row))
+        : "memory");
+  else
+    asm volatile(
+        "ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+        : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
+        : "r"(shared_address (row))
+        : "memory");
+  return m;
+}
+
+#if SMX_HAS_WGMMA
+SMX_INLINE void
+store_matrices (uint4 *row, uint4 m)
+{
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};"
+               :
+               : "r"(shared_address (row)), "r"(m.x), "r"(m.y), "r"(m.z),
+                 "r"(m.w)
+               : "memory");
+}
+#endif
+
+/* clang-format off */
+
+#define SMX_MMA(type)                                                         \
+  asm ("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 "         \
+       "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"                \
+       : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                       \
+       : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1))
+
+#define SMX_WGMMA(type, operands, ...)                                        \
+  asm volatile ("{ .reg .pred add; setp.ne.b32 add, %32, 0; "                 \
+       "wgmma.mma_async.sync.aligned.m64n64k16.f32." type "." type " "        \
+       "{%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,"  \
+       "%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31}, " operands "; }"\
+       : SMX_BLOCK (0), SMX_BLOCK (1), SMX_BLOCK (2), SMX_BLOCK (3),          \
+         SMX_BLOCK (4), SMX_BLOCK (5), SMX_BLOCK (6), SMX_BLOCK (7)           \
+       : "r"(int (add)), __VA_ARGS__ : "memory")
+#define SMX_BLOCK(j) "+f"(c[j][0]), "+f"(c[j][1]), "+f"(c[j][2]), "+f"(c[j][3])
+#define SMX_WGMMA_SHARED(type)                                                \
+  SMX_WGMMA (type, "%33, %34, add, 1, 1, 0, 0", "l"(a), "l"(b))
+#define SMX_WGMMA_REGISTERS(type)                                             \
+  SMX_WGMMA (type, "{%33,%34,%35,%36}, %37, add, 1, 1, 1",                    \
+             "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b))
+
+/* clang-format on */
+
+/* One warp: c [16 x 8] += a [16 x 16] b [16 x 8].  */
+template <typename T>
+SMX_INLINE void
+mma (float (&c)[4], uint4 a, uint32_t b0, uint32_t b1)
+{
+  if constexpr (std::is_same_v<T, bf16>)
+    SMX_MMA ("bf16");
+  else
+    SMX_MMA ("f16");
+}
+
+#if SMX_HAS_WGMMA
+
+/* Four warps, asynchronously: c [64 x 64] = a [64 x 16] b^T, plus c if ADD.
+   Both are given by descriptors.  */
+template <typename T>
+SMX_INLINE void
+wgmma (float (&c)[8][4], uint64_t a, uint64_t b, bool add)
+{
+  if constexpr (std::is_same_v<T, bf16>)
+    SMX_WGMMA_SHARED ("bf16");
+  else
+    SMX_WGMMA_SHARED ("f16");
+}
+
+/* The same with a in registers, and b [16 x 64] not transposed.  */
+template <typename T>
+SMX_INLINE void
+wgmma (float (&c)[8][4], uint4 a, uint64_t b, bool add)
+{
+  if constexpr (std::is_same_v<T, bf16>)
+    SMX_WGMMA_REGISTERS ("bf16");
+  else
+    SMX_WGMMA_REGISTERS ("f16");
+}
+
+SMX_INLINE void
+wgmma_fence ()
+{
+  asm volatile("wgmma.fence.sync.aligned;" : : : "memory");
+}
+
+SMX_INLINE void
+wgmma_commit ()
+{
+  asm volatile("wgmma.commit_group.sync.aligned;" : : : "memory");
+}
+
+template <int pending>
+SMX_INLINE void
+wgmma_wait ()
+{
+  asm volatile("wgmma.wait_group.sync.aligned %0;"
+               :
+               : "n"(pending)
+               : "memory");
+}
+
+/* Makes this thread's writes to shared memory visible to wgmma.  */
+SMX_INLINE void
+proxy_fence ()
+{
+  asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
+}
+
+/* Keeps the compiler from moving a register's uses past this point.  */
+SMX_INLINE void
+pin (float &value)
+{
+  asm volatile("" : "+f"(value) : : "memory");
+}
+
+SMX_INLINE void
+pin (uint32_t &value)
+{
+  asm volatile("" : "+r"(value) : : "memory");
+}
+
+#endif
+
+}
+
+#endif

@@ -1,0 +1,239 @@
+/* 64 x 64 matrices, in shared memory or in the registers of a team of four
+   warps.  A wider matrix is an array of them, called panels.
+
+   Warp w of a team holds rows 16w to 16w + 15.  A thread holds, for each of
+   eight blocks j and two halves h, the two elements of row team_row (h) that
+   start at column team_column (j).  */
+
+#ifndef SMX_TILES_TILE_CUH
+#define SMX_TILES_TILE_CUH
+
+#include "cuda/tiles/ptx.cuh"
+
+#define SMX_UNROLL _Pragma ("unroll")
+
+namespace smx
+{
+
+constexpr int tile_size = 64;
+constexpr int team_size = 128;
+constexpr unsigned all_lanes = 0xffffffff;
+
+/* 16-bit elements, in cells of eight.  A row's cells are permuted, as wgmma's
+   128-byte swizzle has it, so that a column of cells spans all banks.  */
+struct Tile
+{
+  static constexpr int count = tile_size * 8;
+  uint4 cells[count];
+
+  SMX_INLINE uint4 &
+  cell (int row, int column)
+  {
+    return cells[row * 8 + (column ^ (row & 7))];
+  }
+};
+
+/* f32, as [j][2h + element].  */
+struct Accumulator
+{
+  float v[8][4];
+};
+
+/* 16-bit pairs, as [j][h].  */
+struct Fragment
+{
+  uint32_t v[8][2];
+
+  /* Columns 16 STEP to 16 STEP + 15, as the left operand of a product.  */
+  SMX_INLINE uint4
+  operand (int step) const
+  {
+    return { v[2 * step][0], v[2 * step][1], v[2 * step + 1][0],
+             v[2 * step + 1][1] };
+  }
+
+  SMX_INLINE void
+  set_operand (int step, uint4 m)
+  {
+    v[2 * step][0] = m.x, v[2 * step][1] = m.y;
+    v[2 * step + 1][0] = m.z, v[2 * step + 1][1] = m.w;
+  }
+};
+
+SMX_INLINE int
+lane ()
+{
+  return threadIdx.x & 31;
+}
+
+SMX_INLINE int
+team_warp ()
+{
+  return threadIdx.x >> 5 & 3;
+}
+
+SMX_INLINE int
+team_row (int h)
+{
+  return 16 * team_warp () + 8 * h + (lane () >> 2);
+}
+
+SMX_INLINE int
+team_column (int j)
+{
+  return 8 * j + 2 * (lane () & 3);
+}
+
+/* Calls VISIT (j, h) for each of a thread's pairs.  */
+template <typename Visit>
+SMX_INLINE void
+each_pair (Visit visit)
+{
+  SMX_UNROLL
+  for (int j = 0; j < 8; j++)
+    {
+      visit (j, 0);
+      visit (j, 1);
+    }
+}
+
+/* The two values of an array that go with a thread's columns in block J.  */
+SMX_INLINE float2
+column_values (const float *values, int j)
+{
+  return *reinterpret_cast<const float2 *> (values + team_column (j));
+}
+
+template <typename T>
+SMX_INLINE uint32_t
+pack (float low, float high)
+{
+  if constexpr (std::is_same_v<T, bf16>)
+    {
+      __nv_bfloat162_raw pair = __floats2bfloat162_rn (low, high);
+      return pair.x | static_cast<uint32_t> (pair.y) << 16;
+    }
+  else
+    {
+      __half2_raw pair = __floats2half2_rn (low, high);
+      return pair.x | static_cast<uint32_t> (pair.y) << 16;
+    }
+}
+
+template <typename T>
+SMX_INLINE float2
+unpack (uint32_t bits)
+{
+  if constexpr (std::is_same_v<T, bf16>)
+    return { __uint_as_float (bits << 16),
+             __uint_as_float (bits & 0xffff0000) };
+  else
+    return __half22float2 (__half2_raw{ static_cast<uint16_t> (bits),
+                                        static_cast<uint16_t> (bits >> 16) });
+}
+
+template <typename T>
+SMX_INLINE Fragment
+narrow (const Accumulator &sums)
+{
+  Fragment result;
+  each_pair ([&] (int j, int h) {
+    result.v[j][h] = pack<T> (sums.v[j][2 * h], sums.v[j][2 * h + 1]);
+  });
+  return result;
+}
+
+/* The cell that this lane names to move the 16 x 16 block at ROW and COLUMN,
+   with its four 8 x 8 matrices taken down the columns or along the rows.  */
+template <bool down>
+SMX_INLINE uint4 *
+block_cell (Tile &tile, int row, int column)
+{
+  int second = lane () >> 3 & 1, far = lane () >> 4;
+  return &tile.cell (row + 8 * (down ? second : far) + (lane () & 7),
+                     column / 8 + (down ? far : second));
+}
+
+SMX_INLINE Fragment
+load_fragment (Tile &tile)
+{
+  Fragment result;
+  SMX_UNROLL
+  for (int step = 0; step < 4; step++)
+    result.set_operand (step, load_matrices<false> (block_cell<true> (
+                                  tile, 16 * team_warp (), 16 * step)));
+  return result;
+}
+
+SMX_INLINE Fragment
+load_transposed (Tile &tile)
+{
+  Fragment result;
+  SMX_UNROLL
+  for (int step = 0; step < 4; step++)
+    result.set_operand (step, load_matrices<true> (block_cell<false> (
+                                  tile, 16 * step, 16 * team_warp ())));
+  return result;
+}
+
+SMX_INLINE void
+store_fragment (Tile &tile, const Fragment &fragment)
+{
+#if SMX_HAS_WGMMA
+  SMX_UNROLL
+  for (int step = 0; step < 4; step++)
+    store_matrices (block_cell<true> (tile, 16 * team_warp (), 16 * step),
+                    fragment.operand (step));
+#else
+  each_pair ([&] (int j, int h) {
+    reinterpret_cast<uint32_t *> (&tile.cell (team_row (h), j))[lane () & 3]
+        = fragment.v[j][h];
+  });
+#endif
+}
+
+/* The sum over the lanes that differ only in the bits from FIRST to LAST.  */
+template <int first, int last>
+SMX_INLINE float
+lane_sum (float value)
+{
+  SMX_UNROLL
+  for (int bit = first; bit <= last; bit *= 2)
+    value += __shfl_xor_sync (all_lanes, value, bit);
+  return value;
+}
+
+/* Over the four lanes that share a row.  */
+SMX_INLINE float
+row_sum (float value)
+{
+  return lane_sum<1, 2> (value);
+}
+
+SMX_INLINE float
+warp_sum (float value)
+{
+  return lane_sum<1, 16> (value);
+}
+
+/* Over the lanes before this one, or after it if REVERSE, in steps of STRIDE
+   lanes.  */
+template <bool reverse, int stride = 1, typename Value>
+SMX_INLINE Value
+exclusive_sum (Value value)
+{
+  auto shifted = [] (Value own, int by) {
+    Value other = reverse ? __shfl_down_sync (all_lanes, own, by)
+                          : __shfl_up_sync (all_lanes, own, by);
+    return (reverse ? lane () + by < 32 : lane () >= by) ? other : Value (0);
+  };
+  value = shifted (value, stride);
+  SMX_UNROLL
+  for (int by = stride; by < 32; by *= 2)
+    value += shifted (value, by);
+  return value;
+}
+
+}
+
+#endif
