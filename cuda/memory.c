@@ -74,6 +74,18 @@ smx_cuda_fill (struct smx_device *device, void *handle, int64_t offset,
       smx_cuda_check (&plugin->cuda, error, "cudaMemsetAsync"));
 }
 
+seqmix_status
+smx_plugin_move (struct smx_gpu *gpu, const seqmix_tensor *to,
+                 const seqmix_tensor *from, int64_t bytes)
+{
+  struct smx_cuda *cuda = (struct smx_cuda *)gpu;
+  return smx_cuda_check (cuda,
+                         cudaMemcpyAsync (smx_data (to), smx_data (from),
+                                          (size_t)bytes, cudaMemcpyDefault,
+                                          cuda->stream),
+                         "cudaMemcpyAsync");
+}
+
 /* What the driver knows of an address: all zeros for plain host memory.  */
 struct location
 {

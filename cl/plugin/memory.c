@@ -46,6 +46,19 @@ smx_cl_fill (struct smx_device *device, void *handle, int64_t offset, int byte,
                        "clEnqueueFillBuffer");
 }
 
+seqmix_status
+smx_plugin_move (struct smx_gpu *gpu, const seqmix_tensor *to,
+                 const seqmix_tensor *from, int64_t bytes)
+{
+  struct smx_cl *cl = (struct smx_cl *)gpu;
+  return smx_cl_check (cl,
+                       clEnqueueCopyBuffer (cl->queue, from->handle,
+                                            to->handle, (size_t)from->offset,
+                                            (size_t)to->offset, (size_t)bytes,
+                                            0, NULL, NULL),
+                       "clEnqueueCopyBuffer");
+}
+
 /* Only a buffer that wraps the caller's host memory can be misaligned.  */
 uint64_t
 smx_plugin_base (const seqmix_tensor *tensor)

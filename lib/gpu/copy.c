@@ -11,7 +11,8 @@ _Static_assert(SMX_COPY_RANK == SEQMIX_MAX_RANK, "a copy takes any rank");
 
 enum
 {
-  BLOCK_BYTES = 16
+  BLOCK_BYTES = 16,
+  LEAST_DRIVER_BYTES = 1 << 20 /* below this, a kernel starts sooner */
 };
 
 static void
@@ -105,6 +106,11 @@ smx_gpu_assign (struct smx_gpu *gpu, const struct smx_call *call,
   sort_axes (&p, to, from);
   merge_axes (&p);
   bool bits = !add && (!smx_present (from) || from->dtype == to->dtype);
+  if (bits && p.rank == 1 && p.to.stride[0] == 1 && p.from.stride[0] == 1
+      && smx_bytes (to) >= LEAST_DRIVER_BYTES)
+    return call && call->measuring
+               ? SEQMIX_OK
+               : smx_plugin_move (gpu, to, from, smx_bytes (to));
   if (bits && moves_in_blocks (&p, &p.to, to)
       && moves_in_blocks (&p, &p.from, from))
     count_in_blocks (&p);

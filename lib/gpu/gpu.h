@@ -132,6 +132,9 @@ seqmix_status smx_plugin_launch (struct smx_gpu *gpu,
                                  int buffer_count);
 /* An address that is aligned as TENSOR's handle is.  */
 uint64_t smx_plugin_base (const seqmix_tensor *tensor);
+/* The driver's own copy, of BYTES from element (0, ..., 0) on.  */
+seqmix_status smx_plugin_move (struct smx_gpu *gpu, const seqmix_tensor *to,
+                               const seqmix_tensor *from, int64_t bytes);
 smx_gpu_planner smx_plugin_gemm;
 
 SEQMIX_END_DECLS
