@@ -1,0 +1,32 @@
+plugin_tests = tests/plugins/blas.test tests/plugins/copy.test
+EXTRA_DIST += tests/plugins/oclgrind.sh
+
+if HAVE_OPENCL
+plugin_tests += tests/plugins/disk_cache.test tests/plugins/opencl.test
+TESTS += tests/plugins/oclgrind.sh
+endif
+
+if HAVE_CUDA
+plugin_tests += tests/plugins/cuda.test
+endif
+
+check_PROGRAMS += $(plugin_tests)
+TESTS += $(plugin_tests)
+
+tests_plugins_blas_test_SOURCES = tests/plugins/blas.c tests/plugins/products.h
+tests_plugins_blas_test_LDADD = $(trial_libraries)
+
+tests_plugins_copy_test_SOURCES = tests/plugins/copy.c
+tests_plugins_copy_test_LDADD = $(trial_libraries)
+
+tests_plugins_cuda_test_SOURCES = tests/plugins/cuda.c tests/plugins/interop.h
+tests_plugins_cuda_test_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CFLAGS)
+tests_plugins_cuda_test_LDFLAGS = $(CUDA_RPATH)
+tests_plugins_cuda_test_LDADD = $(trial_libraries) $(CUDA_LIBS)
+
+tests_plugins_disk_cache_test_SOURCES = tests/plugins/disk_cache.c
+tests_plugins_disk_cache_test_LDADD = $(trial_libraries)
+
+tests_plugins_opencl_test_SOURCES = tests/plugins/opencl.c
+tests_plugins_opencl_test_CPPFLAGS = $(AM_CPPFLAGS) $(OPENCL_CFLAGS)
+tests_plugins_opencl_test_LDADD = $(trial_libraries) $(OPENCL_LIBS)

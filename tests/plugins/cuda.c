@@ -1,0 +1,211 @@
+/* A caller's own CUDA stream and memory, and capture in graphs.  */
+
+#include <cuda_runtime_api.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "interop.h"
+#include "products.h"
+
+static void
+require (cudaError_t error)
+{
+  if (error == cudaSuccess)
+    return;
+  printf ("Bail out! %s\n", cudaGetErrorString (error));
+  exit (EXIT_FAILURE);
+}
+
+static void
+reset_cells (float *cells, cudaStream_t stream)
+{
+  require (cudaMemcpyAsync (cells, first_cells, sizeof first_cells,
+                            cudaMemcpyHostToDevice, stream));
+}
+
+static float
+read_loss (const float *cells, cudaStream_t stream)
+{
+  float loss = NAN;
+  require (cudaMemcpyAsync (&loss, cells + LOSS, sizeof loss,
+                            cudaMemcpyDeviceToHost, stream));
+  require (cudaStreamSynchronize (stream));
+  return loss;
+}
+
+static void
+test_in_place (seqmix_context *context, cudaStream_t stream, float *cells)
+{
+  seqmix_squared_error_args args = loss_in (cells, SEQMIX_CUDA);
+  reset_cells (cells, stream);
+  tap_require (context, seqmix_squared_error (context, &args));
+  tap_ok (read_loss (cells, stream) == right_loss
+              && seqmix_context_stream (context) == stream,
+          "%s: the caller's memory is used in place, in the stream's order",
+          device_of (context).name);
+  test_timer (context, &args, 0);
+  reset_cells (cells, stream);
+  test_timer (context, &args, SEQMIX_TIMER_GRAPH);
+  tap_ok (read_loss (cells, stream) == right_loss, "%s: a timed graph runs",
+          device_of (context).name);
+}
+
+static void
+test_refusals (seqmix_context *context, float *cells)
+{
+  float host[CELLS] = { 0 };
+  seqmix_squared_error_args args = loss_in (host, SEQMIX_CUDA);
+  expect_refusal (context, &args, "prediction is labelled CUDA memory");
+  args = loss_in (cells, SEQMIX_HOST);
+  expect_refusal (context, &args, "prediction is labelled host memory");
+  args = loss_in (cells, SEQMIX_CUDA);
+  args.target.strides[1] = (int64_t)1 << 36;
+  expect_refusal (context, &args, "target covers bytes");
+}
+
+static void
+begin_capture (cudaStream_t stream)
+{
+  require (cudaStreamBeginCapture (stream, cudaStreamCaptureModeGlobal));
+}
+
+static cudaGraphExec_t
+end_capture (cudaStream_t stream)
+{
+  cudaGraph_t graph;
+  cudaGraphExec_t executable;
+  require (cudaStreamEndCapture (stream, &graph));
+  require (cudaGraphInstantiateWithFlags (&executable, graph, 0));
+  require (cudaGraphDestroy (graph));
+  return executable;
+}
+
+/* Before a packed call's replay, its offsets change and the workspace is
+ * outgrown.  */
+static void
+check_replay (struct tally *tally, seqmix_context *context,
+              const struct trial_problem *problem)
+{
+  cudaStream_t stream = seqmix_context_stream (context);
+  struct trial trial;
+  start_trial (&trial, context, problem);
+  struct trial_snapshot direct = run_and_capture (&trial), replayed;
+  begin_capture (stream);
+  require_trial (&trial, trial_run (&trial));
+  cudaGraphExec_t graph = end_capture (stream);
+
+  require_trial (&trial, trial_fill (&trial));
+  if (trial.offsets)
+    {
+      trial.offsets[1] = 0;
+      tap_require (context, seqmix_workspace_reserve (
+                                context, seqmix_workspace_held (context) + 1));
+    }
+  require (cudaGraphLaunch (graph, stream));
+  require (cudaStreamSynchronize (stream));
+  if (trial.offsets)
+    trial.offsets[1] = problem->offsets[1];
+  require_trial (&trial, trial_capture (&trial, &replayed));
+  bool same = same_snapshots (problem->op, &direct, &replayed);
+  require (cudaGraphExecDestroy (graph));
+  trial_free_snapshot (problem->op, &direct);
+  trial_free_snapshot (problem->op, &replayed);
+  finish_trial (tally, &trial, same);
+}
+
+static void
+check_packed_replay (struct tally *tally, seqmix_context *context,
+                     struct trial_problem problem)
+{
+  static const int64_t offsets[] = { 0, 3, 3, 4, 200 };
+  if (has_states (problem.op))
+    pack_problem (&problem, offsets, SMX_COUNT_OF (offsets) - 1);
+  check_replay (tally, context, &problem);
+}
+
+static void
+test_capture (seqmix_context *context, const seqmix_device_info *device)
+{
+  struct tally tally = { 0 };
+  struct trial_problem problem = product (SEQMIX_BF16, 64, 4096, 72);
+  check_replay (&tally, context, &problem);
+  report_tally (&tally, device, "a product is captured");
+  each_typical (context, device, "a packed call is captured",
+                check_packed_replay);
+}
+
+/* None of these may ruin the capture.  */
+static void
+test_refusals_in_capture (seqmix_context *context, cudaStream_t stream,
+                          float *cells)
+{
+  const char *words = "graph";
+  float host[CELLS] = { 0 };
+  seqmix_squared_error_args staged = loss_in (host, SEQMIX_HOST);
+  seqmix_squared_error_args args = loss_in (cells, SEQMIX_CUDA);
+  reset_cells (cells, stream);
+  begin_capture (stream);
+  seqmix_status grown = seqmix_workspace_reserve (
+      context, seqmix_workspace_held (context) + 1);
+  bool refused
+      = failed_with (context, grown, SEQMIX_ERROR_UNSUPPORTED, words)
+        && failed_with (context, seqmix_squared_error (context, &staged),
+                        SEQMIX_ERROR_UNSUPPORTED, words)
+        && failed_with (context, seqmix_synchronize (context),
+                        SEQMIX_ERROR_UNSUPPORTED, words);
+  tap_require (context, seqmix_squared_error (context, &args));
+  cudaGraphExec_t graph = end_capture (stream);
+  require (cudaGraphLaunch (graph, stream));
+  tap_ok (refused && read_loss (cells, stream) == right_loss,
+          "%s: growing, staging and waiting are refused during capture",
+          device_of (context).name);
+  require (cudaGraphExecDestroy (graph));
+}
+
+static void
+test_device (seqmix_context *own, const seqmix_device_info *device)
+{
+  test_too_much_memory (own);
+  int index = (int)strtol (strchr (device->name, ':') + 1, NULL, 10),
+      count = 0;
+  void *cells;
+  cudaStream_t stream;
+  require (cudaSetDevice (index));
+  require (cudaMalloc (&cells, sizeof first_cells));
+  require (cudaStreamCreateWithFlags (&stream, cudaStreamNonBlocking));
+
+  /* Another device is current meanwhile, if there is one.  */
+  require (cudaGetDeviceCount (&count));
+  int other = (index + 1) % count, current = -1;
+  require (cudaSetDevice (other));
+  seqmix_context *context;
+  seqmix_context_options options;
+  seqmix_context_options_init (&options, sizeof options);
+  options.cuda_stream = stream;
+  options.poison_workspace = 1;
+  seqmix_status status
+      = seqmix_context_create_with ("cuda", &options, &context);
+  tap_require (context, status);
+  bool right = multiplies (context);
+  require (cudaGetDevice (&current));
+  tap_ok (right && current == other
+              && strcmp (device_of (context).name, device->name) == 0,
+          "%s: the stream chooses the device, and the current one stays",
+          device->name);
+
+  require (cudaSetDevice (index));
+  test_in_place (context, stream, cells);
+  test_refusals (context, cells);
+  test_refusals_in_capture (context, stream, cells);
+  test_capture (context, device);
+  seqmix_context_destroy (context);
+  require (cudaStreamDestroy (stream));
+  require (cudaFree (cells));
+}
+
+int
+main (void)
+{
+  tap_each_device ("cuda", test_device);
+  return tap_done ();
+}

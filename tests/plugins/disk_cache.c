@@ -1,0 +1,156 @@
+/* The OpenCL plugin's cache of built programs.  The program runs itself again,
+   with a device as its argument, for each process that uses the cache.  */
+
+#include <ftw.h>
+#include <glob.h>
+#include <limits.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "../trials.h"
+#include "operators/primitives.h"
+
+static char *program;
+static char folder[PATH_MAX];
+
+/* Needs one program, and a small one.  */
+static bool
+sums_columns (const char *device)
+{
+  float x[] = { 1, 2, 3, 4 }, sum[] = { 10, 20 };
+  smx_column_sum_args args = {
+    .size = sizeof args,
+    .x = seqmix_host_tensor (x, SEQMIX_F32, 2, (int64_t[]){ 2, 2 }),
+    .sum = seqmix_host_tensor (sum, SEQMIX_F32, 1, (int64_t[]){ 2 }),
+  };
+  seqmix_context *context = tap_context (device);
+  seqmix_status status = seqmix_call (context, "column_sum", &args, NULL);
+  if (status != SEQMIX_OK)
+    tap_note ("%s", seqmix_last_error (context));
+  seqmix_context_destroy (context);
+  return status == SEQMIX_OK && sum[0] == 14 && sum[1] == 26;
+}
+
+static bool
+processes_succeed (const char *device, int count)
+{
+  char *arguments[] = { program, (char *)device, NULL };
+  int succeeded = 0, status;
+  for (int i = 0; i < count; i++)
+    posix_spawn (&(pid_t){ 0 }, program, NULL, NULL, arguments, environ);
+  while (wait (&status) > 0)
+    succeeded += status == 0;
+  return succeeded == count;
+}
+
+struct path
+{
+  char text[PATH_MAX + 64];
+};
+
+static struct path
+inside (const char *name)
+{
+  struct path path;
+  snprintf (path.text, sizeof path.text, "%s/%s", folder, name);
+  return path;
+}
+
+/* False unless the cache holds exactly one file.  */
+static bool
+find_entry (struct path *path, struct stat *status)
+{
+  glob_t found;
+  bool single = glob (inside ("cache/seqmix/*").text, 0, NULL, &found) == 0
+                && found.gl_pathc == 1;
+  if (single)
+    snprintf (path->text, sizeof path->text, "%s", found.gl_pathv[0]);
+  globfree (&found);
+  return single && stat (path->text, status) == 0;
+}
+
+/* Whether a process succeeds, and replaces the entry just if it should.  A
+   second link keeps the old file's number from being used again.  */
+static bool
+renews (const char *device, bool should)
+{
+  struct path path;
+  struct stat before, after;
+  bool right = find_entry (&path, &before)
+               && link (path.text, inside ("old").text) == 0
+               && processes_succeed (device, 1) && find_entry (&path, &after)
+               && (before.st_ino != after.st_ino) == should;
+  unlink (inside ("old").text);
+  return right;
+}
+
+static bool
+flip_byte (const char *path, long position)
+{
+  FILE *file = fopen (path, "r+b");
+  if (!file)
+    return false;
+  fseek (file, position, SEEK_SET);
+  int byte = fgetc (file);
+  fseek (file, position, SEEK_SET);
+  fputc (~byte, file);
+  return fclose (file) == 0;
+}
+
+static int
+remove_file (const char *path, const struct stat *status, int kind,
+             struct FTW *place)
+{
+  (void)status, (void)kind, (void)place;
+  return remove (path);
+}
+
+static void
+test_faults (const char *name)
+{
+  struct path path;
+  struct stat entry;
+  setenv ("XDG_CACHE_HOME", inside ("cache").text, 1);
+  if (!tap_ok (processes_succeed (name, 8) && find_entry (&path, &entry),
+               "%s: 8 processes on an empty cache leave one file", name))
+    return;
+  tap_ok (renews (name, false), "%s: the next process uses it", name);
+  tap_ok (flip_byte (path.text, entry.st_size / 2) && renews (name, true),
+          "%s: a damaged file is replaced", name);
+  tap_ok (truncate (path.text, entry.st_size / 2) == 0 && renews (name, true),
+          "%s: a truncated file is replaced", name);
+  tap_ok (truncate (path.text, 0) == 0 && renews (name, true),
+          "%s: an empty file is replaced", name);
+
+  /* Not even root can make a folder inside a file.  */
+  unsetenv ("XDG_CACHE_HOME");
+  setenv ("HOME", path.text, 1);
+  tap_ok (processes_succeed (name, 1), "%s: a home that cannot be written",
+          name);
+}
+
+static void
+test_device (seqmix_context *context, const seqmix_device_info *device)
+{
+  char name[] = "disk_cache.XXXXXX";
+  if (!mkdtemp (name) || !realpath (name, folder))
+    tap_require (context, SEQMIX_ERROR_FILE);
+  /* PoCL has no devices without a cache of its own.  */
+  setenv ("POCL_CACHE_DIR", inside ("pocl").text, 1);
+  test_faults (device->name);
+  nftw (folder, remove_file, 16, FTW_DEPTH | FTW_PHYS);
+}
+
+int
+main (int argc, char **argv)
+{
+  if (argc > 1)
+    return sums_columns (argv[1]) ? EXIT_SUCCESS : EXIT_FAILURE;
+  program = argv[0];
+  tap_each_device ("opencl", test_device);
+  return tap_done ();
+}
