@@ -69,9 +69,8 @@ multiply (void *data)
 static bool
 within_reach (const seqmix_tensor *tensor)
 {
-  return (tensor->offset + smx_span_of (tensor).end)
-             / smx_dtype_size (tensor->dtype)
-         <= INT32_MAX;
+  return tensor->offset + smx_span_of (tensor).end
+         <= INT32_MAX * smx_dtype_size (tensor->dtype);
 }
 
 /* TENSOR if CLBlast can take it, else scratch that is laid out the same way
@@ -143,7 +142,7 @@ smx_plugin_gemm (struct smx_gpu *gpu, struct smx_call *call)
                      .accumulate = args->accumulate };
   SMX_TRY (smx_cl_exclusively (job.cl, false, measure_temporary, &job));
   if (!within_reach (&a) || !within_reach (&b) || !within_reach (&c)
-      || job.temporary_bytes / (size_t)smx_dtype_size (c.dtype) > INT32_MAX)
+      || (int64_t)job.temporary_bytes > INT32_MAX * smx_dtype_size (c.dtype))
     return SMX_FAIL (&gpu->device, SEQMIX_ERROR_UNSUPPORTED,
                      "CLBlast cannot address matrices of 2^31 elements");
   call->path = "clblast";
