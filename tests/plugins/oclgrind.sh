@@ -31,7 +31,9 @@ simulate ()
 }
 
 simulate "copies" 60 --uninitialized "$tests/plugins/copy.test"
-simulate "the operators of training" 2 --uninitialized "$tests/sweep.test" \
+# Oclgrind forgets what a buffer held whenever the host writes a part of it, so
+# staged tensors would look uninitialised.  Trials fill memory with NaN instead.
+simulate "the operators of training" 2 --check-api "$tests/sweep.test" \
   squared_error column_sum clip adamw
 simulate "small products" 2 --check-api "$tests/sweep.test" gemm
 simulate "padded products" 1 --check-api "$tests/plugins/opencl.test" pad
