@@ -60,7 +60,7 @@ static bool
 moves_in_blocks (const struct smx_copy_params *p,
                  const struct smx_copy_side *side, const seqmix_tensor *tensor)
 {
-  int64_t count = BLOCK_BYTES / p->width;
+  int64_t count = BLOCK_BYTES / smx_max (p->width, 1);
   if (!smx_present (tensor))
     return true;
   for (int axis = 1; axis < p->rank; axis++)
@@ -74,7 +74,7 @@ moves_in_blocks (const struct smx_copy_params *p,
 static void
 count_in_blocks (struct smx_copy_params *p)
 {
-  int64_t count = BLOCK_BYTES / p->width;
+  int64_t count = BLOCK_BYTES / smx_max (p->width, 1);
   p->width = BLOCK_BYTES;
   p->shape[0] /= count;
   p->to.offset /= count;

@@ -51,7 +51,8 @@ smx_gpu_rows_aligned (const seqmix_tensor *tensor, int64_t count)
     return true;
   int last = tensor->rank - 1;
   int64_t bytes = count * smx_dtype_size (tensor->dtype);
-  if (last < 0 || tensor->strides[last] != 1 || tensor->shape[last] % count)
+  if (bytes == 0 || last < 0 || tensor->strides[last] != 1
+      || tensor->shape[last] % count)
     return false;
   for (int axis = 0; axis < last; axis++)
     if (tensor->shape[axis] > 1 && tensor->strides[axis] % count)
