@@ -113,7 +113,7 @@ static void
 test_faults (const char *name)
 {
   struct path path;
-  struct stat entry;
+  struct stat entry = { 0 };
   setenv ("XDG_CACHE_HOME", inside ("cache").text, 1);
   if (!tap_ok (processes_succeed (name, 8) && find_entry (&path, &entry),
                "%s: 8 processes on an empty cache leave one file", name))
