@@ -413,6 +413,7 @@ seqmix_status seqmix_state_tensor (seqmix_context *context,
 seqmix_status seqmix_tape_create (seqmix_context *context, seqmix_tape **tape);
 void seqmix_tape_destroy (seqmix_tape *tape);
 
+/* x and y have the module's type.  */
 typedef struct seqmix_module_args
 {
   int64_t size;
@@ -430,7 +431,8 @@ seqmix_status seqmix_module_forward (seqmix_context *context,
                                      const seqmix_module_args *args,
                                      seqmix_tape *tape);
 /* Adds to the parameters' gradients.  Reads GRADS->y and GRADS->state_out,
-   and overwrites GRADS->x and GRADS->state_in; each may be absent.  */
+   and overwrites GRADS->x and GRADS->state_in; each may be absent.  TAPE must
+   have been recorded by MODULE since its parameters last changed.  */
 seqmix_status seqmix_module_backward (seqmix_context *context,
                                       seqmix_module *module,
                                       const seqmix_tape *tape,
@@ -451,6 +453,7 @@ seqmix_status seqmix_optimizer_create (seqmix_context *context,
                                        const seqmix_module *module,
                                        seqmix_optimizer **optimizer);
 void seqmix_optimizer_destroy (seqmix_optimizer *optimizer);
+/* Counts its steps on the host, so a CUDA graph cannot capture it.  */
 seqmix_status seqmix_adamw_step (seqmix_context *context,
                                  seqmix_module *module,
                                  seqmix_optimizer *optimizer,

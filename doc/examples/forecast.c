@@ -292,7 +292,8 @@ train (seqmix_module *model, seqmix_dtype dtype)
     check (seqmix_tensor_free (context, tensors[i]));
 }
 
-/* Persistence predicts no change.  Both are scored on the same hours.  */
+/* Persistence predicts no change.  Both are scored on the hours whose
+   temperature was observed, and again LEAD hours later by the clock.  */
 static void
 evaluate (const seqmix_module *model, seqmix_dtype dtype)
 {

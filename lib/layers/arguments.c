@@ -122,6 +122,8 @@ smx_check_request (seqmix_context *context, const seqmix_module_args *args,
                     : (struct smx_batch){ .B = ours->x.shape[0],
                                           .T = ours->x.shape[1],
                                           .offsets = ours->offsets };
+  request->has_state
+      = backward ? request->tape->has_state : ours->state_in != NULL;
 
   const struct smx_plan *plan = module->held.plan;
   SMX_TRY (check_tokens (context, request, names->x, &ours->x,

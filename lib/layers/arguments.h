@@ -12,6 +12,7 @@ struct smx_request
   bool backward;
   seqmix_module_args args; /* backward: the gradients */
   struct smx_batch batch;
+  bool has_state; /* whether forward has, or had, a state_in */
 };
 
 /* Given the first three members of REQUEST, checks them and the caller's

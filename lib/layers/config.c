@@ -14,6 +14,11 @@ enum
 static const struct smx_mixer *const mixers[]
     = { [SEQMIX_MIXER_MAMBA2] = &smx_mamba2_mixer };
 
+enum
+{
+  LAST_MIXER = SMX_COUNT_OF (mixers) - 1
+};
+
 #define SIZE(name, initial, least)                                            \
   SMX_NUMBER (name, SMX_INTEGER, initial, least, LARGEST_SIZE)
 #define FLAG(name, initial) SMX_NUMBER (name, SMX_INTEGER, initial, 0, 1)
@@ -21,7 +26,7 @@ static const struct smx_mixer *const mixers[]
 #define ARGS seqmix_layer_config
 static const struct smx_attribute_spec layer_fields[] = {
   SMX_NUMBER (mixer, SMX_INTEGER, SEQMIX_MIXER_MAMBA2, SEQMIX_MIXER_MAMBA2,
-              SMX_COUNT_OF (mixers) - 1),
+              LAST_MIXER),
   SMX_NUMBER (dtype, SMX_INTEGER, SEQMIX_F32, SEQMIX_F64, SEQMIX_F16),
   SIZE (width, 0, 1),
   SIZE (heads, 0, 0),

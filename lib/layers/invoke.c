@@ -78,11 +78,11 @@ forward (struct smx_pass *pass, const struct smx_request *request)
   pass->state_in = state_in;
   pass->state_out = smx_values_of (args->state_out);
   struct port x
-      = pass->taped
-            ? (struct port){ take_taped_inputs (pass, args->state_in), true }
-            : port_for (pass, &args->x, args->x.shape[2]);
+      = pass->taped ? (
+            struct port){ take_taped_inputs (pass, request->has_state), true }
+                    : port_for (pass, &args->x, args->x.shape[2]);
   struct port y = port_for (pass, &args->y, args->y.shape[2]);
-  if (args->state_in)
+  if (request->has_state)
     SMX_TRY (smx_pass_copy (pass, pass->state_in, state_in));
   SMX_TRY (fill_port (pass, x, &args->x));
   SMX_TRY (smx_network_forward (pass, x.rows, y.rows));
@@ -95,7 +95,7 @@ backward (struct smx_pass *pass, const struct smx_request *request)
   const seqmix_module_args *grads = &request->args;
   pass->d_state_in = smx_values_of (grads->state_in);
   pass->d_state_out = smx_values_of (grads->state_out);
-  seqmix_tensor x = take_taped_inputs (pass, request->tape->has_state);
+  seqmix_tensor x = take_taped_inputs (pass, request->has_state);
   struct port dy = port_for (pass, &grads->y, smx_outputs_of (pass->plan));
   struct port dx = { .staged = false };
   if (smx_present (&grads->x))
@@ -132,7 +132,7 @@ place_regions (struct smx_pass *pass, const struct smx_request *request,
                               &pass->temporary.scratch));
   if (recording)
     return smx_arena_reserve (context, recording, kept, &pass->kept.scratch);
-  if (request->backward)
+  if (request->tape)
     pass->kept.scratch.handle = request->tape->arena.handle;
   else
     {
@@ -192,7 +192,7 @@ module_forward (seqmix_context *context, const seqmix_module *module,
     return run (context, &request, NULL);
   SMX_TRY (smx_start_recording (context, tape, &request.batch));
   SMX_TRY (run (context, &request, &tape->arena));
-  smx_end_recording (tape, module, request.args.state_in != NULL);
+  smx_end_recording (tape, module, request.has_state);
   return SEQMIX_OK;
 }
 

@@ -10,8 +10,7 @@ smx_object_create (seqmix_context *context, struct smx_plan *plan, size_t size)
   void *object = calloc (1, size);
   if (object)
     *(struct smx_holding *)object
-        = (struct smx_holding){ smx_retain (context),
-                                plan ? smx_plan_retain (plan) : NULL };
+        = (struct smx_holding){ smx_retain (context), smx_plan_retain (plan) };
   else
     smx_fail (context, SEQMIX_ERROR_MEMORY, "no host memory for the object");
   return object;

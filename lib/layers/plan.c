@@ -121,7 +121,8 @@ smx_plan_create (seqmix_context *context, const struct smx_plan *draft,
 struct smx_plan *
 smx_plan_retain (struct smx_plan *plan)
 {
-  atomic_fetch_add (&plan->references, 1);
+  if (plan)
+    atomic_fetch_add (&plan->references, 1);
   return plan;
 }
 

@@ -77,6 +77,7 @@ seqmix_status smx_read_model_config (seqmix_context *context,
 seqmix_status smx_plan_create (seqmix_context *context,
                                const struct smx_plan *draft,
                                struct smx_plan **plan);
+/* Both accept null.  */
 struct smx_plan *smx_plan_retain (struct smx_plan *plan);
 void smx_plan_release (struct smx_plan *plan);
 

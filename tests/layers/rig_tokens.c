@@ -56,8 +56,10 @@ tokens_create (seqmix_context *context, const struct recipe *recipe,
   int64_t room = recipe->B * recipe->T * (channels + 3) + 1;
   struct tokens tokens;
   if (recipe->on_host)
-    tokens.buffer = seqmix_host_tensor (
-        zeroed (room, seqmix_dtype_size (dtype)), dtype, 1, &room);
+    {
+      tokens.buffer = seqmix_host_tensor (NULL, dtype, 1, &room);
+      tokens.buffer.handle = zeroed (room, seqmix_dtype_size (dtype));
+    }
   else
     tap_require (context, seqmix_tensor_allocate (context, dtype, 1, &room,
                                                   &tokens.buffer));

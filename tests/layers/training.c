@@ -50,9 +50,15 @@ test_sums (struct rig *rig, const double *once, const char *title)
           "%s: absent gradients of outputs are zero", title);
 
   int64_t held = seqmix_workspace_held (rig->context);
+  double milliseconds;
+  /* On CUDA these calls are captured in a graph, which then runs.  */
+  REQUIRE (seqmix_timer_start (rig->context, SEQMIX_TIMER_GRAPH));
   REQUIRE (seqmix_module_zero_gradients (rig->context, rig->module));
-  rig_forward (rig, true);
-  rig_backward (rig);
+  REQUIRE (seqmix_module_forward (rig->context, rig->module, &rig->args,
+                                  rig->tape));
+  REQUIRE (seqmix_module_backward (rig->context, rig->module, rig->tape,
+                                   &rig->grads));
+  REQUIRE (seqmix_timer_stop (rig->context, &milliseconds));
   tap_ok (gradients_are (rig, 1, once, 0)
               && seqmix_workspace_held (rig->context) == held,
           "%s: after zeroing, the same bits in the same memory", title);
