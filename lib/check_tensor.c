@@ -46,7 +46,7 @@ smx_check_form (seqmix_context *context, const char *name, int dtype, int rank,
 static bool
 within_reach (const seqmix_tensor *tensor)
 {
-  int64_t left = LARGEST_SPAN / smx_dtype_size (tensor->dtype);
+  int64_t left = LARGEST_SPAN / (int64_t)seqmix_dtype_size (tensor->dtype);
   if (smx_elements (tensor) > left || tensor->offset > LARGEST_SPAN
       || tensor->offset < -LARGEST_SPAN)
     return false;
@@ -69,7 +69,7 @@ check_layout (seqmix_context *context, const char *name,
         context, "%s, of shape %s and strides %s, reaches past 2^56 bytes",
         name, smx_shape_text (tensor->rank, tensor->shape).text,
         smx_shape_text (tensor->rank, tensor->strides).text);
-  if (smx_address (tensor) % (uint64_t)smx_dtype_size (tensor->dtype) != 0)
+  if (smx_address (tensor) % seqmix_dtype_size (tensor->dtype) != 0)
     return SMX_REFUSE (context, "%s is not aligned for its type, %s", name,
                        seqmix_dtype_name (tensor->dtype));
   if (written && smx_overlaps_itself (tensor))

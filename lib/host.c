@@ -82,7 +82,7 @@ row_of (const seqmix_tensor *tensor, int64_t index)
       position += index % tensor->shape[axis] * tensor->strides[axis];
       index /= tensor->shape[axis];
     }
-  return (struct row){ (char *)smx_data (tensor)
+  return (struct row){ (char *)tensor->handle + tensor->offset
                            + position * smx_dtype_size (tensor->dtype),
                        tensor->dtype,
                        tensor->rank ? tensor->strides[tensor->rank - 1] : 0 };

@@ -55,8 +55,8 @@ byte_stride (const seqmix_tensor *tensor, int axis)
 
 /* Whether the terms from FIRST on can add up to TARGET.  */
 static bool
-reaches (struct sum *sum, int first,
-         int64_t target) // NOLINT(misc-no-recursion)
+// NOLINTNEXTLINE(misc-no-recursion): a level for each term, 13 at most
+reaches (struct sum *sum, int first, int64_t target)
 {
   if (first == sum->count || target <= 0)
     return target == 0;

@@ -142,7 +142,7 @@ free_side (seqmix_context *context, struct side *side)
 static int64_t
 position_of (const seqmix_tensor *view, int64_t i)
 {
-  int64_t position = view->offset / smx_dtype_size (view->dtype);
+  int64_t position = view->offset / (int64_t)seqmix_dtype_size (view->dtype);
   for (int axis = view->rank - 1; axis >= 0; axis--)
     {
       position += i % view->shape[axis] * view->strides[axis];

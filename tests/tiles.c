@@ -1,4 +1,5 @@
-/* 16-bit scans at the sizes that reach tensor cores, against the oracle.  */
+/* 16-bit scans at the sizes that reach tensor cores, against the oracle.
+   A failure's seed, as SEQMIX_TEST_SEED, repeats it on the same device.  */
 
 #include "trials.h"
 

@@ -66,9 +66,9 @@ struct smx_attribute_spec
   const char *name;
   size_t position;
   enum smx_attribute_kind kind;
+  unsigned activations; /* a bit for each that is allowed */
   double initial;       /* NaN: depends on a shape */
   double least, most;   /* inclusive */
-  unsigned activations; /* a bit for each that is allowed */
 };
 
 /* The manual's letters, and M for W-1.  Negative until known.  B, T, S, M
@@ -123,12 +123,12 @@ struct smx_args
       SMX_STATE_SIDE (name, _out, SMX_STATE_OUT, shape)
 #define SMX_NUMBER(name, kind, initial, least, most)                          \
   {                                                                           \
-#name, offsetof(ARGS, name), kind, initial, least, most, 0                \
+#name, offsetof(ARGS, name), kind, 0, initial, least, most                \
   }
 #define SMX_CHOICE(name, initial, other)                                      \
   {                                                                           \
-#name, offsetof(ARGS, name), SMX_ACTIVATION, initial, 0, 0,               \
-        1U << (initial) | 1U << (other)                                       \
+#name, offsetof(ARGS, name), SMX_ACTIVATION,                              \
+        1U << (initial) | 1U << (other), initial, 0, 0                        \
   }
 
 extern const struct smx_operator smx_conv_operator, smx_gated_norm_operator,

@@ -56,10 +56,10 @@ take_zeros (struct smx_call *call, int64_t rows, int64_t columns)
 {
   seqmix_tensor tensor
       = smx_take (&call->scratch, SEQMIX_F64, 2, (int64_t[]){ rows, columns });
-  double *data = smx_data (&tensor);
-  if (data)
-    memset (data, 0, (size_t)smx_bytes (&tensor));
-  return data;
+  if (call->measuring)
+    return NULL;
+  return memset ((char *)tensor.handle + tensor.offset, 0,
+                 (size_t)smx_bytes (&tensor));
 }
 
 static inline double

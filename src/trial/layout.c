@@ -23,13 +23,16 @@ trial_lay_out (struct trial_random *random, enum trial_layout layout,
                seqmix_tensor shape, int64_t guard, int64_t *length)
 {
   seqmix_tensor view = shape;
-  int rank = view.rank, order[SEQMIX_MAX_RANK] = { 0, 1, 2, 3, 4, 5 };
+  int rank = view.rank, order[SEQMIX_MAX_RANK];
+  /* From the innermost axis outward.  */
+  for (int place = 0; place < rank; place++)
+    order[place] = rank - 1 - place;
   if (layout == TRIAL_PERMUTED)
     shuffle (random, order, rank);
   int chosen = rank ? (int)trial_integer (random, 0, rank - 1) : 0;
   int64_t stride = layout == TRIAL_SPREAD ? 2 : 1;
   int64_t shift = layout == TRIAL_SHIFTED, first = guard + shift;
-  for (int place = rank - 1; place >= 0; place--)
+  for (int place = 0; place < rank; place++)
     {
       int axis = order[place];
       int64_t extent = smx_max (view.shape[axis], 1);

@@ -37,9 +37,8 @@ trial_capture_window (struct trial *trial, struct trial_window window,
       *copy = (seqmix_tensor){ 0 };
       if (!ok || !smx_present (&view))
         continue;
-      *copy = seqmix_host_tensor (
-          calloc ((size_t)smx_elements (&view) + 1, sizeof (double)),
-          SEQMIX_F64, view.rank, view.shape);
+      *copy = seqmix_host_tensor (NULL, SEQMIX_F64, view.rank, view.shape);
+      copy->handle = calloc ((size_t)smx_elements (copy) + 1, sizeof (double));
       ok = copy->handle
                ? trial_succeeds (trial, trial->context,
                                  seqmix_copy (trial->context, copy, &view))
