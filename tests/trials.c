@@ -44,6 +44,14 @@ finish_trial (struct tally *tally, struct trial *trial, bool passed)
   trial_destroy (trial);
 }
 
+/* The kernels need sm_80, and the oldest that CUDA serves is sm_75.  */
+static bool
+has_tensor_path (const seqmix_device_info *device)
+{
+  return strncmp (device->name, "cuda", 4) == 0
+         && !strstr (device->description, "(sm_7");
+}
+
 /* Null where the manual promises none.  */
 static const char *
 meant_path (const struct trial *trial, bool backward)
@@ -59,10 +67,8 @@ meant_path (const struct trial *trial, bool backward)
     return NULL;
   if (!backward && sizes->T == 1 && !trial->offsets)
     return "step";
-  bool tiled = (sizes->P == 64 || sizes->P == 128)
-               && (sizes->N == 64 || sizes->N == 128);
-  return tiled && smx_is_16_bit (problem->dtype)
-                 && strncmp (device.name, "cuda", 4) == 0
+  bool tiled = sizes->P % 16 == 0 && sizes->N % 16 == 0 && sizes->N <= 128;
+  return tiled && smx_is_16_bit (problem->dtype) && has_tensor_path (&device)
              ? "tensor-core"
              : "chunked";
 }
