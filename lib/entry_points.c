@@ -61,6 +61,26 @@ seqmix_gated_norm_backward (seqmix_context *context,
 }
 
 void
+seqmix_rotary_init (seqmix_rotary_args *args, size_t size)
+{
+  init (&smx_rotary_operator, args, size);
+}
+
+seqmix_status
+seqmix_rotary (seqmix_context *context, const seqmix_rotary_args *args)
+{
+  return run (context, &smx_rotary_operator, args, NULL, false);
+}
+
+seqmix_status
+seqmix_rotary_backward (seqmix_context *context,
+                        const seqmix_rotary_args *args,
+                        const seqmix_rotary_args *grads)
+{
+  return run (context, &smx_rotary_operator, args, grads, true);
+}
+
+void
 seqmix_mamba2_scan_init (seqmix_mamba2_scan_args *args, size_t size)
 {
   init (&smx_mamba2_scan_operator, args, size);
@@ -79,6 +99,27 @@ seqmix_mamba2_scan_backward (seqmix_context *context,
                              const seqmix_mamba2_scan_args *grads)
 {
   return run (context, &smx_mamba2_scan_operator, args, grads, true);
+}
+
+void
+seqmix_mamba3_scan_init (seqmix_mamba3_scan_args *args, size_t size)
+{
+  init (&smx_mamba3_scan_operator, args, size);
+}
+
+seqmix_status
+seqmix_mamba3_scan (seqmix_context *context,
+                    const seqmix_mamba3_scan_args *args)
+{
+  return run (context, &smx_mamba3_scan_operator, args, NULL, false);
+}
+
+seqmix_status
+seqmix_mamba3_scan_backward (seqmix_context *context,
+                             const seqmix_mamba3_scan_args *args,
+                             const seqmix_mamba3_scan_args *grads)
+{
+  return run (context, &smx_mamba3_scan_operator, args, grads, true);
 }
 
 void

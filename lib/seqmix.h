@@ -192,8 +192,8 @@ seqmix_status seqmix_timer_stop (seqmix_context *context,
    `?' marks an optional tensor.  Per-token tensors have the call's type,
    which is that of the first one; `*' marks those that may also be f32 in a
    16-bit call.  States and parameters are f32, or f64 in an f64 call.
-   `offsets' is i64 [S+1] in host memory.  NAME_out may be the very same view
-   as NAME_in; outputs overlap nothing else.
+   `offsets' is i64 [S+1] in host memory.  A state's NAME_out may be the very
+   same view as its NAME_in; outputs overlap nothing else.
 
    NAME_backward takes the forward's inputs in ARGS.  In GRADS it reads the
    gradients of outputs (absent: zero) and overwrites those of inputs
@@ -203,7 +203,9 @@ typedef enum seqmix_activation
 {
   SEQMIX_ACTIVATION_NONE = 1,
   SEQMIX_ACTIVATION_SILU = 2,
-  SEQMIX_ACTIVATION_SIGMOID = 3
+  SEQMIX_ACTIVATION_SIGMOID = 3,
+  SEQMIX_ACTIVATION_SOFTPLUS = 4,
+  SEQMIX_ACTIVATION_HEAVY_TAIL = 5
 } seqmix_activation;
 
 typedef struct seqmix_conv_args
@@ -246,6 +248,23 @@ seqmix_status seqmix_gated_norm_backward (seqmix_context *context,
                                           const seqmix_gated_norm_args *args,
                                           const seqmix_gated_norm_args *grads);
 
+typedef struct seqmix_rotary_args
+{
+  int64_t size;
+  seqmix_tensor q;     /* [B,T,H,N] */
+  seqmix_tensor k;     /* [B,T,H,N] */
+  seqmix_tensor angle; /* [B,T,H,R]*, with 2R <= N */
+  seqmix_tensor q_out; /* [B,T,H,N] */
+  seqmix_tensor k_out; /* [B,T,H,N] */
+} seqmix_rotary_args;
+
+void seqmix_rotary_init (seqmix_rotary_args *args, size_t size);
+seqmix_status seqmix_rotary (seqmix_context *context,
+                             const seqmix_rotary_args *args);
+seqmix_status seqmix_rotary_backward (seqmix_context *context,
+                                      const seqmix_rotary_args *args,
+                                      const seqmix_rotary_args *grads);
+
 typedef struct seqmix_mamba2_scan_args
 {
   int64_t size;
@@ -272,6 +291,43 @@ seqmix_status
 seqmix_mamba2_scan_backward (seqmix_context *context,
                              const seqmix_mamba2_scan_args *args,
                              const seqmix_mamba2_scan_args *grads);
+
+typedef struct seqmix_mamba3_scan_args
+{
+  int64_t size;
+  seqmix_tensor x;          /* [B,T,H,P] */
+  seqmix_tensor dt;         /* [B,T,H]* */
+  seqmix_tensor dt_bias;    /* [H]? */
+  seqmix_tensor a;          /* [B,T,H]* */
+  seqmix_tensor trap;       /* [B,T,H]* */
+  seqmix_tensor angle;      /* [B,T,R]* or [B,T,H,R]*, with 2R <= N */
+  seqmix_tensor b;          /* [B,T,G,N] */
+  seqmix_tensor c;          /* [B,T,G,N] */
+  seqmix_tensor b_bias;     /* [H,N]? */
+  seqmix_tensor c_bias;     /* [H,N]? */
+  seqmix_tensor d;          /* [H]? or [H,P]? */
+  seqmix_tensor z;          /* [B,T,H,P]? */
+  seqmix_tensor offsets;    /* [S+1]? */
+  seqmix_tensor state_in;   /* [S,H,P,N]? */
+  seqmix_tensor phase_in;   /* [S,H,R]? */
+  seqmix_tensor last_k_in;  /* [S,H,N]? */
+  seqmix_tensor last_x_in;  /* [S,H,P]? */
+  seqmix_tensor y;          /* [B,T,H,P] */
+  seqmix_tensor state_out;  /* [S,H,P,N]? */
+  seqmix_tensor phase_out;  /* [S,H,R]? */
+  seqmix_tensor last_k_out; /* [S,H,N]? */
+  seqmix_tensor last_x_out; /* [S,H,P]? */
+  int64_t a_activation;     /* softplus, or heavy_tail */
+  double a_floor;           /* 1e-4 */
+} seqmix_mamba3_scan_args;
+
+void seqmix_mamba3_scan_init (seqmix_mamba3_scan_args *args, size_t size);
+seqmix_status seqmix_mamba3_scan (seqmix_context *context,
+                                  const seqmix_mamba3_scan_args *args);
+seqmix_status
+seqmix_mamba3_scan_backward (seqmix_context *context,
+                             const seqmix_mamba3_scan_args *args,
+                             const seqmix_mamba3_scan_args *grads);
 
 /* The mean of (prediction - target)^2 over the targets that are not NaN, or
    0 if there is none.  */

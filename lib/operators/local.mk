@@ -8,7 +8,9 @@ lib_operators_liboperators_la_SOURCES = \
   lib/operators/gated_norm.c \
   lib/operators/gemm.c \
   lib/operators/mamba2_scan.c \
+  lib/operators/mamba3_scan.c \
   lib/operators/operator.c \
   lib/operators/operator.h \
   lib/operators/primitives.h \
+  lib/operators/rotary.c \
   lib/operators/squared_error.c

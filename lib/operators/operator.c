@@ -9,7 +9,9 @@
 const struct smx_operator *const smx_operators[SMX_OPERATOR_COUNT] = {
   [SMX_CONV] = &smx_conv_operator,
   [SMX_GATED_NORM] = &smx_gated_norm_operator,
+  [SMX_ROTARY] = &smx_rotary_operator,
   [SMX_MAMBA2_SCAN] = &smx_mamba2_scan_operator,
+  [SMX_MAMBA3_SCAN] = &smx_mamba3_scan_operator,
   [SMX_SQUARED_ERROR] = &smx_squared_error_operator,
   [SMX_GEMM] = &smx_gemm_operator,
   [SMX_COLUMN_SUM] = &smx_column_sum_operator,
@@ -21,6 +23,8 @@ static const char *const activation_names[] = {
   [SEQMIX_ACTIVATION_NONE] = "none",
   [SEQMIX_ACTIVATION_SILU] = "silu",
   [SEQMIX_ACTIVATION_SIGMOID] = "sigmoid",
+  [SEQMIX_ACTIVATION_SOFTPLUS] = "softplus",
+  [SEQMIX_ACTIVATION_HEAVY_TAIL] = "heavy_tail",
 };
 
 static const char size_letters[] = "BTSCWMHGPNRK";
@@ -123,5 +127,16 @@ smx_groups_divide_heads (const char *tensor, const struct smx_sizes *sizes,
             "%s has %" PRId64 " groups, which does not divide %" PRId64
             " heads",
             tensor, sizes->G, sizes->H);
+  return false;
+}
+
+bool
+smx_pairs_fit (const struct smx_sizes *sizes, char *problem, size_t capacity)
+{
+  if (sizes->R <= sizes->N / 2)
+    return true;
+  snprintf (problem, capacity,
+            "angle turns %" PRId64 " pairs, which do not fit in N = %" PRId64,
+            sizes->R, sizes->N);
   return false;
 }

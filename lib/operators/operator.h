@@ -13,7 +13,9 @@ enum smx_operator_id
 {
   SMX_CONV,
   SMX_GATED_NORM,
+  SMX_ROTARY,
   SMX_MAMBA2_SCAN,
+  SMX_MAMBA3_SCAN,
   SMX_SQUARED_ERROR,
   /* Forward only, and not public: see primitives.h.  */
   SMX_GEMM,
@@ -104,36 +106,28 @@ struct smx_args
 } __attribute__ ((may_alias));
 
 /* Rows of a table.  ARGS is the struct's type, which each file defines.  */
-#define SMX_TENSOR(name, role, type, shape, optional)                         \
-  {                                                                           \
-#name, #name, offsetof(ARGS, name), role, type, shape, optional           \
-  }
+/* clang-format off */
+#define SMX_TENSOR(name, field, role, type, shape, optional)                  \
+  { #name, #field, offsetof (ARGS, field), role, type, shape, optional }
 #define SMX_REQUIRED(name, role, type, shape)                                 \
-  SMX_TENSOR (name, role, type, shape, false)
+  SMX_TENSOR (name, name, role, type, shape, false)
 #define SMX_OPTIONAL(name, role, type, shape)                                 \
-  SMX_TENSOR (name, role, type, shape, true)
+  SMX_TENSOR (name, name, role, type, shape, true)
 #define SMX_PACKING SMX_OPTIONAL (offsets, SMX_OFFSETS, SMX_INDEX_TYPE, "")
-#define SMX_STATE_SIDE(name, side, role, shape)                               \
-  {                                                                           \
-#name, #name #side, offsetof(ARGS, name##side), role, SMX_WIDE_TYPE,      \
-        shape, true                                                           \
-  }
 #define SMX_STATE(name, shape)                                                \
-  SMX_STATE_SIDE (name, _in, SMX_STATE_IN, shape),                            \
-      SMX_STATE_SIDE (name, _out, SMX_STATE_OUT, shape)
+  SMX_TENSOR (name, name##_in, SMX_STATE_IN, SMX_WIDE_TYPE, shape, true),     \
+  SMX_TENSOR (name, name##_out, SMX_STATE_OUT, SMX_WIDE_TYPE, shape, true)
 #define SMX_NUMBER(name, kind, initial, least, most)                          \
-  {                                                                           \
-#name, offsetof(ARGS, name), kind, 0, initial, least, most                \
-  }
+  { #name, offsetof (ARGS, name), kind, 0, initial, least, most }
 #define SMX_CHOICE(name, initial, other)                                      \
-  {                                                                           \
-#name, offsetof(ARGS, name), SMX_ACTIVATION,                              \
-        1U << (initial) | 1U << (other), initial, 0, 0                        \
-  }
+  { #name, offsetof (ARGS, name), SMX_ACTIVATION,                             \
+    1U << (initial) | 1U << (other), initial, 0, 0 }
+/* clang-format on */
 
 extern const struct smx_operator smx_conv_operator, smx_gated_norm_operator,
-    smx_mamba2_scan_operator, smx_squared_error_operator, smx_gemm_operator,
-    smx_column_sum_operator, smx_clip_operator, smx_adamw_operator;
+    smx_rotary_operator, smx_mamba2_scan_operator, smx_mamba3_scan_operator,
+    smx_squared_error_operator, smx_gemm_operator, smx_column_sum_operator,
+    smx_clip_operator, smx_adamw_operator;
 
 extern const struct smx_operator *const smx_operators[SMX_OPERATOR_COUNT];
 
@@ -189,6 +183,10 @@ const char *smx_shape_form (const struct smx_tensor_spec *spec, int form,
 bool smx_groups_divide_heads (const char *tensor,
                               const struct smx_sizes *sizes, char *problem,
                               size_t capacity);
+
+/* Likewise, whether the R pairs that angle turns fit in N.  */
+bool smx_pairs_fit (const struct smx_sizes *sizes, char *problem,
+                    size_t capacity);
 
 SEQMIX_END_DECLS
 

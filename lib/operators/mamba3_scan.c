@@ -1,0 +1,55 @@
+/* mamba3_scan: the trapezoidal, rotating recurrence of Mamba-3.  */
+
+#include <float.h>
+
+#include "operators/operator.h"
+
+#define ARGS seqmix_mamba3_scan_args
+
+static const struct smx_tensor_spec tensors[] = {
+  SMX_REQUIRED (x, SMX_INPUT, SMX_CALL_TYPE, "BTHP"),
+  SMX_REQUIRED (dt, SMX_INPUT, SMX_CALL_OR_F32, "BTH"),
+  SMX_OPTIONAL (dt_bias, SMX_INPUT, SMX_WIDE_TYPE, "H"),
+  SMX_REQUIRED (a, SMX_INPUT, SMX_CALL_OR_F32, "BTH"),
+  SMX_REQUIRED (trap, SMX_INPUT, SMX_CALL_OR_F32, "BTH"),
+  SMX_REQUIRED (angle, SMX_INPUT, SMX_CALL_OR_F32, "BTR|BTHR"),
+  SMX_REQUIRED (b, SMX_INPUT, SMX_CALL_TYPE, "BTGN"),
+  SMX_REQUIRED (c, SMX_INPUT, SMX_CALL_TYPE, "BTGN"),
+  SMX_OPTIONAL (b_bias, SMX_INPUT, SMX_WIDE_TYPE, "HN"),
+  SMX_OPTIONAL (c_bias, SMX_INPUT, SMX_WIDE_TYPE, "HN"),
+  SMX_OPTIONAL (d, SMX_INPUT, SMX_WIDE_TYPE, "H|HP"),
+  SMX_OPTIONAL (z, SMX_INPUT, SMX_CALL_TYPE, "BTHP"),
+  SMX_PACKING,
+  SMX_STATE (state, "SHPN"),
+  SMX_STATE (phase, "SHR"),
+  SMX_STATE (last_k, "SHN"),
+  SMX_STATE (last_x, "SHP"),
+  SMX_REQUIRED (y, SMX_OUTPUT, SMX_CALL_TYPE, "BTHP"),
+};
+
+static const struct smx_attribute_spec attributes[] = {
+  SMX_CHOICE (a_activation, SEQMIX_ACTIVATION_SOFTPLUS,
+              SEQMIX_ACTIVATION_HEAVY_TAIL),
+  SMX_NUMBER (a_floor, SMX_REAL, 1e-4, 0, FLT_MAX),
+};
+
+static bool
+relate (const void *args, struct smx_sizes *sizes, char *problem,
+        size_t capacity)
+{
+  (void)args;
+  return smx_groups_divide_heads ("b", sizes, problem, capacity)
+         && smx_pairs_fit (sizes, problem, capacity);
+}
+
+const struct smx_operator smx_mamba3_scan_operator = {
+  .name = "mamba3_scan",
+  .id = SMX_MAMBA3_SCAN,
+  .has_backward = true,
+  .args_size = sizeof (ARGS),
+  .tensors = tensors,
+  .tensor_count = SMX_COUNT_OF (tensors),
+  .attributes = attributes,
+  .attribute_count = SMX_COUNT_OF (attributes),
+  .relate = relate,
+};
