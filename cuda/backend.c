@@ -47,6 +47,8 @@ choose_kernels (struct smx_cuda *cuda, struct smx_call *call)
 {
   if (call->op->id == SMX_MAMBA2_SCAN && smx_scalar_decay_takes (cuda, call))
     return smx_scalar_decay_mamba2 (cuda, call);
+  if (call->op->id == SMX_MAMBA3_SCAN && smx_scalar_decay_takes (cuda, call))
+    return smx_scalar_decay_mamba3 (cuda, call);
   return smx_gpu_run (&cuda->gpu.device, call);
 }
 

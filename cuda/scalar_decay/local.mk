@@ -3,6 +3,9 @@ cuda_cuda_la_SOURCES += \
   cuda/scalar_decay/family.cuh \
   cuda/scalar_decay/gradients.cu \
   cuda/scalar_decay/mamba2.cu \
+  cuda/scalar_decay/mamba3.cu \
+  cuda/scalar_decay/mamba3.cuh \
+  cuda/scalar_decay/mamba3_ends.cu \
   cuda/scalar_decay/outputs.cu \
   cuda/scalar_decay/plan.cu \
   cuda/scalar_decay/plan.cuh \

@@ -14,6 +14,8 @@ bool smx_scalar_decay_takes (const struct smx_cuda *cuda,
 
 seqmix_status smx_scalar_decay_mamba2 (struct smx_cuda *cuda,
                                        struct smx_call *call);
+seqmix_status smx_scalar_decay_mamba3 (struct smx_cuda *cuda,
+                                       struct smx_call *call);
 
 SEQMIX_END_DECLS
 

@@ -176,13 +176,21 @@ struct HeadGradients
   float dt_bias, d, a_log;
 };
 
+/* Scratch is null while a call is measuring.  */
+inline const float *
+floats_at (const void *records, size_t offset)
+{
+  return records
+             ? static_cast<const float *> (records) + offset / sizeof (float)
+             : nullptr;
+}
+
 inline ChunkSum
 sum_of_scalars (const seqmix_tensor &to, const HeadGradients *parts,
                 size_t offset)
 {
-  const float *first = reinterpret_cast<const float *> (parts);
-  return { view_of (to), first ? first + offset / sizeof (float) : nullptr, 1,
-           1, sizeof (HeadGradients) / sizeof (float) };
+  return { view_of (to), floats_at (parts, offset), 1, 1,
+           sizeof (HeadGradients) / sizeof (float) };
 }
 
 inline ChunkSum
@@ -191,8 +199,8 @@ sum_of_skips (const seqmix_tensor &to, const HeadGradients *parts,
 {
   if (to.rank < 2)
     return sum_of_scalars (to, parts, offsetof (HeadGradients, d));
-  return { view_of (to), reinterpret_cast<const float *> (out.skips), scan.P,
-           1, scan.slices * tile_size };
+  return { view_of (to), floats_at (out.skips, 0), scan.P, 1,
+           scan.slices * tile_size };
 }
 
 /* The tensors that both Mambas have.  Backward, Y is the gradient.  */

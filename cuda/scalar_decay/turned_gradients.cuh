@@ -15,26 +15,6 @@
 namespace smx
 {
 
-/* Sums each of eight values over the eight lanes that hold a column; the lane
-   of row j gets the jth.  Halving the work at each step takes 7 shuffles, not
-   24.  */
-SMX_INLINE float
-column_sums (float (&values)[8])
-{
-  SMX_UNROLL
-  for (int count = 4; count > 0; count /= 2)
-    {
-      bool upper = lane () & 4 * count;
-      SMX_UNROLL
-      for (int j = 0; j < count; j++)
-        values[j] = (upper ? values[j + count] : values[j])
-                    + __shfl_xor_sync (all_lanes,
-                                       upper ? values[j] : values[j + count],
-                                       4 * count);
-    }
-  return values[0];
-}
-
 /* In shared memory.  The first index is the side: 0 for q, 1 for k.  */
 template <int panels, int turned> struct Turning
 {

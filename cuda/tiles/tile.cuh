@@ -216,6 +216,26 @@ warp_sum (float value)
   return lane_sum<1, 16> (value);
 }
 
+/* Sums each of eight values over the eight lanes that hold a column; the lane
+   of row j gets the jth.  Halving the work at each step takes 7 shuffles, not
+   24.  */
+SMX_INLINE float
+column_sums (float (&values)[8])
+{
+  SMX_UNROLL
+  for (int count = 4; count > 0; count /= 2)
+    {
+      bool upper = lane () & 4 * count;
+      SMX_UNROLL
+      for (int j = 0; j < count; j++)
+        values[j] = (upper ? values[j + count] : values[j])
+                    + __shfl_xor_sync (all_lanes,
+                                       upper ? values[j] : values[j + count],
+                                       4 * count);
+    }
+  return values[0];
+}
+
 /* Over the lanes before this one, or after it if REVERSE, in steps of STRIDE
    lanes.  */
 template <bool reverse, int stride = 1, typename Value>
