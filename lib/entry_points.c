@@ -123,6 +123,67 @@ seqmix_mamba3_scan_backward (seqmix_context *context,
 }
 
 void
+seqmix_kalman_gain_init (seqmix_kalman_gain_args *args, size_t size)
+{
+  init (&smx_kalman_gain_operator, args, size);
+}
+
+seqmix_status
+seqmix_kalman_gain (seqmix_context *context,
+                    const seqmix_kalman_gain_args *args)
+{
+  return run (context, &smx_kalman_gain_operator, args, NULL, false);
+}
+
+seqmix_status
+seqmix_kalman_gain_backward (seqmix_context *context,
+                             const seqmix_kalman_gain_args *args,
+                             const seqmix_kalman_gain_args *grads)
+{
+  return run (context, &smx_kalman_gain_operator, args, grads, true);
+}
+
+void
+seqmix_delta_scan_init (seqmix_delta_scan_args *args, size_t size)
+{
+  init (&smx_delta_scan_operator, args, size);
+}
+
+seqmix_status
+seqmix_delta_scan (seqmix_context *context, const seqmix_delta_scan_args *args)
+{
+  return run (context, &smx_delta_scan_operator, args, NULL, false);
+}
+
+seqmix_status
+seqmix_delta_scan_backward (seqmix_context *context,
+                            const seqmix_delta_scan_args *args,
+                            const seqmix_delta_scan_args *grads)
+{
+  return run (context, &smx_delta_scan_operator, args, grads, true);
+}
+
+void
+seqmix_kdn_scan_init (seqmix_kdn_scan_args *args, size_t size)
+{
+  init (&smx_kdn_scan_operator, args, size);
+}
+
+seqmix_status
+seqmix_kdn_scan (seqmix_context *context, const seqmix_kdn_scan_args *args)
+{
+  return run (context, &smx_kdn_scan_operator, args, NULL, false);
+}
+
+seqmix_status
+seqmix_kdn_scan_backward (seqmix_context *context,
+                          const seqmix_kdn_scan_args *args,
+                          const seqmix_kdn_scan_args *grads)
+{
+  return run (context, &smx_kdn_scan_operator, args, grads, true);
+}
+
+void
 seqmix_squared_error_init (seqmix_squared_error_args *args, size_t size)
 {
   init (&smx_squared_error_operator, args, size);

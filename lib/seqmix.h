@@ -329,6 +329,85 @@ seqmix_mamba3_scan_backward (seqmix_context *context,
                              const seqmix_mamba3_scan_args *args,
                              const seqmix_mamba3_scan_args *grads);
 
+typedef struct seqmix_kalman_gain_args
+{
+  int64_t size;
+  seqmix_tensor k;              /* [B,T,H,K] */
+  seqmix_tensor log_decay;      /* [B,T,H,K]* */
+  seqmix_tensor omega;          /* [B,T,H,K]* */
+  seqmix_tensor r;              /* [B,T,H]* */
+  seqmix_tensor log_info_scale; /* [H]? */
+  seqmix_tensor offsets;        /* [S+1]? */
+  seqmix_tensor variance_in;    /* [S,H,K] */
+  seqmix_tensor kappa;          /* [B,T,H,K]* */
+  seqmix_tensor variance_out;   /* [S,H,K]? */
+  double info_scale;            /* NaN: K */
+} seqmix_kalman_gain_args;
+
+void seqmix_kalman_gain_init (seqmix_kalman_gain_args *args, size_t size);
+seqmix_status seqmix_kalman_gain (seqmix_context *context,
+                                  const seqmix_kalman_gain_args *args);
+seqmix_status
+seqmix_kalman_gain_backward (seqmix_context *context,
+                             const seqmix_kalman_gain_args *args,
+                             const seqmix_kalman_gain_args *grads);
+
+typedef struct seqmix_delta_scan_args
+{
+  int64_t size;
+  seqmix_tensor q;         /* [B,T,G,K] */
+  seqmix_tensor k;         /* [B,T,G,K] */
+  seqmix_tensor v;         /* [B,T,H,V] */
+  seqmix_tensor log_decay; /* [B,T,H,K]* or [B,T,H]* */
+  seqmix_tensor kappa;     /* [B,T,H,K]*, or else */
+  seqmix_tensor beta;      /* [B,T,H]* */
+  seqmix_tensor offsets;   /* [S+1]? */
+  seqmix_tensor state_in;  /* [S,H,K,V]? */
+  seqmix_tensor y;         /* [B,T,H,V] */
+  seqmix_tensor state_out; /* [S,H,K,V]? */
+  double scale;            /* NaN: 1/sqrt (K) */
+  double qk_norm_eps;      /* 0: q and k are not normalised */
+} seqmix_delta_scan_args;
+
+void seqmix_delta_scan_init (seqmix_delta_scan_args *args, size_t size);
+seqmix_status seqmix_delta_scan (seqmix_context *context,
+                                 const seqmix_delta_scan_args *args);
+seqmix_status seqmix_delta_scan_backward (seqmix_context *context,
+                                          const seqmix_delta_scan_args *args,
+                                          const seqmix_delta_scan_args *grads);
+
+typedef struct seqmix_kdn_scan_args
+{
+  int64_t size;
+  seqmix_tensor q;              /* [B,T,H,K] */
+  seqmix_tensor k;              /* [B,T,H,K] */
+  seqmix_tensor v;              /* [B,T,H,V] */
+  seqmix_tensor retention;      /* [B,T,H,K]* */
+  seqmix_tensor omega;          /* [B,T,H,K]* */
+  seqmix_tensor r;              /* [B,T,H]* */
+  seqmix_tensor a_log;          /* [H] */
+  seqmix_tensor dt_bias;        /* [H,K] */
+  seqmix_tensor precision;      /* [H]; only needed without variance_in */
+  seqmix_tensor log_info_scale; /* [H]? */
+  seqmix_tensor offsets;        /* [S+1]? */
+  seqmix_tensor state_in;       /* [S,H,K,V]? */
+  seqmix_tensor variance_in;    /* [S,H,K]? */
+  seqmix_tensor y;              /* [B,T,H,V] */
+  seqmix_tensor state_out;      /* [S,H,K,V]? */
+  seqmix_tensor variance_out;   /* [S,H,K]? */
+  double omega_min;             /* 0 */
+  double r_min;                 /* 0.01 */
+  double info_scale;            /* NaN: K */
+  double scale;                 /* NaN: 1/sqrt (K) */
+} seqmix_kdn_scan_args;
+
+void seqmix_kdn_scan_init (seqmix_kdn_scan_args *args, size_t size);
+seqmix_status seqmix_kdn_scan (seqmix_context *context,
+                               const seqmix_kdn_scan_args *args);
+seqmix_status seqmix_kdn_scan_backward (seqmix_context *context,
+                                        const seqmix_kdn_scan_args *args,
+                                        const seqmix_kdn_scan_args *grads);
+
 /* The mean of (prediction - target)^2 over the targets that are not NaN, or
    0 if there is none.  */
 typedef struct seqmix_squared_error_args

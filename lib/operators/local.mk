@@ -5,8 +5,11 @@ lib_operators_liboperators_la_SOURCES = \
   lib/operators/clip.c \
   lib/operators/column_sum.c \
   lib/operators/conv.c \
+  lib/operators/delta_scan.c \
   lib/operators/gated_norm.c \
   lib/operators/gemm.c \
+  lib/operators/kalman_gain.c \
+  lib/operators/kdn_scan.c \
   lib/operators/mamba2_scan.c \
   lib/operators/mamba3_scan.c \
   lib/operators/operator.c \

@@ -12,6 +12,9 @@ const struct smx_operator *const smx_operators[SMX_OPERATOR_COUNT] = {
   [SMX_ROTARY] = &smx_rotary_operator,
   [SMX_MAMBA2_SCAN] = &smx_mamba2_scan_operator,
   [SMX_MAMBA3_SCAN] = &smx_mamba3_scan_operator,
+  [SMX_KALMAN_GAIN] = &smx_kalman_gain_operator,
+  [SMX_DELTA_SCAN] = &smx_delta_scan_operator,
+  [SMX_KDN_SCAN] = &smx_kdn_scan_operator,
   [SMX_SQUARED_ERROR] = &smx_squared_error_operator,
   [SMX_GEMM] = &smx_gemm_operator,
   [SMX_COLUMN_SUM] = &smx_column_sum_operator,
@@ -27,7 +30,7 @@ static const char *const activation_names[] = {
   [SEQMIX_ACTIVATION_HEAVY_TAIL] = "heavy_tail",
 };
 
-static const char size_letters[] = "BTSCWMHGPNRK";
+static const char size_letters[] = "BTSCWMHGPNRKV";
 static_assert (sizeof (struct smx_sizes)
                    == (sizeof size_letters - 1) * sizeof (int64_t),
                "a letter for each size");

@@ -16,6 +16,9 @@ enum smx_operator_id
   SMX_ROTARY,
   SMX_MAMBA2_SCAN,
   SMX_MAMBA3_SCAN,
+  SMX_KALMAN_GAIN,
+  SMX_DELTA_SCAN,
+  SMX_KDN_SCAN,
   SMX_SQUARED_ERROR,
   /* Forward only, and not public: see primitives.h.  */
   SMX_GEMM,
@@ -77,7 +80,7 @@ struct smx_attribute_spec
    and R may be zero.  */
 struct smx_sizes
 {
-  int64_t B, T, S, C, W, M, H, G, P, N, R, K;
+  int64_t B, T, S, C, W, M, H, G, P, N, R, K, V;
 };
 
 struct smx_operator
@@ -126,6 +129,7 @@ struct smx_args
 
 extern const struct smx_operator smx_conv_operator, smx_gated_norm_operator,
     smx_rotary_operator, smx_mamba2_scan_operator, smx_mamba3_scan_operator,
+    smx_kalman_gain_operator, smx_delta_scan_operator, smx_kdn_scan_operator,
     smx_squared_error_operator, smx_gemm_operator, smx_column_sum_operator,
     smx_clip_operator, smx_adamw_operator;
 
@@ -187,6 +191,20 @@ bool smx_groups_divide_heads (const char *tensor,
 /* Likewise, whether the R pairs that angle turns fit in N.  */
 bool smx_pairs_fit (const struct smx_sizes *sizes, char *problem,
                     size_t capacity);
+
+/* The delta family's attributes, with NaN replaced by what it stands for.  */
+
+static inline double
+smx_info_scale (double given, const struct smx_sizes *sizes)
+{
+  return isnan (given) ? (double)sizes->K : given;
+}
+
+static inline double
+smx_query_scale (double given, const struct smx_sizes *sizes)
+{
+  return isnan (given) ? 1 / sqrt ((double)sizes->K) : given;
+}
 
 SEQMIX_END_DECLS
 

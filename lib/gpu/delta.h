@@ -1,0 +1,62 @@
+/* The delta family on a GPU.  delta_scan and kdn_scan share one memory, which
+   has portable kernels and, in the CUDA plugin, tensor-core ones:
+
+       state = diag (exp (log_decay)) state
+       state = state + kappa (v - k^T state)^T        y = q^T state
+
+   Kernels before it find the norms and the gain, and kernels after it turn its
+   gradients into those of the operator's inputs.  */
+
+#ifndef SMX_GPU_DELTA_H
+#define SMX_GPU_DELTA_H
+
+#include "gpu/gpu.h"
+
+SEQMIX_BEGIN_DECLS
+
+/* Any strides.  `Either' is the call's type or the wide one.  The sizes and
+   the packing are the call's.  */
+struct smx_delta
+{
+  /* [B,T,G,K].  The memory's q is q q_factor scale, and its k is
+     k k_factor.  */
+  seqmix_tensor q, k;
+  seqmix_tensor q_factor, k_factor; /* [B,T,G], wide; absent: 1 */
+  double scale;
+  seqmix_tensor v; /* [B,T,H,V] */
+  seqmix_tensor
+      kappa; /* [B,T,H,K], either; absent: beta times the memory's k */
+  seqmix_tensor beta; /* [B,T,H], either */
+  /* [B,T,H,K], either; the last stride is 0 for one decay a head.  With a_log
+     the memory's is max (-exp (a_log) softplus (this + dt_bias), ln 1e-6).  */
+  seqmix_tensor log_decay;
+  seqmix_tensor a_log, dt_bias; /* [H]? and [H,K]? */
+  seqmix_tensor state_in;       /* [S,H,K,V]? */
+  seqmix_tensor y, state_out;   /* forward only; the latter may be absent */
+};
+
+struct smx_delta_grads
+{
+  seqmix_tensor y, state_out; /* read; may be absent */
+  seqmix_tensor v, state_in;  /* written; may be absent */
+  /* Written: those of the memory's own four vectors, for each head, as if they
+     were independent.  Dense, wide [B,T,H,K].  */
+  seqmix_tensor q, k, kappa, log_decay;
+};
+
+/* Runs the memory in chunks, backward unless GRADS is null, and sets the
+   call's path.  */
+typedef seqmix_status smx_delta_memory (struct smx_gpu *gpu,
+                                        struct smx_call *call,
+                                        const struct smx_delta *delta,
+                                        const struct smx_delta_grads *grads);
+
+smx_delta_memory smx_gpu_delta_memory;
+
+/* Runs a call of delta_scan or kdn_scan, on MEMORY unless it is a step.  */
+seqmix_status smx_gpu_delta_family (struct smx_gpu *gpu, struct smx_call *call,
+                                    smx_delta_memory *memory);
+
+SEQMIX_END_DECLS
+
+#endif

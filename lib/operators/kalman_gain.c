@@ -1,0 +1,36 @@
+/* kalman_gain: the gain of a diagonal Kalman filter.  */
+
+#include <float.h>
+
+#include "operators/operator.h"
+
+#define ARGS seqmix_kalman_gain_args
+
+static const struct smx_tensor_spec tensors[] = {
+  SMX_REQUIRED (k, SMX_INPUT, SMX_CALL_TYPE, "BTHK"),
+  SMX_REQUIRED (log_decay, SMX_INPUT, SMX_CALL_OR_F32, "BTHK"),
+  SMX_REQUIRED (omega, SMX_INPUT, SMX_CALL_OR_F32, "BTHK"),
+  SMX_REQUIRED (r, SMX_INPUT, SMX_CALL_OR_F32, "BTH"),
+  SMX_OPTIONAL (log_info_scale, SMX_INPUT, SMX_WIDE_TYPE, "H"),
+  SMX_PACKING,
+  SMX_TENSOR (variance, variance_in, SMX_STATE_IN, SMX_WIDE_TYPE, "SHK",
+              false),
+  SMX_TENSOR (variance, variance_out, SMX_STATE_OUT, SMX_WIDE_TYPE, "SHK",
+              true),
+  SMX_REQUIRED (kappa, SMX_OUTPUT, SMX_CALL_OR_F32, "BTHK"),
+};
+
+static const struct smx_attribute_spec attributes[] = {
+  SMX_NUMBER (info_scale, SMX_REAL, NAN, 0, FLT_MAX),
+};
+
+const struct smx_operator smx_kalman_gain_operator = {
+  .name = "kalman_gain",
+  .id = SMX_KALMAN_GAIN,
+  .has_backward = true,
+  .args_size = sizeof (ARGS),
+  .tensors = tensors,
+  .tensor_count = SMX_COUNT_OF (tensors),
+  .attributes = attributes,
+  .attribute_count = SMX_COUNT_OF (attributes),
+};
