@@ -10,3 +10,8 @@ gpu_planners += lib/gpu/chunks.c lib/gpu/chunks.h lib/gpu/conv.c \
   lib/gpu/gated_norm.c lib/gpu/mamba2_scan.c lib/gpu/operators.c \
   lib/gpu/planning.c lib/gpu/planning.h lib/gpu/scan.c lib/gpu/scan.h \
   lib/gpu/scan_grads.c
+
+# The delta rule's memory.
+gpu_kernels += cl/delta_memory.cl cl/delta_memory_grads.cl cl/delta_prepare.cl
+gpu_kernel_headers += cl/delta_memory.h cl/delta_strips.h
+gpu_planners += lib/gpu/delta_memory.c

@@ -1,0 +1,241 @@
+/* The delta rule in chunks: the products with the state.  In the terms of
+   delta_prepare.cl, with S0 the state before a chunk, as K x V,
+
+     U = U0 + W S0      S = diag (exp (gamma_last)) S0 + Kcheck^T U
+     Y = Qhat S0 + Q U
+
+   and for the gradients, from chunk to chunk in reverse,
+
+     dU = Q^T dY + Kcheck dS
+     dS0 = Qhat^T dY + diag (exp (gamma_last)) dS + W^T dU  */
+
+#include "delta_strips.h"
+
+/* As multiply, but each round's loads are under way during the one before.
+   The pass has too few work-groups for others to fill that time.  */
+FUNCTION void
+multiply_ahead (struct tile *tile, LOCAL struct stage *stage,
+                struct matrix left, struct matrix right)
+{
+  real next[SHARE], right_next[SHARE];
+  fetch (left, 0, next);
+  fetch (right, 0, right_next);
+  int first = 0;
+  do
+    {
+      real share[SHARE], right_share[SHARE];
+      UNROLL_ON_GPU
+      for (int i = 0; i < SHARE; i++)
+        {
+          share[i] = next[i];
+          right_share[i] = right_next[i];
+        }
+      fetch (left, first + DEPTH, next);
+      fetch (right, first + DEPTH, right_next);
+      multiply_share (tile, stage, left, share, right, right_share, first,
+                      EVERY_K);
+    }
+  while ((first += DEPTH) < left.columns);
+}
+
+FUNCTION struct matrix
+wide_rows (GLOBAL const real *data, struct smx_view view, struct chunk chunk,
+           int64_t head, int64_t columns)
+{
+  struct matrix m = as_reals (token_rows (data, view, chunk, head, columns));
+  m.column_stride = 1;
+  return m;
+}
+
+FUNCTION void
+load_tile (struct matrix m, struct tile *tile)
+{
+  UNROLL_ON_GPU
+  for (int i = 0; i < SPAN; i++)
+    load_row (m, i, tile->at[i]);
+}
+
+/* Each column of STATE times its entry of DECAYS, of which there are
+   COLUMNS.  */
+FUNCTION void
+load_decayed (struct tile *tile, struct matrix state,
+              GLOBAL const real *decays, int columns)
+{
+  load_tile (state, tile);
+  UNROLL_ON_GPU
+  for (int j = 0; j < SPAN; j++)
+    {
+      real decay = own_column (j) < columns ? decays[own_column (j)] : 0;
+      UNROLL_ON_GPU
+      for (int i = 0; i < SPAN; i++)
+        tile->at[i][j] *= decay;
+    }
+}
+
+FUNCTION void
+add_matrix (struct tile *tile, struct matrix m)
+{
+  UNROLL_ON_GPU
+  for (int i = 0; i < SPAN; i++)
+    {
+      real values[SPAN];
+      load_row (m, i, values);
+      UNROLL_ON_GPU
+      for (int j = 0; j < SPAN; j++)
+        tile->at[i][j] += values[j];
+    }
+}
+
+/* From chunk to chunk, with the values in place:
+
+     values += readers state
+     state = diag (exp (gamma_last)) state + writers^T values
+
+   In reverse, the new state is added to what delta_seeds left in its place.  A
+   work-group owns TILE of the V channels of one head, for a whole sequence.
+   The state passes through global memory, so K may have any size.  */
+KERNEL_OF_SIZE (delta_pass, THREADS)
+(GLOBAL const int64_t *table, GLOBAL const real *initial, GLOBAL real *between,
+ GLOBAL real *final, GLOBAL const real *readers, GLOBAL const real *writers,
+ GLOBAL real *values, GLOBAL const real *chunk_decays,
+ struct smx_delta_pass_params p)
+{
+  LOCAL_ARRAY struct stage stage;
+  int K = (int)p.shape.N;
+  int64_t s = GROUP_ID;
+  int channel = (int)peel (&s, tiles_in (p.shape.P)) * TILE;
+  int64_t head = peel (&s, p.shape.H);
+  struct sequence sequence = find_sequence (p.shape.chunks, table, s);
+  int64_t left = sequence.length ? (sequence.length - 1) / TILE : 0;
+  int64_t index = sequence.first_boundary + s + (p.reverse ? left : 0);
+  do
+    {
+      struct chunk chunk = find_chunk (p.shape.chunks, table, index);
+      struct matrix from = from_row (
+          state_matrix (initial, p.states.initial, between, p.states.between,
+                        p.shape, chunk, head, p.reverse),
+          channel);
+      struct matrix rows = from_column (
+          wide_rows (values, p.values, chunk, head, p.shape.P), channel);
+      struct tile tile;
+      load_tile (rows, &tile);
+      multiply_ahead (&tile, &stage,
+                      wide_rows (readers, p.readers, chunk, head, K), from);
+      store_tile (rows, &tile);
+      GLOBAL_BARRIER ();
+
+      struct matrix to
+          = from_row (state_matrix (final, p.final, between, p.states.between,
+                                    p.shape, chunk, head, !p.reverse),
+                      channel);
+      struct matrix keys = wide_rows (writers, p.writers, chunk, head, K);
+      GLOBAL const real *decays
+          = chunk_decays
+            + chunk_decays_at (p.chunk_decays_offset, p.shape, index, head);
+      int first = 0;
+      do
+        {
+          load_decayed (&tile, from_column (from, first), decays + first,
+                        K - first);
+          if (p.reverse)
+            add_matrix (&tile, from_column (to, first));
+          multiply_ahead (&tile, &stage, transposed (rows),
+                          transposed (from_column (keys, first)));
+          store_tile (from_column (to, first), &tile);
+        }
+      while ((first += TILE) < to.columns);
+      GLOBAL_BARRIER ();
+      index += p.reverse ? -1 : 1;
+    }
+  while (left-- > 0);
+}
+
+/* Y = Qhat S0 + Q U.  A work-group owns TILE channels of one head's chunk.  */
+KERNEL_OF_SIZE (delta_outputs, THREADS)
+(GLOBAL const int64_t *table, GLOBAL const real *initial,
+ GLOBAL const real *between, GLOBAL const real *q_hat,
+ GLOBAL const real *q_pairs, GLOBAL const real *u, GLOBAL element *y,
+ struct smx_delta_output_params p)
+{
+  LOCAL_ARRAY struct stage stage;
+  int64_t rest = GROUP_ID;
+  int channel = (int)peel (&rest, tiles_in (p.shape.P)) * TILE;
+  int64_t head = peel (&rest, p.shape.H);
+  struct chunk chunk = find_chunk (p.shape.chunks, table, rest);
+  struct matrix state
+      = state_matrix (initial, p.states.initial, between, p.states.between,
+                      p.shape, chunk, head, false);
+  struct tile tile;
+  clear_tile (&tile);
+  multiply (&tile, &stage, wide_rows (q_hat, p.q_hat, chunk, head, p.shape.N),
+            from_row (state, channel), EVERY_K);
+  struct matrix values = wide_rows (u, p.u, chunk, head, p.shape.P);
+  multiply (&tile, &stage,
+            pair_matrix (q_pairs, p.q_pairs, chunk, head, false),
+            transposed (from_column (values, channel)), K_UP_TO_ROW);
+  struct matrix out
+      = as_elements (token_rows (y, p.y, chunk, head, p.shape.P));
+  store_tile (from_column (out, channel), &tile);
+}
+
+/* The terms of dU and dS0 that come straight from dY: Q^T dY and Qhat^T dY.
+   The parameters are those of delta_outputs, with gradients for the states, U
+   and Y.  A work-group owns one tile of either, for one head's chunk.  */
+KERNEL_OF_SIZE (delta_seeds, THREADS)
+(GLOBAL const int64_t *table, GLOBAL real *initial, GLOBAL real *between,
+ GLOBAL const real *q_hat, GLOBAL const real *q_pairs, GLOBAL real *du,
+ GLOBAL const element *dy, struct smx_delta_output_params p)
+{
+  LOCAL_ARRAY struct stage stage;
+  int64_t rest = GROUP_ID;
+  int key = ((int)peel (&rest, tiles_in (p.shape.N) + 1) - 1) * TILE;
+  int channel = (int)peel (&rest, tiles_in (p.shape.P)) * TILE;
+  int64_t head = peel (&rest, p.shape.H);
+  struct chunk chunk = find_chunk (p.shape.chunks, table, rest);
+  struct matrix values = transposed (
+      from_column (token_rows (dy, p.y, chunk, head, p.shape.P), channel));
+  struct matrix left = pair_matrix (q_pairs, p.q_pairs, chunk, head, true);
+  struct matrix right = values;
+  struct matrix out
+      = from_column (wide_rows (du, p.u, chunk, head, p.shape.P), channel);
+  if (key >= 0)
+    {
+      left = values;
+      right = transposed (from_column (
+          wide_rows (q_hat, p.q_hat, chunk, head, p.shape.N), key));
+      out = state_matrix (initial, p.states.initial, between, p.states.between,
+                          p.shape, chunk, head, false);
+      out = from_column (from_row (out, channel), key);
+    }
+  if (out.rows <= 0)
+    left.columns = 0;
+  struct tile tile;
+  clear_tile (&tile);
+  multiply (&tile, &stage, left, right, key < 0 ? K_FROM_ROW : EVERY_K);
+  store_tile (out, &tile);
+}
+
+/* out = values S^T, [B,T,H,K], for the state before the chunk or after it.  A
+   work-group owns TILE channels of one head's chunk.  */
+KERNEL_OF_SIZE (delta_state_product, THREADS)
+(GLOBAL const int64_t *table, GLOBAL const real *initial,
+ GLOBAL const real *between, GLOBAL const void *values, GLOBAL real *out,
+ struct smx_delta_state_product_params p)
+{
+  LOCAL_ARRAY struct stage stage;
+  int64_t rest = GROUP_ID;
+  int key = (int)peel (&rest, tiles_in (p.shape.N)) * TILE;
+  int64_t head = peel (&rest, p.shape.H);
+  struct chunk chunk = find_chunk (p.shape.chunks, table, rest);
+  struct matrix state
+      = state_matrix (initial, p.states.initial, between, p.states.between,
+                      p.shape, chunk, head, p.after);
+  struct tile tile;
+  clear_tile (&tile);
+  multiply (&tile, &stage,
+            token_rows (values, p.values, chunk, head, p.shape.P),
+            transposed (from_column (state, key)), EVERY_K);
+  store_tile (
+      from_column (wide_rows (out, p.out, chunk, head, p.shape.N), key),
+      &tile);
+}
