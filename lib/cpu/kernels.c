@@ -3,8 +3,11 @@
    result.  16-bit types are computed in float.  */
 
 #include "cpu/kernels/conv.h"
+#include "cpu/kernels/delta_scan.h"
 #include "cpu/kernels/gated_norm.h"
 #include "cpu/kernels/gemm.h"
+#include "cpu/kernels/kalman_gain.h"
+#include "cpu/kernels/kdn_scan.h"
 #include "cpu/kernels/mamba2_backward.h"
 #include "cpu/kernels/mamba2_step.h"
 #include "cpu/kernels/optimizer.h"
@@ -30,6 +33,9 @@ const struct smx_cpu_kernels SMX_KERNELS = {
     [SMX_CONV] = conv,
     [SMX_GATED_NORM] = gated_norm,
     [SMX_MAMBA2_SCAN] = mamba2_scan,
+    [SMX_KALMAN_GAIN] = kalman_gain,
+    [SMX_DELTA_SCAN] = delta_scan,
+    [SMX_KDN_SCAN] = kdn_scan,
     [SMX_SQUARED_ERROR] = smx_cpu_squared_error,
     [SMX_GEMM] = gemm,
     [SMX_COLUMN_SUM] = column_sum,

@@ -10,19 +10,29 @@ lib_cpu_libcpu_la_SOURCES = \
   lib/cpu/kernels/decay_backward.h \
   lib/cpu/kernels/decay_chunk.h \
   lib/cpu/kernels/decay_step.h \
+  lib/cpu/kernels/delta_backward.h \
+  lib/cpu/kernels/delta_chunk.h \
+  lib/cpu/kernels/delta_scan.h \
+  lib/cpu/kernels/delta_step.h \
+  lib/cpu/kernels/delta_walk.h \
   lib/cpu/kernels/functions.h \
+  lib/cpu/kernels/gain_chunk.h \
   lib/cpu/kernels/gated_norm.h \
   lib/cpu/kernels/gemm.h \
+  lib/cpu/kernels/kalman_gain.h \
+  lib/cpu/kernels/kdn_scan.h \
   lib/cpu/kernels/mamba2_backward.h \
   lib/cpu/kernels/mamba2_forward.h \
   lib/cpu/kernels/mamba2_step.h \
   lib/cpu/kernels/optimizer.h \
+  lib/cpu/kernels/pieces.h \
   lib/cpu/kernels/prefetch.h \
   lib/cpu/kernels/product.h \
   lib/cpu/kernels/scan.h \
   lib/cpu/kernels/simd.h \
   lib/cpu/kernels/sums.h \
   lib/cpu/kernels/tiles.h \
+  lib/cpu/kernels/unit_rows.h \
   lib/cpu/squared_error.c \
   lib/cpu/team.c \
   lib/cpu/variants.c

@@ -1,0 +1,82 @@
+/* One token of the delta rule, for one head:
+
+     u = v - (k decay)^T S      S = diag (decay) S + kappa (x) u      y = q^T S
+
+   The state is read where it lies, as [K,V], in strips of columns: once for u,
+   and once more, from the cache, to be updated.  That may be in place.  */
+
+#ifndef SMX_CPU_DELTA_STEP_H
+#define SMX_CPU_DELTA_STEP_H
+
+#include "cpu/kernels/delta_chunk.h"
+
+enum
+{
+  WIDEST_STRIP = VECTOR_REGISTERS / 4
+};
+
+/* VECTORS of columns from LEFT on.  That count and PLAIN are constants.  If
+   PLAIN, both states are, and the vectors are whole.  */
+INLINE void
+delta_step_strip (const struct delta_chunk *token, struct grid to,
+                  struct grid from, int64_t left, int vectors, bool plain)
+{
+  const real *q = token->q.data, *k = token->k.data;
+  const real *kappa = token->kappa.data, *decay = token->decay.data;
+  int64_t K = token->K, V = token->V;
+  vec u[WIDEST_STRIP], y[WIDEST_STRIP];
+  UNROLL
+  for (int j = 0; j < vectors; j++)
+    u[j] = y[j] = splat (0);
+  for (int64_t i = 0; i < K; i++)
+    {
+      UNROLL
+      for (int j = 0; j < vectors; j++)
+        u[j] += k[i] * decay[i]
+                * (plain ? load ((real *)from.row.data + i * from.pitch + left
+                                 + j * LANES)
+                         : fetch (row_in (from, i), left, V));
+    }
+  UNROLL
+  for (int j = 0; j < vectors; j++)
+    u[j] = load (token->v.data + left + j * LANES) - u[j];
+  for (int64_t i = 0; i < K; i++)
+    {
+      real kept = decay[i], gain = kappa[i], query = q[i];
+      UNROLL
+      for (int j = 0; j < vectors; j++)
+        {
+          int64_t column = left + j * LANES;
+          vec state
+              = plain ? load ((real *)from.row.data + i * from.pitch + column)
+                      : fetch (row_in (from, i), column, V);
+          state = kept * state + gain * u[j];
+          if (plain)
+            store ((real *)to.row.data + i * to.pitch + column, state);
+          else
+            deposit (row_in (to, i), column, V, state);
+          y[j] += query * state;
+        }
+    }
+  UNROLL
+  for (int j = 0; j < vectors; j++)
+    store (token->y.data + left + j * LANES, y[j]);
+}
+
+/* TOKEN is a chunk of one, and gets its y.  */
+OUTLINE void
+delta_step (const struct delta_chunk *token, struct grid to, struct grid from)
+{
+  int64_t left = 0, V = token->V;
+  if (is_plain (to.row) && is_plain (from.row))
+    {
+      for (; left + WIDEST_STRIP * LANES <= V; left += WIDEST_STRIP * LANES)
+        delta_step_strip (token, to, from, left, WIDEST_STRIP, true);
+      for (; left + 2 * LANES <= V; left += 2 * LANES)
+        delta_step_strip (token, to, from, left, 2, true);
+    }
+  for (; left < V; left += LANES)
+    delta_step_strip (token, to, from, left, 1, false);
+}
+
+#endif
