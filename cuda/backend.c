@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include "cuda/delta/delta.h"
 #include "cuda/plugin.h"
 #include "cuda/scalar_decay/scalar_decay.h"
 
@@ -49,6 +50,9 @@ choose_kernels (struct smx_cuda *cuda, struct smx_call *call)
     return smx_scalar_decay_mamba2 (cuda, call);
   if (call->op->id == SMX_MAMBA3_SCAN && smx_scalar_decay_takes (cuda, call))
     return smx_scalar_decay_mamba3 (cuda, call);
+  if ((call->op->id == SMX_DELTA_SCAN || call->op->id == SMX_KDN_SCAN)
+      && smx_delta_tiles_take (cuda, call))
+    return smx_gpu_delta_family (&cuda->gpu, call, smx_delta_tiles);
   return smx_gpu_run (&cuda->gpu.device, call);
 }
 

@@ -17,67 +17,12 @@
 #ifndef SMX_SCALAR_DECAY_FAMILY_CUH
 #define SMX_SCALAR_DECAY_FAMILY_CUH
 
-#include "cuda/scalar_decay/timeline.cuh"
-#include "cuda/tiles/global.cuh"
+#include "cuda/scan/views.cuh"
 
 namespace smx
 {
 
-constexpr int most_panels = 2;
 constexpr int panel_pairs = tile_size / 2;
-constexpr float log2_e = 1.4426950408889634F;
-
-/* A 16-bit tensor [B,T,heads or groups,width] with rows that start on cells.
-   If it is absent, its width is zero.  */
-struct Rows
-{
-  uint16_t *data;
-  int64_t batch_stride, token_stride, head_stride;
-  int width;
-
-  SMX_INLINE Window
-  window (const Chunk &chunk, int head) const
-  {
-    return { data + chunk.batch * batch_stride + chunk.start * token_stride
-                 + head * head_stride,
-             token_stride, chunk.rows, width };
-  }
-};
-
-/* A tensor with any strides.  If it is absent, it reads as zero and ignores
-   writes.  */
-struct View
-{
-  void *data;
-  int64_t strides[4];
-  bool narrow; /* of the call's type, not f32 */
-
-  SMX_INLINE int64_t
-  at (int64_t i, int64_t j = 0, int64_t k = 0, int64_t l = 0) const
-  {
-    return i * strides[0] + j * strides[1] + k * strides[2] + l * strides[3];
-  }
-
-  template <typename T = float>
-  SMX_INLINE float
-  get (int64_t index) const
-  {
-    if (!data)
-      return 0;
-    return narrow ? float (static_cast<const T *> (data)[index])
-                  : static_cast<const float *> (data)[index];
-  }
-
-  template <typename T = float>
-  SMX_INLINE void
-  set (int64_t index, float value) const
-  {
-    if (data && narrow)
-      static_cast<T *> (data)[index] = T (value);
-    else if (data)
-      static_cast<float *> (data)[index] = value;
-  }
-};
 
 /* One chunk of one head.  Past the sequence's end gamma stays level, and w and
    e are zero.  */

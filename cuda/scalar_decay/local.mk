@@ -13,10 +13,5 @@ cuda_cuda_la_SOURCES += \
   cuda/scalar_decay/scalar_decay.h \
   cuda/scalar_decay/state.cuh \
   cuda/scalar_decay/states.cu \
-  cuda/scalar_decay/timeline.cuh \
   cuda/scalar_decay/tokens.cuh \
-  cuda/scalar_decay/turned_gradients.cuh \
-  cuda/tiles/global.cuh \
-  cuda/tiles/product.cuh \
-  cuda/tiles/ptx.cuh \
-  cuda/tiles/tile.cuh
+  cuda/scalar_decay/turned_gradients.cuh

@@ -101,7 +101,7 @@ backward (Plan &plan, const Inputs &in, const seqmix_mamba2_scan_args &args,
   plan.backward (states, state_gradients, out);
 
   auto *parts = plan.take<HeadGradients> (plan.chunk_heads ());
-  with_type (plan.shape, [&] (auto type) {
+  with_type (plan.shape.dtype, [&] (auto type) {
     plan.launch (finish_mamba2<decltype (type)>,
                  blocks_for_warps (plan.chunk_heads ()), token_threads, 0, in,
                  out, view_of (grads.dt), parts);
@@ -133,7 +133,7 @@ smx_scalar_decay_mamba2 (smx_cuda *cuda, smx_call *call)
                 view_of (args.d),
                 float (args.dt_min),
                 float (args.dt_max) };
-  with_type (plan.shape, [&] (auto type) {
+  with_type (plan.shape.dtype, [&] (auto type) {
     plan.launch (prepare_mamba2<decltype (type)>,
                  blocks_for_warps (plan.chunk_heads ()), token_threads, 0, in);
   });

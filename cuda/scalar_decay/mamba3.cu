@@ -310,7 +310,7 @@ backward (Plan &plan, const Mamba3 &in, Ends &ends, Steps *steps,
   Wanted wanted
       = { view_of (grads.dt), view_of (grads.a), view_of (grads.trap),
           plan.take<HeadGradients> (plan.chunk_heads ()) };
-  with_type (plan.shape, [&] (auto type) {
+  with_type (plan.shape.dtype, [&] (auto type) {
     using T = decltype (type);
     plan.launch (angle_gradients<T>, plan.chunk_heads () / heads * in.turned,
                  token_threads, 0, in, out, angle_view (grads.angle), heads,
@@ -356,7 +356,7 @@ smx_scalar_decay_mamba3 (smx_cuda *cuda, smx_call *call)
                 args.a_activation == SEQMIX_ACTIVATION_HEAVY_TAIL,
                 plan.take<float> (panels * panel_pairs) };
   Steps *steps = grads ? plan.take<Steps> (plan.chunk_heads ()) : nullptr;
-  with_type (plan.shape, [&] (auto type) {
+  with_type (plan.shape.dtype, [&] (auto type) {
     plan.launch (
         prepare_mamba3<decltype (type)>,
         blocks_for_warps (plan.chunk_heads ()), token_threads, 0, in,

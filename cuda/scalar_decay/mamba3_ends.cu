@@ -412,7 +412,7 @@ void
 Ends::run_for (const View &inner, Pick pick, More... more)
 {
   if (inner.data)
-    with_type (plan.shape, [&] (auto type) {
+    with_type (plan.shape.dtype, [&] (auto type) {
       plan.launch (pick (type), sequence_heads, token_threads, shared_bytes,
                    data, more...);
     });

@@ -54,6 +54,12 @@ struct Place
     closes = walk.reverse ? earliest : latest;
   }
 
+  SMX_INLINE StatePart
+  part_of (const Scan &scan, const View &states) const
+  {
+    return { states, sequence.index, head, slice, scan.P, scan.N };
+  }
+
   SMX_INLINE Chunk
   chunk (int walked) const
   {
@@ -65,38 +71,13 @@ template <typename T, int panels, int turned> struct State
 {
   Accumulator s[panels] = {};
 
-  /* Calls VISIT (element, its address in VIEW) for what lies inside P and N.
-   */
-  template <typename Visit>
-  SMX_INLINE void
-  each_element (const Scan &scan, const Place &place, const View &view,
-                Visit visit)
-  {
-    if (!view.data)
-      return;
-    SMX_UNROLL
-    for (int panel = 0; panel < panels; panel++)
-      each_pair ([&] (int j, int h) {
-        int p = place.slice * tile_size + team_row (h);
-        int n = panel * tile_size + team_column (j);
-        float *address = static_cast<float *> (view.data)
-                         + view.at (place.sequence.index, place.head, p, n);
-        if (p < scan.P && n < scan.N)
-          {
-            visit (s[panel].v[j][2 * h], address);
-            visit (s[panel].v[j][2 * h + 1], address + view.strides[3]);
-          }
-      });
-  }
-
   /* Without CARRIED, only a segment that opens its sequence starts from
      anything.  */
   SMX_INLINE void
   begin (const Walk &walk, const Place &place, bool carried)
   {
     if (place.opens)
-      each_element (walk.scan, place, walk.first,
-                    [] (float &element, const float *at) { element = *at; });
+      read_state (s, place.part_of (walk.scan, walk.first));
     else if (carried)
       {
         int64_t previous = int64_t (blockIdx.x)
@@ -111,8 +92,7 @@ template <typename T, int panels, int turned> struct State
   end (const Walk &walk, const Place &place)
   {
     if (place.closes)
-      each_element (walk.scan, place, walk.last,
-                    [] (float element, float *at) { *at = element; });
+      write_state (place.part_of (walk.scan, walk.last), s);
   }
 
   /* Starts a batch of products that takes in a chunk.  */

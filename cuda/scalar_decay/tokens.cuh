@@ -36,16 +36,6 @@ sigmoid (float x)
   return 1 / (1 + expf (-x));
 }
 
-/* A decay this strong is zero in f32.  Counting it as no stronger keeps gamma
-   finite, and small enough for its differences to hold the other tokens.  */
-constexpr float least_log2_decay = -128;
-
-SMX_INLINE bool
-forgets_all (float log_decay)
-{
-  return log_decay * log2_e < least_log2_decay;
-}
-
 /* A value for each of a lane's tokens.  */
 struct alignas (8) Two
 {
@@ -100,7 +90,7 @@ struct ChunkHead
   {
     SMX_UNROLL
     for (float &g : log_decay.at)
-      g = forgets_all (g) ? least_log2_decay : g * log2_e;
+      g = floored_log2 (g);
     float pair = log_decay.at[0] + log_decay.at[1];
     float before = exclusive_sum<false> (pair);
     Weights &weights = scan.weights[index];

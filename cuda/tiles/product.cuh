@@ -33,12 +33,12 @@ pin (Fragment &fragment)
   each_pair ([&] (int j, int h) { pin (fragment.v[j][h]); });
 }
 
-template <int panels>
+template <typename Panel, int panels>
 SMX_INLINE void
-pin (Accumulator (&sums)[panels])
+pin (Panel (&matrix)[panels])
 {
   SMX_UNROLL
-  for (Accumulator &panel : sums)
+  for (Panel &panel : matrix)
     pin (panel);
 }
 
@@ -133,21 +133,36 @@ multiply_transposed (Accumulator &c, Tile *a, Tile *b)
 #endif
 }
 
-/* C = A B, plus C if ADD.  */
-template <typename T>
+/* C = A B, or A B^T, plus C if ADD.  */
+template <typename T, bool transposed = false>
 SMX_INLINE void
 multiply (Accumulator &c, const Fragment &a, Tile &b, bool add = true)
 {
 #if SMX_HAS_WGMMA
   SMX_UNROLL
   for (int step = 0; step < 4; step++)
-    wgmma<T> (c.v, a.operand (step), descriptor (b, step * 16 * 8),
-              add || step > 0);
+    wgmma<T, transposed> (c.v, a.operand (step),
+                          descriptor (b, step * (transposed ? 2 : 16 * 8)),
+                          add || step > 0);
 #else
   if (!add)
     c = {};
-  warp_multiply<T, false> (c, a, b);
+  warp_multiply<T, transposed> (c, a, b);
 #endif
+}
+
+/* One warp: C [16 x 16] += A B^T, from its rows of two fragments.  */
+template <typename T>
+SMX_INLINE void
+block_product (float (&c)[2][4], const Fragment &a, const Fragment &b)
+{
+  SMX_UNROLL
+  for (int step = 0; step < 4; step++)
+    {
+      uint4 m = b.operand (step);
+      mma<T> (c[0], a.operand (step), m.x, m.z);
+      mma<T> (c[1], a.operand (step), m.y, m.w);
+    }
 }
 
 /* Dot products of columns of two tiles, for the columns team_row (h).  Only
@@ -163,17 +178,14 @@ template <typename T>
 SMX_INLINE ColumnDots
 column_dots (Tile &a, Tile &b)
 {
-  Fragment left = load_transposed (a), right = load_transposed (b);
+  float products[2][4] = {};
+  block_product<T> (products, load_transposed (a), load_transposed (b));
   int row = lane () >> 2;
   ColumnDots dots = { (lane () & 3) == row / 2, {}, {} };
   SMX_UNROLL
   for (int h = 0; h < 2; h++)
     {
-      float c[4] = {};
-      SMX_UNROLL
-      for (int step = 0; step < 4; step++)
-        mma<T> (c, left.operand (step), right.v[2 * step][h],
-                right.v[2 * step + 1][h]);
+      const float *c = products[h];
       dots.same[h] = row & 1 ? c[2 * h + 1] : c[2 * h];
       dots.partner[h] = row & 1 ? c[2 * h] : c[2 * h + 1];
     }

@@ -132,8 +132,9 @@ store_matrices (uint4 *row, uint4 m)
 #define SMX_WGMMA_SHARED(type)                                                \
   SMX_WGMMA (type, "%33, %34, add, 1, 1, 0, 0", "l"(a), "l"(b))
 #define SMX_WGMMA_REGISTERS(type)                                             \
-  SMX_WGMMA (type, "{%33,%34,%35,%36}, %37, add, 1, 1, 1",                    \
-             "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b))
+  SMX_WGMMA (type, "{%33,%34,%35,%36}, %37, add, 1, 1, %38",                  \
+             "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b),                  \
+             "n"(int (!transposed)))
 
 /* clang-format on */
 
@@ -162,8 +163,8 @@ wgmma (float (&c)[8][4], uint64_t a, uint64_t b, bool add)
     SMX_WGMMA_SHARED ("f16");
 }
 
-/* The same with a in registers, and b [16 x 64] not transposed.  */
-template <typename T>
+/* The same with a in registers, and b [16 x 64] unless TRANSPOSED.  */
+template <typename T, bool transposed>
 SMX_INLINE void
 wgmma (float (&c)[8][4], uint4 a, uint64_t b, bool add)
 {

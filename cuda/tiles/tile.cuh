@@ -143,6 +143,18 @@ narrow (const Accumulator &sums)
   return result;
 }
 
+template <typename T>
+SMX_INLINE Accumulator
+widen (const Fragment &fragment)
+{
+  Accumulator result;
+  each_pair ([&] (int j, int h) {
+    float2 pair = unpack<T> (fragment.v[j][h]);
+    result.v[j][2 * h] = pair.x, result.v[j][2 * h + 1] = pair.y;
+  });
+  return result;
+}
+
 /* The cell that this lane names to move the 16 x 16 block at ROW and COLUMN,
    with its four 8 x 8 matrices taken down the columns or along the rows.  */
 template <bool down>
@@ -154,25 +166,32 @@ block_cell (Tile &tile, int row, int column)
                      column / 8 + (down ? far : second));
 }
 
+SMX_INLINE uint4
+load_operand (Tile &tile, int step)
+{
+  return load_matrices<false> (
+      block_cell<true> (tile, 16 * team_warp (), 16 * step));
+}
+
 SMX_INLINE Fragment
 load_fragment (Tile &tile)
 {
   Fragment result;
   SMX_UNROLL
   for (int step = 0; step < 4; step++)
-    result.set_operand (step, load_matrices<false> (block_cell<true> (
-                                  tile, 16 * team_warp (), 16 * step)));
+    result.set_operand (step, load_operand (tile, step));
   return result;
 }
 
+/* The rows of the tile's transpose that WARP would hold.  */
 SMX_INLINE Fragment
-load_transposed (Tile &tile)
+load_transposed (Tile &tile, int warp = team_warp ())
 {
   Fragment result;
   SMX_UNROLL
   for (int step = 0; step < 4; step++)
     result.set_operand (step, load_matrices<true> (block_cell<false> (
-                                  tile, 16 * step, 16 * team_warp ())));
+                                  tile, 16 * step, 16 * warp)));
   return result;
 }
 

@@ -3,8 +3,8 @@
    are numbered through all sequences.  An empty sequence has one segment and
    no chunk.  */
 
-#ifndef SMX_SCALAR_DECAY_TIMELINE_CUH
-#define SMX_SCALAR_DECAY_TIMELINE_CUH
+#ifndef SMX_SCAN_TIMELINE_CUH
+#define SMX_SCAN_TIMELINE_CUH
 
 #include "cuda/tiles/tile.cuh"
 

@@ -1,0 +1,182 @@
+/* Which calls the tensor-core kernels take, and how those are laid out.  */
+
+#include "cuda/scan/planner.cuh"
+
+namespace smx
+{
+namespace
+{
+
+constexpr int cell_elements = 8;
+
+/* Its attributes tell which architecture's code the device got.  */
+__global__ void
+witness ()
+{
+}
+
+bool
+has_tile_code ()
+{
+  cudaFuncAttributes attributes;
+  return cudaFuncGetAttributes (&attributes, witness) == cudaSuccess
+         && attributes.ptxVersion >= 80;
+}
+
+Rows
+rows_of (const seqmix_tensor &tensor)
+{
+  return { static_cast<uint16_t *> (smx_data (&tensor)), tensor.strides[0],
+           tensor.strides[1], tensor.strides[2], int (tensor.shape[3]) };
+}
+
+/* Splitting costs a second walk, so it pays only where a sequence is at least
+   twice the work that would fall to each resident block.  */
+int64_t
+choose_segment_chunks (int64_t longest, int64_t all_work, int64_t residents)
+{
+  constexpr int64_t shortest_segment = 8;
+  int64_t fair
+      = smx_max (smx_ceil_div (all_work, residents), shortest_segment);
+  return smx_ceil_div (longest, smx_max (longest / fair, 1));
+}
+
+}
+
+View
+view_of (const seqmix_tensor &tensor)
+{
+  return { smx_data (&tensor),
+           { tensor.strides[0], tensor.strides[1], tensor.strides[2],
+             tensor.strides[3] },
+           smx_is_16_bit (tensor.dtype) };
+}
+
+Timeline
+Planner::cut_time (int64_t walkers)
+{
+  const smx_sizes &sizes = call->sizes;
+  auto chunks_of = [&] (int64_t sequence) {
+    return smx_ceil_div (smx_sequence_of (call, sequence).length, tile_size);
+  };
+  int64_t longest = chunks_of (0), chunks = longest * sizes.B;
+  for (int64_t sequence = 1; call->offsets && sequence < sizes.S; sequence++)
+    {
+      longest = smx_max (longest, chunks_of (sequence));
+      chunks += chunks_of (sequence);
+    }
+  int64_t segment_chunks
+      = walkers == 0
+            ? longest
+            : choose_segment_chunks (longest, chunks * walkers,
+                                     2 * int64_t (cuda->multiprocessors));
+  most_segments = smx_ceil_div (longest, segment_chunks);
+  Timeline time = { nullptr,
+                    sizes.T,
+                    int (sizes.S),
+                    int (chunks),
+                    int (sizes.S * most_segments),
+                    int (segment_chunks) };
+  if (!call->offsets)
+    return time;
+
+  seqmix_tensor table;
+  int64_t *words;
+  status = smx_gpu_begin_table (&cuda->gpu, call, 3 * (sizes.S + 1), &table,
+                                &words);
+  if (status != SEQMIX_OK)
+    return time;
+  auto *entries = reinterpret_cast<Timeline::Entry *> (words);
+  entries[0] = {};
+  for (int64_t sequence = 0; sequence < sizes.S; sequence++)
+    {
+      int64_t own = chunks_of (sequence);
+      entries[sequence + 1]
+          = { call->offsets[sequence + 1], entries[sequence].chunk + own,
+              entries[sequence].segment
+                  + smx_max (smx_ceil_div (own, segment_chunks), 1) };
+    }
+  time.segments = int (entries[sizes.S].segment);
+  time.table = static_cast<const Timeline::Entry *> (smx_data (&table));
+  status = smx_gpu_send_table (&cuda->gpu, call, &table);
+  return time;
+}
+
+void *
+Planner::take_bytes (int64_t bytes)
+{
+  int64_t words = smx_ceil_div (bytes, sizeof (int32_t));
+  seqmix_tensor tensor = smx_take (&call->scratch, SEQMIX_I32, 1, &words);
+  return smx_data (&tensor);
+}
+
+void
+Planner::assign (const seqmix_tensor &to, const seqmix_tensor &from)
+{
+  if (status == SEQMIX_OK)
+    status = smx_gpu_assign (&cuda->gpu, call, &to, &from, false);
+}
+
+Rows
+Planner::read_rows (const seqmix_tensor &tensor)
+{
+  if (smx_gpu_rows_aligned (&tensor, cell_elements))
+    return rows_of (tensor);
+  seqmix_tensor dense
+      = smx_take (&call->scratch, tensor.dtype, tensor.rank, tensor.shape);
+  assign (dense, tensor);
+  return rows_of (dense);
+}
+
+Rows
+Planner::write_rows (const seqmix_tensor &tensor)
+{
+  if (smx_gpu_rows_aligned (&tensor, cell_elements))
+    return rows_of (tensor);
+  seqmix_tensor dense
+      = smx_take (&call->scratch, tensor.dtype, tensor.rank, tensor.shape);
+  written[written_count++] = { &tensor, dense };
+  return rows_of (dense);
+}
+
+seqmix_status
+Planner::finish ()
+{
+  for (int i = 0; i < written_count; i++)
+    assign (*written[i].tensor, written[i].dense);
+  return status;
+}
+
+void
+Planner::launch_untyped (const void *kernel, int64_t blocks, int threads,
+                         int64_t shared_bytes, void **arguments)
+{
+  if (call->measuring || status != SEQMIX_OK)
+    return;
+  cudaError_t error = cudaSuccess;
+  /* A kernel's attribute is the process's, so every context sets the same.  */
+  if (shared_bytes > 0)
+    error = cudaFuncSetAttribute (kernel,
+                                  cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                  cuda->most_shared_bytes);
+  if (error == cudaSuccess)
+    error = cudaLaunchKernel (kernel, unsigned (blocks), unsigned (threads),
+                              arguments, size_t (shared_bytes), cuda->stream);
+  status = smx_cuda_check (cuda, error, "a tensor-core kernel");
+}
+
+bool
+suits_tiles (const smx_call &call, int64_t key_size, int64_t value_size)
+{
+  const smx_sizes &sizes = call.sizes;
+  if (call.step || !smx_is_16_bit (call.dtype) || value_size % 16 != 0
+      || key_size % 16 != 0 || key_size > int64_t (most_panels) * tile_size)
+    return false;
+  /* Blocks are counted in an int, and some kernels have 16 to a slice.  */
+  int64_t chunks = sizes.B * (sizes.T / tile_size) + sizes.S;
+  int64_t slices = sizes.H * smx_ceil_div (value_size, tile_size);
+  return smx_product (chunks, slices) <= INT32_MAX / tile_size
+         && has_tile_code ();
+}
+
+}

@@ -1,0 +1,87 @@
+/* The host's side of a tensor-core scan: scratch, views and launches.  */
+
+#ifndef SMX_SCAN_PLANNER_CUH
+#define SMX_SCAN_PLANNER_CUH
+
+#include "cuda/device.h"
+#include "cuda/scan/views.cuh"
+
+namespace smx
+{
+
+template <int value> using Constant = std::integral_constant<int, value>;
+
+/* Calls USE with a value of the call's type.  */
+template <typename Use>
+auto
+with_type (seqmix_dtype dtype, Use use)
+{
+  return dtype == SEQMIX_BF16 ? use (bf16 ()) : use (f16 ());
+}
+
+/* Whether the device's code, the type and the sizes allow tensor cores.  */
+bool suits_tiles (const smx_call &call, int64_t key_size, int64_t value_size);
+
+View view_of (const seqmix_tensor &tensor);
+
+/* Nothing is queued while the call is measuring, or once a step has failed,
+   so an operator reads as a straight list of steps that ends in finish.  */
+class Planner
+{
+public:
+  Planner (smx_cuda *cuda, smx_call *call) : cuda (cuda), call (call)
+  {
+    call->path = "tensor-core";
+  }
+
+  /* Into segments that let WALKERS blocks to a sequence fill the GPU; with
+     none, a sequence is one segment.  */
+  Timeline cut_time (int64_t walkers);
+  seqmix_status finish ();
+
+  /* A tensor whose rows do not start on cells goes through the scratch.  */
+  Rows read_rows (const seqmix_tensor &tensor);
+  Rows write_rows (const seqmix_tensor &tensor);
+
+  template <typename Item>
+  Item *
+  take (int64_t count)
+  {
+    return static_cast<Item *> (take_bytes (count * int64_t (sizeof (Item))));
+  }
+
+  template <typename... Parameters>
+  void
+  launch (void (*kernel) (Parameters...), int64_t blocks, int threads,
+          int64_t shared_bytes, std::common_type_t<Parameters>... arguments)
+  {
+    void *addresses[] = { &arguments... };
+    launch_untyped (reinterpret_cast<const void *> (kernel), blocks, threads,
+                    shared_bytes, addresses);
+  }
+
+protected:
+  smx_cuda *cuda;
+  smx_call *call;
+  int64_t most_segments = 1; /* of one sequence */
+
+private:
+  struct StandIn
+  {
+    const seqmix_tensor *tensor;
+    seqmix_tensor dense;
+  };
+
+  seqmix_status status = SEQMIX_OK;
+  StandIn written[4] = {};
+  int written_count = 0;
+
+  void *take_bytes (int64_t bytes);
+  void assign (const seqmix_tensor &to, const seqmix_tensor &from);
+  void launch_untyped (const void *kernel, int64_t blocks, int threads,
+                       int64_t shared_bytes, void **arguments);
+};
+
+}
+
+#endif

@@ -1,0 +1,5 @@
+cuda_cuda_la_SOURCES += \
+  cuda/tiles/global.cuh \
+  cuda/tiles/product.cuh \
+  cuda/tiles/ptx.cuh \
+  cuda/tiles/tile.cuh
