@@ -19,6 +19,9 @@ gemm_flops (const struct smx_sizes *sizes)
 #define SIZES(batch, time, heads) .B = (batch), .T = (time), .H = (heads)
 #define MAMBA_HEAD .G = 1, .P = 64, .N = 128
 #define MAMBA2_SCAN &smx_mamba2_scan_operator, "d dt_bias", scalar_decay_flops
+#define MAMBA3_HEAD MAMBA_HEAD, .R = 32
+#define MAMBA3_SCAN                                                           \
+  &smx_mamba3_scan_operator, "z d dt_bias b_bias c_bias", scalar_decay_flops
 
 /* clang-format off */
 const struct bench_case bench_cases[] = {
@@ -31,6 +34,16 @@ const struct bench_case bench_cases[] = {
   { "mamba2_scan/step1", MAMBA2_SCAN, { SIZES (1, 1, 64), MAMBA_HEAD },
     ON_CPU | ON_GPU },
   { "mamba2_scan/step128", MAMBA2_SCAN, { SIZES (128, 1, 64), MAMBA_HEAD },
+    ON_GPU },
+  { "mamba3_scan/train", MAMBA3_SCAN, { SIZES (4, 4096, 64), MAMBA3_HEAD },
+    ON_GPU },
+  { "mamba3_scan/long", MAMBA3_SCAN, { SIZES (1, 32768, 32), MAMBA3_HEAD },
+    ON_GPU },
+  { "mamba3_scan/cpu", MAMBA3_SCAN, { SIZES (1, 2048, 24), MAMBA3_HEAD },
+    ON_CPU },
+  { "mamba3_scan/step1", MAMBA3_SCAN, { SIZES (1, 1, 64), MAMBA3_HEAD },
+    ON_CPU | ON_GPU },
+  { "mamba3_scan/step128", MAMBA3_SCAN, { SIZES (128, 1, 64), MAMBA3_HEAD },
     ON_GPU },
   { "gemm/2048", &smx_gemm_operator, "", gemm_flops,
     { .M = 2048, .N = 2048, .K = 2048 }, ON_CPU | ON_GPU },

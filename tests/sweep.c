@@ -18,14 +18,15 @@ static void
 sweep (seqmix_context *context, const seqmix_device_info *device,
        const struct smx_operator *op, seqmix_dtype dtype)
 {
-  bool is_scan = op->id == SMX_MAMBA2_SCAN;
-  struct seeds seeds = sweep_seeds (is_scan ? 40 : 16);
+  struct seeds seeds
+      = sweep_seeds (is_scan (op) && !is_slow (device) ? 40 : 16);
   struct tally tally = { 0 };
   for (uint64_t seed = seeds.first; seed < seeds.end; seed++)
     {
       /* Each type meets other shapes.  */
-      struct trial_problem problem = trial_random_problem (
-          op, dtype, seed + 1000000 * (uint64_t)dtype, is_scan ? 4e6 : 1e6);
+      struct trial_problem problem
+          = trial_random_problem (op, dtype, seed + 1000000 * (uint64_t)dtype,
+                                  is_scan (op) ? 4e6 : 1e6);
       int failures = tally.failures;
       check_problem (&tally, context, &problem);
       if (tally.failures > failures)

@@ -41,7 +41,7 @@ wide_sizes (struct trial_random *random, struct smx_sizes *sizes,
   sizes->G = (int64_t)1 << trial_integer (random, 0, 3);
   sizes->H = 8 * trial_integer (random, 3, 8);
   sizes->B = smx_ceil_div (trial_integer (random, 140, 300), sizes->H);
-  int64_t most = tokens / (sizes->B * sizes->H);
+  int64_t most = smx_max (tokens / (sizes->B * sizes->H), 2);
   sizes->T = trial_integer (random, most / 2, most);
 }
 
@@ -53,9 +53,9 @@ static const struct family
   int cases[2];
   int64_t tokens[2];
 } families[] = {
-  { "short sequences", short_sizes, { 8, 64 }, { 800, 2400 } },
-  { "long sequences of few heads", long_sizes, { 2, 12 }, { 4000, 20000 } },
-  { "hundreds of heads", wide_sizes, { 1, 4 }, { 4000, 60000 } },
+  { "short sequences", short_sizes, { 6, 48 }, { 800, 2400 } },
+  { "long sequences of few heads", long_sizes, { 2, 9 }, { 4000, 20000 } },
+  { "hundreds of heads", wide_sizes, { 1, 3 }, { 4000, 60000 } },
 };
 
 /* Half of the problems keep to layouts that vector loads can use.  */
@@ -67,17 +67,33 @@ align (struct trial_choice *choices)
       choices[row].layout = TRIAL_PADDED;
 }
 
-static struct trial_problem
-draw_problem (const struct family *family, bool is_gpu, uint64_t seed)
+/* Two in three have the sizes of real models.  */
+static struct smx_sizes
+draw_head (struct trial_random *random, uint64_t seed)
 {
-  struct trial_random random = { seed };
   struct smx_sizes sizes
       = { .P = 64 << (seed & 1), .N = 64 << (seed >> 1 & 1) };
-  family->draw (&random, &sizes,
-                family->tokens[is_gpu] * 64 * 64 / (sizes.P * sizes.N));
+  if (seed % 3 == 0)
+    {
+      sizes.P = 16 * trial_integer (random, 1, 16);
+      sizes.N = 16 * trial_integer (random, 1, 8);
+    }
+  sizes.R = trial_chance (random, 0.5)
+                ? sizes.N / 4 * trial_integer (random, 1, 2)
+                : trial_integer (random, 0, sizes.N / 2);
+  return sizes;
+}
+
+static struct trial_problem
+draw_problem (const struct smx_operator *op, const struct family *family,
+              bool is_gpu, uint64_t seed)
+{
+  struct trial_random random = { seed };
+  struct smx_sizes sizes = draw_head (&random, seed);
+  int64_t area = smx_min (smx_max (sizes.P * sizes.N, 4096), 16384);
+  family->draw (&random, &sizes, family->tokens[is_gpu] * 4096 / area);
   seqmix_dtype dtype = trial_chance (&random, 0.6) ? SEQMIX_BF16 : SEQMIX_F16;
-  struct trial_problem problem
-      = trial_plain_problem (&smx_mamba2_scan_operator, dtype, sizes);
+  struct trial_problem problem = trial_plain_problem (op, dtype, sizes);
   problem.seed = seed;
   trial_randomize (&problem);
   if (trial_chance (&random, 0.5))
@@ -89,20 +105,30 @@ draw_problem (const struct family *family, bool is_gpu, uint64_t seed)
 }
 
 static void
-test_device (seqmix_context *context, const seqmix_device_info *device)
+test_operator (seqmix_context *context, const seqmix_device_info *device,
+               const struct smx_operator *op)
 {
   for (size_t i = 0; i < SMX_COUNT_OF (families); i++)
     {
-      struct seeds seeds = sweep_seeds (families[i].cases[device->is_gpu]);
+      int cases = families[i].cases[device->is_gpu];
+      struct seeds seeds
+          = sweep_seeds (is_slow (device) ? (cases + 1) / 2 : cases);
       struct tally tally = { 0 };
       for (uint64_t seed = seeds.first; seed < seeds.end; seed++)
         {
           struct trial_problem problem
-              = draw_problem (&families[i], device->is_gpu, seed);
+              = draw_problem (op, &families[i], device->is_gpu, seed);
           check_problem (&tally, context, &problem);
         }
-      report_tally (&tally, device, "%s", families[i].name);
+      report_tally (&tally, device, "%s: %s", op->name, families[i].name);
     }
+}
+
+static void
+test_device (seqmix_context *context, const seqmix_device_info *device)
+{
+  test_operator (context, device, &smx_mamba2_scan_operator);
+  test_operator (context, device, &smx_mamba3_scan_operator);
 }
 
 int

@@ -63,14 +63,19 @@ meant_path (const struct trial *trial, bool backward)
     return "empty";
   if (strcmp (device.name, "oracle") == 0)
     return "oracle";
-  if (problem->op->id != SMX_MAMBA2_SCAN)
+  if (!is_scan (problem->op))
     return NULL;
   if (!backward && sizes->T == 1 && !trial->offsets)
     return "step";
   bool tiled = sizes->P % 16 == 0 && sizes->N % 16 == 0 && sizes->N <= 128;
-  return tiled && smx_is_16_bit (problem->dtype) && has_tensor_path (&device)
-             ? "tensor-core"
-             : "chunked";
+  if (!tiled || !smx_is_16_bit (problem->dtype) || !has_tensor_path (&device))
+    return "chunked";
+  /* Elsewhere its shared memory may not fit.  */
+  bool roomy = strstr (device.description, "(sm_90")
+               || strstr (device.description, "(sm_100");
+  return backward && problem->op->id == SMX_MAMBA3_SCAN && !roomy
+             ? NULL
+             : "tensor-core";
 }
 
 static bool
@@ -133,9 +138,9 @@ typical_problem (const struct smx_operator *op, seqmix_dtype dtype, bool tiled,
                  int64_t batch, int64_t tokens)
 {
   static const struct smx_sizes odd
-      = { .C = 21, .W = 4, .H = 6, .G = 3, .P = 5, .N = 7 };
+      = { .C = 21, .W = 4, .H = 6, .G = 3, .P = 5, .N = 7, .R = 2 };
   static const struct smx_sizes even
-      = { .C = 128, .W = 4, .H = 4, .G = 2, .P = 64, .N = 64 };
+      = { .C = 128, .W = 4, .H = 4, .G = 2, .P = 64, .N = 64, .R = 16 };
   struct trial_problem problem = full_problem (op, dtype, tiled ? even : odd);
   problem.sizes.B = batch;
   problem.sizes.T = tokens;
@@ -165,6 +170,12 @@ bool
 is_per_token (const struct smx_tensor_spec *spec)
 {
   return strncmp (spec->shape, "BT", 2) == 0;
+}
+
+bool
+is_scan (const struct smx_operator *op)
+{
+  return op->id == SMX_MAMBA2_SCAN || op->id == SMX_MAMBA3_SCAN;
 }
 
 bool
@@ -250,6 +261,12 @@ bool
 supports (const seqmix_device_info *device, seqmix_dtype dtype)
 {
   return device->dtypes & SEQMIX_DTYPE_BIT (dtype);
+}
+
+bool
+is_slow (const seqmix_device_info *device)
+{
+  return !device->is_gpu && strncmp (device->name, "opencl", 6) == 0;
 }
 
 static uint64_t

@@ -51,6 +51,7 @@ void each_typical (seqmix_context *context, const seqmix_device_info *device,
                                  struct trial_problem problem));
 
 bool is_per_token (const struct smx_tensor_spec *spec);
+bool is_scan (const struct smx_operator *op);
 bool has_states (const struct smx_operator *op);
 /* Makes PROBLEM one row of the SEQUENCES that OFFSETS bounds.  */
 void pack_problem (struct trial_problem *problem, const int64_t *offsets,
@@ -71,6 +72,8 @@ void set_all (seqmix_context *context, seqmix_tensor view, double value);
 void *zeroed (size_t bytes);
 seqmix_device_info device_of (seqmix_context *context);
 bool supports (const seqmix_device_info *device, seqmix_dtype dtype);
+/* OpenCL on a CPU, where each variant of a kernel takes long to compile.  */
+bool is_slow (const seqmix_device_info *device);
 
 /* The cases of a sweep: SEQMIX_TEST_CASES of them, or else USUAL, with seeds
    from SEQMIX_TEST_SEED, or else 1.  */

@@ -21,7 +21,9 @@ run (struct smx_device *device, struct smx_call *call)
   static void (*const operators[SMX_OPERATOR_COUNT]) (struct smx_call *) = {
     [SMX_CONV] = smx_oracle_conv,
     [SMX_GATED_NORM] = smx_oracle_gated_norm,
+    [SMX_ROTARY] = smx_oracle_rotary,
     [SMX_MAMBA2_SCAN] = smx_oracle_mamba2_scan,
+    [SMX_MAMBA3_SCAN] = smx_oracle_mamba3_scan,
     [SMX_SQUARED_ERROR] = smx_oracle_squared_error,
     [SMX_GEMM] = smx_oracle_gemm,
     [SMX_COLUMN_SUM] = smx_oracle_column_sum,

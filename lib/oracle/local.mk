@@ -10,5 +10,9 @@ lib_oracle_liboracle_la_SOURCES = \
   lib/oracle/gated_norm.c \
   lib/oracle/gemm.c \
   lib/oracle/mamba2_scan.c \
+  lib/oracle/mamba3_scan.c \
   lib/oracle/oracle.h \
+  lib/oracle/rotary.c \
+  lib/oracle/scan.c \
+  lib/oracle/scan.h \
   lib/oracle/squared_error.c

@@ -1,279 +1,125 @@
 /* delta = clamp (softplus (dt + dt_bias), dt_min, dt_max)
    state = exp (-exp (a_log) delta) state + delta x (outer) b
-   y = (state c + d x) silu (z)
+   y = (state c + d x) silu (z)  */
 
-   One head of one sequence at a time.  Backward needs every token's state: it
-   keeps the one before each span of about sqrt (T) tokens, and recomputes the
-   others a span at a time.  */
+#include "oracle/scan.h"
 
-#include "oracle/oracle.h"
-
-struct scan
+struct mamba2
 {
+  struct scan scan;
   const seqmix_mamba2_scan_args *args, *grads;
-  int64_t P, N, s, h, g;
-  struct smx_sequence sequence;
-  double *state; /* [P,N] */
-  double *b, *c; /* [N]; the current token's */
-
-  /* For backward.  */
-  int64_t span;
-  double *checkpoints;         /* [spans,P,N] */
-  double *states;              /* [span+1,P,N] */
-  double *d_state;             /* [P,N] */
-  double *d_b, *d_c;           /* [T,N]; sums over a group's heads */
-  double *d_dt_bias, *d_a_log; /* [H] */
-  double *d_d;                 /* [H,P] */
+  double *d_a_log; /* [H] */
 };
 
 struct token
 {
-  int64_t batch, row;
-  double delta, delta_slope, log_decay, decay;
+  double delta, rate, decay;
+  bool clamped;
 };
 
-/* Also loads the token's b and c.  */
 static struct token
-load_token (struct scan *scan, int64_t t)
+current_token (const struct scan *scan)
 {
-  const seqmix_mamba2_scan_args *args = scan->args;
-  struct token token
-      = { .batch = scan->sequence.batch, .row = scan->sequence.start + t };
-  double raw = get (&args->dt, AT (token.batch, token.row, scan->h))
-               + get (&args->dt_bias, AT (scan->h));
-  token.delta = softplus (raw);
-  if (token.delta < args->dt_min)
-    token.delta = args->dt_min;
-  else if (token.delta > args->dt_max)
-    token.delta = args->dt_max;
-  else
-    token.delta_slope = sigmoid (raw);
-  token.log_decay = -exp (get (&args->a_log, AT (scan->h))) * token.delta;
-  token.decay = exp (token.log_decay);
-  for (int64_t n = 0; n < scan->N; n++)
-    {
-      scan->b[n] = get (&args->b, AT (token.batch, token.row, scan->g, n));
-      scan->c[n] = get (&args->c, AT (token.batch, token.row, scan->g, n));
-    }
+  const seqmix_mamba2_scan_args *args = ((const struct mamba2 *)scan)->args;
+  struct token token = { .delta = softplus (scan->raw_step),
+                         .rate = exp (get (&args->a_log, AT (scan->h))) };
+  token.clamped = token.delta < args->dt_min || token.delta > args->dt_max;
+  if (token.clamped)
+    token.delta = token.delta < args->dt_min ? args->dt_min : args->dt_max;
+  token.decay = exp (-token.rate * token.delta);
   return token;
 }
 
-static struct index
-channel (const struct scan *scan, const struct token *token, int64_t p)
+static void
+load (struct scan *scan, double *state, bool gradient)
 {
-  return AT (token->batch, token->row, scan->h, p);
+  const struct mamba2 *mamba = (struct mamba2 *)scan;
+  load_head (scan, state,
+             gradient ? &mamba->grads->state_out : &mamba->args->state_in,
+             scan->P, scan->N);
 }
 
 static void
-load_state (const struct scan *scan, double *state, const seqmix_tensor *from)
+store (struct scan *scan, double *state, bool gradient)
 {
-  for (int64_t p = 0; p < scan->P; p++)
-    for (int64_t n = 0; n < scan->N; n++)
-      state[p * scan->N + n] = get (from, AT (scan->s, scan->h, p, n));
+  const struct mamba2 *mamba = (struct mamba2 *)scan;
+  store_head (scan,
+              gradient ? &mamba->grads->state_in : &mamba->args->state_out,
+              state, scan->P, scan->N);
 }
 
 static void
-store_state (const struct scan *scan, const seqmix_tensor *to,
-             const double *state)
+advance (struct scan *scan, double *after, double *before)
 {
-  for (int64_t p = 0; p < scan->P; p++)
-    for (int64_t n = 0; n < scan->N; n++)
-      put (to, AT (scan->s, scan->h, p, n), state[p * scan->N + n]);
-}
-
-/* AFTER may be BEFORE.  */
-static void
-advance (const struct scan *scan, const struct token *token, double *after,
-         const double *before)
-{
+  struct token token = current_token (scan);
   int64_t N = scan->N;
   for (int64_t p = 0; p < scan->P; p++)
     {
-      double x = get (&scan->args->x, channel (scan, token, p));
+      double delta_x = token.delta * scan->x[p];
       for (int64_t n = 0; n < N; n++)
         after[p * N + n]
-            = token->decay * before[p * N + n] + token->delta * x * scan->b[n];
+            = token.decay * before[p * N + n] + delta_x * scan->b[n];
     }
 }
 
-/* y[p] before the gate.  */
-static double
-read_out (const struct scan *scan, const struct token *token,
-          const double *state, int64_t p)
+static void
+set_query (struct scan *scan, double *after)
 {
-  double sum = 0;
-  for (int64_t n = 0; n < scan->N; n++)
-    sum += state[p * scan->N + n] * scan->c[n];
-  return sum
-         + get (&scan->args->d, AT (scan->h, p))
-               * get (&scan->args->x, channel (scan, token, p));
+  (void)after;
+  memcpy (scan->q, scan->c, (size_t)scan->N * sizeof (double));
 }
 
 static void
-forward (struct scan *scan)
+retreat (struct scan *scan, double *after, double *before)
 {
-  const seqmix_mamba2_scan_args *args = scan->args;
-  load_state (scan, scan->state, &args->state_in);
-  for (int64_t t = 0; t < scan->sequence.length; t++)
-    {
-      struct token token = load_token (scan, t);
-      advance (scan, &token, scan->state, scan->state);
-      for (int64_t p = 0; p < scan->P; p++)
-        {
-          struct index index = channel (scan, &token, p);
-          put (&args->y, index,
-               read_out (scan, &token, scan->state, p)
-                   * gate (&args->z, index, SEQMIX_ACTIVATION_SILU));
-        }
-    }
-  store_state (scan, &args->state_out, scan->state);
-}
-
-/* Takes d_state from after token T to before it.  */
-static void
-retreat (struct scan *scan, int64_t t, const double *before,
-         const double *after)
-{
-  const seqmix_mamba2_scan_args *args = scan->args, *grads = scan->grads;
-  struct token token = load_token (scan, t);
-  int64_t N = scan->N, h = scan->h;
+  (void)after;
+  struct token token = current_token (scan);
+  int64_t N = scan->N, t = scan->t;
   double d_delta = 0, d_decay = 0;
   for (int64_t p = 0; p < scan->P; p++)
     {
-      struct index index = channel (scan, &token, p);
-      double x = get (&args->x, index), d_y = get (&grads->y, index);
-      if (smx_present (&grads->z))
-        put (&grads->z, index,
-             d_y * read_out (scan, &token, after, p)
-                 * activation_slope (SEQMIX_ACTIVATION_SILU,
-                                     get (&args->z, index)));
-      d_y *= gate (&args->z, index, SEQMIX_ACTIVATION_SILU);
-      double d_delta_x = 0;
+      double x = scan->x[p], d_delta_x = 0;
       for (int64_t n = 0; n < N; n++)
         {
-          double d_after = scan->d_state[p * N + n] + d_y * scan->c[n];
-          scan->d_c[t * N + n] += d_y * after[p * N + n];
+          double d_after = scan->d_state[p * N + n];
           scan->d_b[t * N + n] += d_after * token.delta * x;
           d_delta_x += d_after * scan->b[n];
           d_decay += d_after * before[p * N + n];
           scan->d_state[p * N + n] = d_after * token.decay;
         }
       d_delta += d_delta_x * x;
-      put (&grads->x, index,
-           d_delta_x * token.delta + d_y * get (&args->d, AT (h, p)));
-      scan->d_d[h * scan->P + (args->d.rank == 2 ? p : 0)] += d_y * x;
+      scan->d_x[p] += d_delta_x * token.delta;
     }
+  for (int64_t n = 0; n < N; n++)
+    scan->d_c[t * N + n] += scan->d_q[n];
   /* A decay of zero has no slope, though its logarithm may be infinite.  */
   if (token.decay != 0)
     {
-      d_delta -= d_decay * token.decay * exp (get (&args->a_log, AT (h)));
-      scan->d_a_log[h] += d_decay * token.decay * token.log_decay;
+      double slope = -d_decay * token.decay * token.rate;
+      d_delta += slope;
+      ((struct mamba2 *)scan)->d_a_log[scan->h] += slope * token.delta;
     }
-  put (&grads->dt, channel (scan, &token, 0), d_delta * token.delta_slope);
-  scan->d_dt_bias[h] += d_delta * token.delta_slope;
-}
-
-static void
-backward (struct scan *scan)
-{
-  int64_t size = scan->P * scan->N, length = scan->sequence.length;
-  size_t bytes = (size_t)size * sizeof (double);
-  load_state (scan, scan->state, &scan->args->state_in);
-  for (int64_t t = 0; t < length; t++)
-    {
-      if (t % scan->span == 0)
-        memcpy (scan->checkpoints + t / scan->span * size, scan->state, bytes);
-      struct token token = load_token (scan, t);
-      advance (scan, &token, scan->state, scan->state);
-    }
-  load_state (scan, scan->d_state, &scan->grads->state_out);
-  for (int64_t k = smx_ceil_div (length, scan->span) - 1; k >= 0; k--)
-    {
-      int64_t first = k * scan->span;
-      int64_t count = smx_min (scan->span, length - first);
-      double *states = scan->states;
-      memcpy (states, scan->checkpoints + k * size, bytes);
-      for (int64_t i = 0; i < count; i++)
-        {
-          struct token token = load_token (scan, first + i);
-          advance (scan, &token, states + (i + 1) * size, states + i * size);
-        }
-      for (int64_t i = count - 1; i >= 0; i--)
-        retreat (scan, first + i, states + i * size, states + (i + 1) * size);
-    }
-  store_state (scan, &scan->grads->state_in, scan->d_state);
-}
-
-/* Stores the group's SUMS, and clears them for the next.  */
-static void
-flush_group (const struct scan *scan, const seqmix_tensor *to, double *sums)
-{
-  struct smx_sequence sequence = scan->sequence;
-  for (int64_t t = 0; t < sequence.length; t++)
-    for (int64_t n = 0; n < scan->N; n++)
-      {
-        put (to, AT (sequence.batch, sequence.start + t, scan->g, n),
-             sums[t * scan->N + n]);
-        sums[t * scan->N + n] = 0;
-      }
-}
-
-static void
-store_parameter_gradients (const struct scan *scan, int64_t H)
-{
-  const seqmix_mamba2_scan_args *grads = scan->grads;
-  for (int64_t h = 0; h < H; h++)
-    {
-      put (&grads->dt_bias, AT (h), scan->d_dt_bias[h]);
-      put (&grads->a_log, AT (h), scan->d_a_log[h]);
-      for (int64_t p = 0; p < (grads->d.rank == 2 ? scan->P : 1); p++)
-        put (&grads->d, AT (h, p), scan->d_d[h * scan->P + p]);
-    }
-}
-
-static void
-take_scratch (struct scan *scan, struct smx_call *call)
-{
-  int64_t T = call->sizes.T, H = call->sizes.H;
-  int64_t size = smx_product (scan->P, scan->N);
-  scan->state = take_zeros (call, 1, size);
-  scan->b = take_zeros (call, 1, scan->N);
-  scan->c = take_zeros (call, 1, scan->N);
-  if (!scan->grads)
-    return;
-  scan->span = (int64_t)sqrt ((double)T);
-  scan->checkpoints = take_zeros (call, smx_ceil_div (T, scan->span), size);
-  scan->states = take_zeros (call, scan->span + 1, size);
-  scan->d_state = take_zeros (call, 1, size);
-  scan->d_b = take_zeros (call, T, scan->N);
-  scan->d_c = take_zeros (call, T, scan->N);
-  scan->d_dt_bias = take_zeros (call, 1, H);
-  scan->d_a_log = take_zeros (call, 1, H);
-  scan->d_d = take_zeros (call, H, scan->P);
+  if (!token.clamped)
+    scan->d_delta += d_delta;
 }
 
 void
 smx_oracle_mamba2_scan (struct smx_call *call)
 {
+  static const struct recurrence recurrence
+      = { load, store, advance, set_query, retreat };
   const struct smx_sizes *sizes = &call->sizes;
-  struct scan scan = {
-    .args = call->args, .grads = call->grads, .P = sizes->P, .N = sizes->N
-  };
-  take_scratch (&scan, call);
-  if (call->measuring)
-    return;
-  int64_t heads = sizes->H / sizes->G;
-  for (scan.s = 0; scan.s < sizes->S; scan.s++)
-    for (scan.g = 0; scan.g < sizes->G; scan.g++)
-      {
-        scan.sequence = smx_sequence_of (call, scan.s);
-        for (scan.h = scan.g * heads; scan.h < (scan.g + 1) * heads; scan.h++)
-          (scan.grads ? backward : forward) (&scan);
-        if (!scan.grads)
-          continue;
-        flush_group (&scan, &scan.grads->b, scan.d_b);
-        flush_group (&scan, &scan.grads->c, scan.d_c);
-      }
-  if (scan.grads)
-    store_parameter_gradients (&scan, sizes->H);
+  struct mamba2 mamba = { .args = call->args, .grads = call->grads };
+  mamba.scan.recurrence = &recurrence;
+  mamba.scan.args = SCAN_TENSORS (mamba.args);
+  mamba.scan.state_size = smx_product (sizes->P, sizes->N);
+  if (mamba.grads)
+    {
+      mamba.scan.grads = SCAN_TENSORS (mamba.grads);
+      mamba.d_a_log = take_zeros (call, 1, sizes->H);
+    }
+  smx_oracle_scan (&mamba.scan, call);
+  if (mamba.grads && !call->measuring)
+    for (int64_t h = 0; h < sizes->H; h++)
+      put (&mamba.grads->a_log, AT (h), mamba.d_a_log[h]);
 }

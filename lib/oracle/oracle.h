@@ -14,6 +14,8 @@ void smx_oracle_conv (struct smx_call *call);
 void smx_oracle_gated_norm (struct smx_call *call);
 void smx_oracle_gemm (struct smx_call *call);
 void smx_oracle_mamba2_scan (struct smx_call *call);
+void smx_oracle_mamba3_scan (struct smx_call *call);
+void smx_oracle_rotary (struct smx_call *call);
 void smx_oracle_squared_error (struct smx_call *call);
 
 /* Indices past a tensor's rank are ignored, as its strides there are zero.  */
@@ -97,6 +99,24 @@ static inline double
 gate (const seqmix_tensor *z, struct index index, int64_t activation)
 {
   return smx_present (z) ? activate (activation, get (z, index)) : 1;
+}
+
+static inline void
+turn (double *pair, double angle)
+{
+  double first = pair[0], cosine = cos (angle), sine = sin (angle);
+  pair[0] = first * cosine - pair[1] * sine;
+  pair[1] = first * sine + pair[1] * cosine;
+}
+
+/* Takes D_PAIR back through the turn that gave TURNED, and returns the
+   gradient of ANGLE.  */
+static inline double
+turn_backward (double *d_pair, const double *turned, double angle)
+{
+  double d_angle = d_pair[1] * turned[0] - d_pair[0] * turned[1];
+  turn (d_pair, -angle);
+  return d_angle;
 }
 
 #endif

@@ -53,12 +53,38 @@ worst_element (const double *got, const double *want, int64_t count)
   return worst;
 }
 
+/* Moves each of GOT by whole turns to lie nearest to WANT.  It must first be
+   in [0, 2 pi), unless an empty sequence has passed another value through.  */
+static bool
+unwrap (struct trial *trial, const char *field, double *got,
+        const double *want, int64_t count)
+{
+  for (int64_t i = 0; i < count; i++)
+    {
+      if ((got[i] < 0 || got[i] >= 2 * M_PI) && got[i] != want[i])
+        return trial_complain (trial, "%s has %.9g, outside [0, 2 pi)", field,
+                               got[i]);
+      got[i] = want[i] + remainder (got[i] - want[i], 2 * M_PI);
+    }
+  return true;
+}
+
+bool
+trial_is_circular (const struct smx_operator *op, struct trial_slot slot)
+{
+  const char *field = trial_recipes[op->id].circular;
+  return field && !slot.is_gradient && strcmp (field, slot.spec->field) == 0;
+}
+
 static bool
 judge (struct trial *trial, struct trial_slot slot, const seqmix_tensor *got,
        const seqmix_tensor *want)
 {
   const double *values = got->handle, *wanted = want->handle;
   int64_t count = smx_elements (got);
+  if (trial_is_circular (trial->problem.op, slot)
+      && !unwrap (trial, slot.spec->field, got->handle, wanted, count))
+    return false;
   double error = trial_error (values, wanted, count);
   double allowed = trial_tolerance (trial->problem.op, trial->problem.dtype,
                                     slot.is_gradient, count);

@@ -26,6 +26,7 @@ struct trial_recipe
   void (*draw_attributes) (struct trial_random *random,
                            struct trial_problem *problem);
   struct trial_values values[8];
+  const char *circular;     /* an output that is an angle in [0, 2 pi) */
   unsigned refused_layouts; /* a bit for each */
   /* The sizes along which results are independent, so that a sample can take
      a part of them: some of B, H and M.  */

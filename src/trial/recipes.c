@@ -66,6 +66,33 @@ scan_sizes (struct trial_random *random, struct smx_sizes *sizes, double work)
                work / (double)(sizes->H * (sizes->P + 8) * (sizes->N + 8)));
 }
 
+/* Often none, or all that fit.  */
+static int64_t
+draw_pairs (struct trial_random *random, int64_t N)
+{
+  if (trial_chance (random, 0.4))
+    return trial_chance (random, 0.25) ? 0 : N / 2;
+  return trial_integer (random, smx_min (N / 2, 1), N / 2);
+}
+
+static void
+rotary_sizes (struct trial_random *random, struct smx_sizes *sizes,
+              double work)
+{
+  sizes->H = draw_size (random, 8);
+  sizes->N = draw_size (random, fmin (work / 200, 300));
+  sizes->R = draw_pairs (random, sizes->N);
+  draw_tokens (random, sizes, work / 64 / (double)(sizes->H * sizes->N));
+}
+
+static void
+mamba3_sizes (struct trial_random *random, struct smx_sizes *sizes,
+              double work)
+{
+  scan_sizes (random, sizes, work);
+  sizes->R = draw_pairs (random, sizes->N);
+}
+
 static void
 gemm_sizes (struct trial_random *random, struct smx_sizes *sizes, double work)
 {
@@ -119,6 +146,18 @@ mamba2_attributes (struct trial_random *random, struct trial_problem *problem)
     args->dt_min = 0x1p-7;
   if (trial_chance (random, 0.25))
     args->dt_max = trial_chance (random, 0.5) ? 0x1p-4 : 1;
+}
+
+static void
+mamba3_attributes (struct trial_random *random, struct trial_problem *problem)
+{
+  seqmix_mamba3_scan_args *args = (void *)&problem->attributes;
+  if (trial_chance (random, 0.5))
+    args->a_activation = SEQMIX_ACTIVATION_HEAVY_TAIL;
+  /* Amid the rates, so that it holds some of them, but at no value that a
+     16-bit a gives exactly.  */
+  if (trial_chance (random, 0.3))
+    args->a_floor = problem->long_memory ? 0.0213 : 0.713;
 }
 
 static void
@@ -181,6 +220,26 @@ log_rate (struct trial_random *random, const struct trial_problem *problem)
 }
 
 static double
+raw_rate (struct trial_random *random, const struct trial_problem *problem)
+{
+  const seqmix_mamba3_scan_args *args = (const void *)&problem->attributes;
+  if (!problem->long_memory)
+    return trial_normal (random);
+  double rate = trial_log_uniform (random, 0.002, 0.2);
+  return args->a_activation == SEQMIX_ACTIVATION_HEAVY_TAIL
+             ? 1 - 1 / rate
+             : log (expm1 (rate));
+}
+
+static double
+any_angle (struct trial_random *random, const struct trial_problem *problem)
+{
+  (void)problem;
+  return trial_chance (random, 0.7) ? trial_uniform (random, 0, 2 * M_PI)
+                                    : trial_uniform (random, -30, 30);
+}
+
+static double
 target (struct trial_random *random, const struct trial_problem *problem)
 {
   (void)problem;
@@ -221,11 +280,25 @@ const struct trial_recipe trial_recipes[SMX_OPERATOR_COUNT] = {
     .values = { { "weight", near_one } },
     .sampled = "B",
   },
+  [SMX_ROTARY] = {
+    .draw_sizes = rotary_sizes,
+    .values = { { "angle", any_angle } },
+    .sampled = "BH",
+  },
   [SMX_MAMBA2_SCAN] = {
     .draw_sizes = scan_sizes,
     .draw_attributes = mamba2_attributes,
     .values
     = { { "dt_bias", step_bias }, { "a_log", log_rate }, { "d", near_one } },
+    .sampled = "BH",
+  },
+  [SMX_MAMBA3_SCAN] = {
+    .draw_sizes = mamba3_sizes,
+    .draw_attributes = mamba3_attributes,
+    .values = { { "dt_bias", step_bias }, { "a", raw_rate },
+                { "b_bias", near_one }, { "c_bias", near_one },
+                { "d", near_one }, { "phase_in", any_angle } },
+    .circular = "phase_out",
     .sampled = "BH",
   },
   [SMX_SQUARED_ERROR] = {

@@ -170,6 +170,9 @@ double trial_error (const double *got, const double *want, int64_t count);
 double trial_tolerance (const struct smx_operator *op, seqmix_dtype dtype,
                         bool is_gradient, int64_t count);
 
+/* Whether SLOT holds angles, which are compared on the circle.  */
+bool trial_is_circular (const struct smx_operator *op, struct trial_slot slot);
+
 /* snapshot.c: the parts of trial_check, for tests that go their own way.  */
 
 /* A call's tensors, as dense f64 in host memory.  */

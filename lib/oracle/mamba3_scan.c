@@ -1,0 +1,312 @@
+/* delta = softplus (dt + dt_bias)      lambda = sigmoid (trap)
+   decay = exp (-max (f (a), a_floor) delta)
+   phase = (phase + pi tanh (angle) delta) mod 2 pi
+   k = turn (b + b_bias, phase)         q = turn (c + c_bias, phase)
+   state = decay (state + (1 - lambda) delta last_x (outer) last_k)
+           + lambda delta x (outer) k
+   y = (state q + d x) silu (z)
+   last_k = k                           last_x = x  */
+
+#include "oracle/scan.h"
+
+struct mamba3
+{
+  struct scan scan;
+  const seqmix_mamba3_scan_args *args, *grads;
+  int64_t T, R;
+  double *k; /* [N]; the current token's */
+
+  /* For backward.  */
+  double *d_k;                 /* [N] */
+  double *d_b_bias, *d_c_bias; /* [H,N] */
+  double *d_angle;             /* [B,T,R]; the heads' sum, if they share it */
+};
+
+/* The four states, or their gradients.  */
+struct states
+{
+  double *state, *phase, *last_k, *last_x;
+};
+
+struct token
+{
+  double delta, rate, rate_slope, decay;
+  double lambda, rest; /* which add up to 1 */
+};
+
+static struct states
+parts_of (const struct mamba3 *mamba, double *flat)
+{
+  double *phase = flat + mamba->scan.P * mamba->scan.N;
+  return (struct states){ flat, phase, phase + mamba->R,
+                          phase + mamba->R + mamba->scan.N };
+}
+
+static struct token
+current_token (const struct mamba3 *mamba)
+{
+  const seqmix_mamba3_scan_args *args = mamba->args;
+  double a = get (&args->a, of_token (&mamba->scan, 0));
+  double trap = get (&args->trap, of_token (&mamba->scan, 0));
+  struct token token = { .delta = softplus (mamba->scan.raw_step),
+                         .rate = softplus (a),
+                         .rate_slope = sigmoid (a),
+                         .lambda = sigmoid (trap),
+                         .rest = sigmoid (-trap) };
+  if (args->a_activation == SEQMIX_ACTIVATION_HEAVY_TAIL)
+    {
+      token.rate = a >= 0 ? 1 + a : 1 / (1 - a);
+      token.rate_slope = a >= 0 ? 1 : token.rate * token.rate;
+    }
+  if (token.rate < args->a_floor)
+    {
+      token.rate = args->a_floor;
+      token.rate_slope = 0;
+    }
+  token.decay = exp (-token.rate * token.delta);
+  return token;
+}
+
+static bool
+shares_angle (const struct mamba3 *mamba)
+{
+  return mamba->args->angle.rank == 3;
+}
+
+static struct index
+angle_index (const struct mamba3 *mamba, int64_t i)
+{
+  struct index index = of_token (&mamba->scan, i);
+  return shares_angle (mamba) ? AT (index.on[0], index.on[1], i) : index;
+}
+
+/* In [0, 2 pi), also once it is rounded to DTYPE.  */
+static double
+wrap (double phase, int dtype)
+{
+  phase = fmod (phase, 2 * M_PI);
+  if (phase < 0)
+    phase += 2 * M_PI;
+  return (dtype == SEQMIX_F32 ? (float)phase : phase) >= 2 * M_PI ? 0 : phase;
+}
+
+static void
+load (struct scan *scan, double *flat, bool gradient)
+{
+  const struct mamba3 *mamba = (struct mamba3 *)scan;
+  const seqmix_mamba3_scan_args *args = mamba->args, *grads = mamba->grads;
+  struct states to = parts_of (mamba, flat);
+  load_head (scan, to.state, gradient ? &grads->state_out : &args->state_in,
+             scan->P, scan->N);
+  load_head (scan, to.phase, gradient ? &grads->phase_out : &args->phase_in,
+             mamba->R, 1);
+  load_head (scan, to.last_k, gradient ? &grads->last_k_out : &args->last_k_in,
+             scan->N, 1);
+  load_head (scan, to.last_x, gradient ? &grads->last_x_out : &args->last_x_in,
+             scan->P, 1);
+}
+
+static void
+store (struct scan *scan, double *flat, bool gradient)
+{
+  const struct mamba3 *mamba = (struct mamba3 *)scan;
+  const seqmix_mamba3_scan_args *args = mamba->args, *grads = mamba->grads;
+  struct states from = parts_of (mamba, flat);
+  if (!gradient && scan->sequence.length > 0)
+    for (int64_t i = 0; i < mamba->R; i++)
+      from.phase[i] = wrap (from.phase[i], args->phase_out.dtype);
+  store_head (scan, gradient ? &grads->state_in : &args->state_out, from.state,
+              scan->P, scan->N);
+  store_head (scan, gradient ? &grads->phase_in : &args->phase_out, from.phase,
+              mamba->R, 1);
+  store_head (scan, gradient ? &grads->last_k_in : &args->last_k_out,
+              from.last_k, scan->N, 1);
+  store_head (scan, gradient ? &grads->last_x_in : &args->last_x_out,
+              from.last_x, scan->P, 1);
+}
+
+/* TO = turn (U + BIAS, PHASE).  */
+static void
+bias_and_turn (const struct mamba3 *mamba, double *to, const double *u,
+               const seqmix_tensor *bias, const double *phase)
+{
+  for (int64_t n = 0; n < mamba->scan.N; n++)
+    to[n] = u[n] + get (bias, AT (mamba->scan.h, n));
+  for (int64_t i = 0; i < mamba->R; i++)
+    turn (to + 2 * i, phase[i]);
+}
+
+static void
+advance (struct scan *scan, double *flat_after, double *flat_before)
+{
+  const struct mamba3 *mamba = (struct mamba3 *)scan;
+  struct states after = parts_of (mamba, flat_after);
+  struct states before = parts_of (mamba, flat_before);
+  struct token token = current_token (mamba);
+  int64_t P = scan->P, N = scan->N;
+  for (int64_t i = 0; i < mamba->R; i++)
+    {
+      double angle = get (&mamba->args->angle, angle_index (mamba, i));
+      after.phase[i] = wrap (
+          before.phase[i] + M_PI * tanh (angle) * token.delta, SEQMIX_F64);
+    }
+  bias_and_turn (mamba, mamba->k, scan->b, &mamba->args->b_bias, after.phase);
+  for (int64_t p = 0; p < P; p++)
+    {
+      double old_x = token.rest * token.delta * before.last_x[p];
+      double new_x = token.lambda * token.delta * scan->x[p];
+      for (int64_t n = 0; n < N; n++)
+        after.state[p * N + n]
+            = token.decay
+                  * (before.state[p * N + n] + old_x * before.last_k[n])
+              + new_x * mamba->k[n];
+    }
+  memcpy (after.last_k, mamba->k, (size_t)N * sizeof (double));
+  memcpy (after.last_x, scan->x, (size_t)P * sizeof (double));
+}
+
+static void
+set_query (struct scan *scan, double *after)
+{
+  const struct mamba3 *mamba = (struct mamba3 *)scan;
+  bias_and_turn (mamba, scan->q, scan->c, &mamba->args->c_bias,
+                 parts_of (mamba, after).phase);
+}
+
+/* Through the lines of state, last_k and last_x.  Sets d_k.  */
+static void
+update_backward (struct mamba3 *mamba, const struct token *token,
+                 const double *k, struct states before)
+{
+  struct scan *scan = &mamba->scan;
+  struct states d = parts_of (mamba, scan->d_state);
+  int64_t N = scan->N;
+  double old_weight = token->rest * token->delta;
+  double new_weight = token->lambda * token->delta;
+  double d_old_weight = 0, d_new_weight = 0, d_log_decay = 0;
+  memcpy (mamba->d_k, d.last_k, (size_t)N * sizeof (double));
+  memset (d.last_k, 0, (size_t)N * sizeof (double));
+  for (int64_t p = 0; p < scan->P; p++)
+    {
+      double old_x = old_weight * before.last_x[p], d_old_x = 0;
+      double new_x = new_weight * scan->x[p], d_new_x = 0;
+      for (int64_t n = 0; n < N; n++)
+        {
+          double d_after = d.state[p * N + n];
+          double d_before = d_after * token->decay;
+          mamba->d_k[n] += d_after * new_x;
+          d_new_x += d_after * k[n];
+          d.last_k[n] += d_before * old_x;
+          d_old_x += d_before * before.last_k[n];
+          d_log_decay += d_before * before.state[p * N + n];
+          d.state[p * N + n] = d_before;
+        }
+      scan->d_x[p] += d.last_x[p] + d_new_x * new_weight;
+      d.last_x[p] = d_old_x * old_weight;
+      d_new_weight += d_new_x * scan->x[p];
+      d_old_weight += d_old_x * before.last_x[p];
+      d_log_decay += d_old_x * old_x;
+    }
+  scan->d_delta += d_new_weight * token->lambda + d_old_weight * token->rest;
+  /* A decay of zero has no slope, though its rate may be infinite.  */
+  if (token->decay != 0)
+    scan->d_delta -= d_log_decay * token->rate;
+  put (&mamba->grads->a, of_token (scan, 0),
+       -d_log_decay * token->delta * token->rate_slope);
+  put (&mamba->grads->trap, of_token (scan, 0),
+       (d_new_weight - d_old_weight) * new_weight * token->rest);
+}
+
+/* Through TURNED = turn (u + bias, PHASE).  Spoils D_TURNED.  */
+static void
+bias_and_turn_backward (struct mamba3 *mamba, const double *turned,
+                        double *d_turned, const double *phase, double *d_u,
+                        double *d_bias)
+{
+  const struct scan *scan = &mamba->scan;
+  double *d_phase = parts_of (mamba, scan->d_state).phase;
+  for (int64_t i = 0; i < mamba->R; i++)
+    d_phase[i] += turn_backward (d_turned + 2 * i, turned + 2 * i, phase[i]);
+  for (int64_t n = 0; n < scan->N; n++)
+    {
+      d_u[scan->t * scan->N + n] += d_turned[n];
+      d_bias[scan->h * scan->N + n] += d_turned[n];
+    }
+}
+
+static void
+phase_backward (struct mamba3 *mamba, double delta)
+{
+  struct scan *scan = &mamba->scan;
+  const double *d_phase = parts_of (mamba, scan->d_state).phase;
+  for (int64_t i = 0; i < mamba->R; i++)
+    {
+      struct index index = angle_index (mamba, i);
+      double speed = tanh (get (&mamba->args->angle, index));
+      double d_angle = d_phase[i] * M_PI * delta * (1 - speed * speed);
+      scan->d_delta += d_phase[i] * M_PI * speed;
+      if (shares_angle (mamba))
+        {
+          int64_t row = index.on[0] * mamba->T + index.on[1];
+          d_angle = mamba->d_angle[row * mamba->R + i] += d_angle;
+        }
+      put (&mamba->grads->angle, index, d_angle);
+    }
+}
+
+static void
+retreat (struct scan *scan, double *flat_after, double *flat_before)
+{
+  struct mamba3 *mamba = (struct mamba3 *)scan;
+  struct states after = parts_of (mamba, flat_after);
+  struct token token = current_token (mamba);
+  update_backward (mamba, &token, after.last_k, parts_of (mamba, flat_before));
+  bias_and_turn_backward (mamba, after.last_k, mamba->d_k, after.phase,
+                          scan->d_b, mamba->d_b_bias);
+  bias_and_turn_backward (mamba, scan->q, scan->d_q, after.phase, scan->d_c,
+                          mamba->d_c_bias);
+  phase_backward (mamba, token.delta);
+}
+
+static void
+take_scratch (struct mamba3 *mamba, struct smx_call *call)
+{
+  const struct smx_sizes *sizes = &call->sizes;
+  mamba->k = take_zeros (call, 1, sizes->N);
+  if (!mamba->grads)
+    return;
+  mamba->d_k = take_zeros (call, 1, sizes->N);
+  mamba->d_b_bias = take_zeros (call, sizes->H, sizes->N);
+  mamba->d_c_bias = take_zeros (call, sizes->H, sizes->N);
+  if (shares_angle (mamba))
+    mamba->d_angle = take_zeros (call, sizes->B * sizes->T, sizes->R);
+}
+
+void
+smx_oracle_mamba3_scan (struct smx_call *call)
+{
+  static const struct recurrence recurrence
+      = { load, store, advance, set_query, retreat };
+  const struct smx_sizes *sizes = &call->sizes;
+  struct mamba3 mamba = {
+    .args = call->args, .grads = call->grads, .T = sizes->T, .R = sizes->R
+  };
+  mamba.scan.recurrence = &recurrence;
+  mamba.scan.args = SCAN_TENSORS (mamba.args);
+  /* P N + N + P + R, with room to spare.  */
+  mamba.scan.state_size = smx_product (sizes->P + 2, sizes->N + 1);
+  if (mamba.grads)
+    mamba.scan.grads = SCAN_TENSORS (mamba.grads);
+  take_scratch (&mamba, call);
+  smx_oracle_scan (&mamba.scan, call);
+  if (!mamba.grads || call->measuring)
+    return;
+  for (int64_t h = 0; h < sizes->H; h++)
+    for (int64_t n = 0; n < sizes->N; n++)
+      {
+        put (&mamba.grads->b_bias, AT (h, n),
+             mamba.d_b_bias[h * sizes->N + n]);
+        put (&mamba.grads->c_bias, AT (h, n),
+             mamba.d_c_bias[h * sizes->N + n]);
+      }
+}

@@ -1,0 +1,79 @@
+/* q = turn (q, angle)      k = turn (k, angle)  */
+
+#include "oracle/oracle.h"
+
+/* One of q and k.  */
+struct vector
+{
+  const seqmix_tensor *from, *to;
+};
+
+static struct index
+along (struct index head, int64_t i)
+{
+  head.on[3] = i;
+  return head;
+}
+
+static void
+get_pair (double *pair, const seqmix_tensor *from, struct index head,
+          int64_t i)
+{
+  for (int j = 0; j < 2; j++)
+    pair[j] = get (from, along (head, 2 * i + j));
+}
+
+static void
+put_pair (const seqmix_tensor *to, struct index head, int64_t i,
+          const double *pair)
+{
+  for (int j = 0; j < 2; j++)
+    put (to, along (head, 2 * i + j), pair[j]);
+}
+
+static void
+run_head (const struct smx_call *call, struct index head)
+{
+  const seqmix_rotary_args *args = call->args, *grads = call->grads;
+  const seqmix_tensor *inputs[] = { &args->q, &args->k };
+  struct vector vectors[]
+      = { { &args->q, &args->q_out }, { &args->k, &args->k_out } };
+  if (grads)
+    {
+      vectors[0] = (struct vector){ &grads->q_out, &grads->q };
+      vectors[1] = (struct vector){ &grads->k_out, &grads->k };
+    }
+  for (int64_t i = 0; i < call->sizes.R; i++)
+    {
+      double angle = get (&args->angle, along (head, i)), d_angle = 0;
+      for (int v = 0; v < 2; v++)
+        {
+          double turned[2], d_pair[2];
+          get_pair (turned, inputs[v], head, i);
+          turn (turned, angle);
+          if (grads)
+            {
+              get_pair (d_pair, vectors[v].from, head, i);
+              d_angle += turn_backward (d_pair, turned, angle);
+            }
+          put_pair (vectors[v].to, head, i, grads ? d_pair : turned);
+        }
+      if (grads)
+        put (&grads->angle, along (head, i), d_angle);
+    }
+  for (int v = 0; v < 2; v++)
+    for (int64_t n = 2 * call->sizes.R; n < call->sizes.N; n++)
+      put (vectors[v].to, along (head, n),
+           get (vectors[v].from, along (head, n)));
+}
+
+void
+smx_oracle_rotary (struct smx_call *call)
+{
+  if (call->measuring)
+    return;
+  for (int64_t b = 0; b < call->sizes.B; b++)
+    for (int64_t t = 0; t < call->sizes.T; t++)
+      for (int64_t h = 0; h < call->sizes.H; h++)
+        run_head (call, AT (b, t, h));
+}
