@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "context.h"
+#include "host.h"
 
 struct smx_retired
 {
@@ -98,4 +99,17 @@ seqmix_workspace_held (const seqmix_context *context)
        retired = retired->next)
     bytes += retired->arena.bytes;
   return bytes;
+}
+
+seqmix_status
+smx_host_reserve (seqmix_context *context, struct smx_host_buffer *buffer,
+                  int64_t bytes)
+{
+  if (bytes <= buffer->bytes)
+    return SEQMIX_OK;
+  free (buffer->data);
+  *buffer = (struct smx_host_buffer){ 0 };
+  SMX_TRY (smx_host_allocate (context->device, bytes, &buffer->data));
+  buffer->bytes = bytes;
+  return SEQMIX_OK;
 }

@@ -14,7 +14,8 @@
 const char *const smx_backend_names[SMX_BACKEND_COUNT]
     = { "cuda", "opencl", "cpu", "oracle" };
 
-/* The library's only mutable globals.  Each entry is written once.  */
+/* The library's only mutable globals, but for those of signals.c.  Each entry
+   is written once.  */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static bool searched[SMX_BACKEND_COUNT];
 static struct smx_found_backend found[SMX_BACKEND_COUNT];

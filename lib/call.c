@@ -1,7 +1,5 @@
 /* One operator's call, from the caller's structs to the backend and back.  */
 
-#include <stdlib.h>
-
 #include "check.h"
 #include "host.h"
 
@@ -182,20 +180,20 @@ execute (struct job *job)
   return SEQMIX_OK;
 }
 
-/* Gives the call contiguous offsets, in *COPY if the caller's are not.  */
+/* Gives the call contiguous offsets, a copy if the caller's are not.  */
 static seqmix_status
-gather_offsets (struct job *job, void **copy)
+gather_offsets (struct job *job)
 {
   const seqmix_tensor *offsets = &job->offsets;
-  struct smx_device *device = job->context->device;
+  seqmix_context *context = job->context;
   job->call.offsets = smx_data (offsets);
   if (smx_is_dense (offsets))
     return SEQMIX_OK;
-  SMX_TRY (smx_host_allocate (device, smx_bytes (offsets), copy));
-  seqmix_tensor dense
-      = smx_dense (*copy, SEQMIX_HOST, SEQMIX_I64, 1, offsets->shape);
-  job->call.offsets = *copy;
-  return smx_host_copy (device, &dense, offsets, false);
+  SMX_TRY (smx_host_reserve (context, &context->offsets, smx_bytes (offsets)));
+  seqmix_tensor dense = smx_dense (context->offsets.data, SEQMIX_HOST,
+                                   SEQMIX_I64, 1, offsets->shape);
+  job->call.offsets = context->offsets.data;
+  return smx_host_copy (context->device, &dense, offsets, false);
 }
 
 /* With BYTES, only measures.  */
@@ -209,16 +207,13 @@ run_or_measure (seqmix_context *context, const struct smx_operator *op,
   if (!has_tokens (&job) && !bytes)
     return run_empty (&job);
 
-  void *offsets = NULL;
-  seqmix_status status = gather_offsets (&job, &offsets);
-  if (status == SEQMIX_OK && has_tokens (&job))
-    status = measure (&job);
-  if (status == SEQMIX_OK && bytes)
-    *bytes = job.call.scratch.used;
-  else if (status == SEQMIX_OK)
-    status = execute (&job);
-  free (offsets);
-  return status;
+  SMX_TRY (gather_offsets (&job));
+  if (has_tokens (&job))
+    SMX_TRY (measure (&job));
+  if (!bytes)
+    return execute (&job);
+  *bytes = job.call.scratch.used;
+  return SEQMIX_OK;
 }
 
 seqmix_status

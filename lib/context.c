@@ -126,7 +126,8 @@ seqmix_context_destroy (seqmix_context *context)
       smx_close_device (context);
       fesetenv (&callers);
     }
-  free (context->packing);
+  free (context->packing.data);
+  free (context->offsets.data);
   free (context);
 }
 

@@ -16,6 +16,13 @@ struct smx_arena
   bool in_graph; /* a captured graph may refer to it */
 };
 
+/* The same in host memory.  */
+struct smx_host_buffer
+{
+  void *data;
+  int64_t bytes;
+};
+
 struct seqmix_context
 {
   struct smx_device *device; /* null if creation failed */
@@ -25,11 +32,11 @@ struct seqmix_context
   char passed_over[1024];
   atomic_long references;
 
-  struct smx_arena workspace;    /* one operator's */
-  struct smx_arena module_space; /* a module's, between its operators */
-  struct smx_retired *retired;   /* outgrown, but kept for graphs */
-  void *packing;                 /* host memory for strided transfers */
-  int64_t packing_bytes;
+  struct smx_arena workspace;     /* one operator's */
+  struct smx_arena module_space;  /* a module's, between its operators */
+  struct smx_retired *retired;    /* outgrown, but kept for graphs */
+  struct smx_host_buffer packing; /* for strided transfers */
+  struct smx_host_buffer offsets; /* a dense copy of strided ones */
 
   bool timing;
   double timer_started;
@@ -47,6 +54,9 @@ seqmix_status smx_fail (seqmix_context *context, seqmix_status status,
 #define SMX_REFUSE(context, ...)                                              \
   ((void)smx_fail (context, SEQMIX_ERROR_ARGUMENT, __VA_ARGS__),              \
    SEQMIX_ERROR_ARGUMENT)
+
+/* signals.c: the service of that name.  Calls may nest, and overlap.  */
+seqmix_status smx_keeping_signals (seqmix_status (*work) (void *), void *data);
 
 /* context.c */
 
@@ -87,6 +97,9 @@ seqmix_status smx_import_struct (seqmix_context *context, const char *name,
 seqmix_status smx_arena_reserve (seqmix_context *context,
                                  struct smx_arena *arena, int64_t bytes,
                                  struct smx_scratch *scratch);
+/* Likewise.  */
+seqmix_status smx_host_reserve (seqmix_context *context,
+                                struct smx_host_buffer *buffer, int64_t bytes);
 /* Memory that a graph may use is kept until the context goes.  */
 void smx_arena_release (seqmix_context *context, struct smx_arena *arena);
 void smx_release_retired (seqmix_context *context);

@@ -1,6 +1,5 @@
 /* Statuses and messages, and the services that plugins get.  */
 
-#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -61,26 +60,4 @@ smx_fail (seqmix_context *context, seqmix_status status, const char *format,
   return status;
 }
 
-/* PoCL and LLVM install handlers of their own when they start.  */
-static seqmix_status
-keeping_signals (seqmix_status (*work) (void *), void *data)
-{
-  static const int signals[]
-      = { SIGHUP,  SIGINT,  SIGQUIT, SIGILL,  SIGTRAP, SIGABRT,
-          SIGBUS,  SIGFPE,  SIGUSR1, SIGSEGV, SIGUSR2, SIGPIPE,
-          SIGALRM, SIGTERM, SIGCHLD, SIGXCPU, SIGXFSZ, SIGSYS };
-  struct sigaction before[SMX_COUNT_OF (signals)];
-  for (size_t i = 0; i < SMX_COUNT_OF (signals); i++)
-    sigaction (signals[i], NULL, &before[i]);
-  seqmix_status status = work (data);
-  for (size_t i = 0; i < SMX_COUNT_OF (signals); i++)
-    {
-      struct sigaction after;
-      sigaction (signals[i], NULL, &after);
-      if (after.sa_handler != before[i].sa_handler)
-        sigaction (signals[i], &before[i], NULL);
-    }
-  return status;
-}
-
-const struct smx_services smx_services = { fail, keeping_signals };
+const struct smx_services smx_services = { fail, smx_keeping_signals };

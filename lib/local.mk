@@ -22,6 +22,7 @@ lib_libseqmix_la_SOURCES = \
   lib/memory.c \
   lib/overlap.c \
   lib/probe.c \
+  lib/signals.c \
   lib/sized.c \
   lib/tensor.c \
   lib/timer.c \

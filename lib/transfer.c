@@ -1,8 +1,6 @@
 /* Moves tensors between the host and a GPU, packing those that are strided or
    of another type on the host's side.  */
 
-#include <stdlib.h>
-
 #include "context.h"
 #include "host.h"
 
@@ -22,7 +20,7 @@ needs_packing (const seqmix_tensor *host, int dtype)
 static seqmix_tensor
 packed (const seqmix_context *context, const seqmix_tensor *host, int dtype)
 {
-  return smx_dense (context->packing, SEQMIX_HOST, dtype, host->rank,
+  return smx_dense (context->packing.data, SEQMIX_HOST, dtype, host->rank,
                     host->shape);
 }
 
@@ -35,13 +33,9 @@ smx_prepare_transfer (seqmix_context *context, const char *name,
                      "%s is in host memory, which a graph cannot capture",
                      name);
   int64_t bytes = smx_product (smx_elements (host), smx_dtype_size (dtype));
-  if (!needs_packing (host, dtype) || bytes <= context->packing_bytes)
-    return SEQMIX_OK;
-  free (context->packing);
-  context->packing_bytes = 0;
-  SMX_TRY (smx_host_allocate (context->device, bytes, &context->packing));
-  context->packing_bytes = bytes;
-  return SEQMIX_OK;
+  return needs_packing (host, dtype)
+             ? smx_host_reserve (context, &context->packing, bytes)
+             : SEQMIX_OK;
 }
 
 seqmix_status
