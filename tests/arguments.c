@@ -269,12 +269,50 @@ refuses_attributes (const struct trial *trial)
     {
       const struct smx_attribute_spec *spec = &op->attributes[i];
       passed &= refuses_attribute (trial, spec, spec->least - 1);
+      if (spec->kind == SMX_ACTIVATION)
+        for (int value = 1; smx_activation_name (value); value++)
+          passed &= (spec->activations >> value & 1)
+                    || refuses_attribute (trial, spec, value);
       if (isfinite (spec->most))
         passed &= refuses_attribute (trial, spec, 2 * spec->most + 40);
       if (spec->kind == SMX_REAL && !isnan (spec->initial))
         passed &= refuses_attribute (trial, spec, NAN);
     }
   return passed;
+}
+
+/* Every R is one more than fits, so that nothing else is wrong.  */
+static bool
+refuses_pairs (const struct trial *trial)
+{
+  struct trial_snapshot call = { trial->args, trial->grads };
+  for (struct trial_slot slot = { 0 };
+       trial_next_slot (trial->problem.op, &slot);)
+    {
+      seqmix_tensor *tensor = TRIAL_TENSOR (&call, slot);
+      if (!strchr (slot.spec->shape, 'R') || !smx_present (tensor))
+        continue;
+      tensor->shape[tensor->rank - 1] = trial->problem.sizes.N / 2 + 1;
+      memset (tensor->strides, 0, sizeof tensor->strides);
+      if (slot.written)
+        *tensor = (seqmix_tensor){ 0 };
+    }
+  return is_refused (trial, &call, "angle", false, "2R > N");
+}
+
+static bool
+refuses_groups (const struct trial *trial)
+{
+  const struct smx_operator *op = trial->problem.op;
+  struct trial_snapshot call = { trial->args, trial->grads };
+  for (size_t row = 0; row < op->tensor_count; row++)
+    if (strcmp (op->tensors[row].shape, "BTGN") == 0)
+      {
+        seqmix_tensor *tensor = smx_tensor_in (&call.args, &op->tensors[row]);
+        tensor->shape[2] = 5;
+        tensor->strides[2] = 0;
+      }
+  return is_refused (trial, &call, "b", false, "5 groups");
 }
 
 /* What the tables' shapes and ranges cannot say.  */
@@ -298,12 +336,12 @@ refuses_relations (const struct trial *trial)
     case SMX_MAMBA2_SCAN:
       scan->dt_min = 2;
       scan->dt_max = 1;
-      if (!is_refused (trial, &call, "dt_min", false, "a lower dt_max"))
-        return false;
-      scan->dt_max = 2;
-      scan->b.shape[2] = scan->c.shape[2] = 5;
-      scan->b.strides[2] = scan->c.strides[2] = 0;
-      return is_refused (trial, &call, "b", false, "5 groups");
+      return is_refused (trial, &call, "dt_min", false, "a lower dt_max")
+             && refuses_groups (trial);
+    case SMX_MAMBA3_SCAN:
+      return refuses_groups (trial) && refuses_pairs (trial);
+    case SMX_ROTARY:
+      return refuses_pairs (trial);
     default:
       return true;
     }

@@ -40,19 +40,6 @@ allocate_like (struct chain *chain, const seqmix_tensor *model)
   return *tensor;
 }
 
-/* Narrows CALL to the tokens [bounds[0], bounds[1]).  */
-static void
-slice_tokens (const struct smx_operator *op, struct trial_snapshot *call,
-              const int64_t *bounds)
-{
-  for (struct trial_slot slot = { 0 }; trial_next_slot (op, &slot);)
-    {
-      seqmix_tensor *tensor = TRIAL_TENSOR (call, slot);
-      if (smx_present (tensor) && is_per_token (slot.spec))
-        *tensor = seqmix_slice (tensor, 1, bounds[0], bounds[1] - bounds[0]);
-    }
-}
-
 static void
 link_piece (struct chain *chain, int piece)
 {
@@ -160,9 +147,12 @@ cut_everywhere (struct tally *tally, seqmix_context *context,
     return;
   problem.sizes.B = 1;
   problem.sizes.T = TOKENS;
-  /* At large sizes, a sample that has both ends.  */
-  int stride = problem.sizes.P < 64 || device_of (context).is_gpu ? 1 : 13,
-      count = 0;
+  /* Where that takes long, a sample that has both ends.  */
+  seqmix_device_info device = device_of (context);
+  bool is_mamba3 = problem.op->id == SMX_MAMBA3_SCAN;
+  int stride = 1, count = 0;
+  if (problem.sizes.P >= 64 || (is_mamba3 && is_slow (&device)))
+    stride = device.is_gpu ? 1 + is_mamba3 : 13;
   struct cutting cuttings[TOKENS + 1];
   for (int64_t cut = 0; cut <= TOKENS; cut += stride)
     cuttings[count++] = (struct cutting){ 2, { 0, cut, TOKENS } };
@@ -186,8 +176,11 @@ cut_finely (struct tally *tally, seqmix_context *context,
       seqmix_mamba2_scan_args *args = (void *)&problem.attributes;
       args->dt_min = 0x1p-7;
       args->dt_max = 0x1p-4;
-      problem.tensors[trial_index (problem.op, "d")].form = 1;
     }
+  if (is_scan (problem.op))
+    problem.tensors[trial_index (problem.op, "d")].form = 1;
+  if (problem.op->id == SMX_MAMBA3_SCAN)
+    problem.tensors[trial_index (problem.op, "angle")].form = 1;
   check_cuttings (tally, context, &problem, cuttings, SMX_COUNT_OF (cuttings));
 }
 
@@ -196,7 +189,8 @@ cut_randomly (struct tally *tally, seqmix_context *context,
               struct trial_problem typical)
 {
   const struct smx_operator *op = typical.op;
-  struct seeds seeds = sweep_seeds (8);
+  seqmix_device_info device = device_of (context);
+  struct seeds seeds = sweep_seeds (is_scan (op) && is_slow (&device) ? 4 : 8);
   for (uint64_t seed = seeds.first; seed < seeds.end && has_states (op);
        seed++)
     {

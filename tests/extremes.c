@@ -22,14 +22,67 @@ static const struct decay
   { -INFINITY, -3, 1, INFINITY },   /* no decay at all */
 };
 
+/* NaN stands for random values.  FIELD is SPECIAL at token 70.  Where steps
+   add up to thousands the angle is small: f32 cannot hold so many turns to the
+   tolerance.  */
+static const struct turning_decay
+{
+  double a, dt, angle;
+  const char *field;
+  double special;
+} turning_decays[] = {
+  { 20, 0.5, NAN, "dt", 0.5 },        /* a log decay of -20 throughout */
+  { 20, NAN, NAN, "dt", 1 },          /* the same, varying */
+  { 1, 100, 0x1p-10, "dt", 100 },     /* exp (dt) overflows in f32 */
+  { 16, -6, NAN, "dt", 100 },         /* small steps after a huge one */
+  { 16, -6, 0x1p-6, "dt", 1000 },     /* a decay of exactly zero */
+  { -2, NAN, NAN, "dt", -INFINITY },  /* a step of zero */
+  { -2, -3, NAN, "a", 1000 },         /* exp (a) overflows */
+  { -INFINITY, -3, NAN, "dt", 1 },    /* only the floor's decay */
+  { -2, -3, NAN, "trap", -INFINITY }, /* the last token's term alone */
+  { -2, -3, NAN, "angle", INFINITY }, /* the fastest turn */
+};
+
+static void
+set_unless_nan (seqmix_context *context, seqmix_tensor view, double value)
+{
+  if (!isnan (value))
+    set_all (context, view, value);
+}
+
+static void
+extreme_turning_decays (struct tally *tally, seqmix_context *context,
+                        struct trial_problem problem)
+{
+  for (size_t i = 0; i < SMX_COUNT_OF (turning_decays); i++)
+    {
+      const struct turning_decay *decay = &turning_decays[i];
+      struct trial trial;
+      problem.seed = i;
+      start_trial (&trial, context, &problem);
+      set_all (context, *field_of (&trial, "a"), decay->a);
+      set_unless_nan (context, *field_of (&trial, "dt"), decay->dt);
+      set_unless_nan (context, *field_of (&trial, "angle"), decay->angle);
+      set_all (context,
+               seqmix_slice (field_of (&trial, decay->field), 1, 70, 1),
+               decay->special);
+      finish_trial (tally, &trial, check_trial (&trial));
+    }
+}
+
 static void
 extreme_decays (struct tally *tally, seqmix_context *context,
                 struct trial_problem problem)
 {
-  if (problem.op->id != SMX_MAMBA2_SCAN)
+  if (!is_scan (problem.op))
     return;
   int bias = trial_index (problem.op, "dt_bias");
   problem.tensors[bias].present = problem.gradients[bias].present = false;
+  if (problem.op->id == SMX_MAMBA3_SCAN)
+    {
+      extreme_turning_decays (tally, context, problem);
+      return;
+    }
   for (size_t i = 0; i < SMX_COUNT_OF (decays); i++)
     {
       struct trial trial;
@@ -38,8 +91,7 @@ extreme_decays (struct tally *tally, seqmix_context *context,
       seqmix_mamba2_scan_args *args = (void *)&trial.args;
       args->dt_max = decays[i].dt_max;
       set_all (context, args->a_log, decays[i].a_log);
-      if (!isnan (decays[i].usual))
-        set_all (context, args->dt, decays[i].usual);
+      set_unless_nan (context, args->dt, decays[i].usual);
       set_all (context, seqmix_slice (&args->dt, 1, 70, 1), decays[i].special);
       finish_trial (tally, &trial, check_trial (&trial));
     }
@@ -117,10 +169,14 @@ partial_tiles (struct tally *tally, seqmix_context *context,
           { 60, 100 }, { 100, 3 }, { 256, 256 } };
   problem.sizes
       = (struct smx_sizes){ .B = 1, .T = 67, .H = 2, .G = 1, .W = 4 };
-  for (size_t i = 0; i < SMX_COUNT_OF (sizes); i++)
+  seqmix_device_info device = device_of (context);
+  size_t stride
+      = problem.op->id == SMX_MAMBA3_SCAN && is_slow (&device) ? 4 : 1;
+  for (size_t i = 0; i < SMX_COUNT_OF (sizes); i += stride)
     {
       problem.sizes.P = problem.sizes.C = problem.sizes.K = sizes[i][0];
       problem.sizes.N = sizes[i][1];
+      problem.sizes.R = sizes[i][1] / 2;
       check_problem (tally, context, &problem);
     }
 }
@@ -191,9 +247,15 @@ many_sequences (struct tally *tally, seqmix_context *context,
   };
   if (problem.dtype != SEQMIX_F32)
     return;
-  problem.sizes = (struct smx_sizes){
-    .B = SEQUENCES, .C = 2, .K = 2, .W = 3, .H = 1, .G = 1, .P = 2, .N = 2
-  };
+  problem.sizes = (struct smx_sizes){ .B = SEQUENCES,
+                                      .C = 2,
+                                      .K = 2,
+                                      .W = 3,
+                                      .H = 1,
+                                      .G = 1,
+                                      .P = 2,
+                                      .N = 2,
+                                      .R = 1 };
   for (problem.sizes.T = 1; problem.sizes.T <= 2; problem.sizes.T++)
     check_problem (tally, context, &problem);
   if (!has_states (problem.op))
@@ -244,6 +306,31 @@ distant_rows (struct tally *tally, seqmix_context *context,
   munmap (space, bytes);
 }
 
+/* Every third element of an array, backward.  The second call has more.  */
+static void
+strided_offsets (struct tally *tally, seqmix_context *context,
+                 struct trial_problem problem)
+{
+  static const int64_t offsets[] = { 0, 3, 3, 4, 70, 75 };
+  for (int64_t sequences = 3; sequences <= 5 && has_states (problem.op);
+       sequences += 2)
+    {
+      int64_t spread[3 * SMX_COUNT_OF (offsets)] = { 0 };
+      for (int64_t s = 0; s <= sequences; s++)
+        spread[3 * (sequences - s)] = offsets[s];
+      pack_problem (&problem, offsets, sequences);
+      struct trial trial;
+      struct trial_snapshot want;
+      start_trial (&trial, context, &problem);
+      require_trial (&trial, trial_expect (&trial, &want));
+      field_of (&trial, "offsets")->handle = spread + 3 * sequences;
+      field_of (&trial, "offsets")->strides[0] = -3;
+      bool passed = trial_run (&trial) && trial_compare (&trial, &want);
+      trial_free_snapshot (problem.op, &want);
+      finish_trial (tally, &trial, passed);
+    }
+}
+
 static void
 test_infinite_norm (seqmix_context *context, const seqmix_device_info *device)
 {
@@ -281,6 +368,7 @@ test_device (seqmix_context *context, const seqmix_device_info *device)
   each_typical (context, device, "empty input", empty_input);
   each_typical (context, device, "70,000 sequences", many_sequences);
   each_typical (context, device, "rows 2^30 apart", distant_rows);
+  each_typical (context, device, "strided offsets", strided_offsets);
   test_infinite_norm (context, device);
 }
 

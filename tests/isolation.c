@@ -134,6 +134,75 @@ packed_nan (struct tally *tally, seqmix_context *context,
   finish_trial (tally, &trial, passed);
 }
 
+/* Whether each output is NaN where the oracle's is, and elsewhere either NaN
+   or within tolerance.  Spoils both snapshots.  */
+static bool
+has_no_wrong_number (const struct trial_problem *problem,
+                     struct trial_snapshot *got, struct trial_snapshot *want)
+{
+  const struct smx_operator *op = problem->op;
+  bool passed = true;
+  for (struct trial_slot slot = { 0 }; trial_next_slot (op, &slot);)
+    {
+      if (slot.is_gradient || !slot.written)
+        continue;
+      double *a = smx_data (TRIAL_TENSOR (got, slot));
+      double *b = smx_data (TRIAL_TENSOR (want, slot));
+      int64_t count = smx_elements (TRIAL_TENSOR (got, slot));
+      for (int64_t i = 0; i < count; i++)
+        if (isnan (a[i]))
+          a[i] = b[i] = 0;
+        else if (trial_is_circular (op, slot))
+          a[i] = b[i] + remainder (a[i] - b[i], 2 * M_PI);
+      if (trial_error (a, b, count)
+          <= trial_tolerance (op, problem->dtype, false, count))
+        continue;
+      tap_note ("%s has a wrong number", slot.spec->field);
+      passed = false;
+    }
+  return passed;
+}
+
+/* A phase that is kept as an integer could lose a NaN.  */
+static void
+nan_in_phase (struct tally *tally, seqmix_context *context,
+              struct trial_problem problem)
+{
+  static const int64_t offsets[] = { 0, 3, 140, 145 };
+  static const char *const fields[] = { "angle", "dt", "phase_in" };
+  if (problem.op->id != SMX_MAMBA3_SCAN)
+    return;
+  for (size_t i = 0; i < 2 * SMX_COUNT_OF (fields); i++)
+    {
+      struct trial_problem variant = problem;
+      bool step = i % 2;
+      if (step)
+        variant.sizes.T = 1;
+      else
+        pack_problem (&variant, offsets, 3);
+      struct trial trial;
+      start_trial (&trial, context, &variant);
+      struct trial_snapshot want, clean = run_and_capture (&trial);
+      /* One element of sequence 1.  */
+      seqmix_tensor view = *field_of (&trial, fields[i / 2]);
+      bool at_token = !step && strcmp (fields[i / 2], "phase_in") != 0;
+      view = seqmix_slice (&view, at_token, at_token ? 10 : 1, 1);
+      set_all (context, seqmix_slice (&view, 2, 1, 1), NAN);
+      require_trial (&trial, trial_expect (&trial, &want));
+      struct trial_snapshot got = run_and_capture (&trial);
+      bool passed = step
+                    || (same_sequence (&trial, &clean, &got, 0)
+                        && same_sequence (&trial, &clean, &got, 2));
+      passed &= has_no_wrong_number (&variant, &got, &want);
+      if (!passed)
+        tap_note ("with NaN in %s", fields[i / 2]);
+      trial_free_snapshot (problem.op, &clean);
+      trial_free_snapshot (problem.op, &want);
+      trial_free_snapshot (problem.op, &got);
+      finish_trial (tally, &trial, passed);
+    }
+}
+
 /* A step on a state full of NaN, then on the same memory, reset.  */
 static void
 stale_state (struct tally *tally, seqmix_context *context,
@@ -237,6 +306,8 @@ test_device (seqmix_context *context, const seqmix_device_info *device)
 {
   each_typical (context, device, "the future changes no bit", causality);
   each_typical (context, device, "NaN stays in its sequence", packed_nan);
+  each_typical (context, device, "one NaN gives no wrong number",
+                nan_in_phase);
   each_typical (context, device, "a reset state is a new one", stale_state);
   each_typical (context, device, "20 runs give the same bits", repeated_runs);
   each_typical (context, device, "1, 2 and 5 threads give the same bits",

@@ -10,7 +10,7 @@ test_notices (seqmix_context *context, const char *field, int64_t index,
               double value, const char *complaint)
 {
   struct trial_problem problem
-      = typical_problem (&smx_mamba2_scan_operator, SEQMIX_F32, false, 2, 9);
+      = typical_problem (&smx_mamba3_scan_operator, SEQMIX_F32, false, 2, 9);
   struct trial trial;
   struct trial_snapshot want;
   start_trial (&trial, context, &problem);
@@ -29,6 +29,9 @@ test_oracle (seqmix_context *context, const seqmix_device_info *device)
   (void)device;
   test_notices (context, "y", 7, 0, "y has error");
   test_notices (context, "state_out", 8, NAN, "at [0,0,1,1]");
+  test_notices (context, "phase_out", 1, 0, "phase_out has error");
+  test_notices (context, "phase_out", 1, NAN, "phase_out has error");
+  test_notices (context, "phase_out", 1, 2 * M_PI, "outside [0, 2 pi)");
   test_notices (context, "x", 3, 0, "x is only read");
   test_notices (context, "y", -1, NAN, "beside y");
   test_notices (context, "dt_bias", 6, 0, "beside dt_bias");

@@ -27,8 +27,10 @@ core_tests = \
   tests/gradients.test \
   tests/isolation.test \
   tests/judging.test \
+  tests/mamba3.test \
   tests/overlap.test \
   tests/probe.test \
+  tests/signals.test \
   tests/structs.test \
   tests/sweep.test \
   tests/tiles.test \
@@ -61,6 +63,9 @@ tests_isolation_test_LDADD = $(trial_libraries)
 tests_judging_test_SOURCES = tests/judging.c
 tests_judging_test_LDADD = $(trial_libraries)
 
+tests_mamba3_test_SOURCES = tests/mamba3.c
+tests_mamba3_test_LDADD = $(trial_libraries)
+
 tests_overlap_test_SOURCES = tests/overlap.c
 tests_overlap_test_LDADD = $(trial_libraries)
 
@@ -82,6 +87,11 @@ tests_workspace_test_LDADD = $(trial_libraries)
 # The library does not export the search, so the test has its own copy.
 tests_overlap_test_SOURCES += lib/overlap.c
 tests_overlap_test_CPPFLAGS = $(AM_CPPFLAGS)
+
+# Likewise.
+tests_signals_test_SOURCES = tests/signals.c lib/signals.c
+tests_signals_test_CPPFLAGS = $(AM_CPPFLAGS)
+tests_signals_test_LDADD = tests/libtap.la lib/libseqmix.la
 
 TESTS += tests/header.sh
 EXTRA_DIST += tests/header.sh

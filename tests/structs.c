@@ -102,6 +102,12 @@ call_by_type (struct trial *trial)
     case SMX_MAMBA2_SCAN:
       return seqmix_mamba2_scan (context, args)
              | seqmix_mamba2_scan_backward (context, args, grads);
+    case SMX_MAMBA3_SCAN:
+      return seqmix_mamba3_scan (context, args)
+             | seqmix_mamba3_scan_backward (context, args, grads);
+    case SMX_ROTARY:
+      return seqmix_rotary (context, args)
+             | seqmix_rotary_backward (context, args, grads);
     case SMX_SQUARED_ERROR:
       return seqmix_squared_error (context, args)
              | seqmix_squared_error_backward (context, args, grads);

@@ -195,6 +195,18 @@ pack_problem (struct trial_problem *problem, const int64_t *offsets,
   problem->sizes.T = offsets[sequences];
 }
 
+void
+slice_tokens (const struct smx_operator *op, struct trial_snapshot *call,
+              const int64_t *bounds)
+{
+  for (struct trial_slot slot = { 0 }; trial_next_slot (op, &slot);)
+    {
+      seqmix_tensor *tensor = TRIAL_TENSOR (call, slot);
+      if (smx_present (tensor) && is_per_token (slot.spec))
+        *tensor = seqmix_slice (tensor, 1, bounds[0], bounds[1] - bounds[0]);
+    }
+}
+
 seqmix_tensor *
 field_of (struct trial *trial, const char *field)
 {

@@ -56,6 +56,9 @@ bool has_states (const struct smx_operator *op);
 /* Makes PROBLEM one row of the SEQUENCES that OFFSETS bounds.  */
 void pack_problem (struct trial_problem *problem, const int64_t *offsets,
                    int64_t sequences);
+/* Narrows CALL to the tokens [bounds[0], bounds[1]).  */
+void slice_tokens (const struct smx_operator *op, struct trial_snapshot *call,
+                   const int64_t *bounds);
 /* TRIAL's tensor with that FIELD.  */
 seqmix_tensor *field_of (struct trial *trial, const char *field);
 /* Runs TRIAL on the values that it holds, and captures them all.  */
