@@ -61,7 +61,8 @@ test_large_products (seqmix_context *context, const seqmix_device_info *device)
     {
       struct trial_problem problem
           = product (turn < 2 ? SEQMIX_F32 : SEQMIX_BF16, 1100, 901, 1030);
-      ((smx_gemm_args *)&problem.attributes)->accumulate = turn % 2;
+      smx_gemm_args *attributes = (void *)&problem.attributes;
+      attributes->accumulate = turn % 2;
       if (turn < 3)
         problem.tensors[turn].layout = TRIAL_PERMUTED;
       struct trial trial;

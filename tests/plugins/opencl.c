@@ -188,7 +188,8 @@ test_padding (seqmix_context *context, const seqmix_device_info *device)
       struct trial_problem problem = turn % 2
                                          ? product (SEQMIX_F32, 32, 32, 32)
                                          : product (SEQMIX_F32, 33, 9, 20);
-      ((smx_gemm_args *)&problem.attributes)->accumulate = turn / 2;
+      smx_gemm_args *attributes = (void *)&problem.attributes;
+      attributes->accumulate = turn / 2;
       problem.tensors[turn % 3].layout = TRIAL_PERMUTED;
       check_problem (&tally, context, &problem);
     }
