@@ -69,6 +69,22 @@ platform_of (cl_device_id device)
   return platform;
 }
 
+static struct text
+platform_name (cl_device_id device)
+{
+  struct text name = { "" };
+  clGetPlatformInfo (platform_of (device), CL_PLATFORM_NAME,
+                     sizeof name.text - 1, name.text, NULL);
+  return name;
+}
+
+bool
+smx_cl_is_pocl (cl_device_id device)
+{
+  return strcmp (platform_name (device).text, "Portable Computing Language")
+         == 0;
+}
+
 static struct smx_gpu_limits
 limits_of (cl_device_id device)
 {
@@ -116,9 +132,7 @@ problem_of (cl_device_id device)
 static seqmix_device_info
 description_of (cl_device_id device)
 {
-  struct text platform = { "" };
-  clGetPlatformInfo (platform_of (device), CL_PLATFORM_NAME,
-                     sizeof platform.text - 1, platform.text, NULL);
+  struct text platform = platform_name (device);
   const char *problem = problem_of (device);
   struct smx_gpu_limits limits = limits_of (device);
   seqmix_device_info info = { .size = sizeof info,

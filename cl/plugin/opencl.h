@@ -44,6 +44,7 @@ seqmix_status smx_cl_check (struct smx_cl *cl, cl_int code, const char *what);
 seqmix_status smx_cl_count (const struct smx_services *services,
                             struct smx_error *error, int *count);
 void smx_cl_describe (int index, seqmix_device_info *info);
+bool smx_cl_is_pocl (cl_device_id device);
 /* Sets the device, context, queue and limits.  */
 seqmix_status smx_cl_attach (struct smx_cl *cl);
 /* Runs WORK, which may compile or use CLBlast's caches, in one thread at a
@@ -70,6 +71,8 @@ void smx_cl_release_kernels (struct smx_cl *cl);
 
 /* disk_cache.c.  Failures are harmless, and not reported.  */
 
+/* False where the driver's own cache serves better.  */
+bool smx_cl_cache_wanted (cl_device_id device);
 /* Names the program that TEXT and OPTIONS give on this device and driver.  */
 uint64_t smx_cl_cache_key (cl_device_id device, const char *text,
                            const char *options);

@@ -80,7 +80,8 @@ obtain_program (struct smx_cl *cl, struct smx_cl_kernel *entry)
   snprintf (options, sizeof options, "-cl-std=CL1.2 -w -DTYPE=%d -DVARIANT=%d",
             (int)entry->dtype, entry->variant);
   uint64_t key = smx_cl_cache_key (cl->id, text, options);
-  entry->program = load_program (cl, key, options);
+  bool cached = smx_cl_cache_wanted (cl->id);
+  entry->program = cached ? load_program (cl, key, options) : NULL;
   if (entry->program)
     return SEQMIX_OK;
 
@@ -91,7 +92,8 @@ obtain_program (struct smx_cl *cl, struct smx_cl_kernel *entry)
   code = clBuildProgram (entry->program, 1, &cl->id, options, NULL, NULL);
   if (code != CL_SUCCESS)
     return report_log (cl, entry, code);
-  smx_cl_cache_write (key, entry->program, cl->id);
+  if (cached)
+    smx_cl_cache_write (key, entry->program, cl->id);
   return SEQMIX_OK;
 }
 

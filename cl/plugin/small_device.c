@@ -1,5 +1,6 @@
 /* For a device that it does not know, CLBlast assumes work-groups of 256 and
-   32 KiB of local memory.  This replaces the tiles of a smaller one.  */
+   32 KiB of local memory.  This replaces the tiles of a smaller one, and on
+   PoCL's CPU those that are slow to compile.  */
 
 #include "cl/plugin/opencl.h"
 
@@ -23,8 +24,7 @@ struct tuning
 };
 
 static seqmix_status
-override (struct smx_cl *cl, const struct tuning *tuning,
-          CLBlastPrecision precision)
+override (struct smx_cl *cl, const struct tuning *tuning)
 {
   const char *names[MOST_PARAMETERS];
   size_t values[MOST_PARAMETERS], count = 0;
@@ -33,11 +33,28 @@ override (struct smx_cl *cl, const struct tuning *tuning,
       names[count] = tuning->parameters[count].name;
       values[count] = tuning->parameters[count].value;
     }
-  return smx_cl_check (cl,
-                       CLBlastOverrideParameters (cl->id, tuning->kernel,
-                                                  precision, count, names,
-                                                  values),
-                       "CLBlastOverrideParameters");
+  CLBlastStatusCode code = CLBlastOverrideParameters (
+      cl->id, tuning->kernel, CLBlastPrecisionSingle, count, names, values);
+  if (code == CLBlastSuccess)
+    code = CLBlastOverrideParameters (
+        cl->id, tuning->kernel, CLBlastPrecisionDouble, count, names, values);
+  return smx_cl_check (cl, code, "CLBlastOverrideParameters");
+}
+
+/* The four kernels for small products take most of the time to compile.  One
+   element for each work-item leaves them little to unroll.  */
+static seqmix_status
+fit_cpu (struct smx_cl *cl)
+{
+  /* clang-format off */
+  static const struct tuning direct =
+    { "XgemmDirect", { { "KWID", 1 }, { "WGD", 8 },
+                       { "MDIMAD", 8 }, { "MDIMCD", 8 },
+                       { "NDIMBD", 8 }, { "NDIMCD", 8 },
+                       { "PADA", 0 }, { "PADB", 0 },
+                       { "VWMD", 1 }, { "VWND", 1 } } };
+  /* clang-format on */
+  return override (cl, &direct);
 }
 
 seqmix_status
@@ -46,7 +63,8 @@ smx_cl_fit_clblast (struct smx_cl *cl)
   const struct smx_gpu_limits *limits = &cl->gpu.limits;
   if (limits->group_size >= ASSUMED_GROUP_SIZE
       && limits->local_bytes >= ASSUMED_LOCAL_BYTES)
-    return SEQMIX_OK;
+    return !limits->is_gpu && smx_cl_is_pocl (cl->id) ? fit_cpu (cl)
+                                                      : SEQMIX_OK;
   size_t side = 8; /* of a square work-group */
   while (side * side > (size_t)limits->group_size)
     side /= 2;
@@ -73,9 +91,6 @@ smx_cl_fit_clblast (struct smx_cl *cl)
   };
   /* clang-format on */
   for (size_t i = 0; i < SMX_COUNT_OF (tunings); i++)
-    {
-      SMX_TRY (override (cl, &tunings[i], CLBlastPrecisionSingle));
-      SMX_TRY (override (cl, &tunings[i], CLBlastPrecisionDouble));
-    }
+    SMX_TRY (override (cl, &tunings[i]));
   return SEQMIX_OK;
 }

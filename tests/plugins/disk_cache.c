@@ -134,6 +134,17 @@ test_faults (const char *name)
 }
 
 static void
+test_pocl_cache (const char *name)
+{
+  setenv ("XDG_CACHE_HOME", inside ("unused").text, 1);
+  setenv ("POCL_KERNEL_CACHE", "1", 1);
+  tap_ok (processes_succeed (name, 8) && processes_succeed (name, 1),
+          "%s: 8 processes on PoCL's empty cache, and one more", name);
+  tap_ok (access (inside ("unused/seqmix").text, F_OK) != 0,
+          "%s: what PoCL keeps is not kept twice", name);
+}
+
+static void
 test_device (seqmix_context *context, const seqmix_device_info *device)
 {
   char name[] = "disk_cache.XXXXXX";
@@ -141,6 +152,10 @@ test_device (seqmix_context *context, const seqmix_device_info *device)
     tap_require (context, SEQMIX_ERROR_FILE);
   /* PoCL has no devices without a cache of its own.  */
   setenv ("POCL_CACHE_DIR", inside ("pocl").text, 1);
+  if (strstr (device->description, "(Portable Computing Language)"))
+    test_pocl_cache (device->name);
+  /* Only then does the plugin keep PoCL's programs.  */
+  setenv ("POCL_KERNEL_CACHE", "0", 1);
   test_faults (device->name);
   nftw (folder, remove_file, 16, FTW_DEPTH | FTW_PHYS);
 }
