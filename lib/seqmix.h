@@ -374,9 +374,12 @@ typedef struct seqmix_optimizer seqmix_optimizer; /* AdamW's moments */
 
 typedef enum seqmix_mixer
 {
-  SEQMIX_MIXER_MAMBA2 = 1
+  SEQMIX_MIXER_MAMBA2 = 1,
+  SEQMIX_MIXER_MAMBA3 = 2
 } seqmix_mixer;
 
+/* A field marked (2) is for Mamba-2 and one marked (3) for Mamba-3.  With the
+   other mixer it must keep its default.  */
 typedef struct seqmix_layer_config
 {
   int64_t size;
@@ -388,16 +391,20 @@ typedef struct seqmix_layer_config
   int64_t head_size;     /* P; 64 */
   int64_t state_size;    /* N; 128 */
   int64_t groups;        /* G; 1 */
-  int64_t conv_width;    /* W; 4 */
-  int64_t conv_bias;     /* 1 */
+  int64_t conv_width;    /* (2) W; 4 */
+  int64_t conv_bias;     /* (2) 1 */
   int64_t in_proj_bias;  /* 0 */
   int64_t out_proj_bias; /* 0 */
   int64_t d_per_channel; /* 0: the parameter D is [H]; 1: [H*P] */
-  int64_t gate_first;    /* 1 */
-  int64_t norm_groups;   /* 0: G */
+  int64_t gate_first;    /* (2) 1 */
+  int64_t norm_groups;   /* (2) 0: G */
   double eps;            /* 1e-5 */
-  double dt_min;         /* 0 */
-  double dt_max;         /* infinity */
+  double dt_min;         /* (2) 0 */
+  double dt_max;         /* (2) infinity */
+  int64_t rotary_pairs;  /* (3) R; -1: N/4, rounded down */
+  int64_t output_norm;   /* (3) 0; 1: a gated norm follows the scan */
+  int64_t a_activation;  /* (3) softplus, or heavy_tail */
+  double a_floor;        /* (3) 1e-4 */
 } seqmix_layer_config;
 
 typedef struct seqmix_model_config

@@ -1,4 +1,4 @@
-/* Trains a small Mamba-2 model to predict the temperature at JFK airport six
+/* Trains a small Mamba model to predict the temperature at JFK airport six
    hours ahead, on the first 80% of a year's observations.  Then it steps
    through the rest an hour at a time, as a forecaster in service would.
 
@@ -8,6 +8,7 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include <seqmix.h>
 
@@ -182,17 +183,21 @@ download (const seqmix_tensor *single)
 }
 
 static seqmix_module *
-create_model (seqmix_dtype dtype, int64_t seed)
+create_model (seqmix_mixer mixer, seqmix_dtype dtype, int64_t seed)
 {
   seqmix_layer_config layer;
   seqmix_layer_config_init (&layer, sizeof layer);
+  layer.mixer = mixer;
   layer.dtype = dtype;
   layer.seed = seed;
   layer.width = 32;
   layer.heads = 2;
   layer.head_size = layer.state_size = 64; /* a size that tensor cores take */
   /* A head that never forgot could tell the date, and learn it by heart.  */
-  layer.dt_min = 0.03;
+  if (mixer == SEQMIX_MIXER_MAMBA2)
+    layer.dt_min = 0.03;
+  else
+    layer.a_floor = 1;
   seqmix_model_config config;
   seqmix_model_config_init (&config, sizeof config);
   config.blocks = 1;
@@ -334,6 +339,7 @@ usage (FILE *stream, int status)
          "Train a forecaster on FILE, by default " DATA_FILE ".\n\n"
          "  --device D  auto (default), cpu, opencl[:N], cuda[:N] or oracle\n"
          "  --dtype T   f32 (default), bf16, f16 or f64\n"
+         "  --mixer M   mamba2 (default) or mamba3\n"
          "  --seed N    of the initial values (default 0)\n"
          "  --help      show this and exit\n",
          stream);
@@ -346,15 +352,18 @@ main (int argc, char **argv)
   static const struct option options[]
       = { { "device", required_argument, NULL, 'd' },
           { "dtype", required_argument, NULL, 't' },
+          { "mixer", required_argument, NULL, 'm' },
           { "seed", required_argument, NULL, 's' },
           { "help", no_argument, NULL, 'h' },
           { 0 } };
-  const char *device = "auto", *type = "f32", *seed = "0";
+  const char *device = "auto", *type = "f32", *kind = "mamba2", *seed = "0";
   for (int key; (key = getopt_long (argc, argv, "", options, NULL)) != -1;)
     if (key == 'd')
       device = optarg;
     else if (key == 't')
       type = optarg;
+    else if (key == 'm')
+      kind = optarg;
     else if (key == 's')
       seed = optarg;
     else
@@ -367,6 +376,10 @@ main (int argc, char **argv)
   seqmix_dtype dtype = seqmix_dtype_from_name (type);
   require (dtype >= SEQMIX_F64 && dtype <= SEQMIX_F16, type,
            "the type must be f32, bf16, f16 or f64");
+  seqmix_mixer mixer = strcmp (kind, "mamba3") == 0 ? SEQMIX_MIXER_MAMBA3
+                                                    : SEQMIX_MIXER_MAMBA2;
+  require (mixer == SEQMIX_MIXER_MAMBA3 || strcmp (kind, "mamba2") == 0, kind,
+           "the mixer must be mamba2 or mamba3");
   read_weather (optind < argc ? argv[optind] : DATA_FILE);
   make_features ();
 
@@ -380,7 +393,7 @@ main (int argc, char **argv)
   setvbuf (stdout, NULL, _IOLBF, 0);
   printf ("device: %s (%s), in %s\n", info.name, info.description, type);
 
-  seqmix_module *model = create_model (dtype, seed_value);
+  seqmix_module *model = create_model (mixer, dtype, seed_value);
   train (model, dtype);
   evaluate (model, dtype);
   seqmix_module_destroy (model);

@@ -2,7 +2,7 @@
 
 #include <float.h>
 
-#include "layers/mixer.h"
+#include "layers/mamba.h"
 
 enum
 {
@@ -12,7 +12,8 @@ enum
 };
 
 static const struct smx_mixer *const mixers[]
-    = { [SEQMIX_MIXER_MAMBA2] = &smx_mamba2_mixer };
+    = { [SEQMIX_MIXER_MAMBA2] = &smx_mamba2.mixer,
+        [SEQMIX_MIXER_MAMBA3] = &smx_mamba3.mixer };
 
 enum
 {
@@ -23,26 +24,43 @@ enum
   SMX_NUMBER (name, SMX_INTEGER, initial, least, LARGEST_SIZE)
 #define FLAG(name, initial) SMX_NUMBER (name, SMX_INTEGER, initial, 0, 1)
 
+/* Sets of mixers.  */
+enum
+{
+  MAMBA2 = 1 << SEQMIX_MIXER_MAMBA2,
+  MAMBA3 = 1 << SEQMIX_MIXER_MAMBA3,
+  ALL = MAMBA2 | MAMBA3
+};
+
 #define ARGS seqmix_layer_config
-static const struct smx_attribute_spec layer_fields[] = {
-  SMX_NUMBER (mixer, SMX_INTEGER, SEQMIX_MIXER_MAMBA2, SEQMIX_MIXER_MAMBA2,
-              LAST_MIXER),
-  SMX_NUMBER (dtype, SMX_INTEGER, SEQMIX_F32, SEQMIX_F64, SEQMIX_F16),
-  SIZE (width, 0, 1),
-  SIZE (heads, 0, 0),
-  SIZE (head_size, 64, 1),
-  SIZE (state_size, 128, 1),
-  SIZE (groups, 1, 1),
-  SIZE (conv_width, 4, 1),
-  FLAG (conv_bias, 1),
-  FLAG (in_proj_bias, 0),
-  FLAG (out_proj_bias, 0),
-  FLAG (d_per_channel, 0),
-  FLAG (gate_first, 1),
-  SIZE (norm_groups, 0, 0),
-  SMX_NUMBER (eps, SMX_REAL, 1e-5, 0, FLT_MAX),
-  SMX_NUMBER (dt_min, SMX_REAL, 0, 0, FLT_MAX),
-  SMX_NUMBER (dt_max, SMX_REAL, INFINITY, 0, INFINITY),
+static const struct layer_field
+{
+  unsigned mixers; /* those that it applies to */
+  struct smx_attribute_spec spec;
+} layer_fields[] = {
+  { ALL, SMX_NUMBER (mixer, SMX_INTEGER, SEQMIX_MIXER_MAMBA2,
+                     SEQMIX_MIXER_MAMBA2, LAST_MIXER) },
+  { ALL, SMX_NUMBER (dtype, SMX_INTEGER, SEQMIX_F32, SEQMIX_F64, SEQMIX_F16) },
+  { ALL, SIZE (width, 0, 1) },
+  { ALL, SIZE (heads, 0, 0) },
+  { ALL, SIZE (head_size, 64, 1) },
+  { ALL, SIZE (state_size, 128, 1) },
+  { ALL, SIZE (groups, 1, 1) },
+  { MAMBA2, SIZE (conv_width, 4, 1) },
+  { MAMBA2, FLAG (conv_bias, 1) },
+  { ALL, FLAG (in_proj_bias, 0) },
+  { ALL, FLAG (out_proj_bias, 0) },
+  { ALL, FLAG (d_per_channel, 0) },
+  { MAMBA2, FLAG (gate_first, 1) },
+  { MAMBA2, SIZE (norm_groups, 0, 0) },
+  { ALL, SMX_NUMBER (eps, SMX_REAL, 1e-5, 0, FLT_MAX) },
+  { MAMBA2, SMX_NUMBER (dt_min, SMX_REAL, 0, 0, FLT_MAX) },
+  { MAMBA2, SMX_NUMBER (dt_max, SMX_REAL, INFINITY, 0, INFINITY) },
+  { MAMBA3, SIZE (rotary_pairs, -1, -1) },
+  { MAMBA3, FLAG (output_norm, 0) },
+  { MAMBA3, SMX_CHOICE (a_activation, SEQMIX_ACTIVATION_SOFTPLUS,
+                        SEQMIX_ACTIVATION_HEAVY_TAIL) },
+  { MAMBA3, SMX_NUMBER (a_floor, SMX_REAL, 1e-4, 0, FLT_MAX) },
 };
 #undef ARGS
 
@@ -59,7 +77,8 @@ seqmix_layer_config_init (seqmix_layer_config *config, size_t size)
 {
   seqmix_layer_config defaults = { 0 };
   for (size_t i = 0; i < SMX_COUNT_OF (layer_fields); i++)
-    smx_set_attribute (&defaults, &layer_fields[i], layer_fields[i].initial);
+    smx_set_attribute (&defaults, &layer_fields[i].spec,
+                       layer_fields[i].spec.initial);
   smx_export_struct (config, size, &defaults, sizeof defaults);
 }
 
@@ -72,6 +91,21 @@ seqmix_model_config_init (seqmix_model_config *config, size_t size)
   smx_export_struct (config, size, &defaults, sizeof defaults);
 }
 
+/* The mixer is the first field, so the others find it checked.  */
+static seqmix_status
+check_field (seqmix_context *context, const struct layer_field *field,
+             const seqmix_layer_config *layer)
+{
+  const struct smx_attribute_spec *spec = &field->spec;
+  SMX_TRY (smx_check_attributes (context, spec, 1, layer));
+  if (!(field->mixers & 1U << layer->mixer)
+      && smx_get_attribute (layer, spec) != spec->initial)
+    return SMX_REFUSE (context,
+                       "%s does not apply to %s, and must keep its default",
+                       spec->name, mixers[layer->mixer]->name);
+  return SEQMIX_OK;
+}
+
 seqmix_status
 smx_read_layer_config (seqmix_context *context, const char *name,
                        const seqmix_layer_config *config,
@@ -80,8 +114,8 @@ smx_read_layer_config (seqmix_context *context, const char *name,
   seqmix_layer_config *layer = &plan->layer;
   seqmix_layer_config_init (layer, sizeof *layer);
   SMX_TRY (smx_import_struct (context, name, layer, sizeof *layer, config));
-  SMX_TRY (smx_check_attributes (context, layer_fields,
-                                 SMX_COUNT_OF (layer_fields), layer));
+  for (size_t i = 0; i < SMX_COUNT_OF (layer_fields); i++)
+    SMX_TRY (check_field (context, &layer_fields[i], layer));
   plan->mixer = mixers[layer->mixer];
   plan->dtype = (seqmix_dtype)layer->dtype;
   plan->wide = smx_wide_dtype (plan->dtype);

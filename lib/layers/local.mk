@@ -5,7 +5,10 @@ lib_libseqmix_la_SOURCES += \
   lib/layers/initial.c \
   lib/layers/invoke.c \
   lib/layers/linear.c \
+  lib/layers/mamba.c \
+  lib/layers/mamba.h \
   lib/layers/mamba2.c \
+  lib/layers/mamba3.c \
   lib/layers/mixer.h \
   lib/layers/module.c \
   lib/layers/module.h \

@@ -16,6 +16,7 @@ struct smx_layer
 
 struct smx_mixer
 {
+  const char *name;
   int parameter_count, state_count;
   /* Works out the defaults that depend on other fields, and checks how the
      fields relate.  Each is known to be in its range.  */
@@ -34,8 +35,6 @@ struct smx_mixer
                              seqmix_tensor dy, seqmix_tensor dx);
 };
 
-extern const struct smx_mixer smx_mamba2_mixer;
-
 /* Initialises the entry of a parameter with one axis and no weight decay.  */
 #define SMX_VECTOR_ENTRY(title, length, values)                               \
   ((struct smx_entry){ .name = { title },                                     \
@@ -43,5 +42,12 @@ extern const struct smx_mixer smx_mamba2_mixer;
                        .rank = 1,                                             \
                        .shape = { length },                                   \
                        .initial = (values) })
+
+/* Likewise a state's, with the shape that one sequence has.  */
+#define SMX_STATE_ENTRY(title, axes, ...)                                     \
+  ((struct smx_entry){ .name = { title },                                     \
+                       .kind = SMX_RECURRENT,                                 \
+                       .rank = (axes),                                        \
+                       .shape = { __VA_ARGS__ } })
 
 #endif

@@ -14,14 +14,13 @@
 /* The parameters are input_proj, then each block's norm and the rest.  */
 enum
 {
-  LINEAR_ENTRIES = 2,
   NORM_ENTRIES = 1
 };
 
 static struct smx_entry *
 block_parameters (const struct smx_plan *plan, int64_t block)
 {
-  return plan->parameters.entries + LINEAR_ENTRIES
+  return plan->parameters.entries + SMX_LINEAR_ENTRIES
          + block * (NORM_ENTRIES + plan->mixer->parameter_count);
 }
 
@@ -39,8 +38,8 @@ smx_count_entries (struct smx_plan *plan)
   plan->states.count = layers * plan->mixer->state_count;
   plan->parameters.count = layers * plan->mixer->parameter_count;
   if (blocks > 0)
-    plan->parameters.count
-        += LINEAR_ENTRIES + (blocks + 1) * NORM_ENTRIES + LINEAR_ENTRIES;
+    plan->parameters.count += SMX_LINEAR_ENTRIES + (blocks + 1) * NORM_ENTRIES
+                              + SMX_LINEAR_ENTRIES;
 }
 
 static void
@@ -143,25 +142,12 @@ twin_of (struct smx_pass *pass, seqmix_tensor rows, int dtype)
                              : take_stream (pass, &pass->temporary, dtype);
 }
 
-static seqmix_gated_norm_args
-norm_args (const struct smx_pass *pass, seqmix_tensor x, seqmix_tensor weight,
-           seqmix_tensor y)
-{
-  return (seqmix_gated_norm_args){ .size = sizeof (seqmix_gated_norm_args),
-                                   .x = smx_tokens (pass, x),
-                                   .weight = weight,
-                                   .y = smx_tokens (pass, y),
-                                   .groups = 1,
-                                   .activation = SEQMIX_ACTIVATION_SILU,
-                                   .eps = pass->plan->layer.eps };
-}
-
 static seqmix_status
 normalize (struct smx_pass *pass, const struct block *block)
 {
   seqmix_tensor wide = twin_of (pass, block->normed, pass->plan->wide);
-  seqmix_gated_norm_args args = norm_args (
-      pass, block->stream, smx_value_of (pass, block->norm), wide);
+  seqmix_gated_norm_args args = smx_norm_args (
+      pass, block->stream, smx_value_of (pass, block->norm), wide, 1);
   SMX_TRY (smx_pass_run (pass, &smx_gated_norm_operator, &args, NULL));
   return smx_pass_copy (pass, block->normed, wide);
 }
@@ -170,10 +156,10 @@ static seqmix_status
 normalize_backward (struct smx_pass *pass, const struct block *block,
                     seqmix_tensor d_normed, seqmix_tensor d_stream)
 {
-  seqmix_gated_norm_args args = norm_args (
-      pass, block->stream, smx_value_of (pass, block->norm), block->normed);
-  seqmix_gated_norm_args grads = norm_args (
-      pass, d_stream, smx_take_gradient (pass, block->norm), d_normed);
+  seqmix_gated_norm_args args = smx_norm_args (
+      pass, block->stream, smx_value_of (pass, block->norm), block->normed, 1);
+  seqmix_gated_norm_args grads = smx_norm_args (
+      pass, d_stream, smx_take_gradient (pass, block->norm), d_normed, 1);
   SMX_TRY (smx_pass_run (pass, &smx_gated_norm_operator, &args, &grads));
   return smx_add_gradient (pass, block->norm, grads.weight);
 }

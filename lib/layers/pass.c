@@ -52,6 +52,28 @@ smx_split_last (seqmix_tensor tensor, int64_t parts)
   return tensor;
 }
 
+seqmix_tensor
+smx_drop_middle (seqmix_tensor tensor)
+{
+  tensor.rank = 2;
+  tensor.shape[1] = tensor.shape[2];
+  tensor.strides[1] = tensor.strides[2];
+  return tensor;
+}
+
+seqmix_gated_norm_args
+smx_norm_args (const struct smx_pass *pass, seqmix_tensor x,
+               seqmix_tensor weight, seqmix_tensor y, int64_t groups)
+{
+  return (seqmix_gated_norm_args){ .size = sizeof (seqmix_gated_norm_args),
+                                   .x = smx_tokens (pass, x),
+                                   .weight = weight,
+                                   .y = smx_tokens (pass, y),
+                                   .groups = groups,
+                                   .activation = SEQMIX_ACTIVATION_SILU,
+                                   .eps = pass->plan->layer.eps };
+}
+
 seqmix_status
 smx_pass_run (struct smx_pass *pass, const struct smx_operator *op,
               const void *args, const void *grads)

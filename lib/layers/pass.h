@@ -57,6 +57,13 @@ seqmix_tensor smx_columns (const struct smx_pass *pass, seqmix_tensor rows,
 seqmix_tensor smx_tokens (const struct smx_pass *pass, seqmix_tensor rows);
 /* TENSOR with its last axis cut into PARTS equal runs.  */
 seqmix_tensor smx_split_last (seqmix_tensor tensor, int64_t parts);
+/* [A,1,C] as [A,C].  */
+seqmix_tensor smx_drop_middle (seqmix_tensor tensor);
+
+/* An RMS norm from the rows X to the rows Y, without a gate.  */
+seqmix_gated_norm_args smx_norm_args (const struct smx_pass *pass,
+                                      seqmix_tensor x, seqmix_tensor weight,
+                                      seqmix_tensor y, int64_t groups);
 
 /* As smx_run, smx_copy and smx_add, in the phase that runs.  */
 seqmix_status smx_pass_run (struct smx_pass *pass,
@@ -82,6 +89,8 @@ seqmix_status smx_add_gradient (struct smx_pass *pass,
                                 seqmix_tensor addend);
 
 /* linear.c.  A linear map is two entries: its weight, then its bias.  */
+
+#define SMX_LINEAR_ENTRIES 2
 
 void smx_declare_linear (struct smx_entry *linear, const char *name,
                          int64_t outputs, int64_t inputs, bool has_bias);

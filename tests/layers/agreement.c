@@ -47,24 +47,26 @@ agrees (seqmix_context *context, const struct recipe *recipe, const char *path)
 }
 
 static void
-test_tensor_core_sizes (seqmix_context *context, const char *device)
+test_tensor_core_sizes (seqmix_context *context, const char *device,
+                        seqmix_mixer mixer)
 {
   bool cuda = strncmp (device, "cuda", 4) == 0;
   for (int64_t blocks = 0; blocks <= 2; blocks += 2)
     {
-      struct recipe recipe = plain_recipe (SEQMIX_BF16, blocks);
+      struct recipe recipe = plain_recipe_of (mixer, SEQMIX_BF16, blocks);
       recipe.layer.width = 44;
       recipe.layer.heads = 3;
       recipe.layer.head_size = recipe.layer.state_size = 64;
       recipe.T = 70;
       tap_ok (agrees (context, &recipe, cuda ? "tensor-core" : NULL),
-              "%s bf16: a %s with P = N = 64%s", device,
+              "%s bf16: a %s %s with P = N = 64%s", device, mixer_name (mixer),
               blocks ? "model" : "layer", cuda ? ", on tensor cores" : "");
     }
 }
 
 static void
-test_device (seqmix_context *context, const seqmix_device_info *device)
+test_mixer (seqmix_context *context, const seqmix_device_info *device,
+            seqmix_mixer mixer)
 {
   /* The oracle is slow, and so is OpenCL on a CPU.  */
   int count = device->is_gpu || strcmp (device->name, "cpu") == 0 ? 30 : 5;
@@ -76,14 +78,27 @@ test_device (seqmix_context *context, const seqmix_device_info *device)
       for (int i = 0; i < count; i++)
         {
           struct recipe recipe = random_recipe (
-              dtype, 1000 * (uint64_t)dtype + i, i % 4 ? 40 : 150);
+              mixer, dtype, 1000 * (uint64_t)dtype + i, i % 4 ? 40 : 150);
           good &= agrees (context, &recipe, NULL);
         }
-      tap_ok (good, "%s %s: %d random layers and models", device->name,
-              seqmix_dtype_name (dtype), count);
+      tap_ok (good, "%s %s: %d random %s layers and models", device->name,
+              seqmix_dtype_name (dtype), count, mixer_name (mixer));
     }
   if (device->dtypes & SEQMIX_DTYPE_BIT (SEQMIX_BF16))
-    test_tensor_core_sizes (context, device->name);
+    test_tensor_core_sizes (context, device->name, mixer);
+}
+
+static void
+test_device (seqmix_context *context, const seqmix_device_info *device)
+{
+  for (seqmix_mixer mixer = 1; mixer <= RIG_LAST_MIXER; mixer++)
+    test_mixer (context, device, mixer);
+  struct recipe recipe = plain_recipe_of (SEQMIX_MIXER_MAMBA3, SEQMIX_F32, 0);
+  recipe.layer.rotary_pairs = 0;
+  recipe.layer.a_floor = 0.7;
+  tap_ok (agrees (context, &recipe, NULL),
+          "%s f32: a mamba3 layer without rotation, and often at a_floor",
+          device->name);
 }
 
 int

@@ -6,27 +6,28 @@
 
 #include "rig.h"
 
-/* The sum of each output times its gradient.  */
+/* The sum of each output times its gradient.  A phase is taken in the turn
+   nearest to its value in CENTRE, so that it does not jump.  */
 static double
-objective (struct rig *rig)
+objective (struct rig *rig, const struct bundle *centre)
 {
   rig_forward (rig, false);
   double sum = 0;
   for (int i = 0; i < rig->outputs.count; i++)
     for (int64_t j = 0; j < rig->outputs.items[i].count; j++)
-      sum += rig->outputs.items[i].values[j]
+      sum += value_near (&rig->outputs.items[i], &centre->items[i], j)
              * rig->d_outputs.items[i].values[j];
   return sum;
 }
 
 static double
-slope_at (struct rig *rig, double *value)
+slope_at (struct rig *rig, const struct bundle *centre, double *value)
 {
   const double step = 1e-5, start = *value;
   *value = start + step;
-  double above = objective (rig);
+  double above = objective (rig, centre);
   *value = start - step;
-  double below = objective (rig);
+  double below = objective (rig, centre);
   *value = start;
   return (above - below) / (2 * step);
 }
@@ -38,6 +39,8 @@ gradients_match (seqmix_context *context, const struct recipe *recipe)
   struct rig *rig = rig_create (context, recipe);
   rig_forward (rig, true);
   rig_backward (rig);
+  struct rig *centre = rig_create (context, recipe);
+  rig_forward (centre, false);
   bool good = true;
   for (int i = 0; i < rig->inputs.count; i++)
     {
@@ -46,7 +49,7 @@ gradients_match (seqmix_context *context, const struct recipe *recipe)
       for (int64_t k = 0; k < tries; k++)
         {
           int64_t j = k * (input->count - 1) / smx_max (tries - 1, 1);
-          double want = slope_at (rig, &input->values[j]);
+          double want = slope_at (rig, &centre->outputs, &input->values[j]);
           double got = rig->d_inputs.items[i].values[j];
           if (fabs (got - want) <= 1e-6 * fmax (fabs (want), 0.1))
             continue;
@@ -57,6 +60,7 @@ gradients_match (seqmix_context *context, const struct recipe *recipe)
     }
   if (!good)
     note_recipe (recipe);
+  rig_destroy (centre);
   rig_destroy (rig);
   return good;
 }
@@ -143,25 +147,33 @@ model_follows_formula (seqmix_context *context, struct recipe recipe)
   return good;
 }
 
+static void
+test_recipe (seqmix_context *oracle, seqmix_mixer mixer, uint64_t seed)
+{
+  struct recipe recipe = random_recipe (mixer, SEQMIX_F64, seed, 7);
+  if (seed % 4 == 0 && mixer == SEQMIX_MIXER_MAMBA2)
+    {
+      recipe.layer.dt_min = 0.004;
+      recipe.layer.dt_max = 0.03;
+    }
+  else if (seed % 4 == 0)
+    recipe.layer.a_floor = 0.7;
+  tap_ok (gradients_match (oracle, &recipe),
+          "seed %d: a %s %s's gradients are its slopes", (int)seed,
+          mixer_name (mixer), recipe.model.blocks ? "model" : "layer");
+  if (recipe.model.blocks)
+    tap_ok (model_follows_formula (oracle, recipe),
+            "seed %d: the %s model follows its formula", (int)seed,
+            mixer_name (mixer));
+}
+
 int
 main (void)
 {
   seqmix_context *oracle = tap_context ("oracle");
-  for (uint64_t seed = 0; seed < 18; seed++)
-    {
-      struct recipe recipe = random_recipe (SEQMIX_F64, seed, 7);
-      if (seed % 4 == 0)
-        {
-          recipe.layer.dt_min = 0.004;
-          recipe.layer.dt_max = 0.03;
-        }
-      tap_ok (gradients_match (oracle, &recipe),
-              "seed %d: a %s's gradients are its slopes", (int)seed,
-              recipe.model.blocks ? "model" : "layer");
-      if (recipe.model.blocks)
-        tap_ok (model_follows_formula (oracle, recipe),
-                "seed %d: the model follows its formula", (int)seed);
-    }
+  for (seqmix_mixer mixer = 1; mixer <= RIG_LAST_MIXER; mixer++)
+    for (uint64_t seed = 0; seed < 18; seed++)
+      test_recipe (oracle, mixer, seed);
   seqmix_context_destroy (oracle);
   return tap_done ();
 }

@@ -18,20 +18,29 @@ refuses ()
   ! message=$("$forecast" "$@" 2>&1) && echo "$message" | grep -qF "$words"
 }
 
-echo 1..3
+# Succeeds if the mixer $1 gets to 0.8 of persistence's error.
+learns ()
+{
+  output=$("$forecast" --device cpu --mixer "$1" "$data") || return
+  echo "$output" | sed 's/^/# /'
+  echo "$output" | tail -n 1 | LC_ALL=C awk '
+    /^held-out RMSE: model [0-9.]+, persistence [0-9.]+$/ \
+      && $4 + 0 <= 0.8 * $6 { good = 1 }
+    END { exit !good }'
+}
 
-output=$("$forecast" --device cpu "$data") \
-  && echo "$output" | tail -n 1 | LC_ALL=C awk '
-       /^held-out RMSE: model [0-9.]+, persistence [0-9.]+$/ \
-         && $4 + 0 <= 0.8 * $6 { good = 1 }
-       END { exit !good }'
-report 1 "the held-out RMSE is at most 0.8 of persistence's" $?
-echo "$output" | sed 's/^/# /'
+echo 1..4
+
+learns mamba2
+report 1 "mamba2's held-out RMSE is at most 0.8 of persistence's" $?
+learns mamba3
+report 2 "so is mamba3's" $?
 
 refuses "no-such-file: cannot be read" no-such-file \
   && printf 'header\n6,39,26\n' | refuses "six numbers" /dev/stdin
-report 2 "a missing or malformed file is refused" $?
+report 3 "a missing or malformed file is refused" $?
 
 refuses "f8: the type must be" --dtype f8 \
+  && refuses "mamba1: the mixer must be" --mixer mamba1 \
   && refuses "abacus" --device abacus "$data"
-report 3 "an unknown type or device is refused" $?
+report 4 "an unknown type, mixer or device is refused" $?

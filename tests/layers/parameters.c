@@ -67,6 +67,41 @@ is_uniform (const double *values, int64_t count, const struct expectation *e)
 }
 
 static void
+expect_parameters (seqmix_context *context, const struct recipe *recipe,
+                   const struct expectation *expected, int count)
+{
+  seqmix_module *module = module_of (context, recipe);
+  for (int i = 0; i < count; i++)
+    {
+      const struct expectation *e = &expected[i];
+      const char *name = seqmix_module_parameter_name (module, i);
+      seqmix_tensor view = view_of (context, module, e->name);
+      double *values = fetch (context, &view);
+      tap_ok (name && strcmp (name, e->name) == 0
+                  && memcmp (view.shape, e->shape, sizeof e->shape) == 0
+                  && is_uniform (values, smx_elements (&view), e),
+              "%s has its place, shape and distribution", e->name);
+      free (values);
+    }
+  tap_ok (!seqmix_module_parameter_name (module, count)
+              && !seqmix_module_parameter_name (module, -1),
+          "there are no other parameters");
+  seqmix_module_destroy (module);
+}
+
+/* Enough of them to judge their distributions.  */
+static struct recipe
+many_heads (seqmix_mixer mixer, int64_t blocks)
+{
+  struct recipe recipe = plain_recipe_of (mixer, SEQMIX_F32, blocks);
+  recipe.layer.width = 64;
+  recipe.layer.heads = 400;
+  recipe.layer.head_size = 1;
+  recipe.layer.state_size = 46;
+  return recipe;
+}
+
+static void
 test_initial_values (seqmix_context *context)
 {
 #define MIXER "backbone.layers.0.mixer."
@@ -87,32 +122,31 @@ test_initial_values (seqmix_context *context)
     { "output_proj.weight", { 90, 64 }, identity, -0.125, 0.125 },
     { "output_proj.bias", { 90 }, identity, -0.125, 0.125 },
   };
-  struct recipe recipe = plain_recipe (SEQMIX_F32, 1);
-  recipe.layer.width = 64;
-  recipe.layer.heads = 400;
-  recipe.layer.head_size = 1;
-  recipe.layer.state_size = 46;
+  struct recipe recipe = many_heads (SEQMIX_MIXER_MAMBA2, 1);
   recipe.layer.in_proj_bias = 1;
   recipe.model.inputs = 25;
   recipe.model.outputs = 90;
-  seqmix_module *module = module_of (context, &recipe);
-  const int count = SMX_COUNT_OF (expected);
-  for (int i = 0; i < count; i++)
-    {
-      const struct expectation *e = &expected[i];
-      const char *name = seqmix_module_parameter_name (module, i);
-      seqmix_tensor view = view_of (context, module, e->name);
-      double *values = fetch (context, &view);
-      tap_ok (name && strcmp (name, e->name) == 0
-                  && memcmp (view.shape, e->shape, sizeof e->shape) == 0
-                  && is_uniform (values, smx_elements (&view), e),
-              "%s has its place, shape and distribution", e->name);
-      free (values);
-    }
-  tap_ok (!seqmix_module_parameter_name (module, count)
-              && !seqmix_module_parameter_name (module, -1),
-          "there are no other parameters");
-  seqmix_module_destroy (module);
+  expect_parameters (context, &recipe, expected, SMX_COUNT_OF (expected));
+}
+
+/* By default R is 11, which is N/4 rounded down.  */
+static void
+test_mamba3_initial_values (seqmix_context *context)
+{
+  const struct expectation expected[] = {
+    { "in_proj.weight", { 2103, 64 }, identity, -0.125, 0.125 },
+    { "dt_bias", { 400 }, log_softplus, log (0.001), log (0.1) },
+    { "B_bias", { 400, 1, 46 }, identity, 1, 1 },
+    { "C_bias", { 400, 1, 46 }, identity, 1, 1 },
+    { "B_norm.weight", { 46 }, identity, 1, 1 },
+    { "C_norm.weight", { 46 }, identity, 1, 1 },
+    { "D", { 400 }, identity, 1, 1 },
+    { "norm.weight", { 400 }, identity, 1, 1 },
+    { "out_proj.weight", { 64, 400 }, identity, -0.05, 0.05 },
+  };
+  struct recipe recipe = many_heads (SEQMIX_MIXER_MAMBA3, 0);
+  recipe.layer.output_norm = 1;
+  expect_parameters (context, &recipe, expected, SMX_COUNT_OF (expected));
 }
 
 static bool
@@ -203,10 +237,12 @@ main (void)
 {
   seqmix_context *context = tap_context ("oracle");
   test_initial_values (context);
+  test_mamba3_initial_values (context);
   bool tiled = true;
-  for (uint64_t seed = 0; seed < 30; seed++)
+  for (uint64_t seed = 0; seed < 60; seed++)
     {
-      struct recipe recipe = random_recipe (SEQMIX_F16, seed, 2);
+      struct recipe recipe
+          = random_recipe (1 + seed % RIG_LAST_MIXER, SEQMIX_F16, seed, 2);
       tiled &= names_tile_flat_array (context, &recipe);
     }
   tap_ok (tiled, "the parameters fill the flat array, without gaps");

@@ -76,6 +76,47 @@ test_configs (seqmix_context *context)
 }
 
 static void
+test_mixers_fields (seqmix_context *context)
+{
+  const struct recipe two = plain_recipe (SEQMIX_F32, 0);
+  const struct recipe three
+      = plain_recipe_of (SEQMIX_MIXER_MAMBA3, SEQMIX_F32, 0);
+  struct recipe bad;
+  bad = two, bad.layer.rotary_pairs = 0;
+  expect_no_module (context, &bad, "rotary_pairs does not apply to mamba2");
+  bad = two, bad.layer.output_norm = 1;
+  expect_no_module (context, &bad, "output_norm does not apply to mamba2");
+  bad = two, bad.layer.a_activation = SEQMIX_ACTIVATION_HEAVY_TAIL;
+  expect_no_module (context, &bad, "a_activation does not apply to mamba2");
+  bad = two, bad.layer.a_floor = 0;
+  expect_no_module (context, &bad, "a_floor does not apply to mamba2");
+  bad = three, bad.layer.conv_width = 3;
+  expect_no_module (context, &bad, "conv_width does not apply to mamba3");
+  bad = three, bad.layer.conv_bias = 0;
+  expect_no_module (context, &bad, "conv_bias does not apply to mamba3");
+  bad = three, bad.layer.gate_first = 0;
+  expect_no_module (context, &bad, "gate_first does not apply to mamba3");
+  bad = three, bad.layer.norm_groups = 1;
+  expect_no_module (context, &bad, "norm_groups does not apply to mamba3");
+  bad = three, bad.layer.dt_min = 0.1;
+  expect_no_module (context, &bad, "dt_min does not apply to mamba3");
+  bad = three, bad.layer.dt_max = 1;
+  expect_no_module (context, &bad, "dt_max does not apply to mamba3");
+  bad = three, bad.layer.rotary_pairs = 3;
+  expect_no_module (context, &bad, "rotary_pairs is 3, more than half");
+  bad = three, bad.layer.rotary_pairs = -2;
+  expect_no_module (context, &bad, "rotary_pairs is -2");
+  bad = three, bad.layer.output_norm = 2;
+  expect_no_module (context, &bad, "output_norm is 2");
+  bad = three, bad.layer.a_activation = SEQMIX_ACTIVATION_SILU;
+  expect_no_module (context, &bad, "a_activation must be softplus or");
+  bad = three, bad.layer.a_floor = -1;
+  expect_no_module (context, &bad, "a_floor is -1");
+  bad = three, bad.layer.groups = 3;
+  expect_no_module (context, &bad, "groups is 3, which does not divide");
+}
+
+static void
 expect_forward (struct rig *rig, seqmix_module_args args, const char *words)
 {
   expect (rig->context,
@@ -181,6 +222,12 @@ test_other_modules (struct rig *rig)
   rig_forward (other, true);
   rig_put_inputs (other);
   expect_backward (other, other->grads, "the parameters have changed");
+  rig_destroy (other);
+
+  /* One such block has as many states as two of Mamba-2.  */
+  recipe = plain_recipe_of (SEQMIX_MIXER_MAMBA3, SEQMIX_F32, 1);
+  other = rig_create (context, &recipe);
+  test_strangers (rig, other, "does not fit the module");
   rig_destroy (other);
 }
 
@@ -289,6 +336,7 @@ main (void)
 {
   seqmix_context *context = tap_context ("cpu");
   test_configs (context);
+  test_mixers_fields (context);
   seqmix_context_destroy (context);
   tap_each_device (NULL, test_device);
   return tap_done ();

@@ -4,11 +4,24 @@
 
 #define REQUIRE(call) tap_require (rig->context, call)
 
+const char *
+mixer_name (seqmix_mixer mixer)
+{
+  return mixer == SEQMIX_MIXER_MAMBA2 ? "mamba2" : "mamba3";
+}
+
 struct recipe
 plain_recipe (seqmix_dtype dtype, int64_t blocks)
 {
+  return plain_recipe_of (SEQMIX_MIXER_MAMBA2, dtype, blocks);
+}
+
+struct recipe
+plain_recipe_of (seqmix_mixer mixer, seqmix_dtype dtype, int64_t blocks)
+{
   struct recipe recipe = { .B = 2, .T = 9, .carried = true };
   seqmix_layer_config_init (&recipe.layer, sizeof recipe.layer);
+  recipe.layer.mixer = mixer;
   recipe.layer.dtype = dtype;
   recipe.layer.width = 12;
   recipe.layer.head_size = 6;
@@ -21,6 +34,27 @@ plain_recipe (seqmix_dtype dtype, int64_t blocks)
 }
 
 static void
+draw_mamba2 (struct trial_random *random, seqmix_layer_config *layer)
+{
+  layer->conv_width = trial_integer (random, 1, 5);
+  layer->conv_bias = trial_chance (random, 0.5);
+  int64_t convention = trial_integer (random, 0, 2);
+  layer->norm_groups = convention > 0;
+  layer->gate_first = convention < 2;
+}
+
+static void
+draw_mamba3 (struct trial_random *random, seqmix_layer_config *layer)
+{
+  /* The norm of fewer numbers magnifies their rounding when all are small.  */
+  layer->state_size += 3;
+  layer->rotary_pairs = trial_integer (random, -1, layer->state_size / 2);
+  layer->output_norm = trial_chance (random, 0.5);
+  if (trial_chance (random, 0.5))
+    layer->a_activation = SEQMIX_ACTIVATION_HEAVY_TAIL;
+}
+
+static void
 draw_layer (struct trial_random *random, seqmix_layer_config *layer)
 {
   layer->width = trial_integer (random, 7, 20);
@@ -28,22 +62,22 @@ draw_layer (struct trial_random *random, seqmix_layer_config *layer)
   layer->heads = layer->groups * trial_integer (random, 2, 3);
   layer->head_size = trial_integer (random, 4, 9);
   layer->state_size = trial_integer (random, 1, 9);
-  layer->conv_width = trial_integer (random, 1, 5);
-  layer->conv_bias = trial_chance (random, 0.5);
   layer->in_proj_bias = trial_chance (random, 0.5);
   layer->out_proj_bias = trial_chance (random, 0.5);
   layer->d_per_channel = trial_chance (random, 0.5);
-  int64_t convention = trial_integer (random, 0, 2);
-  layer->norm_groups = convention > 0;
-  layer->gate_first = convention < 2;
   layer->eps = trial_log_uniform (random, 1e-6, 1e-2);
+  if (layer->mixer == SEQMIX_MIXER_MAMBA2)
+    draw_mamba2 (random, layer);
+  else
+    draw_mamba3 (random, layer);
 }
 
 struct recipe
-random_recipe (seqmix_dtype dtype, uint64_t seed, int64_t most_tokens)
+random_recipe (seqmix_mixer mixer, seqmix_dtype dtype, uint64_t seed,
+               int64_t most_tokens)
 {
   struct trial_random random = { seed };
-  struct recipe recipe = plain_recipe (dtype, (int64_t)(seed % 3));
+  struct recipe recipe = plain_recipe_of (mixer, dtype, (int64_t)(seed % 3));
   recipe.layer.seed = (int64_t)seed;
   draw_layer (&random, &recipe.layer);
   recipe.model.inputs = trial_integer (&random, 1, 9);
@@ -71,13 +105,15 @@ void
 note_recipe (const struct recipe *recipe)
 {
   const seqmix_layer_config *layer = &recipe->layer;
-  tap_note ("seed %d: blocks %d, B %d, T %d, D %d, H %d, P %d, N %d, G %d, "
-            "W %d, packed %d, carried %d, layout %d",
-            (int)layer->seed, (int)recipe->model.blocks, (int)recipe->B,
-            (int)recipe->T, (int)layer->width, (int)layer->heads,
-            (int)layer->head_size, (int)layer->state_size, (int)layer->groups,
-            (int)layer->conv_width, (int)recipe->packed, recipe->carried,
-            recipe->layout);
+  tap_note (
+      "%s, seed %d: blocks %d, B %d, T %d, D %d, H %d, P %d, N %d, G %d, "
+      "W %d, R %d, packed %d, carried %d, layout %d",
+      mixer_name ((seqmix_mixer)layer->mixer), (int)layer->seed,
+      (int)recipe->model.blocks, (int)recipe->B, (int)recipe->T,
+      (int)layer->width, (int)layer->heads, (int)layer->head_size,
+      (int)layer->state_size, (int)layer->groups, (int)layer->conv_width,
+      (int)layer->rotary_pairs, (int)recipe->packed, recipe->carried,
+      recipe->layout);
 }
 
 seqmix_status
@@ -100,7 +136,7 @@ add_array (struct bundle *bundle, struct bundle *gradients, const char *name,
       double *values = zeroed (smx_elements (like), sizeof *values);
       both[i]->items[both[i]->count++] = (struct array){
         name, seqmix_host_tensor (values, SEQMIX_F64, like->rank, like->shape),
-        smx_elements (like), values
+        smx_elements (like), values, false
       };
     }
 }
@@ -141,6 +177,8 @@ add_states (struct rig *rig)
           seqmix_state_tensor (rig->context, rig->args.state_in, name, &view));
       add_array (&rig->inputs, &rig->d_inputs, name, &view);
       add_array (&rig->outputs, &rig->d_outputs, name, &view);
+      rig->outputs.items[rig->outputs.count - 1].on_circle
+          = strstr (name, "phase") != NULL;
     }
 }
 
@@ -160,7 +198,8 @@ add_parameters (struct rig *rig, struct trial_random *random)
       /* Not the last bits, which differ between f32 and f64.  */
       for (int64_t j = 0; j < array->count; j++)
         array->values[j] = round ((float)array->values[j] * 256.0) / 256;
-      add_noise (array, view.rank == 1 ? 0.2 : 0.01, random);
+      add_noise (array, view.rank == 1 || strstr (name, "_bias") ? 0.2 : 0.01,
+                 random);
     }
 }
 
@@ -294,6 +333,25 @@ rig_backward (struct rig *rig)
   rig_get_d_inputs (rig);
 }
 
+double
+value_near (const struct array *array, const struct array *other, int64_t i)
+{
+  double value = array->values[i], anchor = other->values[i];
+  return array->on_circle ? anchor + remainder (value - anchor, 2 * M_PI)
+                          : value;
+}
+
+static double
+error_of (const struct array *got, const struct array *want)
+{
+  double *nearest = zeroed (got->count, sizeof *nearest);
+  for (int64_t i = 0; i < got->count; i++)
+    nearest[i] = value_near (got, want, i);
+  double error = trial_error (nearest, want->values, got->count);
+  free (nearest);
+  return error;
+}
+
 bool
 bundles_agree (const struct bundle *got, const struct bundle *want,
                seqmix_dtype dtype, bool are_gradients)
@@ -304,8 +362,7 @@ bundles_agree (const struct bundle *got, const struct bundle *want,
       const struct array *array = &got->items[i];
       if (array->count == 0)
         continue;
-      double error
-          = trial_error (array->values, want->items[i].values, array->count);
+      double error = error_of (array, &want->items[i]);
       double allowed = trial_tolerance (&smx_mamba2_scan_operator, dtype,
                                         are_gradients, array->count)
                        * (smx_is_16_bit (dtype) ? 2 : 1);

@@ -29,10 +29,16 @@ struct recipe
   enum rig_layout layout;
 };
 
-/* Small, with states, dense on the device.  */
+#define RIG_LAST_MIXER SEQMIX_MIXER_MAMBA3
+
+const char *mixer_name (seqmix_mixer mixer);
+
+/* Small, with states, dense on the device; the first is of Mamba-2.  */
 struct recipe plain_recipe (seqmix_dtype dtype, int64_t blocks);
-struct recipe random_recipe (seqmix_dtype dtype, uint64_t seed,
-                             int64_t most_tokens);
+struct recipe plain_recipe_of (seqmix_mixer mixer, seqmix_dtype dtype,
+                               int64_t blocks);
+struct recipe random_recipe (seqmix_mixer mixer, seqmix_dtype dtype,
+                             uint64_t seed, int64_t most_tokens);
 void note_recipe (const struct recipe *recipe);
 seqmix_status create_module (seqmix_context *context,
                              const struct recipe *recipe,
@@ -44,6 +50,7 @@ struct array
   seqmix_tensor view; /* of the values */
   int64_t count;
   double *values;
+  bool on_circle; /* an outgoing phase */
 };
 
 /* x or y; then the states, if carried; then, among inputs, the parameters.  */
@@ -86,6 +93,9 @@ void rig_get_d_inputs (struct rig *rig);
 void rig_forward (struct rig *rig, bool taped);
 void rig_backward (struct rig *rig);
 
+/* Element I of ARRAY; if a phase, in the turn nearest to that of OTHER.  */
+double value_near (const struct array *array, const struct array *other,
+                   int64_t i);
 /* The manual's tolerance for layers.  Notes each array that is outside it.  */
 bool bundles_agree (const struct bundle *got, const struct bundle *want,
                     seqmix_dtype dtype, bool are_gradients);

@@ -137,18 +137,21 @@ passes_through (seqmix_context *context, struct recipe recipe, int64_t B,
 }
 
 static void
-test_device (seqmix_context *context, const seqmix_device_info *device)
+test_mixer (seqmix_context *context, const seqmix_device_info *device,
+            seqmix_mixer mixer)
 {
   static const int64_t cuts[] = { 0, 1, 3, 3, 8, 73, 80 };
   static const seqmix_dtype dtypes[] = { SEQMIX_F32, SEQMIX_BF16 };
   for (int i = 0; i < 4; i++)
     {
-      struct recipe recipe = plain_recipe (dtypes[i / 2], i % 2 ? 2 : 0);
+      struct recipe recipe
+          = plain_recipe_of (mixer, dtypes[i / 2], i % 2 ? 2 : 0);
       if (!(device->dtypes & SEQMIX_DTYPE_BIT (recipe.layer.dtype)))
         continue;
       char title[64];
-      snprintf (title, sizeof title, "%s %s %s", device->name,
-                seqmix_dtype_name (dtypes[i / 2]), i % 2 ? "model" : "layer");
+      snprintf (title, sizeof title, "%s %s %s %s", device->name,
+                seqmix_dtype_name (dtypes[i / 2]), mixer_name (mixer),
+                i % 2 ? "model" : "layer");
       tap_ok (pieces_equal_whole (context, recipe, cuts, 6),
               "%s: pieces equal one call, gradients too", title);
       tap_ok (steps_equal_whole (context, recipe),
@@ -160,6 +163,13 @@ test_device (seqmix_context *context, const seqmix_device_info *device)
                   && passes_through (context, recipe, 1, 0, 2),
               "%s: without tokens the states pass through", title);
     }
+}
+
+static void
+test_device (seqmix_context *context, const seqmix_device_info *device)
+{
+  for (seqmix_mixer mixer = 1; mixer <= RIG_LAST_MIXER; mixer++)
+    test_mixer (context, device, mixer);
 }
 
 int

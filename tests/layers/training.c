@@ -241,6 +241,13 @@ test_device (seqmix_context *context, const seqmix_device_info *device)
 {
   test_type (context, device->name, SEQMIX_F32);
   test_type (context, device->name, SEQMIX_BF16);
+  struct recipe recipe = plain_recipe_of (SEQMIX_MIXER_MAMBA3, SEQMIX_F32, 1);
+  struct rig *rig = rig_create (context, &recipe);
+  rig_put_inputs (rig);
+  tap_ok (adamw_follows_formula (rig),
+          "%s f32: in Mamba-3, AdamW decays only the projections",
+          device->name);
+  rig_destroy (rig);
 }
 
 int

@@ -42,6 +42,16 @@ layer () {
     in.norm.weight:F32:4 in.out_proj.weight:F32:3,4 "$@"
 }
 
+# D 3, H 2, P 2, N 4, and $2 rows in in_proj, of which 22 come before angle.
+layer3 () {
+  attributes=$1 rows=$2
+  shift 2
+  given "\"op\":\"mamba3_layer\"$attributes" in.x:F32:1,5,3 in.D:F32:2 \
+    "in.in_proj.weight:F32:$rows,3" in.dt_bias:F32:2 in.B_bias:F32:2,1,4 \
+    in.C_bias:F32:2,1,4 in.B_norm.weight:F32:4 in.C_norm.weight:F32:4 \
+    in.out_proj.weight:F32:3,4 "$@"
+}
+
 # writes NAME:TYPE:SHAPE OPTION...: whether the result has that tensor.
 writes () {
   tensor=$1 type=${1#*:}
@@ -131,5 +141,17 @@ layer '' in.D:F32:2 in.state:F32:2,2,2,1
 ok 'a state of the wrong shape' refuses 'in.state: '
 layer ',"groups":"2"' in.D:F32:2
 ok 'groups that do not fit' refuses 'groups = 2'
+
+layer3 '' 24 in.norm.weight:F32:4 dout.y:F32:1,5,3
+ok "R follows from in_proj's rows" writes out.phase:F32:1,2,2
+ok 'norm.weight brings the norm' writes din.norm.weight:F32:4
+layer3 ',"a_activation":"heavy_tail","a_floor":"0.5"' 22
+ok 'a layer without rotation' writes out.phase:F32:1,2,0
+layer3 '' 21
+ok 'too few rows' refuses 'has 21 rows'
+layer3 '' 25
+ok 'too many rows' refuses 'has 25 rows'
+layer3 ',"dt_max":"1"' 22
+ok "the other mixer's attribute" refuses 'not an attribute of mamba3_layer'
 
 finish

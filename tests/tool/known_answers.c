@@ -66,7 +66,7 @@ run_tool (const char *device, int dtype)
 }
 
 static double
-error_of (const seqmix_tensor *got, const seqmix_tensor *want)
+error_of (const seqmix_tensor *got, const seqmix_tensor *want, bool on_circle)
 {
   if (!got || !smx_same_shape (got, want))
     return INFINITY;
@@ -75,7 +75,8 @@ error_of (const seqmix_tensor *got, const seqmix_tensor *want)
   for (int64_t i = 0; i < count; i++)
     {
       double right = smx_load (want->handle, want->dtype, i);
-      gap = hypot (gap, smx_load (got->handle, got->dtype, i) - right);
+      double off = smx_load (got->handle, got->dtype, i) - right;
+      gap = hypot (gap, on_circle ? remainder (off, 2 * M_PI) : off);
       norm = hypot (norm, right);
     }
   return count ? gap / fmax (norm, 0.01 * sqrt ((double)count)) : 0;
@@ -104,8 +105,9 @@ agrees (const struct smx_safetensors *answer,
       if (!is_result (want->name))
         continue;
       results++;
-      double error = error_of (smx_safetensors_tensor (answer, want->name),
-                               &want->tensor);
+      double error
+          = error_of (smx_safetensors_tensor (answer, want->name),
+                      &want->tensor, strcmp (want->name, "out.phase") == 0);
       double limit = allowed_error (op, dtype, want);
       if (error <= limit)
         right++;

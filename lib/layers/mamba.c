@@ -1,0 +1,179 @@
+/* The projections, activations and gradients of both Mamba layers.  Every
+   split is a slice.  */
+
+#include "layers/mamba.h"
+
+#include <inttypes.h>
+
+seqmix_status
+smx_mamba_complete (seqmix_context *context, seqmix_layer_config *config)
+{
+  if (config->heads == 0 && 2 * config->width % config->head_size != 0)
+    return SMX_REFUSE (context,
+                       "heads is 0, but head_size, %" PRId64
+                       ", does not divide twice the width, %" PRId64,
+                       config->head_size, config->width);
+  if (config->heads == 0)
+    config->heads = 2 * config->width / config->head_size;
+  if (config->heads % config->groups != 0)
+    return SMX_REFUSE (context,
+                       "groups is %" PRId64 ", which does not divide %" PRId64
+                       " heads",
+                       config->groups, config->heads);
+  return SEQMIX_OK;
+}
+
+struct smx_entry
+smx_mamba_skip_entry (const seqmix_layer_config *config)
+{
+  int64_t each = config->d_per_channel ? config->head_size : 1;
+  return SMX_VECTOR_ENTRY ("D", config->heads * each, SMX_ONES);
+}
+
+seqmix_tensor
+smx_mamba_skip (const struct smx_pass *pass, seqmix_tensor d)
+{
+  const seqmix_layer_config *config = &pass->plan->layer;
+  return config->d_per_channel ? smx_split_last (d, config->heads) : d;
+}
+
+seqmix_gated_norm_args
+smx_mamba_norm_args (const struct smx_pass *pass,
+                     const struct smx_mamba_operands *of, seqmix_tensor weight,
+                     int64_t groups, bool gate_first)
+{
+  seqmix_tensor scanned = of->rows[SMX_SCANNED];
+  seqmix_gated_norm_args args
+      = smx_norm_args (pass, scanned, weight, of->rows[SMX_GATED], groups);
+  args.z = smx_columns (pass, of->rows[SMX_PROJECTED], 0, scanned.shape[1]);
+  args.gate_first = gate_first;
+  return args;
+}
+
+static const struct smx_mamba *
+mamba_of (const struct smx_pass *pass)
+{
+  return (const struct smx_mamba *)pass->plan->mixer;
+}
+
+/* The index of out_proj, before which the operators' parameters end.  */
+static int
+out_proj_of (const struct smx_pass *pass)
+{
+  return pass->plan->mixer->parameter_count - SMX_LINEAR_ENTRIES;
+}
+
+static seqmix_tensor
+last_columns (seqmix_tensor rows, int64_t count)
+{
+  return smx_slice (rows, 1, rows.shape[1] - count, count);
+}
+
+/* Returns whether GATED still needs memory of its own.  */
+static bool
+take_activations (struct smx_pass *pass, struct smx_region *region,
+                  seqmix_tensor *rows)
+{
+  const struct smx_plan *plan = pass->plan;
+  struct smx_mamba_widths widths = mamba_of (pass)->widths (&plan->layer);
+  rows[SMX_PROJECTED]
+      = smx_take_rows (pass, region, plan->dtype, widths.projected);
+  rows[SMX_CONTROLS]
+      = plan->dtype == plan->wide
+            ? last_columns (rows[SMX_PROJECTED], widths.controls)
+            : smx_take_rows (pass, region, plan->wide, widths.controls);
+  rows[SMX_PREPARED]
+      = smx_take_rows (pass, region, plan->dtype, widths.prepared);
+  rows[SMX_SCANNED] = smx_take_rows (pass, region, plan->dtype, widths.E);
+  rows[SMX_GATED] = rows[SMX_SCANNED];
+  return widths.has_norm;
+}
+
+void
+smx_mamba_keep (struct smx_pass *pass, seqmix_tensor *kept)
+{
+  if (take_activations (pass, &pass->kept, kept))
+    kept[SMX_GATED] = smx_take_rows (pass, &pass->kept, pass->plan->dtype,
+                                     kept[SMX_SCANNED].shape[1]);
+}
+
+static void
+view_states (const struct smx_pass *pass, const struct smx_layer *layer,
+             const seqmix_tensor *in, const seqmix_tensor *out,
+             struct smx_mamba_operands *operands)
+{
+  for (int i = 0; i < pass->plan->mixer->state_count; i++)
+    {
+      const struct smx_entry *entry = &layer->states[i];
+      operands->states_in[i] = smx_state_view (in, entry, pass->batch.S);
+      operands->states_out[i] = smx_state_view (out, entry, pass->batch.S);
+    }
+}
+
+static void
+view_values (const struct smx_pass *pass, const struct smx_layer *layer,
+             struct smx_mamba_operands *values)
+{
+  values->rows = layer->kept;
+  for (int i = SMX_LINEAR_ENTRIES; i < out_proj_of (pass); i++)
+    values->parameters[i] = smx_value_of (pass, &layer->parameters[i]);
+  view_states (pass, layer, &pass->state_in, &pass->state_out, values);
+}
+
+/* In 16-bit the controls have a product of their own, which is not rounded:
+   their errors would add up in the decay and the phase.  */
+static seqmix_status
+project (struct smx_pass *pass, const struct smx_layer *layer, seqmix_tensor x)
+{
+  seqmix_tensor projected = layer->kept[SMX_PROJECTED];
+  seqmix_tensor controls = layer->kept[SMX_CONTROLS];
+  if (controls.dtype != projected.dtype)
+    {
+      projected.shape[1] -= controls.shape[1];
+      SMX_TRY (smx_linear (pass, layer->parameters, projected.shape[1], x,
+                           controls, false));
+    }
+  return smx_linear (pass, layer->parameters, 0, x, projected, false);
+}
+
+seqmix_status
+smx_mamba_forward (struct smx_pass *pass, const struct smx_layer *layer,
+                   seqmix_tensor x, seqmix_tensor y, bool accumulate)
+{
+  struct smx_mamba_operands values;
+  view_values (pass, layer, &values);
+  SMX_TRY (project (pass, layer, x));
+  SMX_TRY (mamba_of (pass)->forward (pass, &values));
+  return smx_linear (pass, &layer->parameters[out_proj_of (pass)], 0,
+                     layer->kept[SMX_GATED], y, accumulate);
+}
+
+seqmix_status
+smx_mamba_backward (struct smx_pass *pass, const struct smx_layer *layer,
+                    seqmix_tensor x, seqmix_tensor dy, seqmix_tensor dx)
+{
+  const struct smx_entry *parameters = layer->parameters;
+  int out_proj = out_proj_of (pass);
+  int64_t E = layer->kept[SMX_SCANNED].shape[1];
+  seqmix_tensor rows[SMX_MAMBA_ROWS];
+  /* The norm has read the one before another operator writes the other.  */
+  if (take_activations (pass, &pass->temporary, rows))
+    rows[SMX_GATED] = smx_slice (rows[SMX_PROJECTED], 1, E, E);
+
+  struct smx_mamba_operands values, gradients = { .rows = rows };
+  view_values (pass, layer, &values);
+  for (int i = SMX_LINEAR_ENTRIES; i < out_proj; i++)
+    gradients.parameters[i] = smx_take_gradient (pass, &parameters[i]);
+  view_states (pass, layer, &pass->d_state_in, &pass->d_state_out, &gradients);
+
+  SMX_TRY (smx_linear_backward (pass, &parameters[out_proj],
+                                layer->kept[SMX_GATED], dy, rows[SMX_GATED]));
+  SMX_TRY (mamba_of (pass)->backward (pass, &values, &gradients));
+  for (int i = SMX_LINEAR_ENTRIES; i < out_proj; i++)
+    SMX_TRY (smx_add_gradient (pass, &parameters[i], gradients.parameters[i]));
+  /* Only in 16-bit are these two apart.  */
+  seqmix_tensor controls = rows[SMX_CONTROLS];
+  SMX_TRY (smx_pass_copy (
+      pass, last_columns (rows[SMX_PROJECTED], controls.shape[1]), controls));
+  return smx_linear_backward (pass, parameters, x, rows[SMX_PROJECTED], dx);
+}
