@@ -201,5 +201,8 @@ main (int argc, char **argv)
 {
   bool pad = argc > 1 && strcmp (argv[1], "pad") == 0;
   tap_each_device ("opencl", pad ? test_padding : test_device);
+  /* CLBlast would otherwise release its programs during exit, when Oclgrind
+     has already freed memory that it writes to in every call.  */
+  CLBlastClearCache ();
   return tap_done ();
 }
