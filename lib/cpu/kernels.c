@@ -7,7 +7,10 @@
 #include "cpu/kernels/gemm.h"
 #include "cpu/kernels/mamba2_backward.h"
 #include "cpu/kernels/mamba2_step.h"
+#include "cpu/kernels/mamba3_backward.h"
+#include "cpu/kernels/mamba3_step.h"
 #include "cpu/kernels/optimizer.h"
+#include "cpu/kernels/rotary.h"
 
 #ifndef SMX_KERNELS
 #define SMX_KERNELS smx_baseline_f32
@@ -16,20 +19,36 @@
 static void
 mamba2_scan (const struct smx_device *device, struct smx_call *call)
 {
+  const seqmix_mamba2_scan_args *args = call->args;
   call->path = call->step ? "step" : "chunked";
   if (call->step)
-    mamba2_step (device, call);
+    mamba_step (device, call, mamba2_step_task);
   else if (call->grads)
     mamba2_backward (device, call);
   else
-    mamba2_forward (device, call);
+    mamba_forward (device, call, MAMBA_TENSORS (args), mamba2_forward_task);
+}
+
+static void
+mamba3_scan (const struct smx_device *device, struct smx_call *call)
+{
+  const seqmix_mamba3_scan_args *args = call->args;
+  call->path = call->step ? "step" : "chunked";
+  if (call->step)
+    mamba_step (device, call, mamba3_step_task);
+  else if (call->grads)
+    mamba3_backward (device, call);
+  else
+    mamba_forward (device, call, MAMBA_TENSORS (args), mamba3_forward_task);
 }
 
 const struct smx_cpu_kernels SMX_KERNELS = {
   .operators = {
     [SMX_CONV] = conv,
     [SMX_GATED_NORM] = gated_norm,
+    [SMX_ROTARY] = rotary,
     [SMX_MAMBA2_SCAN] = mamba2_scan,
+    [SMX_MAMBA3_SCAN] = mamba3_scan,
     [SMX_SQUARED_ERROR] = smx_cpu_squared_error,
     [SMX_GEMM] = gemm,
     [SMX_COLUMN_SUM] = column_sum,

@@ -9,6 +9,7 @@ lib_cpu_libcpu_la_SOURCES = \
   lib/cpu/kernels/conv.h \
   lib/cpu/kernels/decay_backward.h \
   lib/cpu/kernels/decay_chunk.h \
+  lib/cpu/kernels/decay_phases.h \
   lib/cpu/kernels/decay_step.h \
   lib/cpu/kernels/functions.h \
   lib/cpu/kernels/gated_norm.h \
@@ -16,13 +17,25 @@ lib_cpu_libcpu_la_SOURCES = \
   lib/cpu/kernels/mamba2_backward.h \
   lib/cpu/kernels/mamba2_forward.h \
   lib/cpu/kernels/mamba2_step.h \
+  lib/cpu/kernels/mamba3_backward.h \
+  lib/cpu/kernels/mamba3_chunk.h \
+  lib/cpu/kernels/mamba3_forward.h \
+  lib/cpu/kernels/mamba3_rewind.h \
+  lib/cpu/kernels/mamba3_step.h \
+  lib/cpu/kernels/mamba_backward.h \
+  lib/cpu/kernels/mamba_forward.h \
+  lib/cpu/kernels/mamba_segments.h \
+  lib/cpu/kernels/mamba_step.h \
+  lib/cpu/kernels/mamba_walk.h \
   lib/cpu/kernels/optimizer.h \
   lib/cpu/kernels/prefetch.h \
   lib/cpu/kernels/product.h \
+  lib/cpu/kernels/rotary.h \
   lib/cpu/kernels/scan.h \
   lib/cpu/kernels/simd.h \
   lib/cpu/kernels/sums.h \
   lib/cpu/kernels/tiles.h \
+  lib/cpu/kernels/turns.h \
   lib/cpu/squared_error.c \
   lib/cpu/team.c \
   lib/cpu/variants.c

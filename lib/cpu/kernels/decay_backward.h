@@ -156,12 +156,18 @@ decay_backward (const struct decay_chunk *chunk, struct decay_gradients *g,
     }
 }
 
-/* After the heads: completes dq and dk.  */
+/* After the heads: sets dq and dk to what they get through the states.  */
 static void
-decay_end_keys (const struct decay_chunk *chunk, struct decay_gradients *g)
+decay_collect_keys (const struct decay_chunk *chunk, struct decay_gradients *g)
 {
   flip_tile (g->dq, g->dq_t, chunk->length, chunk->N);
   flip_tile (g->dk, g->dk_t, chunk->length, chunk->N);
+}
+
+/* After that: completes them.  */
+static void
+decay_end_keys (const struct decay_chunk *chunk, struct decay_gradients *g)
+{
   struct product p = { .rows = chunk->length,
                        .columns = chunk->N,
                        .depth = chunk->length,

@@ -1,50 +1,96 @@
-/* What any chunked scan needs beside its arithmetic: a division of heads into
-   items, sums over the heads of a group, and a walk back through time.  */
+/* What any chunked scan needs beside its arithmetic: a division of heads and
+   time into items, sums over the heads of a group, and a walk back through
+   time.  */
 
 #ifndef SMX_CPU_SCAN_H
 #define SMX_CPU_SCAN_H
 
 #include "cpu/kernels/sums.h"
 
-/* An item is a crew: some heads of one group, through one whole sequence.  */
+enum
+{
+  SPAN_CHUNKS = 32
+};
+
+/* An item is a crew: some heads of one group, through one segment of a
+   sequence.  A sequence's segments are consecutive items.  */
 struct crews
 {
   int64_t group_heads, heads; /* in a group, and at most in a crew */
   int64_t in_group, count;
+  int64_t chunk_length;
+  int64_t segments, segment_chunks; /* at most, in a sequence and a segment */
 };
 
 struct crew
 {
+  int64_t item;
   int64_t s, group, index; /* the last counts within the group */
   int64_t first_head, heads;
   struct smx_sequence sequence;
+  /* A short sequence has fewer segments, and leaves some items idle.  An
+     empty one has one.  */
+  int64_t segment, segments;
+  int64_t first_chunk, chunks;
 };
+
+static int64_t
+longest_sequence (const struct smx_call *call)
+{
+  int64_t longest = call->offsets ? 0 : call->sizes.T;
+  for (int64_t s = 0; call->offsets && s < call->sizes.S; s++)
+    longest = smx_max (longest, smx_sequence_of (call, s).length);
+  return longest;
+}
+
+/* Segments cost a pass of their own to find the states between them, which
+   pays only where there are very few crews.  */
+static void
+cut_into_segments (struct crews *crews, int64_t chunks)
+{
+  const int64_t few_crews = 4, enough_items = 16;
+  int64_t wanted = crews->count <= few_crews ? enough_items / crews->count : 1;
+  crews->segments = smx_max (smx_min (wanted, chunks / SPAN_CHUNKS), 1);
+  crews->segment_chunks = smx_ceil_div (chunks, crews->segments);
+  crews->count *= crews->segments;
+}
 
 /* Large crews share more work, and small ones occupy more threads.  */
 static struct crews
-crews_of (const struct smx_sizes *sizes)
+crews_of (const struct smx_call *call, int64_t chunk_length)
 {
+  const struct smx_sizes *sizes = &call->sizes;
   const int64_t most_heads = 8, enough_crews = 8;
-  struct crews crews = { .group_heads = sizes->H / sizes->G };
+  struct crews crews
+      = { .group_heads = sizes->H / sizes->G, .chunk_length = chunk_length };
   int64_t groups = sizes->S * sizes->G;
   int64_t wanted = smx_max (smx_ceil_div (crews.group_heads, most_heads),
                             smx_ceil_div (enough_crews, groups));
   crews.heads = smx_ceil_div (crews.group_heads, wanted);
   crews.in_group = smx_ceil_div (crews.group_heads, crews.heads);
   crews.count = groups * crews.in_group;
+  cut_into_segments (&crews,
+                     smx_ceil_div (longest_sequence (call), chunk_length));
   return crews;
 }
 
 static struct crew
 crew_at (const struct smx_call *call, const struct crews *crews, int64_t item)
 {
-  struct crew crew = { .s = item / crews->in_group / call->sizes.G,
-                       .group = item / crews->in_group % call->sizes.G,
-                       .index = item % crews->in_group };
+  int64_t whole = item / crews->segments;
+  struct crew crew = { .item = item,
+                       .s = whole / crews->in_group / call->sizes.G,
+                       .group = whole / crews->in_group % call->sizes.G,
+                       .index = whole % crews->in_group,
+                       .segment = item % crews->segments };
   int64_t skipped = crew.index * crews->heads;
   crew.first_head = crew.group * crews->group_heads + skipped;
   crew.heads = smx_min (crews->heads, crews->group_heads - skipped);
   crew.sequence = smx_sequence_of (call, crew.s);
+  int64_t chunks = smx_ceil_div (crew.sequence.length, crews->chunk_length);
+  crew.segments = smx_max (smx_ceil_div (chunks, crews->segment_chunks), 1);
+  crew.first_chunk = crew.segment * crews->segment_chunks;
+  crew.chunks = smx_min (crews->segment_chunks, chunks - crew.first_chunk);
   return crew;
 }
 
@@ -57,14 +103,14 @@ struct shared_gradient
 };
 
 static struct shared_gradient
-take_shared_gradient (struct smx_call *call, const struct crews *crews,
+take_shared_gradient (struct smx_call *call, int64_t crews,
                       const seqmix_tensor *total)
 {
   struct shared_gradient shared = { .total = total };
-  if (!smx_present (total) || crews->in_group == 1)
+  if (!smx_present (total) || crews == 1)
     return shared;
   const int64_t *size = total->shape;
-  int64_t shape[] = { size[0], size[1], size[2], crews->in_group, size[3] };
+  int64_t shape[] = { size[0], size[1], size[2], crews, size[3] };
   shared.copies = smx_take (&call->scratch, REAL_DTYPE, 5, shape);
   return shared;
 }
@@ -121,20 +167,6 @@ struct rewind
   /* Takes the gradients back through a chunk.  */
   void (*retreat) (void *worker, int64_t chunk, real *state);
 };
-
-enum
-{
-  SPAN_CHUNKS = 32
-};
-
-static int64_t
-longest_sequence (const struct smx_call *call)
-{
-  int64_t longest = call->offsets ? 0 : call->sizes.T;
-  for (int64_t s = 0; call->offsets && s < call->sizes.S; s++)
-    longest = smx_max (longest, smx_sequence_of (call, s).length);
-  return longest;
-}
 
 static void
 rewind_take (struct rewind *walk, struct smx_scratch *scratch,

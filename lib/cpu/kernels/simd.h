@@ -69,15 +69,23 @@ typedef real vec_in_memory
 #if LANE_COUNT == 16
 #define LOW_PAIRS 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23
 #define HIGH_PAIRS 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31
+#define EVEN_LANES 0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30
+#define PARTNERS 1, 0, 3, 2, 5, 4, 7, 6, 9, 8, 11, 10, 13, 12, 15, 14
 #elif LANE_COUNT == 8
 #define LOW_PAIRS 0, 8, 1, 9, 2, 10, 3, 11
 #define HIGH_PAIRS 4, 12, 5, 13, 6, 14, 7, 15
+#define EVEN_LANES 0, 2, 4, 6, 8, 10, 12, 14
+#define PARTNERS 1, 0, 3, 2, 5, 4, 7, 6
 #elif LANE_COUNT == 4
 #define LOW_PAIRS 0, 4, 1, 5
 #define HIGH_PAIRS 2, 6, 3, 7
+#define EVEN_LANES 0, 2, 4, 6
+#define PARTNERS 1, 0, 3, 2
 #else
 #define LOW_PAIRS 0, 2
 #define HIGH_PAIRS 1, 3
+#define EVEN_LANES 0, 2
+#define PARTNERS 1, 0
 #endif
 #define LOG2_LANES __builtin_ctz (LANE_COUNT)
 

@@ -1,0 +1,155 @@
+/* Angles, and the turning of pairs of neighbouring elements.  An angle is
+   held in turns, whose whole part can be dropped without error.  */
+
+#ifndef SMX_CPU_TURNS_H
+#define SMX_CPU_TURNS_H
+
+#include "cpu/kernels/functions.h"
+#include "cpu/kernels/tiles.h"
+
+#define FULL_TURN (2 * M_PI)
+#define WIDE_ROUNDER 0x1.8p52
+
+typedef double wide_vec __attribute__ ((vector_size (LANE_COUNT * 8)));
+
+enum sense
+{
+  BACK = -1,
+  ONWARD = 1
+};
+
+/* To within half a turn of zero.  */
+INLINE vec
+wrapped (vec turns)
+{
+  return pick (minus_magnitude (turns) < -ROUNDER / 3, 0 * turns,
+               turns - (turns + ROUNDER - ROUNDER));
+}
+
+/* Radians are converted in double, so that a large angle keeps its bits and
+   a phase that goes to and fro at every step does not drift.  */
+INLINE vec
+turns_of (vec radians)
+{
+  wide_vec turns
+      = __builtin_convertvector(radians, wide_vec) * (1 / FULL_TURN);
+  turns -= turns + WIDE_ROUNDER - WIDE_ROUNDER;
+  return wrapped (__builtin_convertvector(turns, vec));
+}
+
+/* RADIANS and TURNS more, in [0, 2 pi).  */
+INLINE vec
+phase_after (vec radians, vec turns)
+{
+  wide_vec sum = __builtin_convertvector(radians, wide_vec) * (1 / FULL_TURN)
+                 + __builtin_convertvector(turns, wide_vec);
+  sum -= sum - 0.5 + WIDE_ROUNDER - WIDE_ROUNDER;
+  vec phase = __builtin_convertvector(sum * FULL_TURN, vec);
+  return only (~((phase < 0) | (phase >= (real)FULL_TURN)), phase);
+}
+
+/* Each pair, a quarter of a turn on.  Its product with a gradient, summed
+   over the pair, is the gradient of the angle.  */
+INLINE vec
+perpendicular (vec pairs)
+{
+  static const real signs[]
+      = { -1, 1, -1, 1, -1, 1, -1, 1, -1, 1, -1, 1, -1, 1, -1, 1 };
+  return SHUFFLE (pairs, pairs, PARTNERS) * load (signs);
+}
+
+/* The sums of LANES pairs.  */
+INLINE vec
+sum_pairs (const real *pairs)
+{
+  vec low = load (pairs), high = load (pairs + LANES);
+  low += SHUFFLE (low, low, PARTNERS);
+  high += SHUFFLE (high, high, PARTNERS);
+  return SHUFFLE (low, high, EVEN_LANES);
+}
+
+/* Rows of R angles, ready for use: each cosine and sine is there twice.  */
+struct spins
+{
+  int64_t R;
+  struct tile cosines, sines;
+};
+
+static struct spins
+take_spins (struct smx_scratch *scratch, int64_t rows, int64_t R)
+{
+  struct spins spins = { .R = R };
+  spins.cosines = take_tile (scratch, rows, 2 * padded (R));
+  spins.sines = take_tile (scratch, rows, 2 * padded (R));
+  return spins;
+}
+
+INLINE void
+store_twice (real *to, vec value)
+{
+  store (to, SHUFFLE (value, value, LOW_PAIRS));
+  store (to + LANES, SHUFFLE (value, value, HIGH_PAIRS));
+}
+
+/* Sets the angles of row T from pair R on.  */
+INLINE void
+set_spins (struct spins spins, int64_t t, int64_t r, vec turns)
+{
+  struct cosine_and_sine by = cosine_and_sine (turns);
+  store_twice (at (spins.cosines, t) + 2 * r, by.cosine);
+  store_twice (at (spins.sines, t) + 2 * r, by.sine);
+}
+
+/* U, the elements from N on, turned by row T.  */
+INLINE vec
+turned (vec u, struct spins spins, int64_t t, int64_t n, enum sense sense)
+{
+  int64_t left = 2 * spins.R - n;
+  if (left <= 0)
+    return u;
+  vec result
+      = u * load (at (spins.cosines, t) + n)
+        + (real)sense * perpendicular (u) * load (at (spins.sines, t) + n);
+  return left >= LANES ? result : pick (first_lanes (left), result, u);
+}
+
+/* Turns the first R pairs of STATE's rows.  */
+OUTLINE void
+turn_rows (struct tile state, const real *turns, int64_t R, enum sense sense)
+{
+  for (int64_t r = 0; r < R; r += LANES)
+    {
+      struct cosine_and_sine by
+          = cosine_and_sine ((real)sense * load (turns + r));
+      for (int64_t i = 0; i < smx_min (LANES, R - r); i++)
+        {
+          real *even = at (state, 2 * (r + i)), *odd = even + state.pitch;
+          real cosine = by.cosine[i], sine = by.sine[i];
+          for (int64_t p = 0; p < state.pitch; p += LANES)
+            {
+              vec u0 = load (even + p), u1 = load (odd + p);
+              store (even + p, u0 * cosine - u1 * sine);
+              store (odd + p, u0 * sine + u1 * cosine);
+            }
+        }
+    }
+}
+
+/* TO[r] += SCALE times the gradient of an angle that turns pair r of STATE's
+   rows.  */
+OUTLINE void
+add_row_crosses (real *to, real scale, struct tile state, struct tile dstate,
+                 int64_t R)
+{
+  for (int64_t r = 0; r < R; r++)
+    {
+      vec sum = { 0 };
+      for (int64_t p = 0; p < state.pitch; p += LANES)
+        sum += load (at (state, 2 * r) + p) * load (at (dstate, 2 * r + 1) + p)
+               - load (at (state, 2 * r + 1) + p)
+                     * load (at (dstate, 2 * r) + p);
+      to[r] += scale * sum_lanes (sum);
+    }
+}
+
+#endif
