@@ -10,7 +10,9 @@ manual_sources = \
   doc/manual/layers.texi \
   doc/manual/limits.texi \
   doc/manual/mamba2.texi \
+  doc/manual/mamba3.texi \
   doc/manual/operators.texi \
+  doc/manual/parity.c \
   doc/manual/performance.texi \
   doc/manual/tensors.texi \
   doc/manual/tool.texi \
@@ -18,8 +20,10 @@ manual_sources = \
   doc/manual/tutorial.c
 EXTRA_DIST += $(manual_sources)
 
-# The manual prints this program, so the tests run it.
-check_PROGRAMS += doc/manual/tutorial
+# The manual prints these programs, so the tests run them.
+check_PROGRAMS += doc/manual/parity doc/manual/tutorial
+doc_manual_parity_SOURCES = doc/manual/parity.c
+doc_manual_parity_LDADD = lib/libseqmix.la
 doc_manual_tutorial_SOURCES = doc/manual/tutorial.c
 doc_manual_tutorial_LDADD = lib/libseqmix.la
 

@@ -1,15 +1,17 @@
 #!/bin/sh
-# The manual's first program prints what the manual says.
+# The manual's programs print what the manual says.
 
 # shellcheck source=tests/tool/common.sh
 . "${top_srcdir:?}/tests/tool/common.sh"
 
+# prints_as_documented PROGRAM CHAPTER
 prints_as_documented () {
   sed -n '/^\$ \.\/a\.out$/,/^@end/{/^[$@]/!p;}' \
-    "$top_srcdir/doc/manual/tutorial.texi" > expected
-  "$top_builddir/doc/manual/tutorial" > stdout 2> stderr && [ -s expected ] \
+    "$top_srcdir/doc/manual/$2.texi" > expected
+  "$top_builddir/doc/manual/$1" > stdout 2> stderr && [ -s expected ] \
     && cmp expected stdout
 }
 
-ok 'the tutorial' prints_as_documented
+ok 'the tutorial' prints_as_documented tutorial tutorial
+ok 'the example of Mamba-3' prints_as_documented parity mamba3
 finish
