@@ -133,7 +133,11 @@ static const struct member members[] = {
   MEMBER (layer_config, eps, 128),
   MEMBER (layer_config, dt_min, 136),
   MEMBER (layer_config, dt_max, 144),
-  SIZE (layer_config, 152),
+  MEMBER (layer_config, rotary_pairs, 152),
+  MEMBER (layer_config, output_norm, 160),
+  MEMBER (layer_config, a_activation, 168),
+  MEMBER (layer_config, a_floor, 176),
+  SIZE (layer_config, 184),
   MEMBER (model_config, blocks, 8),
   MEMBER (model_config, inputs, 16),
   MEMBER (model_config, outputs, 24),
@@ -199,9 +203,11 @@ test_constants (void)
       = { SEQMIX_ACTIVATION_NONE, SEQMIX_ACTIVATION_SILU,
           SEQMIX_ACTIVATION_SIGMOID, SEQMIX_ACTIVATION_SOFTPLUS,
           SEQMIX_ACTIVATION_HEAVY_TAIL };
+  static const int mixers[] = { SEQMIX_MIXER_MAMBA2, SEQMIX_MIXER_MAMBA3 };
   tap_ok (counts_from (0, statuses, SMX_COUNT_OF (statuses))
               && counts_from (1, dtypes, SMX_COUNT_OF (dtypes))
               && counts_from (0, memories, SMX_COUNT_OF (memories))
+              && counts_from (1, mixers, SMX_COUNT_OF (mixers))
               && counts_from (1, activations, SMX_COUNT_OF (activations)),
           "constants are as pinned");
   char version[32];
