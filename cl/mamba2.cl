@@ -2,7 +2,7 @@
 
 #define VARIANTS 2
 
-#include "quads.h"
+#include "step_rows.h"
 
 #include "mamba2.h"
 
@@ -105,29 +105,13 @@ KERNEL (mamba2_weight_grads)
 
 #endif
 
-/* Where a work-item's next four columns lie: in the first of its
-   SMX_STEP_ROWS rows of the state, and in b and c.  */
-struct cursor
-{
-  int64_t state_in, state_out, b, c;
-  int rows, columns; /* that are left */
-};
-
-FUNCTION void
-advance (struct cursor *at, struct smx_mamba2_step_params p, int columns)
-{
-  at->state_in += columns * (ALIGNED ? 1 : p.state_in.stride[3]);
-  at->state_out += columns * (ALIGNED ? 1 : p.state_out.stride[3]);
-  at->b += columns * (ALIGNED ? 1 : p.b.stride[3]);
-  at->c += columns * (ALIGNED ? 1 : p.c.stride[3]);
-  at->columns -= columns;
-}
-
+/* What a work-item holds of the state, b and c.  */
 struct strip
 {
   struct quad state[SMX_STEP_ROWS], b, c;
 };
 
+/* B and C start at the group's row.  */
 FUNCTION void
 load_strip (struct strip *strip, struct smx_mamba2_step_params p,
             struct cursor at, GLOBAL const real *state_in,
@@ -135,44 +119,12 @@ load_strip (struct strip *strip, struct smx_mamba2_step_params p,
 {
   if (at.columns <= 0)
     return;
-  int rows = p.state_in.dtype ? at.rows : 0;
-  UNROLL
-  for (int i = 0; i < SMX_STEP_ROWS; i++)
-    {
-      strip->state[i] = quad_of (0);
-      if (i < rows)
-        strip->state[i] = load_wide_quad (state_in, at.state_in,
-                                          p.state_in.stride[3], at.columns);
-      at.state_in += p.state_in.stride[2];
-    }
-  strip->b = load_quad (b, at.b, p.b.stride[3], at.columns);
-  strip->c = load_quad (c, at.c, p.c.stride[3], at.columns);
-}
-
-/* Stores the new state, and adds its products with c to SUMS.  INPUTS is
-   delta x.  */
-FUNCTION void
-update_strip (const struct strip *strip, struct smx_mamba2_step_params p,
-              struct cursor at, real decay, const real *inputs, real *sums,
-              GLOBAL real *state_out)
-{
-  int rows = p.state_out.dtype ? at.rows : 0;
-  UNROLL
-  for (int i = 0; i < SMX_STEP_ROWS; i++)
-    {
-      struct quad state = strip->state[i];
-      UNROLL
-      for (int j = 0; j < 4; j++)
-        {
-          state.at[j] = decay * state.at[j] + inputs[i] * strip->b.at[j];
-          if (ALIGNED || j < at.columns)
-            sums[i] += state.at[j] * strip->c.at[j];
-        }
-      if (i < rows)
-        store_wide_quad (state_out, at.state_out, p.state_out.stride[3],
-                         at.columns, state);
-      at.state_out += p.state_out.stride[2];
-    }
+  load_state (strip->state, p.shape, at, state_in);
+  int64_t column = (int)p.shape.N - at.columns;
+  strip->b = load_quad (b, column * (ALIGNED ? 1 : p.b.stride[3]),
+                        p.b.stride[3], at.columns);
+  strip->c = load_quad (c, column * (ALIGNED ? 1 : p.c.stride[3]),
+                        p.c.stride[3], at.columns);
 }
 
 /* state = exp (log decay) state + delta x (x) b, and
@@ -188,21 +140,17 @@ KERNEL (mamba2_step)
  GLOBAL const element *z, GLOBAL element *y, struct smx_mamba2_step_params p)
 {
   LOCAL_ARRAY real parts[SMX_STEP_ROWS][SMX_STEP_THREADS + 1];
-  int lanes = 1 << p.lane_bits, lane = LOCAL_ID & (lanes - 1);
-  uint32_t bands = (uint32_t)p.bands, H = (uint32_t)p.H;
+  int lanes = 1 << p.shape.lane_bits, lane = LOCAL_ID & (lanes - 1);
+  uint32_t bands = (uint32_t)p.shape.bands, H = (uint32_t)p.shape.H;
   uint32_t band = (uint32_t)GROUP_ID % bands,
            unit = (uint32_t)GROUP_ID / bands;
   uint32_t batch = unit / H, head = unit % H;
-  uint32_t group = head / (uint32_t)p.group_heads;
+  uint32_t group = head / (uint32_t)p.shape.group_heads;
   uint32_t first
-      = ((band * LOCAL_SIZE + LOCAL_ID) >> p.lane_bits) * SMX_STEP_ROWS;
-  struct cursor at = { AT3 (p.state_in, batch, head, first),
-                       AT3 (p.state_out, batch, head, first),
-                       AT3 (p.b, batch, 0, group),
-                       AT3 (p.c, batch, 0, group),
-                       (int)p.P - (int)first,
-                       (int)p.N };
-  advance (&at, p, 4 * lane);
+      = ((band * LOCAL_SIZE + LOCAL_ID) >> p.shape.lane_bits) * SMX_STEP_ROWS;
+  struct cursor at = cursor_at (p.shape, batch, head, first, 4 * lane);
+  b += AT3 (p.b, batch, 0, group);
+  c += AT3 (p.c, batch, 0, group);
 
   /* The first lanes finish a row each.  */
   uint32_t row = first + lane;
@@ -233,8 +181,9 @@ KERNEL (mamba2_step)
     }
   while (at.columns > 0)
     {
-      update_strip (&strip, p, at, decay, inputs, sums, state_out);
-      advance (&at, p, 4 * lanes);
+      update_state (strip.state, p.shape, at, decay, inputs, strip.b, strip.c,
+                    sums, state_out);
+      advance (&at, p.shape, 4 * lanes);
       load_strip (&strip, p, at, state_in, b, c);
     }
 
@@ -244,9 +193,7 @@ KERNEL (mamba2_step)
   BARRIER ();
   if (!finishes)
     return;
-  LOCAL const real *part = parts[lane] + LOCAL_ID - lane;
-  for (int i = 0; i < lanes; i += 4)
-    out += (part[i] + part[i + 1]) + (part[i + 2] + part[i + 3]);
+  out = add_parts (out, parts[lane] + LOCAL_ID - lane, lanes);
   store (y, AT4 (p.y, batch, 0, head, row),
          p.z.dtype ? out * silu (widen (gate)) : out);
 }

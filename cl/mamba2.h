@@ -4,11 +4,7 @@
 #define SMX_CL_MAMBA2_H
 
 #include "scan.h"
-
-/* The rows of a state that a work-item of a step owns, and the most
-   work-items in its group.  */
-#define SMX_STEP_ROWS 4
-#define SMX_STEP_THREADS 128
+#include "step.h"
 
 /* What sets the step size and the decay.  */
 struct smx_mamba2_rates
@@ -27,10 +23,8 @@ struct smx_mamba2_weight_params
 struct smx_mamba2_step_params
 {
   struct smx_mamba2_rates rates;
-  struct smx_view state_in, state_out, b, c, x, d, z, y;
-  int64_t H, P, N, group_heads;
-  int64_t lane_bits; /* log2 of the work-items that share a row */
-  int64_t bands;     /* work-groups for one head */
+  struct smx_step_shape shape;
+  struct smx_view b, c, x, d, z, y;
 };
 
 #endif

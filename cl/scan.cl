@@ -2,7 +2,11 @@
    scan_pass takes all chunks at once.  The backward pass uses these kernels
    too: some to recompute, and those for the states in reverse.  */
 
+#define VARIANTS 2
+
 #include "scan_mix.h"
+
+#if !TURNED
 
 /* Its exponential is zero, and unlike -inf it can be subtracted again.  */
 #define LEAST_LOG_DECAY (TYPE == SMX_F64 ? -1024 : -128)
@@ -33,22 +37,33 @@ KERNEL (scan_decay_sums)
     }
 }
 
+#endif
+
 /* scores[t,u] = left_t . right_u, for tokens of one chunk: q.k, or dy.x.  A
    work-group owns the chunk of one group or head.  The scores are
    [B,T,heads,u], with u counted from the chunk's start.  */
 KERNEL_OF_SIZE (scan_scores, THREADS)
 (GLOBAL const int64_t *table, GLOBAL const void *left,
- GLOBAL const void *right, GLOBAL real *scores,
+ GLOBAL const void *right, GLOBAL real *scores, GLOBAL const real *left_bias,
+ GLOBAL const real *right_bias, GLOBAL const real *phases,
  struct smx_scan_scores_params p)
 {
   LOCAL_ARRAY struct stage stage;
   int64_t rest = GROUP_ID;
   int64_t head = peel (&rest, p.heads);
-  struct chunk chunk = find_chunk (p.chunks, table, rest);
+  struct chunk chunk = find_chunk (p.shape.chunks, table, rest);
+  struct key_data left_data = { left, left_bias, phases };
+  struct key_data right_data = { right, right_bias, phases };
   struct tile tile;
   clear_tile (&tile);
-  multiply (&tile, &stage, token_rows (left, p.left, chunk, head, p.depth),
-            token_rows (right, p.right, chunk, head, p.depth), EVERY_K);
+  if (TURNED)
+    multiply (
+        &tile, &stage, key_rows (left_data, p.left, p.shape, chunk, head, 0),
+        key_rows (right_data, p.right, p.shape, chunk, head, 0), EVERY_K);
+  else
+    multiply (&tile, &stage,
+              token_rows (left, p.left.rows, chunk, head, p.depth),
+              token_rows (right, p.right.rows, chunk, head, p.depth), EVERY_K);
   store_tile (pair_matrix (scores, p.scores, chunk, head, false), &tile);
 }
 
@@ -62,7 +77,8 @@ KERNEL_OF_SIZE (scan_scores, THREADS)
 KERNEL_OF_SIZE (scan_chunk_states, THREADS)
 (GLOBAL const int64_t *table, GLOBAL const real *weights,
  GLOBAL const void *values, GLOBAL const void *keys, GLOBAL real *between,
- GLOBAL real *final, struct smx_scan_states_params p)
+ GLOBAL real *final, GLOBAL const real *bias, GLOBAL const real *phases,
+ struct smx_scan_states_params p)
 {
   LOCAL_ARRAY struct stage stage;
   LOCAL_ARRAY real factors[TILE];
@@ -82,13 +98,16 @@ KERNEL_OF_SIZE (scan_chunk_states, THREADS)
                                      !p.reverse, true);
   BARRIER ();
   struct matrix left = token_rows (values, p.values, chunk, head, p.shape.P);
-  struct matrix right = key_rows (keys, p.keys, p.shape, chunk, head);
+  struct key_data data = { keys, bias, phases };
+  struct matrix right = key_rows (data, p.keys, p.shape, chunk, head, column);
   struct tile tile;
   clear_tile (&tile);
   multiply_scaled (&tile, &stage, transposed (from_column (left, row)),
-                   factors, false, transposed (from_column (right, column)));
+                   factors, false, transposed (right));
   store_tile (from_column (from_row (state, row), column), &tile);
 }
+
+#if !TURNED
 
 /* The decay over the whole of a sequence's chunk number INDEX.  */
 FUNCTION real
@@ -152,17 +171,21 @@ KERNEL_OF_SIZE (scan_pass, THREADS)
       final[AT4 (p.final, s, head, at / N, at % N)] += decay * state[i];
 }
 
+#endif
+
 /* out = (y + d x) silu (z), with y and the layout of scan_mix.h.  */
 KERNEL_OF_SIZE (scan_outputs, THREADS)
 (GLOBAL const int64_t *table, GLOBAL const real *weights,
  GLOBAL const real *initial, GLOBAL const real *between, GLOBAL const void *q,
  GLOBAL const element *x, GLOBAL const real *scores, GLOBAL const real *d,
- GLOBAL element *out, GLOBAL const element *z, struct smx_scan_mix_params p)
+ GLOBAL element *out, GLOBAL const real *bias, GLOBAL const real *phases,
+ GLOBAL const element *z, struct smx_scan_mix_params p)
 {
   LOCAL_ARRAY struct mix_space space;
   struct mix_place place = find_mix_place (p.shape, table);
   struct tile tile;
-  mix_state (&tile, &space, p, place, weights, q, initial, between, false);
+  struct key_data keys = { q, bias, phases };
+  mix_state (&tile, &space, p, place, weights, keys, initial, between, false);
   struct matrix values
       = as_elements (value_rows (x, p.values, p.shape, place));
   mix_tokens (&tile, &space, p, place, scores, values, false);

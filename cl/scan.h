@@ -32,8 +32,17 @@ struct smx_scan_shape
 {
   struct smx_chunks chunks;
   struct smx_view weights;
-  int64_t H, P, N;
+  struct smx_view phases; /* [B,T,H,R]?, in turns; rows are contiguous */
+  int64_t H, P, N, R;
   int64_t group_heads; /* H/G */
+  int64_t score_heads; /* that have the same q.k */
+};
+
+/* q or k.  In variant 1 of the kernels, each head adds its bias to the rows,
+   and turns their first R pairs by its phases.  */
+struct smx_scan_keys
+{
+  struct smx_view rows, bias; /* [B,T,G,N], [H,N]? */
 };
 
 /* The states at the chunks' edges, or their gradients, which travel in
@@ -45,8 +54,9 @@ struct smx_scan_states
 
 struct smx_scan_scores_params
 {
-  struct smx_chunks chunks;
-  struct smx_view left, right, scores;
+  struct smx_scan_shape shape;
+  struct smx_scan_keys left, right;
+  struct smx_view scores;
   int64_t heads, depth;
 };
 
@@ -54,7 +64,8 @@ struct smx_scan_states_params
 {
   struct smx_scan_shape shape;
   struct smx_scan_states states;
-  struct smx_view values, keys, final;
+  struct smx_scan_keys keys;
+  struct smx_view values, final;
   int64_t reverse;
 };
 
@@ -62,8 +73,9 @@ struct smx_scan_mix_params
 {
   struct smx_scan_shape shape;
   struct smx_scan_states states;
-  struct smx_view keys, values, scores, d, z, dy, out;
-  struct smx_view partner, dots;
+  struct smx_scan_keys keys;
+  struct smx_view values, scores, d, z, dy, out;
+  struct smx_view partner, dots, last_grad;
 };
 
 struct smx_scan_gate_params
@@ -83,8 +95,23 @@ struct smx_scan_key_params
 {
   struct smx_scan_shape shape;
   struct smx_scan_states states;
-  struct smx_view values, keys, score_grads, out;
+  struct smx_scan_keys keys; /* k for dq, and q for dk */
+  struct smx_view values, score_grads, out;
   int64_t slice_heads;
+
+  /* Only in variant 1.  */
+  struct smx_scan_keys own;   /* q for dq, and k for dk */
+  struct smx_view crosses;    /* [B,T,H,R]? */
+  struct smx_view bias_terms; /* [chunks,H,N]? */
+  struct smx_view last_grad;  /* [S,H,N]? */
+};
+
+struct smx_scan_phase_params
+{
+  struct smx_scan_shape shape;
+  struct smx_scan_states states, state_grads;
+  struct smx_scan_keys q, k;
+  struct smx_view score_grads, grads, k_crosses;
 };
 
 #endif

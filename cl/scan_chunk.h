@@ -28,13 +28,63 @@ token_rows (GLOBAL const void *data, struct smx_view view, struct chunk chunk,
   return m;
 }
 
+/* The buffers of q or k.  */
+struct key_data
+{
+  GLOBAL const void *rows;
+  GLOBAL const real *bias, *phases;
+};
+
+/* One head's q or k from COLUMN on, which is even, with its turning.  */
+FUNCTION struct matrix
+turned_rows (struct key_data data, struct smx_scan_keys keys,
+             struct smx_scan_shape shape, struct chunk chunk, int64_t head,
+             int column)
+{
+  struct matrix m
+      = from_column (token_rows (data.rows, keys.rows, chunk,
+                                 quotient (head, shape.group_heads), shape.N),
+                     column);
+  struct turning turning
+      = { data.bias + AT2 (keys.bias, head, column),
+          data.phases
+              + AT4 (shape.phases, chunk.batch, chunk.start, head, column / 2),
+          keys.bias.stride[1],
+          shape.phases.stride[1],
+          keys.bias.dtype ? m.columns : 0,
+          (int)shape.R - column / 2 };
+  m.turned = true;
+  m.turning = turning;
+  return as_elements (m);
+}
+
 /* Every product takes q and k from here.  */
 FUNCTION struct matrix
-key_rows (GLOBAL const void *data, struct smx_view view,
-          struct smx_scan_shape shape, struct chunk chunk, int64_t head)
+key_rows (struct key_data data, struct smx_scan_keys keys,
+          struct smx_scan_shape shape, struct chunk chunk, int64_t head,
+          int column)
 {
-  return token_rows (data, view, chunk, quotient (head, shape.group_heads),
-                     shape.N);
+  if (TURNED)
+    return turned_rows (data, keys, shape, chunk, head, column);
+  return from_column (token_rows (data.rows, keys.rows, chunk,
+                                  quotient (head, shape.group_heads), shape.N),
+                      column);
+}
+
+/* One head's row of a tensor [S,H,columns]?, if the chunk ends a sequence.  */
+FUNCTION struct matrix
+last_row (GLOBAL const real *data, struct smx_view view, struct chunk chunk,
+          int64_t head, int64_t columns)
+{
+  struct matrix m = { data,
+                      AT2 (view, chunk.sequence, head),
+                      0,
+                      view.stride[2],
+                      view.dtype && chunk.last,
+                      (int)columns,
+                      true,
+                      true };
+  return m;
 }
 
 /* [t][u], for two of the chunk's tokens; in REVERSE, [u][t].  */
@@ -48,8 +98,24 @@ pair_matrix (GLOBAL const real *data, struct smx_view view, struct chunk chunk,
   return reverse ? transposed (m) : m;
 }
 
-/* The P x N state before the chunk or AFTER it.  At the end of a sequence that
-   is in EDGE; if this is absent, the matrix is 0 x 0.  */
+/* One head's P x N of a tensor [S,H,P,N], or 0 x 0 if that is absent.  */
+FUNCTION struct matrix
+edge_matrix (GLOBAL const real *data, struct smx_view view,
+             struct smx_scan_shape shape, int64_t sequence, int64_t head)
+{
+  struct matrix m = { data,
+                      AT2 (view, sequence, head),
+                      view.stride[2],
+                      view.stride[3],
+                      view.dtype ? (int)shape.P : 0,
+                      view.dtype ? (int)shape.N : 0,
+                      true,
+                      true };
+  return m;
+}
+
+/* The state before the chunk or AFTER it.  At the end of a sequence that is in
+   EDGE.  */
 FUNCTION struct matrix
 state_matrix (GLOBAL const real *edge, struct smx_view edge_view,
               GLOBAL const real *between, struct smx_view between_view,
@@ -62,15 +128,18 @@ state_matrix (GLOBAL const real *edge, struct smx_view edge_view,
           (int)shape.P, (int)shape.N,
           true,         true };
   if (after ? chunk.last : chunk.first)
-    {
-      m.data = edge;
-      m.offset = AT2 (edge_view, chunk.sequence, head);
-      m.row_stride = edge_view.stride[2];
-      m.column_stride = edge_view.stride[3];
-      if (!edge_view.dtype)
-        m.rows = m.columns = 0;
-    }
+    m = edge_matrix (edge, edge_view, shape, chunk.sequence, head);
   return m;
+}
+
+/* The sum of the crosses of pair N / 2 in the rows of A with that in B's.  */
+FUNCTION real
+cross_of_rows (struct matrix a, struct matrix b, int n)
+{
+  real sum = 0;
+  for (int row = 0; row < a.rows && row < b.rows; row++)
+    sum += cross_of (pair_at (a, row, n), pair_at (b, row, n));
+  return sum;
 }
 
 struct token_weights

@@ -2,10 +2,15 @@
    before its gate, S the state before a chunk, and dS the gradient of the
    state after it.  scan_mix.h defines M.  */
 
+#define VARIANTS 2
+
+#include "scan_keys.h"
 #include "scan_mix.h"
 
-/* The rows of a chunk that scan_weight_grads holds at once.  */
+/* The rows of a chunk that a work-item holds at once.  */
 #define BAND 16
+
+#if !TURNED
 
 /* gated = dy silu (z), in the wide type, and the terms of d's gradient, which
    are sums of gated x.  A work-item owns one of the H P columns for
@@ -39,6 +44,8 @@ KERNEL (scan_gate_grads)
     d_terms[p.d_terms.offset + GLOBAL_ID] = sum;
 }
 
+#endif
+
 /* Each token's dot product of the tile with PARTNER, to [B,T,H,tiles].  */
 FUNCTION void
 store_dots (const struct tile *tile, LOCAL struct stage *stage,
@@ -58,14 +65,15 @@ KERNEL_OF_SIZE (scan_output_grads, THREADS)
 (GLOBAL const int64_t *table, GLOBAL const real *weights,
  GLOBAL const real *initial, GLOBAL const real *between, GLOBAL const void *q,
  GLOBAL const element *x, GLOBAL const real *scores, GLOBAL const real *d,
- GLOBAL element *dz, GLOBAL const element *z, GLOBAL const real *dy,
- GLOBAL real *sinks, GLOBAL const element *ungated,
- struct smx_scan_mix_params p)
+ GLOBAL element *dz, GLOBAL const real *bias, GLOBAL const real *phases,
+ GLOBAL const element *z, GLOBAL const real *dy, GLOBAL real *sinks,
+ GLOBAL const element *ungated, struct smx_scan_mix_params p)
 {
   LOCAL_ARRAY struct mix_space space;
   struct mix_place place = find_mix_place (p.shape, table);
   struct tile tile;
-  mix_state (&tile, &space, p, place, weights, q, initial, between, false);
+  struct key_data keys = { q, bias, phases };
+  mix_state (&tile, &space, p, place, weights, keys, initial, between, false);
   store_dots (&tile, &space.stage, p.dots, place,
               as_reals (value_rows (dy, p.partner, p.shape, place)), sinks);
   struct matrix values
@@ -93,18 +101,21 @@ KERNEL_OF_SIZE (scan_output_grads, THREADS)
 }
 
 /* source_u = exp (gamma_last - gamma_u) x_u . dS k_u, and if it is wanted, the
-   dx of scan_mix.h plus d dy.  The layout is that of scan_mix.h.  */
+   dx of scan_mix.h plus d dy, plus LAST_GRAD at a sequence's last token.  The
+   layout is that of scan_mix.h.  */
 KERNEL_OF_SIZE (scan_input_grads, THREADS)
 (GLOBAL const int64_t *table, GLOBAL const real *weights,
  GLOBAL const real *initial, GLOBAL const real *between, GLOBAL const void *k,
  GLOBAL const real *dy, GLOBAL const real *scores, GLOBAL const real *d,
- GLOBAL element *dx, GLOBAL const element *x, GLOBAL real *sources,
+ GLOBAL element *dx, GLOBAL const real *bias, GLOBAL const real *phases,
+ GLOBAL const element *x, GLOBAL real *sources, GLOBAL const real *last_grad,
  struct smx_scan_mix_params p)
 {
   LOCAL_ARRAY struct mix_space space;
   struct mix_place place = find_mix_place (p.shape, table);
   struct tile tile;
-  mix_state (&tile, &space, p, place, weights, k, initial, between, true);
+  struct key_data keys = { k, bias, phases };
+  mix_state (&tile, &space, p, place, weights, keys, initial, between, true);
   store_dots (&tile, &space.stage, p.dots, place,
               as_elements (value_rows (x, p.partner, p.shape, place)),
               sources);
@@ -112,8 +123,15 @@ KERNEL_OF_SIZE (scan_input_grads, THREADS)
   struct matrix values = as_reals (value_rows (dy, p.values, p.shape, place));
   mix_tokens (&tile, &space, p, place, scores, values, true);
   add_skip (&tile, p.d, place, d, values);
+  if (TURNED)
+    add_to_row (&tile, place.chunk.length - 1,
+                from_column (last_row (last_grad, p.last_grad, place.chunk,
+                                       place.head, p.shape.P),
+                             place.column));
   store_tile (as_elements (value_rows (dx, p.out, p.shape, place)), &tile);
 }
+
+#if !TURNED
 
 /* This work-item's part of the sum of the products of matching entries.  */
 FUNCTION real
@@ -227,7 +245,7 @@ KERNEL_OF_SIZE (scan_weight_grads, THREADS)
   struct column column = { whole_dot (sources, p.sources, chunk, head, tiles),
                            0, whole_dot (sinks, p.sinks, chunk, head, tiles) };
   struct matrix score_matrix = pair_matrix (
-      scores, p.scores, chunk, quotient (head, p.shape.group_heads), false);
+      scores, p.scores, chunk, quotient (head, p.shape.score_heads), false);
   struct matrix pair_rows = pair_matrix (pairs, p.pairs, chunk, head, false);
   /* The sum over heads reads whole rows, so those of a short chunk are filled
      out with zeros.  */
@@ -257,76 +275,147 @@ KERNEL_OF_SIZE (scan_weight_grads, THREADS)
     }
 }
 
-/* With G the scores' gradient, summed over a slice of a group's heads,
+#endif
 
-     dq_t = sum over heads of exp (gamma_t) dy_t S + sum over u <= t of G[t,u]
-   k_u dk_u = sum over heads of exp (gamma_last - gamma_u) w_u x_u dS
-            + sum over t >= u of G[t,u] q_t
-
-   the second in REVERSE.  A work-group owns one slice's chunk, and TILE of the
-   N columns.  OUT is [B,T,slices,N].  */
-FUNCTION void
-gather_keys (LOCAL struct stage *stage, LOCAL real *factors,
-             GLOBAL const int64_t *table, GLOBAL const real *weights,
-             GLOBAL const real *initial, GLOBAL const real *between,
-             GLOBAL const void *values, GLOBAL const void *keys,
-             GLOBAL const real *score_grads, GLOBAL void *out,
-             struct smx_scan_key_params p, bool reverse)
-{
-  int64_t rest = GROUP_ID;
-  int column = (int)peel (&rest, tiles_in (p.shape.N)) * TILE;
-  int64_t slice = peel (&rest, quotient (p.shape.H, p.slice_heads));
-  struct chunk chunk = find_chunk (p.shape.chunks, table, rest);
-  struct tile tile;
-  clear_tile (&tile);
-  int64_t first_head = slice * p.slice_heads, head = first_head;
-  do
-    {
-      if (LOCAL_ID < TILE)
-        factors[LOCAL_ID] = edge_factor (weights, p.shape.weights, chunk, head,
-                                         reverse, true);
-      BARRIER ();
-      struct matrix state
-          = state_matrix (initial, p.states.initial, between, p.states.between,
-                          p.shape, chunk, head, reverse);
-      struct matrix left
-          = token_rows (values, p.values, chunk, head, state.rows);
-      multiply_scaled (&tile, stage,
-                       reverse ? as_elements (left) : as_reals (left), factors,
-                       true, transposed (from_column (state, column)));
-    }
-  while (++head < first_head + p.slice_heads);
-
-  struct matrix others = key_rows (keys, p.keys, p.shape, chunk, first_head);
-  multiply (&tile, stage,
-            pair_matrix (score_grads, p.score_grads, chunk, slice, reverse),
-            transposed (from_column (others, column)),
-            reverse ? K_FROM_ROW : K_UP_TO_ROW);
-  store_tile (
-      from_column (token_rows (out, p.out, chunk, slice, p.shape.N), column),
-      &tile);
-}
+/* scan_keys.h defines these two.  */
 
 KERNEL_OF_SIZE (scan_query_grads, THREADS)
 (GLOBAL const int64_t *table, GLOBAL const real *weights,
  GLOBAL const real *initial, GLOBAL const real *between, GLOBAL const real *dy,
  GLOBAL const void *k, GLOBAL const real *score_grads, GLOBAL void *dq,
- struct smx_scan_key_params p)
+ GLOBAL const real *phases, GLOBAL const real *k_bias, GLOBAL const void *q,
+ GLOBAL const real *q_bias, GLOBAL real *crosses, GLOBAL real *bias_terms,
+ GLOBAL const real *last_grad, struct smx_scan_key_params p)
 {
   LOCAL_ARRAY struct stage stage;
   LOCAL_ARRAY real factors[TILE];
-  gather_keys (&stage, factors, table, weights, initial, between, dy, k,
-               score_grads, dq, p, false);
+  struct key_buffers buffers = { weights,
+                                 initial,
+                                 between,
+                                 score_grads,
+                                 last_grad,
+                                 dy,
+                                 { k, k_bias, phases },
+                                 { q, q_bias, phases },
+                                 dq,
+                                 crosses,
+                                 bias_terms };
+  gather_keys (&stage, factors, table, buffers, p, false);
 }
 
 KERNEL_OF_SIZE (scan_key_grads, THREADS)
 (GLOBAL const int64_t *table, GLOBAL const real *weights,
  GLOBAL const real *initial, GLOBAL const real *between,
  GLOBAL const element *x, GLOBAL const void *q, GLOBAL const real *score_grads,
- GLOBAL void *dk, struct smx_scan_key_params p)
+ GLOBAL void *dk, GLOBAL const real *phases, GLOBAL const real *q_bias,
+ GLOBAL const void *k, GLOBAL const real *k_bias, GLOBAL real *crosses,
+ GLOBAL real *bias_terms, GLOBAL const real *last_grad,
+ struct smx_scan_key_params p)
 {
   LOCAL_ARRAY struct stage stage;
   LOCAL_ARRAY real factors[TILE];
-  gather_keys (&stage, factors, table, weights, initial, between, x, q,
-               score_grads, dk, p, true);
+  struct key_buffers buffers = { weights,
+                                 initial,
+                                 between,
+                                 score_grads,
+                                 last_grad,
+                                 x,
+                                 { q, q_bias, phases },
+                                 { k, k_bias, phases },
+                                 dk,
+                                 crosses,
+                                 bias_terms };
+  gather_keys (&stage, factors, table, buffers, p, true);
 }
+
+#if TURNED
+
+/* Adds to each GRADS[t] the sum over u < t <= v of G[v,u] cross (q_v, k_u),
+   for the BAND tokens u from FIRST.  */
+FUNCTION void
+add_band_crosses (GLOBAL real *grads, int64_t stride,
+                  struct matrix score_grads, struct matrix q, struct matrix k,
+                  int n, int first)
+{
+  struct pair keys[BAND];
+  real sums[BAND];
+  UNROLL_ON_GPU
+  for (int i = 0; i < BAND; i++)
+    {
+      keys[i] = turned_pair (k, first + i, n);
+      sums[i] = 0;
+    }
+  for (int v = q.rows - 1; v > first; v--)
+    {
+      GLOBAL const real *row
+          = (GLOBAL const real *)entry_at (score_grads, v, first);
+      real total = grads[v * stride];
+      struct pair query = turned_pair (q, v, n);
+      UNROLL_ON_GPU
+      for (int i = 0; i < BAND; i++)
+        {
+          bool before = first + i < v;
+          sums[i] += (before ? row[i] : 0) * cross_of (query, keys[i]);
+          total += before ? sums[i] : 0;
+        }
+      grads[v * stride] = total;
+    }
+}
+
+/* The gradient of an angle that turns token t and all after it, and with them
+   the final state and the last k, is what their gradients give, plus
+
+     sum over u < t <= v of G[v,u] cross (q_v, k_u)
+     + sum over v >= t of q_cross_v - sum over u < t of k_cross_u
+     - exp (gamma_last) cross (S, dS)
+
+   As for the log decay, these are the terms that pass through t, so nothing
+   cancels.  The crosses are those of scan_keys.h, and the result replaces q's,
+   in GRADS.  A work-item owns one pair of one head's chunk.  */
+KERNEL (scan_phase_grads)
+(GLOBAL const int64_t *table, GLOBAL const real *weights,
+ GLOBAL const real *initial, GLOBAL const real *between,
+ GLOBAL const real *final_grad, GLOBAL const real *between_grad,
+ GLOBAL const real *phases, GLOBAL const void *q, GLOBAL const real *q_bias,
+ GLOBAL const void *k, GLOBAL const real *k_bias,
+ GLOBAL const real *score_grads, GLOBAL real *grads,
+ GLOBAL const real *k_crosses, struct smx_scan_phase_params p)
+{
+  int64_t rest = GLOBAL_ID;
+  int pair = (int)peel (&rest, p.shape.R);
+  int64_t head = peel (&rest, p.shape.H);
+  if (rest >= p.shape.chunks.count)
+    return;
+  struct chunk chunk = find_chunk (p.shape.chunks, table, rest);
+  grads += AT4 (p.grads, chunk.batch, chunk.start, head, pair);
+  k_crosses += AT4 (p.k_crosses, chunk.batch, chunk.start, head, pair);
+  int64_t stride = p.grads.stride[1];
+  real after = 0;
+  for (int t = chunk.length - 1; t >= 0; t--)
+    grads[t * stride] = after += grads[t * stride];
+
+  real before = cross_of_rows (
+      state_matrix (initial, p.states.initial, between, p.states.between,
+                    p.shape, chunk, head, false),
+      state_matrix (final_grad, p.state_grads.initial, between_grad,
+                    p.state_grads.between, p.shape, chunk, head, true),
+      2 * pair);
+  before *= decay_to (
+      weights_of (weights, p.shape.weights, chunk, head, chunk.length - 1));
+  for (int t = 0; t < chunk.length; t++)
+    {
+      grads[t * stride] -= before;
+      before += k_crosses[t * p.k_crosses.stride[1]];
+    }
+
+  struct key_data queries = { q, q_bias, phases },
+                  keys = { k, k_bias, phases };
+  for (int first = 0; first < chunk.length - 1; first += BAND)
+    add_band_crosses (
+        grads, stride,
+        pair_matrix (score_grads, p.score_grads, chunk, head, false),
+        key_rows (queries, p.q, p.shape, chunk, head, 0),
+        key_rows (keys, p.k, p.shape, chunk, head, 0), 2 * pair, first);
+}
+
+#endif

@@ -51,7 +51,7 @@ value_rows (GLOBAL const void *data, struct smx_view view,
 FUNCTION void
 mix_state (struct tile *tile, LOCAL struct mix_space *space,
            struct smx_scan_mix_params p, struct mix_place place,
-           GLOBAL const real *weights, GLOBAL const void *keys,
+           GLOBAL const real *weights, struct key_data keys,
            GLOBAL const real *initial, GLOBAL const real *between,
            bool reverse)
 {
@@ -68,7 +68,7 @@ mix_state (struct tile *tile, LOCAL struct mix_space *space,
       = state_matrix (initial, p.states.initial, between, p.states.between,
                       p.shape, place.chunk, place.head, reverse);
   struct matrix left
-      = key_rows (keys, p.keys, p.shape, place.chunk, place.head);
+      = key_rows (keys, p.keys, p.shape, place.chunk, place.head, 0);
   left.columns = left.rows ? state.columns : 0;
   clear_tile (tile);
   multiply (tile, &space->stage, left, from_row (state, place.column),
@@ -103,7 +103,7 @@ mix_tokens (struct tile *tile, LOCAL struct mix_space *space,
 {
   struct matrix left
       = pair_matrix (scores, p.scores, place.chunk,
-                     quotient (place.head, p.shape.group_heads), reverse);
+                     quotient (place.head, p.shape.score_heads), reverse);
   struct matrix right = transposed (values);
   if (!p.out.dtype)
     left.columns = right.columns = 0;

@@ -6,7 +6,9 @@
    DEPTH values of k at a time, which pass through local memory.  Work-items
    form a square, and each owns every LANES-th row and column, so that
    neighbours store to neighbouring addresses.  Local memory holds rows in the
-   order of slot_of, so that each reads its own four at a time.
+   order of slot_of, so that each reads its own four at a time.  If the right
+   operand is `paired', which needs it transposed, a work-item owns runs of
+   four columns instead, and so whole pairs.
 
    Every work-item must call the functions that take the stage.  Their loops
    run at least once: a barrier that may be skipped makes compilers for CPUs
@@ -15,10 +17,12 @@
 #ifndef SMX_CL_TILE_H
 #define SMX_CL_TILE_H
 
-#include "kernel.h"
+#include "matrix.h"
 
 #include "scan.h"
 
+/* Whether q and k have a turning.  */
+#define TURNED (VARIANT == 1)
 #define THREADS SMX_SCAN_THREADS
 #define TILE SMX_SCAN_TILE (TYPE)
 #define LANES 8
@@ -34,16 +38,6 @@
 #else
 #define UNROLL_ON_GPU UNROLL
 #endif
-
-/* A part of a tensor.  It reads as zero outside its rows and columns.  */
-struct matrix
-{
-  GLOBAL const void *data;
-  int64_t offset, row_stride, column_stride;
-  int rows, columns;
-  bool wide;      /* it holds reals, not elements */
-  bool row_major; /* in the usual layout; a constant, and only for speed */
-};
 
 struct tile
 {
@@ -70,31 +64,6 @@ enum reach
   K_FROM_ROW
 };
 
-FUNCTION struct matrix
-transposed (struct matrix m)
-{
-  struct matrix turned
-      = { m.data,    m.offset, m.column_stride, m.row_stride,
-          m.columns, m.rows,   m.wide,          !m.row_major };
-  return turned;
-}
-
-/* M from a row or a column onward.  */
-
-FUNCTION struct matrix
-from_row (struct matrix m, int row)
-{
-  m.offset += row * m.row_stride;
-  m.rows -= row;
-  return m;
-}
-
-FUNCTION struct matrix
-from_column (struct matrix m, int column)
-{
-  return transposed (from_row (transposed (m), column));
-}
-
 FUNCTION int
 own_row (int i)
 {
@@ -105,6 +74,12 @@ FUNCTION int
 own_column (int j)
 {
   return LOCAL_ID % LANES + LANES * j;
+}
+
+FUNCTION int
+paired_column (int j)
+{
+  return LOCAL_ID % LANES * 4 + j % 4 + j / 4 * 4 * LANES;
 }
 
 FUNCTION int
@@ -146,46 +121,44 @@ spot_of (bool row_major, int i)
   return spot;
 }
 
-/* Entries are reached by stepping a pointer in bytes, which takes a GPU the
-   fewest instructions and registers.  */
-
-FUNCTION int64_t
-entry_bytes (struct matrix m)
+/* The share of a turned matrix is one pair of SHARE / 2 tokens.  */
+FUNCTION struct spot
+turned_spot_of (bool row_major, int i)
 {
-  return m.wide ? sizeof (real) : sizeof (element);
+  int pairs = (row_major ? DEPTH : TILE) / 2;
+  int n = LOCAL_ID % pairs * 2 + i % 2;
+  int t = LOCAL_ID / pairs + THREADS / pairs * (i / 2);
+  struct spot spot = { row_major ? t : n, row_major ? n : t, 0 };
+  spot.slot = slot_of (spot.row);
+  return spot;
 }
 
-FUNCTION GLOBAL char *
-entry_at (struct matrix m, int row, int column)
+FUNCTION void
+fetch_turned (struct matrix m, int first, real *share)
 {
-  return (GLOBAL char *)m.data
-         + (m.offset + row * m.row_stride + column * m.column_stride)
-               * entry_bytes (m);
-}
-
-/* Zero unless WANTED.  */
-FUNCTION real
-load_entry (struct matrix m, GLOBAL const char *entry, bool wanted)
-{
-  if (m.wide)
-    return wanted ? *(GLOBAL const real *)entry : 0;
-  return widen (wanted ? *(GLOBAL const element *)entry : (element)0);
-}
-
-/* M where its type is known, which spares 16-bit kernels a test.  */
-
-FUNCTION struct matrix
-as_reals (struct matrix m)
-{
-  m.wide = true;
-  return m;
-}
-
-FUNCTION struct matrix
-as_elements (struct matrix m)
-{
-  m.wide = false;
-  return m;
+  struct matrix keys = m.row_major ? m : transposed (m);
+  struct spot origin = turned_spot_of (m.row_major, 0);
+  int n = m.row_major ? first + origin.k : origin.row;
+  real phases[SHARE / 2];
+  UNROLL_ON_GPU
+  for (int i = 0; i < SHARE; i += 2)
+    {
+      struct spot spot = turned_spot_of (m.row_major, i);
+      int t = m.row_major ? spot.row : first + spot.k;
+      share[i] = biased_entry (keys, t, n);
+      share[i + 1] = biased_entry (keys, t, n + 1);
+      phases[i / 2] = phase_at (keys, t, n);
+    }
+  if (!has_phase (keys, n) || n >= keys.columns)
+    return;
+  UNROLL_ON_GPU
+  for (int i = 0; i < SHARE; i += 2)
+    {
+      struct pair u = { share[i], share[i + 1] };
+      u = turn (u, direction_of (phases[i / 2]));
+      share[i] = u.x;
+      share[i + 1] = u.y;
+    }
 }
 
 FUNCTION void
@@ -211,20 +184,24 @@ fetch_typed (struct matrix m, int first, real *share)
 FUNCTION void
 fetch (struct matrix m, int first, real *share)
 {
-  if (!IS_16_BIT || m.wide)
+  if (TURNED && m.turned)
+    fetch_turned (m, first, share);
+  else if (!IS_16_BIT || m.wide)
     fetch_typed (as_reals (m), first, share);
   else
     fetch_typed (as_elements (m), first, share);
 }
 
 FUNCTION void
-put (LOCAL struct panel *panel, bool row_major, const real *share)
+put (LOCAL struct panel *panel, struct matrix m, const real *share)
 {
   UNROLL_ON_GPU
   for (int i = 0; i < SHARE; i++)
     {
-      struct spot spot = spot_of (row_major, i);
-      ((LOCAL real *)panel->at[spot.k])[spot.slot] = share[i];
+      struct spot spot = TURNED && m.turned ? turned_spot_of (m.row_major, i)
+                                            : spot_of (m.row_major, i);
+      int slot = TURNED && m.paired ? spot.row : spot.slot;
+      ((LOCAL real *)panel->at[spot.k])[slot] = share[i];
     }
 }
 
@@ -262,8 +239,8 @@ multiply_share (struct tile *tile, LOCAL struct stage *stage,
                 const real *right_share, int first, enum reach reach)
 {
   BARRIER ();
-  put (&stage->left, left.row_major, share);
-  put (&stage->right, right.row_major, right_share);
+  put (&stage->left, left, share);
+  put (&stage->right, right, right_share);
   BARRIER ();
   int count = left.columns - first < DEPTH ? left.columns - first : DEPTH;
   if (own_row (0) < left.rows && own_column (0) < right.rows)
@@ -374,12 +351,42 @@ store_row (struct matrix m, int i, const real *values)
     }
 }
 
+/* Adds the first row of M to row ROW of the tile, if there is one.  */
+FUNCTION void
+add_to_row (struct tile *tile, int row, struct matrix m)
+{
+  if (m.rows <= 0 || row % LANES != own_row (0))
+    return;
+  UNROLL_ON_GPU
+  for (int j = 0; j < SPAN; j++)
+    {
+      int column = m.paired ? paired_column (j) : own_column (j);
+      real term = load_entry (m, entry_at (m, 0, column), column < m.columns);
+      UNROLL_ON_GPU
+      for (int i = 0; i < SPAN; i++)
+        tile->at[i][j] += own_row (i) == row ? term : 0;
+    }
+}
+
 FUNCTION void
 store_tile (struct matrix m, const struct tile *tile)
 {
   UNROLL_ON_GPU
   for (int i = 0; i < SPAN; i++)
     store_row (m, i, tile->at[i]);
+}
+
+/* Work-item i, below TILE, gets the sum of slot i over the first LANES rows of
+   the left panel.  */
+FUNCTION real
+sum_lanes (LOCAL const struct stage *stage)
+{
+  BARRIER ();
+  real sum = 0;
+  UNROLL
+  for (int lane = 0; lane < LANES; lane++)
+    sum += ((LOCAL const real *)stage->left.at[lane])[LOCAL_ID % TILE];
+  return sum;
 }
 
 /* Work-item r, below TILE, gets the dot product of row r of the tile with that
@@ -398,12 +405,7 @@ row_dots (const struct tile *tile, LOCAL struct stage *stage, struct matrix m)
         dot += owns (m, i, j) ? tile->at[i][j] * values[j] : 0;
       ((LOCAL real *)stage->left.at[own_column (0)])[own_row (i)] = dot;
     }
-  BARRIER ();
-  real sum = 0;
-  UNROLL
-  for (int lane = 0; lane < LANES; lane++)
-    sum += ((LOCAL real *)stage->left.at[lane])[LOCAL_ID % TILE];
-  return sum;
+  return sum_lanes (stage);
 }
 
 #endif

@@ -21,30 +21,21 @@ static seqmix_status
 step (struct smx_gpu *gpu, struct smx_call *call)
 {
   const seqmix_mamba2_scan_args *args = call->args;
-  const struct smx_sizes *sizes = &call->sizes;
   int64_t size = smx_gpu_group_size (gpu, SMX_STEP_THREADS);
-  int64_t lanes = smx_max (
-      smx_gpu_lanes (smx_ceil_div (sizes->N, 4), size / 2), SMX_STEP_ROWS);
   struct smx_mamba2_step_params p
       = { .rates = rates_of (call),
-          .state_in = smx_gpu_view (&args->state_in),
-          .state_out = smx_gpu_view (&args->state_out),
+          .shape
+          = smx_gpu_step_shape (call, &args->state_in, &args->state_out, size),
           .b = smx_gpu_view (&args->b),
           .c = smx_gpu_view (&args->c),
           .x = smx_gpu_view (&args->x),
           .d = smx_gpu_view (&args->d),
           .z = smx_gpu_view (&args->z),
-          .y = smx_gpu_view (&args->y),
-          .H = sizes->H,
-          .P = sizes->P,
-          .N = sizes->N,
-          .group_heads = sizes->H / sizes->G,
-          .lane_bits = __builtin_ctzll ((uint64_t)lanes),
-          .bands = smx_ceil_div (sizes->P, size / lanes * SMX_STEP_ROWS) };
+          .y = smx_gpu_view (&args->y) };
   struct smx_launch launch
       = { .kernel = "mamba2_step",
           .dtype = call->dtype,
-          .groups = sizes->B * sizes->H * p.bands,
+          .groups = call->sizes.B * p.shape.H * p.shape.bands,
           .group_size = size,
           .buffers = { &args->state_in, &args->state_out, &args->b, &args->c,
                        &args->x, &args->dt, &args->dt_bias, &args->a_log,

@@ -11,8 +11,12 @@ smx_gpu_run_operator (struct smx_gpu *gpu, struct smx_call *call)
       return smx_gpu_conv (gpu, call);
     case SMX_GATED_NORM:
       return smx_gpu_gated_norm (gpu, call);
+    case SMX_ROTARY:
+      return smx_gpu_rotary (gpu, call);
     case SMX_MAMBA2_SCAN:
       return smx_gpu_mamba2_scan (gpu, call);
+    case SMX_MAMBA3_SCAN:
+      return smx_gpu_mamba3_scan (gpu, call);
     default:
       return SMX_FAIL (&gpu->device, SEQMIX_ERROR_UNSUPPORTED,
                        "this backend has no kernels for %s", call->op->name);

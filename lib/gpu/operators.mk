@@ -2,11 +2,16 @@
 # planners.
 
 gpu_kernels += cl/conv.cl cl/conv_grads.cl cl/gated_norm.cl cl/mamba2.cl \
-  cl/scan.cl cl/scan_grads.cl cl/sum.cl
+  cl/mamba3.cl cl/mamba3_step.cl cl/rotary.cl cl/scan.cl cl/scan_grads.cl \
+  cl/sum.cl
 gpu_kernel_headers += cl/chunks.h cl/conv.h cl/conv_rows.h cl/gated_norm.h \
-  cl/mamba2.h cl/quads.h cl/scan.h cl/scan_chunk.h cl/scan_mix.h cl/sum.h \
-  cl/tile.h
+  cl/mamba2.h cl/mamba3.h cl/mamba3_ends.h cl/mamba3_rates.h \
+  cl/matrix.h cl/pairs.h \
+  cl/quads.h cl/rotary.h cl/scan.h cl/scan_chunk.h cl/scan_keys.h \
+  cl/scan_mix.h cl/step.h cl/step_rows.h cl/sum.h cl/tile.h
 gpu_planners += lib/gpu/chunks.c lib/gpu/chunks.h lib/gpu/conv.c \
-  lib/gpu/gated_norm.c lib/gpu/mamba2_scan.c lib/gpu/operators.c \
-  lib/gpu/planning.c lib/gpu/planning.h lib/gpu/scan.c lib/gpu/scan.h \
+  lib/gpu/gated_norm.c lib/gpu/mamba2_scan.c lib/gpu/mamba3_scan.c \
+  lib/gpu/mamba3.h lib/gpu/mamba3_step.c \
+  lib/gpu/operators.c lib/gpu/planning.c \
+  lib/gpu/planning.h lib/gpu/rotary.c lib/gpu/scan.c lib/gpu/scan.h \
   lib/gpu/scan_grads.c

@@ -7,7 +7,8 @@
 
 SEQMIX_BEGIN_DECLS
 
-smx_gpu_planner smx_gpu_conv, smx_gpu_gated_norm, smx_gpu_mamba2_scan;
+smx_gpu_planner smx_gpu_conv, smx_gpu_gated_norm, smx_gpu_rotary,
+    smx_gpu_mamba2_scan, smx_gpu_mamba3_scan;
 
 /* Members of a struct smx_launch.  */
 #define SMX_PARAMS(object) .params = &(object), .params_size = sizeof (object)

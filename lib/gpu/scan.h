@@ -9,6 +9,7 @@
 #include "gpu/planning.h"
 
 #include "cl/scan.h"
+#include "cl/step.h"
 
 SEQMIX_BEGIN_DECLS
 
@@ -19,6 +20,13 @@ struct smx_gpu_scan_tensors
   const seqmix_tensor *q, *k; /* [B,T,G,N], of the call's type or wide */
   const seqmix_tensor *x, *z, *y, *d;
   const seqmix_tensor *state_in, *state_out;
+
+  /* Only in a turned scan.  Among the gradients, PHASES is dense, and gets
+     what scan_phase_grads defines; LAST_K and LAST_X are those of each
+     sequence's last turned k and last x.  */
+  seqmix_tensor q_bias, k_bias; /* [H,N]? */
+  seqmix_tensor phases;         /* [B,T,H,R]?, dense, in turns */
+  seqmix_tensor last_k, last_x; /* [S,H,N]?, [S,H,P]? */
 };
 
 struct smx_gpu_scan
@@ -26,6 +34,9 @@ struct smx_gpu_scan
   struct smx_gpu *gpu;
   struct smx_call *call;
   struct smx_gpu_scan_tensors args;
+  /* Each head adds its biases to q and k, of the call's type, and turns them
+     by its phases.  */
+  bool turned;
 
   /* Set by smx_gpu_scan_begin.  */
   struct smx_gpu_cuts cuts;
@@ -37,6 +48,12 @@ struct smx_gpu_scan
    bits.  */
 seqmix_status smx_gpu_scan_check (struct smx_gpu *gpu,
                                   const struct smx_call *call);
+/* For a step in work-groups of SIZE.  */
+struct smx_step_shape smx_gpu_step_shape (const struct smx_call *call,
+                                          const seqmix_tensor *state_in,
+                                          const seqmix_tensor *state_out,
+                                          int64_t size);
+
 seqmix_status smx_gpu_scan_begin (struct smx_gpu_scan *scan);
 seqmix_status smx_gpu_scan_forward (const struct smx_gpu_scan *scan);
 /* Also takes *WEIGHT_GRADS from the scratch, and fills it.  */
@@ -58,7 +75,11 @@ struct smx_gpu_scan_states
 seqmix_tensor smx_gpu_scan_take_by_head (struct smx_call *call,
                                          int64_t fields);
 
-/* Launches EACH work-groups for every chunk.  LAUNCH needs no sizes.  */
+/* Launch GROUPS work-groups in all, or EACH for every chunk.  LAUNCH needs no
+   sizes.  */
+seqmix_status smx_gpu_scan_launch_groups (const struct smx_gpu_scan *scan,
+                                          struct smx_launch *launch,
+                                          int64_t groups);
 seqmix_status smx_gpu_scan_launch (const struct smx_gpu_scan *scan,
                                    struct smx_launch *launch, int64_t each);
 
@@ -68,11 +89,21 @@ smx_gpu_scan_tiles (const struct smx_gpu_scan *scan, int64_t size)
   return smx_ceil_div (size, SMX_SCAN_TILE (scan->call->dtype));
 }
 
+/* q, or else k.  */
+struct smx_gpu_scan_keys
+{
+  const seqmix_tensor *rows, *bias;
+  struct smx_scan_keys views;
+};
+
+struct smx_gpu_scan_keys smx_gpu_scan_keys_of (const struct smx_gpu_scan *scan,
+                                               bool q);
+
 /* Takes *SCORES from the scratch, and fills it with the dot products of each
-   chunk's tokens.  */
+   chunk's tokens.  If TURNED, they are q and k.  */
 seqmix_status smx_gpu_scan_scores (const struct smx_gpu_scan *scan,
                                    const seqmix_tensor *left,
-                                   const seqmix_tensor *right,
+                                   const seqmix_tensor *right, bool turned,
                                    seqmix_tensor *scores);
 
 /* From STATES->initial, fills in the rest of STATES, and FINAL.  */
@@ -86,15 +117,17 @@ seqmix_status smx_gpu_scan_prepare (const struct smx_gpu_scan *scan,
                                     struct smx_gpu_scan_states *states,
                                     seqmix_tensor *scores);
 
-#define SMX_SCAN_MIX_BUFFERS 9
+#define SMX_SCAN_MIX_BUFFERS 11
 
 /* What the kernels of cl/scan_mix.h share: sets their first buffers, and
    the matching parameters.  */
-void smx_gpu_scan_bind_mix (
-    const struct smx_gpu_scan *scan, const struct smx_gpu_scan_states *states,
-    const seqmix_tensor *scores, const seqmix_tensor *keys,
-    const seqmix_tensor *values, const seqmix_tensor *out,
-    struct smx_launch *launch, struct smx_scan_mix_params *p);
+void smx_gpu_scan_bind_mix (const struct smx_gpu_scan *scan,
+                            const struct smx_gpu_scan_states *states,
+                            const seqmix_tensor *scores, bool reverse,
+                            const seqmix_tensor *values,
+                            const seqmix_tensor *out,
+                            struct smx_launch *launch,
+                            struct smx_scan_mix_params *p);
 
 SEQMIX_END_DECLS
 

@@ -15,6 +15,11 @@ struct backward
   const struct smx_gpu_scan_tensors *grads;
   struct smx_gpu_scan_states states, state_grads;
   seqmix_tensor scores, pairs, gated, sinks, sources;
+  int64_t slices;
+  /* The sum of the pairs over each slice, unless the scan is turned.  */
+  seqmix_tensor score_grads;
+  seqmix_tensor parts; /* [B,T,slices,N], or absent if none are needed */
+  seqmix_tensor k_crosses, bias_terms;
 };
 
 /* Fills in the gated dy, and writes the gradient of d.  */
@@ -60,7 +65,7 @@ find_output_grads (struct backward *pass)
   pass->sinks = smx_gpu_scan_take_by_head (scan->call, tiles);
   struct smx_launch launch;
   struct smx_scan_mix_params p;
-  smx_gpu_scan_bind_mix (scan, &pass->states, &pass->scores, scan->args.q,
+  smx_gpu_scan_bind_mix (scan, &pass->states, &pass->scores, false,
                          scan->args.x, pass->grads->z, &launch, &p);
   launch.kernel = "scan_output_grads";
   const seqmix_tensor *more[]
@@ -81,13 +86,15 @@ find_input_grads (struct backward *pass)
   pass->sources = smx_gpu_scan_take_by_head (scan->call, tiles);
   struct smx_launch launch;
   struct smx_scan_mix_params p;
-  smx_gpu_scan_bind_mix (scan, &pass->state_grads, &pass->scores, scan->args.k,
+  smx_gpu_scan_bind_mix (scan, &pass->state_grads, &pass->scores, true,
                          &pass->gated, pass->grads->x, &launch, &p);
   launch.kernel = "scan_input_grads";
-  const seqmix_tensor *more[] = { scan->args.x, &pass->sources };
+  const seqmix_tensor *more[]
+      = { scan->args.x, &pass->sources, &pass->grads->last_x };
   memcpy (launch.buffers + SMX_SCAN_MIX_BUFFERS, more, sizeof more);
   p.partner = smx_gpu_view (scan->args.x);
   p.dots = smx_gpu_view (&pass->sources);
+  p.last_grad = smx_gpu_view (&pass->grads->last_x);
   return smx_gpu_scan_launch (scan, &launch, p.shape.H * tiles);
 }
 
@@ -96,8 +103,8 @@ static seqmix_status
 find_weight_grads (struct backward *pass, seqmix_tensor *grads)
 {
   const struct smx_gpu_scan *scan = pass->scan;
-  SMX_TRY (
-      smx_gpu_scan_scores (scan, &pass->gated, scan->args.x, &pass->pairs));
+  SMX_TRY (smx_gpu_scan_scores (scan, &pass->gated, scan->args.x, false,
+                                &pass->pairs));
   *grads = smx_gpu_scan_take_by_head (scan->call, SMX_SCAN_WEIGHT_GRADS);
   struct smx_scan_weight_params p = { .shape = scan->shape,
                                       .states = pass->states.views,
@@ -117,65 +124,124 @@ find_weight_grads (struct backward *pass, seqmix_tensor *grads)
   return smx_gpu_scan_launch (scan, &launch, p.shape.H);
 }
 
-/* Writes dq, or in REVERSE dk.  PARTS has a row for each slice, or is absent
-   if a slice is a whole group.  */
 static seqmix_status
-gather_keys (const struct backward *pass, const seqmix_tensor *score_grads,
-             const seqmix_tensor *parts, bool reverse)
+launch_gather (const struct backward *pass, const seqmix_tensor *out,
+               bool reverse)
 {
   const struct smx_gpu_scan *scan = pass->scan;
   const struct smx_gpu_scan_states *states
       = reverse ? &pass->state_grads : &pass->states;
   const seqmix_tensor *values = reverse ? scan->args.x : &pass->gated;
-  const seqmix_tensor *keys = reverse ? scan->args.q : scan->args.k;
-  const seqmix_tensor *grad = reverse ? pass->grads->k : pass->grads->q;
-  const seqmix_tensor *out = smx_present (parts) ? parts : grad;
-  if (!smx_present (grad))
-    return SEQMIX_OK;
-  int64_t slices = score_grads->shape[2], N = scan->shape.N;
-  struct smx_scan_key_params p = { .shape = scan->shape,
-                                   .states = states->views,
-                                   .values = smx_gpu_view (values),
-                                   .keys = smx_gpu_view (keys),
-                                   .score_grads = smx_gpu_view (score_grads),
-                                   .out = smx_gpu_view (out),
-                                   .slice_heads = scan->shape.H / slices };
+  const seqmix_tensor *crosses
+      = reverse ? &pass->k_crosses : &pass->grads->phases;
+  struct smx_gpu_scan_keys keys = smx_gpu_scan_keys_of (scan, reverse);
+  struct smx_gpu_scan_keys own = smx_gpu_scan_keys_of (scan, !reverse);
+  struct smx_scan_key_params p
+      = { .shape = scan->shape,
+          .states = states->views,
+          .keys = keys.views,
+          .values = smx_gpu_view (values),
+          .score_grads = smx_gpu_view (&pass->score_grads),
+          .out = smx_gpu_view (out),
+          .slice_heads = scan->shape.H / pass->slices,
+          .own = own.views,
+          .crosses = smx_gpu_view (crosses),
+          .bias_terms = smx_gpu_view (&pass->bias_terms),
+          .last_grad = smx_gpu_view (&pass->grads->last_k) };
   struct smx_launch launch
       = { .kernel = reverse ? "scan_key_grads" : "scan_query_grads",
+          .variant = scan->turned,
           .buffers = { &scan->cuts.table, &scan->weights, states->initial,
-                       &states->between, values, keys, score_grads, out },
+                       &states->between, values, keys.rows, &pass->score_grads,
+                       out, &scan->args.phases, keys.bias, own.rows, own.bias,
+                       crosses, &pass->bias_terms, &pass->grads->last_k },
           SMX_PARAMS (p) };
-  SMX_TRY (smx_gpu_scan_launch (scan, &launch,
-                                slices * smx_gpu_scan_tiles (scan, N)));
-  if (out == grad)
+  return smx_gpu_scan_launch (
+      scan, &launch, pass->slices * smx_gpu_scan_tiles (scan, p.shape.N));
+}
+
+/* Writes dq and the gradient of its bias, or in REVERSE those of k.  */
+static seqmix_status
+gather_keys (const struct backward *pass, bool reverse)
+{
+  const struct smx_gpu_scan *scan = pass->scan;
+  const struct smx_scan_shape *shape = &scan->shape;
+  const struct smx_gpu_scan_tensors *grads = pass->grads;
+  const seqmix_tensor *grad = reverse ? grads->k : grads->q;
+  if (!smx_present (grad) && !scan->turned)
     return SEQMIX_OK;
-  return smx_gpu_sum (scan->gpu, scan->call, grad, parts,
-                      slices / grad->shape[2], N);
+  if (!smx_present (&pass->parts))
+    return launch_gather (pass, grad, reverse);
+  SMX_TRY (launch_gather (pass, &pass->parts, reverse));
+  SMX_TRY (smx_gpu_sum (
+      scan->gpu, scan->call, reverse ? &grads->k_bias : &grads->q_bias,
+      &pass->bias_terms, shape->chunks.count, shape->H * shape->N));
+  return smx_gpu_sum (scan->gpu, scan->call, grad, &pass->parts,
+                      pass->slices / scan->args.k->shape[2], shape->N);
 }
 
 static seqmix_status
-find_key_grads (const struct backward *pass)
+find_key_grads (struct backward *pass)
 {
   const struct smx_gpu_scan *scan = pass->scan;
+  const struct smx_scan_shape *shape = &scan->shape;
   struct smx_call *call = scan->call;
-  if (!smx_present (pass->grads->q) && !smx_present (pass->grads->k))
+  if (!smx_present (pass->grads->q) && !smx_present (pass->grads->k)
+      && !scan->turned)
     return SEQMIX_OK;
   int64_t heads = MOST_SLICE_HEADS;
-  while (scan->shape.group_heads % heads)
+  while (shape->group_heads % heads)
     heads--;
-  int64_t B = call->sizes.B, T = call->sizes.T, slices = scan->shape.H / heads;
-
-  seqmix_tensor score_grads = pass->pairs, parts = { 0 };
-  if (heads > 1)
+  int64_t B = call->sizes.B, T = call->sizes.T;
+  pass->slices = shape->H / heads;
+  pass->score_grads = pass->pairs;
+  if (scan->turned)
     {
-      score_grads = SMX_TAKE_WIDE (call, B, T, slices, scan->cuts.longest);
-      SMX_TRY (smx_gpu_sum (scan->gpu, call, &score_grads, &pass->pairs, heads,
-                            scan->cuts.longest));
+      pass->k_crosses = SMX_TAKE_WIDE (call, B, T, shape->H, shape->R);
+      pass->bias_terms
+          = SMX_TAKE_WIDE (call, shape->chunks.count, shape->H, shape->N);
     }
-  if (heads < scan->shape.group_heads)
-    parts = SMX_TAKE_WIDE (call, B, T, slices, scan->shape.N);
-  SMX_TRY (gather_keys (pass, &score_grads, &parts, false));
-  return gather_keys (pass, &score_grads, &parts, true);
+  else if (heads > 1)
+    {
+      pass->score_grads
+          = SMX_TAKE_WIDE (call, B, T, pass->slices, scan->cuts.longest);
+      SMX_TRY (smx_gpu_sum (scan->gpu, call, &pass->score_grads, &pass->pairs,
+                            heads, scan->cuts.longest));
+    }
+  if (heads < shape->group_heads || scan->turned)
+    pass->parts = SMX_TAKE_WIDE (call, B, T, pass->slices, shape->N);
+  SMX_TRY (gather_keys (pass, false));
+  return gather_keys (pass, true);
+}
+
+static seqmix_status
+find_phase_grads (const struct backward *pass)
+{
+  const struct smx_gpu_scan *scan = pass->scan;
+  const struct smx_scan_shape *shape = &scan->shape;
+  struct smx_gpu_scan_keys q = smx_gpu_scan_keys_of (scan, true);
+  struct smx_gpu_scan_keys k = smx_gpu_scan_keys_of (scan, false);
+  struct smx_scan_phase_params p
+      = { .shape = *shape,
+          .states = pass->states.views,
+          .state_grads = pass->state_grads.views,
+          .q = q.views,
+          .k = k.views,
+          .score_grads = smx_gpu_view (&pass->pairs),
+          .grads = smx_gpu_view (&pass->grads->phases),
+          .k_crosses = smx_gpu_view (&pass->k_crosses) };
+  struct smx_launch launch
+      = { .kernel = "scan_phase_grads",
+          .variant = 1,
+          .buffers = { &scan->cuts.table, &scan->weights, pass->states.initial,
+                       &pass->states.between, pass->state_grads.initial,
+                       &pass->state_grads.between, &scan->args.phases, q.rows,
+                       q.bias, k.rows, k.bias, &pass->pairs,
+                       &pass->grads->phases, &pass->k_crosses },
+          SMX_PARAMS (p) };
+  return smx_gpu_launch_items (
+      scan->gpu, scan->call, &launch,
+      smx_product (shape->chunks.count, shape->H * shape->R));
 }
 
 seqmix_status
@@ -193,5 +259,6 @@ smx_gpu_scan_backward (const struct smx_gpu_scan *scan,
   SMX_TRY (find_output_grads (&pass));
   SMX_TRY (find_input_grads (&pass));
   SMX_TRY (find_weight_grads (&pass, weight_grads));
-  return find_key_grads (&pass);
+  SMX_TRY (find_key_grads (&pass));
+  return scan->shape.R ? find_phase_grads (&pass) : SEQMIX_OK;
 }

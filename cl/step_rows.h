@@ -1,0 +1,88 @@
+/* How the steps of both Mambas move a state.  A team of work-items shares
+   SMX_STEP_ROWS of its rows, four columns each at a time.  An element is read
+   and written by one work-item, so it may be updated in place.  */
+
+#ifndef SMX_CL_STEP_ROWS_H
+#define SMX_CL_STEP_ROWS_H
+
+#include "quads.h"
+
+#include "step.h"
+
+/* Where a work-item's next four columns lie in the first of its rows.  */
+struct cursor
+{
+  int64_t state_in, state_out;
+  int rows, columns; /* that are left */
+};
+
+FUNCTION void
+advance (struct cursor *at, struct smx_step_shape p, int columns)
+{
+  at->state_in += columns * (ALIGNED ? 1 : p.state_in.stride[3]);
+  at->state_out += columns * (ALIGNED ? 1 : p.state_out.stride[3]);
+  at->columns -= columns;
+}
+
+FUNCTION struct cursor
+cursor_at (struct smx_step_shape p, uint32_t batch, uint32_t head,
+           uint32_t row, int column)
+{
+  struct cursor at
+      = { AT3 (p.state_in, batch, head, row),
+          AT3 (p.state_out, batch, head, row), (int)p.P - (int)row, (int)p.N };
+  advance (&at, p, column);
+  return at;
+}
+
+FUNCTION void
+load_state (struct quad *state, struct smx_step_shape p, struct cursor at,
+            GLOBAL const real *state_in)
+{
+  int rows = p.state_in.dtype ? at.rows : 0;
+  UNROLL
+  for (int i = 0; i < SMX_STEP_ROWS; i++)
+    {
+      state[i] = quad_of (0);
+      if (i < rows)
+        state[i] = load_wide_quad (state_in, at.state_in, p.state_in.stride[3],
+                                   at.columns);
+      at.state_in += p.state_in.stride[2];
+    }
+}
+
+/* Stores DECAY STATE + INPUTS (x) K, and adds its products with Q to SUMS.  */
+FUNCTION void
+update_state (const struct quad *state, struct smx_step_shape p,
+              struct cursor at, real decay, const real *inputs, struct quad k,
+              struct quad q, real *sums, GLOBAL real *state_out)
+{
+  int rows = p.state_out.dtype ? at.rows : 0;
+  UNROLL
+  for (int i = 0; i < SMX_STEP_ROWS; i++)
+    {
+      struct quad row = state[i];
+      UNROLL
+      for (int j = 0; j < 4; j++)
+        {
+          row.at[j] = decay * row.at[j] + inputs[i] * k.at[j];
+          if (ALIGNED || j < at.columns)
+            sums[i] += row.at[j] * q.at[j];
+        }
+      if (i < rows)
+        store_wide_quad (state_out, at.state_out, p.state_out.stride[3],
+                         at.columns, row);
+      at.state_out += p.state_out.stride[2];
+    }
+}
+
+/* SUM plus a team's PARTS of a row's product.  */
+FUNCTION real
+add_parts (real sum, LOCAL const real *parts, int lanes)
+{
+  for (int i = 0; i < lanes; i += 4)
+    sum += (parts[i] + parts[i + 1]) + (parts[i + 2] + parts[i + 3]);
+  return sum;
+}
+
+#endif
