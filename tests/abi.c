@@ -65,6 +65,12 @@ static const struct member members[] = {
   MEMBER (gated_norm_args, activation, 664),
   MEMBER (gated_norm_args, eps, 672),
   SIZE (gated_norm_args, 680),
+  MEMBER (rotary_args, q, 8),
+  MEMBER (rotary_args, k, 168),
+  MEMBER (rotary_args, angle, 328),
+  MEMBER (rotary_args, q_out, 488),
+  MEMBER (rotary_args, k_out, 648),
+  SIZE (rotary_args, 808),
   MEMBER (mamba2_scan_args, x, 8),
   MEMBER (mamba2_scan_args, dt, 168),
   MEMBER (mamba2_scan_args, dt_bias, 328),
@@ -80,6 +86,31 @@ static const struct member members[] = {
   MEMBER (mamba2_scan_args, dt_min, 1928),
   MEMBER (mamba2_scan_args, dt_max, 1936),
   SIZE (mamba2_scan_args, 1944),
+  MEMBER (mamba3_scan_args, x, 8),
+  MEMBER (mamba3_scan_args, dt, 168),
+  MEMBER (mamba3_scan_args, dt_bias, 328),
+  MEMBER (mamba3_scan_args, a, 488),
+  MEMBER (mamba3_scan_args, trap, 648),
+  MEMBER (mamba3_scan_args, angle, 808),
+  MEMBER (mamba3_scan_args, b, 968),
+  MEMBER (mamba3_scan_args, c, 1128),
+  MEMBER (mamba3_scan_args, b_bias, 1288),
+  MEMBER (mamba3_scan_args, c_bias, 1448),
+  MEMBER (mamba3_scan_args, d, 1608),
+  MEMBER (mamba3_scan_args, z, 1768),
+  MEMBER (mamba3_scan_args, offsets, 1928),
+  MEMBER (mamba3_scan_args, state_in, 2088),
+  MEMBER (mamba3_scan_args, phase_in, 2248),
+  MEMBER (mamba3_scan_args, last_k_in, 2408),
+  MEMBER (mamba3_scan_args, last_x_in, 2568),
+  MEMBER (mamba3_scan_args, y, 2728),
+  MEMBER (mamba3_scan_args, state_out, 2888),
+  MEMBER (mamba3_scan_args, phase_out, 3048),
+  MEMBER (mamba3_scan_args, last_k_out, 3208),
+  MEMBER (mamba3_scan_args, last_x_out, 3368),
+  MEMBER (mamba3_scan_args, a_activation, 3528),
+  MEMBER (mamba3_scan_args, a_floor, 3536),
+  SIZE (mamba3_scan_args, 3544),
   MEMBER (squared_error_args, prediction, 8),
   MEMBER (squared_error_args, target, 168),
   MEMBER (squared_error_args, loss, 328),
@@ -102,7 +133,11 @@ static const struct member members[] = {
   MEMBER (layer_config, eps, 128),
   MEMBER (layer_config, dt_min, 136),
   MEMBER (layer_config, dt_max, 144),
-  SIZE (layer_config, 152),
+  MEMBER (layer_config, rotary_pairs, 152),
+  MEMBER (layer_config, output_norm, 160),
+  MEMBER (layer_config, a_activation, 168),
+  MEMBER (layer_config, a_floor, 176),
+  SIZE (layer_config, 184),
   MEMBER (model_config, blocks, 8),
   MEMBER (model_config, inputs, 16),
   MEMBER (model_config, outputs, 24),
@@ -166,10 +201,13 @@ test_constants (void)
       = { SEQMIX_ABSENT, SEQMIX_HOST, SEQMIX_CUDA, SEQMIX_OPENCL };
   static const int activations[]
       = { SEQMIX_ACTIVATION_NONE, SEQMIX_ACTIVATION_SILU,
-          SEQMIX_ACTIVATION_SIGMOID };
+          SEQMIX_ACTIVATION_SIGMOID, SEQMIX_ACTIVATION_SOFTPLUS,
+          SEQMIX_ACTIVATION_HEAVY_TAIL };
+  static const int mixers[] = { SEQMIX_MIXER_MAMBA2, SEQMIX_MIXER_MAMBA3 };
   tap_ok (counts_from (0, statuses, SMX_COUNT_OF (statuses))
               && counts_from (1, dtypes, SMX_COUNT_OF (dtypes))
               && counts_from (0, memories, SMX_COUNT_OF (memories))
+              && counts_from (1, mixers, SMX_COUNT_OF (mixers))
               && counts_from (1, activations, SMX_COUNT_OF (activations)),
           "constants are as pinned");
   char version[32];

@@ -51,10 +51,14 @@ void each_typical (seqmix_context *context, const seqmix_device_info *device,
                                  struct trial_problem problem));
 
 bool is_per_token (const struct smx_tensor_spec *spec);
+bool is_scan (const struct smx_operator *op);
 bool has_states (const struct smx_operator *op);
 /* Makes PROBLEM one row of the SEQUENCES that OFFSETS bounds.  */
 void pack_problem (struct trial_problem *problem, const int64_t *offsets,
                    int64_t sequences);
+/* Narrows CALL to the tokens [bounds[0], bounds[1]).  */
+void slice_tokens (const struct smx_operator *op, struct trial_snapshot *call,
+                   const int64_t *bounds);
 /* TRIAL's tensor with that FIELD.  */
 seqmix_tensor *field_of (struct trial *trial, const char *field);
 /* Runs TRIAL on the values that it holds, and captures them all.  */
@@ -71,6 +75,8 @@ void set_all (seqmix_context *context, seqmix_tensor view, double value);
 void *zeroed (size_t bytes);
 seqmix_device_info device_of (seqmix_context *context);
 bool supports (const seqmix_device_info *device, seqmix_dtype dtype);
+/* OpenCL on a CPU, where each variant of a kernel takes long to compile.  */
+bool is_slow (const seqmix_device_info *device);
 
 /* The cases of a sweep: SEQMIX_TEST_CASES of them, or else USUAL, with seeds
    from SEQMIX_TEST_SEED, or else 1.  */

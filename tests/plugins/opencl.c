@@ -188,7 +188,8 @@ test_padding (seqmix_context *context, const seqmix_device_info *device)
       struct trial_problem problem = turn % 2
                                          ? product (SEQMIX_F32, 32, 32, 32)
                                          : product (SEQMIX_F32, 33, 9, 20);
-      ((smx_gemm_args *)&problem.attributes)->accumulate = turn / 2;
+      smx_gemm_args *attributes = (void *)&problem.attributes;
+      attributes->accumulate = turn / 2;
       problem.tensors[turn % 3].layout = TRIAL_PERMUTED;
       check_problem (&tally, context, &problem);
     }
@@ -200,5 +201,8 @@ main (int argc, char **argv)
 {
   bool pad = argc > 1 && strcmp (argv[1], "pad") == 0;
   tap_each_device ("opencl", pad ? test_padding : test_device);
+  /* CLBlast would otherwise release its programs during exit, when Oclgrind
+     has already freed memory that it writes to in every call.  */
+  CLBlastClearCache ();
   return tap_done ();
 }
