@@ -63,6 +63,7 @@ delta_take_ends (struct delta_chunk *chunk, struct smx_scratch *scratch,
   chunk->y = take_skewed_tile (scratch, L, chunk->V);
 }
 
+/* The inverse and u are left to the caller, who may want to keep them.  */
 static void
 delta_take_middle (struct delta_chunk *chunk, struct smx_scratch *scratch,
                    int64_t L)
@@ -73,8 +74,6 @@ delta_take_middle (struct delta_chunk *chunk, struct smx_scratch *scratch,
   chunk->whole = take_reals (scratch, chunk->K);
   chunk->m = take_tile (scratch, L, L);
   chunk->mix = take_tile (scratch, L, L);
-  chunk->inverse = take_tile (scratch, L, L);
-  chunk->u = take_skewed_tile (scratch, L, chunk->V);
 }
 
 /* The whole chunk's decay acts on the state again and again, so it comes from
@@ -136,7 +135,10 @@ delta_pair_tokens (const struct delta_chunk *chunk, struct tile q)
   for (int64_t t = 0; t < c.length; t++)
     {
       for (int64_t u = 0; u < t; u += DELTA_SOURCES)
-        delta_meet_sources (&c, at (q, t), t, u);
+        {
+          upcoming_prefetch (c.upcoming);
+          delta_meet_sources (&c, at (q, t), t, u);
+        }
       vec diagonal = { 0 };
       for (int64_t i = 0; i < c.K; i += LANES)
         {
@@ -212,14 +214,20 @@ delta_imprint (const struct delta_chunk *chunk, struct tile to,
                                .upcoming = chunk->upcoming });
 }
 
-/* Finds U, once the inputs are in place.  The next state alone needs no q:
-   then k stands in, and Q means nothing.  */
+/* All that follows from the inputs other than v.  The next state alone needs
+   no q: then k stands in, and Q means nothing.  */
 OUTLINE void
-delta_solve (const struct delta_chunk *chunk, struct tile state, bool with_q)
+delta_accept_keys (const struct delta_chunk *chunk, bool with_q)
 {
   struct tile q = with_q ? chunk->q : chunk->k;
   delta_decay_from_start (chunk, q);
   delta_pair_tokens (chunk, q);
+}
+
+/* After that, finds the inverse and U.  */
+OUTLINE void
+delta_solve (const struct delta_chunk *chunk, struct tile state)
+{
   delta_invert (chunk->inverse, chunk->m, chunk->length);
   delta_recall (chunk, chunk->v, chunk->erasing, state, true);
   delta_blend (chunk, chunk->u, chunk->inverse, false, chunk->v, false);

@@ -1,7 +1,11 @@
 /* Takes the delta rule through a sequence: forward, backward or by one step.
    An item is one head of one sequence, whose state stays in scratch.  This
    file handles q, k, v, y and the state.  An operator supplies the gain and
-   the decay, and may carry a row of K of its own from chunk to chunk.  */
+   the decay, and may carry a row of K of its own from chunk to chunk.
+
+   Backward goes through the sequence twice.  On the way out it keeps each
+   chunk's state, inverse and U, in memory that the thread's next item uses
+   again.  */
 
 #ifndef SMX_CPU_DELTA_WALK_H
 #define SMX_CPU_DELTA_WALK_H
@@ -38,7 +42,6 @@ struct delta_job
   void (*unpack) (struct delta_worker *worker);
 
   /* From delta_plan.  */
-  struct crews crews; /* of one head each */
   int64_t L, most_chunks;
   struct shared_gradient dq, dk;
   struct smx_team team;
@@ -48,12 +51,12 @@ struct delta_job
 struct delta_worker
 {
   const struct delta_job *job;
-  struct crew crew;
+  struct crew crew; /* of one head */
   int64_t h;
   struct smx_sequence piece; /* the chunk's tokens */
   struct delta_chunk chunk;
   struct delta_gradients g;
-  struct rewind walk;
+  struct tile inverses, us, states; /* backward: every chunk's */
   real *state, *dstate; /* the operator's row, and then the memory */
   struct upcoming upcoming;
 };
@@ -98,46 +101,68 @@ delta_store_memory (const struct delta_worker *worker, const seqmix_tensor *to,
               worker->chunk.K, worker->chunk.V);
 }
 
+/* Lists for prefetching chunk INDEX of each of TENSORS, which may be null, in
+   place of the last list.  */
 OUTLINE void
-delta_expect (struct delta_worker *worker, const seqmix_tensor *tensor,
-              const struct smx_sequence *piece)
-{
-  if (!tensor || !smx_present (tensor) || tensor->rank != 4)
-    return;
-  int64_t index = tensor->shape[2] > worker->job->call->sizes.G
-                      ? worker->h
-                      : worker->crew.group;
-  upcoming_add (&worker->upcoming, piece_rows (tensor, piece, index), 0,
-                piece->length, tensor->shape[3]);
-}
-
-/* Lists for prefetching what chunk NEXT reads, and what this one writes.  */
-static void
-delta_look_ahead (struct delta_worker *worker, int64_t next, bool with_q,
-                  bool backward)
+delta_expect (struct delta_worker *worker, int64_t index,
+              const seqmix_tensor *const *tensors, size_t count)
 {
   const struct delta_job *job = worker->job;
-  if (!worker->chunk.upcoming)
+  if (!worker->chunk.upcoming || index < 0)
     return;
+  struct smx_sequence piece = piece_of (worker->crew.sequence, index, job->L);
+  for (size_t i = 0; piece.length > 0 && i < count; i++)
+    if (tensors[i] && smx_present (tensors[i]) && tensors[i]->rank == 4)
+      {
+        bool grouped = tensors[i]->shape[2] < job->call->sizes.H;
+        upcoming_add (&worker->upcoming,
+                      piece_rows (tensors[i], &piece,
+                                  grouped ? worker->crew.group : worker->h),
+                      0, piece.length, tensors[i]->shape[3]);
+      }
+}
+
+/* The inputs of chunk INDEX, with Q, which may be null, and VALUES: v or
+   dy.  */
+static void
+delta_expect_inputs (struct delta_worker *worker, int64_t index,
+                     const seqmix_tensor *q, const seqmix_tensor *values)
+{
+  const struct delta_job *job = worker->job;
+  const seqmix_tensor *inputs[]
+      = { job->args.k, job->streams[0], job->streams[1], q, values };
+  delta_expect (worker, index, inputs, SMX_COUNT_OF (inputs));
+}
+
+static void
+delta_expect_gradients (struct delta_worker *worker, int64_t index)
+{
+  const struct delta_job *job = worker->job;
+  const seqmix_tensor *gradients[]
+      = { job->grads.v, job->dstreams[0], job->dstreams[1], job->grads.q,
+          job->grads.k };
+  delta_expect (worker, index, gradients, SMX_COUNT_OF (gradients));
+}
+
+/* What was kept of chunk INDEX.  */
+static void
+delta_expect_kept (struct delta_worker *worker, int64_t index)
+{
+  const struct delta_chunk *chunk = &worker->chunk;
+  int64_t L = worker->job->L;
+  if (!chunk->upcoming || index < 0)
+    return;
+  upcoming_add (chunk->upcoming, as_grid (worker->us), index * L,
+                (index + 1) * L, chunk->V);
+  upcoming_add (chunk->upcoming,
+                as_grid (delta_memory (worker, at (worker->states, index))), 0,
+                chunk->K, chunk->V);
+}
+
+static void
+delta_expect_afresh (struct delta_worker *worker)
+{
   worker->upcoming.next = worker->upcoming.count = 0;
-  const seqmix_tensor *written[]
-      = { job->grads.v, job->dstreams[0], job->dstreams[1], job->grads.q };
-  if (backward)
-    for (size_t i = 0; i < SMX_COUNT_OF (written); i++)
-      delta_expect (worker, written[i], &worker->piece);
-  else if (with_q)
-    delta_expect (worker, job->args.y, &worker->piece);
-  if (next < 0)
-    return;
-  struct smx_sequence piece = piece_of (worker->crew.sequence, next, job->L);
-  const seqmix_tensor *read[] = { backward ? job->grads.y : NULL,
-                                  with_q ? job->args.q : NULL,
-                                  job->args.k,
-                                  job->streams[0],
-                                  job->streams[1],
-                                  job->args.v };
-  for (size_t i = 0; piece.length > 0 && i < SMX_COUNT_OF (read); i++)
-    delta_expect (worker, read[i], &piece);
 }
 
 OUTLINE void
@@ -156,8 +181,18 @@ delta_enter_chunk (struct delta_worker *worker, int64_t index, real *to,
   if (with_q)
     load_unit_rows (chunk->q, piece_rows (job->args.q, piece, group),
                     chunk->length, chunk->K, &job->q_rule);
-  load_tile (chunk->v, delta_rows (worker, job->args.v), chunk->length,
-             chunk->V);
+  if (job->call->grads)
+    {
+      chunk->inverse = tile_from (worker->inverses, index * job->L);
+      chunk->u = tile_from (worker->us, index * job->L);
+    }
+}
+
+static void
+delta_load_v (const struct delta_worker *worker)
+{
+  load_tile (worker->chunk.v, delta_rows (worker, worker->job->args.v),
+             worker->chunk.length, worker->chunk.V);
 }
 
 static void
@@ -172,6 +207,7 @@ delta_walk_step (struct delta_worker *worker)
 {
   const struct delta_tensors *args = &worker->job->args;
   delta_enter_chunk (worker, 0, worker->state, worker->state, true);
+  delta_load_v (worker);
   delta_step (&worker->chunk, delta_head_state (worker, args->state_out),
               delta_head_state (worker, args->state_in));
   delta_store_y (worker);
@@ -186,8 +222,12 @@ delta_walk_forward (struct delta_worker *worker, int64_t chunks)
   for (int64_t index = 0; index < chunks; index++)
     {
       delta_enter_chunk (worker, index, worker->state, worker->state, true);
-      delta_look_ahead (worker, index + 1, true, false);
-      delta_solve (&worker->chunk, memory, true);
+      delta_load_v (worker);
+      delta_expect_afresh (worker);
+      delta_expect (worker, index, &args->y, 1);
+      delta_expect_inputs (worker, index + 1, args->q, args->v);
+      delta_accept_keys (&worker->chunk, true);
+      delta_solve (&worker->chunk, memory);
       delta_output (&worker->chunk, memory);
       if (index < chunks - 1 || smx_present (args->state_out))
         delta_advance (&worker->chunk, memory, memory);
@@ -197,20 +237,25 @@ delta_walk_forward (struct delta_worker *worker, int64_t chunks)
 }
 
 static void
-delta_replay (void *data, int64_t index, real *to, real *from)
+delta_replay (struct delta_worker *worker, int64_t index)
 {
-  struct delta_worker *worker = data;
+  real *from = at (worker->states, index),
+       *to = at (worker->states, index + 1);
   delta_enter_chunk (worker, index, to, from, false);
-  delta_look_ahead (worker, index + 1, false, false);
-  delta_solve (&worker->chunk, delta_memory (worker, from), false);
+  delta_load_v (worker);
+  delta_expect_afresh (worker);
+  delta_expect_inputs (worker, index + 1, NULL, worker->job->args.v);
+  delta_accept_keys (&worker->chunk, false);
+  delta_solve (&worker->chunk, delta_memory (worker, from));
   delta_advance (&worker->chunk, delta_memory (worker, to),
                  delta_memory (worker, from));
 }
 
+/* The LAST chunk has not been replayed.  */
 static void
-delta_retreat (void *data, int64_t index, real *state)
+delta_retreat (struct delta_worker *worker, int64_t index, bool last)
 {
-  struct delta_worker *worker = data;
+  real *state = at (worker->states, index);
   const struct delta_job *job = worker->job;
   const struct delta_chunk *chunk = &worker->chunk;
   const struct delta_gradients *g = &worker->g;
@@ -219,10 +264,20 @@ delta_retreat (void *data, int64_t index, real *state)
   delta_enter_chunk (worker, index, state, state, true);
   load_tile (g->dy, delta_rows (worker, job->grads.y), chunk->length,
              chunk->V);
-  delta_look_ahead (worker, index - 1, true, true);
-  delta_solve (chunk, delta_memory (worker, state), true);
-  delta_backward (chunk, g, delta_memory (worker, state),
-                  delta_memory (worker, worker->dstate));
+  delta_expect_afresh (worker);
+  delta_expect_gradients (worker, index);
+  delta_accept_keys (chunk, true);
+  if (last)
+    {
+      delta_load_v (worker);
+      delta_solve (chunk, delta_memory (worker, state));
+    }
+  delta_backward_values (chunk, g, delta_memory (worker, state),
+                         delta_memory (worker, worker->dstate));
+  delta_expect_afresh (worker);
+  delta_expect_inputs (worker, index - 1, job->args.q, job->grads.y);
+  delta_expect_kept (worker, index - 1);
+  delta_backward_keys (chunk, g);
   store_tile (delta_rows (worker, job->grads.v), g->dv, chunk->length,
               chunk->V);
   job->unpack (worker);
@@ -240,7 +295,10 @@ delta_walk_backward (struct delta_worker *worker, int64_t chunks)
   const struct delta_job *job = worker->job;
   delta_load_memory (worker, worker->state, job->args.state_in);
   delta_load_memory (worker, worker->dstate, job->grads.state_out);
-  rewind_run (&worker->walk, worker, chunks);
+  for (int64_t index = 0; index < chunks - 1; index++)
+    delta_replay (worker, index);
+  for (int64_t index = chunks - 1; index >= 0; index--)
+    delta_retreat (worker, index, index == chunks - 1);
   delta_store_memory (worker, job->grads.state_in, worker->dstate);
 }
 
@@ -267,22 +325,29 @@ delta_take (struct delta_worker *worker, const struct delta_job *job,
                  + smx_min (smx_product (K, skewed_pitch (V)), INT64_MAX / 4);
   if (!call->grads)
     {
+      worker->chunk.inverse = take_tile (scratch, job->L, job->L);
+      worker->chunk.u = take_skewed_tile (scratch, job->L, V);
       worker->state = take_reals (scratch, size);
       return;
     }
   delta_take_gradients (&worker->g, scratch, job->L, K, V);
-  worker->walk
-      = (struct rewind){ .advance = delta_replay, .retreat = delta_retreat };
-  rewind_take (&worker->walk, scratch, job->most_chunks, size);
-  worker->state = worker->walk.spans.data;
+  worker->inverses = take_tile (scratch, job->most_chunks * job->L, job->L);
+  worker->us = take_skewed_tile (scratch, job->most_chunks * job->L, V);
+  worker->states = take_tile (scratch, job->most_chunks, size);
+  worker->state = worker->states.data;
   worker->dstate = take_reals (scratch, size);
 }
 
 static void
 delta_enter_head (struct delta_worker *worker, int64_t item)
 {
-  worker->crew = crew_at (worker->job->call, &worker->job->crews, item);
-  worker->h = worker->crew.first_head;
+  const struct smx_call *call = worker->job->call;
+  int64_t H = call->sizes.H, group_heads = H / call->sizes.G;
+  worker->h = item % H;
+  worker->crew = (struct crew){ .s = item / H,
+                                .group = worker->h / group_heads,
+                                .index = worker->h % group_heads,
+                                .sequence = smx_sequence_of (call, item / H) };
 }
 
 /* Takes the operator's row in state from the sequence's start to its end, or
@@ -316,20 +381,16 @@ delta_plan (struct delta_job *job, const struct smx_device *device,
             struct smx_call *call, smx_task *task)
 {
   const struct smx_sizes *sizes = &call->sizes;
-  int64_t group_heads = sizes->H / sizes->G;
   call->path = call->step ? "step" : "chunked";
-  job->crews = (struct crews){ .group_heads = group_heads,
-                               .heads = 1,
-                               .in_group = group_heads,
-                               .count = sizes->S * sizes->H };
   job->L = call->step ? 1 : delta_chunk_length (sizes->K, sizes->V);
   if (call->grads)
     {
+      struct crews crews = { .in_group = sizes->H / sizes->G };
       job->most_chunks = smx_ceil_div (longest_sequence (call), job->L);
-      job->dq = take_shared_gradient (call, &job->crews, job->grads.q);
-      job->dk = take_shared_gradient (call, &job->crews, job->grads.k);
+      job->dq = take_shared_gradient (call, &crews, job->grads.q);
+      job->dk = take_shared_gradient (call, &crews, job->grads.k);
     }
-  job->team = smx_team_for (device, job->crews.count, delta_work (call));
+  job->team = smx_team_for (device, sizes->S * sizes->H, delta_work (call));
   smx_team_equip (&job->team, call, task, job);
 }
 
