@@ -385,10 +385,9 @@ delta_plan (struct delta_job *job, const struct smx_device *device,
   job->L = call->step ? 1 : delta_chunk_length (sizes->K, sizes->V);
   if (call->grads)
     {
-      struct crews crews = { .in_group = sizes->H / sizes->G };
       job->most_chunks = smx_ceil_div (longest_sequence (call), job->L);
-      job->dq = take_shared_gradient (call, &crews, job->grads.q);
-      job->dk = take_shared_gradient (call, &crews, job->grads.k);
+      job->dq = take_shared_gradient (call, sizes->H / sizes->G, job->grads.q);
+      job->dk = take_shared_gradient (call, sizes->H / sizes->G, job->grads.k);
     }
   job->team = smx_team_for (device, sizes->S * sizes->H, delta_work (call));
   smx_team_equip (&job->team, call, task, job);
