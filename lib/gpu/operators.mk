@@ -20,3 +20,11 @@ gpu_planners += lib/gpu/chunks.c lib/gpu/chunks.h lib/gpu/conv.c \
 gpu_kernels += cl/delta_memory.cl cl/delta_memory_grads.cl cl/delta_prepare.cl
 gpu_kernel_headers += cl/delta_memory.h cl/delta_strips.h
 gpu_planners += lib/gpu/delta_memory.c
+
+# The Kalman gain, and the rest of delta_scan and kdn_scan.
+gpu_kernels += cl/delta_rows.cl cl/delta_step.cl cl/kalman.cl \
+  cl/kalman_grads.cl
+gpu_kernel_headers += cl/delta_family.h cl/delta_math.h cl/kalman.h \
+  cl/kalman_walk.h
+gpu_planners += lib/gpu/delta_family.c lib/gpu/delta_step.c lib/gpu/kalman.c \
+  lib/gpu/kalman.h

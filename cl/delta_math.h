@@ -1,0 +1,161 @@
+/* What the kernels round the delta family's memory share: kdn_scan's
+   activations, the norms, and sums in local memory.  */
+
+#ifndef SMX_CL_DELTA_MATH_H
+#define SMX_CL_DELTA_MATH_H
+
+#include "kernel.h"
+
+#define LEAST_LOG_DECAY                                                       \
+  REAL (-13.815510557964274)       /* the memory's: ln 1e-6                   \
+                                    */
+#define LARGEST_FACTOR REAL (1e12) /* of kdn_scan's norms */
+
+/* The hardware's approximations are good to five digits or more, which is
+   ample for a 16-bit call.  */
+#if defined __CUDACC__ && IS_16_BIT
+
+FUNCTION real
+quick_exp (real x)
+{
+  return __expf (x);
+}
+
+FUNCTION real
+quick_inverse (real x)
+{
+  return __fdividef (1, x);
+}
+
+/* For X from 0 to 1.  */
+FUNCTION real
+quick_log1p (real x)
+{
+  real series = x * (1 + x * (x * REAL (0.33333333) - REAL (0.5)));
+  return x < REAL (0.03125) ? series : __logf (1 + x);
+}
+
+#else
+
+FUNCTION real
+quick_exp (real x)
+{
+  return exp (x);
+}
+
+FUNCTION real
+quick_inverse (real x)
+{
+  return 1 / x;
+}
+
+FUNCTION real
+quick_log1p (real x)
+{
+  return log1p (x);
+}
+
+#endif
+
+struct sloped
+{
+  real value, slope;
+};
+
+FUNCTION struct sloped
+sloped_softplus (real x)
+{
+  real small = quick_exp (-fabs (x));
+  struct sloped result = { (x > 0 ? x : 0) + quick_log1p (small),
+                           (x > 0 ? 1 : small) * quick_inverse (1 + small) };
+  return result;
+}
+
+/* exp (A_LOG), but finite: zero times it is zero.  */
+FUNCTION real
+decay_speed (real a_log)
+{
+  return quick_exp (clamped (a_log, -INFINITY,
+                             TYPE == SMX_F64 ? REAL (709.0) : REAL (88.0)));
+}
+
+FUNCTION real
+first_variance (real precision)
+{
+  return quick_inverse (REAL (0.1) + sloped_softplus (precision).value);
+}
+
+/* What normalises a row whose squares add up to SQUARES.  With no EPS, it is
+   kdn_scan's.  */
+FUNCTION real
+norm_factor (real squares, real eps)
+{
+  real factor = 1 / sqrt (squares + eps);
+  return eps == 0 && factor > LARGEST_FACTOR ? LARGEST_FACTOR : factor;
+}
+
+/* The gradient of an entry of a row of SIZE, from GRAD, that of its
+   normalised value UNIT.  ALONG is the row's sum of GRAD UNIT.  */
+FUNCTION real
+norm_grad (real grad, real unit, real along, real factor, real eps,
+           int64_t size)
+{
+  if (eps == 0 && factor == LARGEST_FACTOR)
+    return factor * grad;
+  /* For a lone entry the difference would be all rounding error.  */
+  return factor
+         * (size == 1 ? eps * factor * factor * grad : grad - unit * along);
+}
+
+/* A number of the call's type or the wide one, as it lay in memory.
+   Converting it at once would wait for the load.  */
+#if IS_16_BIT
+typedef uint32_t fetched;
+#else
+typedef real fetched;
+#endif
+
+FUNCTION fetched
+fetch_bits (GLOBAL const void *data, int64_t dtype, int64_t index)
+{
+  if (IS_16_BIT && dtype == SMX_F32)
+    return ((GLOBAL const fetched *)data)[index];
+  return ((GLOBAL const element *)data)[index];
+}
+
+FUNCTION real
+value_of (fetched bits, int64_t dtype)
+{
+#if IS_16_BIT
+  return dtype == SMX_F32 ? AS_FLOAT (bits) : widen ((element)bits);
+#else
+  return bits;
+#endif
+}
+
+/* The sum of COUNT numbers, in aligned fours that lie STRIDE apart, for each
+   place in a four.  */
+FUNCTION void
+sum_fours (LOCAL const real *parts, int count, int stride, real *sums)
+{
+  sums[0] = sums[1] = sums[2] = sums[3] = 0;
+  for (int i = 0; i < count; i += 4, parts += stride)
+    {
+      real4 four = *(LOCAL const real4 *)parts;
+      sums[0] += four.x;
+      sums[1] += four.y;
+      sums[2] += four.z;
+      sums[3] += four.w;
+    }
+}
+
+/* Of COUNT neighbours, a multiple of 4, from an aligned address.  */
+FUNCTION real
+sum_run (LOCAL const real *parts, int count)
+{
+  real sums[4];
+  sum_fours (parts, count, 4, sums);
+  return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+}
+
+#endif

@@ -1,0 +1,340 @@
+/* One token of delta_scan or kdn_scan.  With S for the decayed state,
+
+       u = v - k^T S       state = S + kappa u^T
+       y = q^T S + (q . kappa) u
+
+   so both products with the state come from one pass over it, which stays in
+   registers until it is written.  q, k and kappa enter the sums without their
+   factors, which are found alongside: that leaves two barriers.
+
+   A work-group owns bands of one head's columns.  A team of its work-items
+   owns ROWS rows of a band, four columns each.  An element of the state has
+   one work-item, so it may be updated in place.  So may the variance, if the
+   head has one work-group.  */
+
+#define VARIANTS 2
+
+#include "delta_math.h"
+#include "quads.h"
+
+#include "delta_family.h"
+
+#define ROWS SMX_DELTA_STEP_ROWS
+#define THREADS SMX_DELTA_STEP_THREADS (TYPE)
+
+/* Unrolled, the strided variant would be slow to compile.  */
+#if ALIGNED
+#define UNROLL_ROWS UNROLL
+#else
+#define UNROLL_ROWS _Pragma ("unroll 1")
+#endif
+
+struct place
+{
+  uint32_t batch, head, group, split;
+  int team, teams, lane, lanes;
+};
+
+FUNCTION struct place
+find_place (struct smx_delta_step_params p)
+{
+  struct place at;
+  uint32_t unit = (uint32_t)GROUP_ID / (uint32_t)p.splits;
+  at.split = (uint32_t)GROUP_ID - unit * (uint32_t)p.splits;
+  at.batch = unit / (uint32_t)p.H;
+  at.head = unit - at.batch * (uint32_t)p.H;
+  at.group = at.head / (uint32_t)p.group_heads;
+  at.lanes = 1 << p.lane_bits;
+  at.lane = LOCAL_ID & (at.lanes - 1);
+  at.team = LOCAL_ID >> p.lane_bits;
+  at.teams = ((int)p.K + ROWS - 1) / ROWS;
+  return at;
+}
+
+struct sources
+{
+  GLOBAL const void *q, *k, *log_decay, *omega;
+  GLOBAL const real *dt_bias, *variance;
+};
+
+struct head_inputs
+{
+  fetched r;
+  real a_log, log_info_scale, precision;
+};
+
+struct channel_inputs
+{
+  fetched q, k, log_decay, omega;
+  real dt_bias, variance;
+};
+
+FUNCTION struct channel_inputs
+fetch_channel (struct smx_delta_step_params p, struct sources from,
+               struct place at, int c)
+{
+  struct channel_inputs given = { 0, 0, 0, 0, 0, 0 };
+  if (c >= p.K)
+    return given;
+  given.q = fetch_bits (from.q, TYPE, AT4 (p.q, at.batch, 0, at.group, c));
+  given.k = fetch_bits (from.k, TYPE, AT4 (p.in.k, at.batch, 0, at.group, c));
+  given.log_decay = fetch_bits (from.log_decay, p.in.log_decay.dtype,
+                                AT4 (p.in.log_decay, at.batch, 0, at.head, c));
+  if (p.in.omega.dtype)
+    given.omega = fetch_bits (from.omega, p.in.omega.dtype,
+                              AT4 (p.in.omega, at.batch, 0, at.head, c));
+  if (p.in.dt_bias.dtype)
+    given.dt_bias = from.dt_bias[AT2 (p.in.dt_bias, at.head, c)];
+  if (p.variance_in.dtype)
+    given.variance = from.variance[AT3 (p.variance_in, at.batch, at.head, c)];
+  return given;
+}
+
+/* Without their factors.  */
+struct __attribute__ ((aligned (16))) channel
+{
+  real q, k, kappa, decay;
+};
+
+/* *PRIOR is set in kdn_scan.  */
+FUNCTION struct channel
+activate (struct smx_delta_step_params p, struct head_inputs head,
+          struct channel_inputs given, real *prior)
+{
+  struct channel channel;
+  channel.q = value_of (given.q, TYPE);
+  channel.k = value_of (given.k, TYPE);
+  real log_decay = value_of (given.log_decay, p.in.log_decay.dtype);
+  real omega = value_of (given.omega, p.in.omega.dtype);
+  channel.kappa = p.in.omega.dtype ? omega : channel.k;
+  if (p.in.a_log.dtype)
+    {
+      log_decay = -decay_speed (head.a_log)
+                  * sloped_softplus (log_decay + given.dt_bias).value;
+      real variance = p.variance_in.dtype ? given.variance
+                                          : first_variance (head.precision);
+      *prior = quick_exp (2 * log_decay) * variance
+               + (real_of (p.in.omega_min) + sloped_softplus (omega).value);
+      channel.kappa = *prior * channel.k;
+      log_decay = clamped (log_decay, LEAST_LOG_DECAY, 0);
+    }
+  channel.decay = quick_exp (log_decay);
+  return channel;
+}
+
+/* The sums over the channels that do not involve the state.  */
+enum
+{
+  Q_Q,
+  K_K,
+  K_KAPPA,
+  Q_KAPPA
+};
+
+struct factors
+{
+  real q, k, kappa;
+  real info; /* s / r */
+};
+
+FUNCTION struct factors
+find_factors (struct smx_delta_step_params p, struct head_inputs head,
+              const real *dots)
+{
+  struct factors factors = { real_of (p.scale), 1, 1, 0 };
+  real r = value_of (head.r, p.in.r.dtype), eps = real_of (p.eps);
+  if (p.in.a_log.dtype || eps > 0)
+    {
+      factors.q *= norm_factor (dots[Q_Q], eps);
+      factors.k = norm_factor (dots[K_K], eps);
+    }
+  if (p.in.a_log.dtype)
+    {
+      r = real_of (p.in.r_min) + sloped_softplus (r).value;
+      factors.kappa
+          = factors.k
+            * quick_inverse (r + dots[K_KAPPA] * factors.k * factors.k);
+      factors.info = real_of (p.in.info_scale)
+                     * quick_exp (head.log_info_scale) * quick_inverse (r);
+    }
+  else if (p.in.r.dtype)
+    factors.kappa = r * factors.k;
+  return factors;
+}
+
+/* A work-item's rows and columns.  Those past the state's edges are zero.  */
+struct strip
+{
+  struct quad rows[ROWS];
+  int64_t column;
+  int row_count, column_count; /* that are inside */
+};
+
+FUNCTION void
+load_strip (struct strip *strip, struct smx_delta_step_params p,
+            struct place at, int64_t band, GLOBAL const real *state)
+{
+  strip->column = band + 4 * at.lane;
+  int64_t left = p.V - strip->column;
+  strip->column_count = left > 4 ? 4 : (int)left;
+  strip->row_count = left > 0 ? (int)p.K - at.team * ROWS : 0;
+  int rows = p.state_in.dtype ? strip->row_count : 0;
+  int64_t index
+      = AT4 (p.state_in, at.batch, at.head, at.team * ROWS, strip->column);
+  UNROLL_ROWS
+  for (int i = 0; i < ROWS; i++, index += p.state_in.stride[2])
+    {
+      strip->rows[i] = quad_of (0);
+      if (i < rows)
+        strip->rows[i] = load_wide_quad (state, index, p.state_in.stride[3],
+                                         strip->column_count);
+    }
+}
+
+/* A work-item's terms of k^T S and q^T S, and its team's of the dots.  */
+struct __attribute__ ((aligned (16))) parts
+{
+  real by_k[4 * THREADS], by_q[4 * THREADS];
+  real dots[4 * SMX_DELTA_STEP_K / ROWS];
+};
+
+FUNCTION void
+decay_strip (struct strip *strip, struct place at,
+             LOCAL const struct channel *channels, LOCAL struct parts *parts)
+{
+  struct quad by_k = quad_of (0), by_q = quad_of (0), dots = quad_of (0);
+  UNROLL_ROWS
+  for (int i = 0; i < ROWS; i++)
+    {
+      struct channel channel = channels[at.team * ROWS + i];
+      UNROLL
+      for (int j = 0; j < 4; j++)
+        strip->rows[i].at[j] *= channel.decay;
+      by_k = add_product (by_k, strip->rows[i], quad_of (channel.k));
+      by_q = add_product (by_q, strip->rows[i], quad_of (channel.q));
+      dots.at[Q_Q] += channel.q * channel.q;
+      dots.at[K_K] += channel.k * channel.k;
+      dots.at[K_KAPPA] += channel.k * channel.kappa;
+      dots.at[Q_KAPPA] += channel.q * channel.kappa;
+    }
+  UNROLL
+  for (int j = 0; j < 4; j++)
+    {
+      parts->by_k[4 * LOCAL_ID + j] = by_k.at[j];
+      parts->by_q[4 * LOCAL_ID + j] = by_q.at[j];
+      if (at.lane == 0)
+        parts->dots[4 * at.team + j] = dots.at[j];
+    }
+}
+
+/* The sum over the teams, for a work-item's columns.  */
+FUNCTION struct quad
+sum_teams (LOCAL const real *parts, struct place at)
+{
+  struct quad sum;
+  sum_fours (parts + 4 * at.lane, 4 * at.teams, 4 * at.lanes, sum.at);
+  return sum;
+}
+
+/* U has kappa's factor.  */
+FUNCTION void
+store_strip (const struct strip *strip, struct smx_delta_step_params p,
+             struct place at, LOCAL const struct channel *channels,
+             struct quad u, GLOBAL real *state)
+{
+  int rows = p.state_out.dtype ? strip->row_count : 0;
+  int64_t index
+      = AT4 (p.state_out, at.batch, at.head, at.team * ROWS, strip->column);
+  channels += at.team * ROWS;
+  UNROLL_ROWS
+  for (int i = 0; i < ROWS; i++, index += p.state_out.stride[2])
+    if (i < rows)
+      store_wide_quad (
+          state, index, p.state_out.stride[3], strip->column_count,
+          add_product (strip->rows[i], u, quad_of (channels[i].kappa)));
+}
+
+/* Loads come before the arithmetic that needs none of them, so that their
+   waits overlap.  */
+KERNEL (delta_step)
+(GLOBAL const real *state_in, GLOBAL real *state_out, GLOBAL const element *q,
+ GLOBAL const element *k, GLOBAL const element *v,
+ GLOBAL const void *log_decay, GLOBAL const void *omega, GLOBAL const void *r,
+ GLOBAL const real *a_log, GLOBAL const real *dt_bias,
+ GLOBAL const real *log_info_scale, GLOBAL const real *precision,
+ GLOBAL const real *variance_in, GLOBAL real *variance_out, GLOBAL element *y,
+ struct smx_delta_step_params p)
+{
+  LOCAL_ARRAY struct channel channels[SMX_DELTA_STEP_K];
+  LOCAL_ARRAY real priors[SMX_DELTA_STEP_K];
+  LOCAL_ARRAY struct parts parts;
+  struct sources from = { q, k, log_decay, omega, dt_bias, variance_in };
+  struct place at = find_place (p);
+  struct channel_inputs given = fetch_channel (p, from, at, LOCAL_ID);
+  struct head_inputs head = { 0, 0, 0, 0 };
+  if (p.in.r.dtype)
+    head.r = fetch_bits (r, p.in.r.dtype, AT3 (p.in.r, at.batch, 0, at.head));
+  if (p.in.a_log.dtype)
+    head.a_log = a_log[AT1 (p.in.a_log, at.head)];
+  if (p.in.log_info_scale.dtype)
+    head.log_info_scale = log_info_scale[AT1 (p.in.log_info_scale, at.head)];
+  if (p.precision.dtype)
+    head.precision = precision[AT1 (p.precision, at.head)];
+
+  int64_t width = 4 * at.lanes, first = at.split * width;
+  for (int64_t band = first; band < p.V; band += p.splits * width)
+    {
+      struct strip strip;
+      load_strip (&strip, p, at, band, state_in);
+      fetched values[4];
+      UNROLL
+      for (int j = 0; j < 4; j++)
+        values[j] = j < strip.column_count
+                        ? v[AT4 (p.v, at.batch, 0, at.head, strip.column + j)]
+                        : 0;
+      int count = band == first ? at.teams * ROWS : 0;
+      for (int c = LOCAL_ID; c < count; c += LOCAL_SIZE)
+        {
+          if (c > LOCAL_ID)
+            given = fetch_channel (p, from, at, c);
+          real prior = 0;
+          struct channel channel = { 0, 0, 0, 0 };
+          if (c < p.K)
+            channel = activate (p, head, given, &prior);
+          channels[c] = channel;
+          priors[c] = prior;
+        }
+      BARRIER ();
+      if (at.team < at.teams)
+        decay_strip (&strip, at, channels, &parts);
+      BARRIER ();
+
+      real dots[4];
+      sum_fours (parts.dots, 4 * at.teams, 4, dots);
+      struct factors factors = find_factors (p, head, dots);
+      struct quad u = sum_teams (parts.by_k, at);
+      UNROLL
+      for (int j = 0; j < 4; j++)
+        u.at[j] = factors.kappa
+                  * (value_of (values[j], TYPE) - factors.k * u.at[j]);
+      store_strip (&strip, p, at, channels, u, state_out);
+      if (at.team == 0)
+        {
+          struct quad out = add_product (sum_teams (parts.by_q, at), u,
+                                         quad_of (dots[Q_KAPPA]));
+          UNROLL
+          for (int j = 0; j < 4; j++)
+            if (j < strip.column_count)
+              store (y, AT4 (p.y, at.batch, 0, at.head, strip.column + j),
+                     factors.q * out.at[j]);
+        }
+      count = band == 0 && p.variance_out.dtype ? (int)p.K : 0;
+      for (int c = LOCAL_ID; c < count; c += LOCAL_SIZE)
+        {
+          real key = channels[c].k * factors.k;
+          variance_out[AT3 (p.variance_out, at.batch, at.head, c)]
+              = priors[c]
+                * quick_inverse (1 + factors.info * key * key * priors[c]);
+        }
+    }
+}
