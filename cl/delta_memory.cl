@@ -101,9 +101,9 @@ KERNEL_OF_SIZE (delta_pass, THREADS)
  struct smx_delta_pass_params p)
 {
   LOCAL_ARRAY struct stage stage;
-  int K = (int)p.shape.N;
+  int K = (int)p.shape.K;
   int64_t s = GROUP_ID;
-  int channel = (int)peel (&s, tiles_in (p.shape.P)) * TILE;
+  int channel = (int)peel (&s, tiles_in (p.shape.V)) * TILE;
   int64_t head = peel (&s, p.shape.H);
   struct sequence sequence = find_sequence (p.shape.chunks, table, s);
   int64_t left = sequence.length ? (sequence.length - 1) / TILE : 0;
@@ -112,11 +112,11 @@ KERNEL_OF_SIZE (delta_pass, THREADS)
     {
       struct chunk chunk = find_chunk (p.shape.chunks, table, index);
       struct matrix from = from_row (
-          state_matrix (initial, p.states.initial, between, p.states.between,
-                        p.shape, chunk, head, p.reverse),
+          state_at (initial, p.states.initial, between, p.states.between,
+                    p.shape, chunk, head, p.reverse),
           channel);
       struct matrix rows = from_column (
-          wide_rows (values, p.values, chunk, head, p.shape.P), channel);
+          wide_rows (values, p.values, chunk, head, p.shape.V), channel);
       struct tile tile;
       load_tile (rows, &tile);
       multiply_ahead (&tile, &stage,
@@ -125,8 +125,8 @@ KERNEL_OF_SIZE (delta_pass, THREADS)
       GLOBAL_BARRIER ();
 
       struct matrix to
-          = from_row (state_matrix (final, p.final, between, p.states.between,
-                                    p.shape, chunk, head, !p.reverse),
+          = from_row (state_at (final, p.final, between, p.states.between,
+                                p.shape, chunk, head, !p.reverse),
                       channel);
       struct matrix keys = wide_rows (writers, p.writers, chunk, head, K);
       GLOBAL const real *decays
@@ -159,22 +159,22 @@ KERNEL_OF_SIZE (delta_outputs, THREADS)
 {
   LOCAL_ARRAY struct stage stage;
   int64_t rest = GROUP_ID;
-  int channel = (int)peel (&rest, tiles_in (p.shape.P)) * TILE;
+  int channel = (int)peel (&rest, tiles_in (p.shape.V)) * TILE;
   int64_t head = peel (&rest, p.shape.H);
   struct chunk chunk = find_chunk (p.shape.chunks, table, rest);
   struct matrix state
-      = state_matrix (initial, p.states.initial, between, p.states.between,
-                      p.shape, chunk, head, false);
+      = state_at (initial, p.states.initial, between, p.states.between,
+                  p.shape, chunk, head, false);
   struct tile tile;
   clear_tile (&tile);
-  multiply (&tile, &stage, wide_rows (q_hat, p.q_hat, chunk, head, p.shape.N),
+  multiply (&tile, &stage, wide_rows (q_hat, p.q_hat, chunk, head, p.shape.K),
             from_row (state, channel), EVERY_K);
-  struct matrix values = wide_rows (u, p.u, chunk, head, p.shape.P);
+  struct matrix values = wide_rows (u, p.u, chunk, head, p.shape.V);
   multiply (&tile, &stage,
             pair_matrix (q_pairs, p.q_pairs, chunk, head, false),
             transposed (from_column (values, channel)), K_UP_TO_ROW);
   struct matrix out
-      = as_elements (token_rows (y, p.y, chunk, head, p.shape.P));
+      = as_elements (token_rows (y, p.y, chunk, head, p.shape.V));
   store_tile (from_column (out, channel), &tile);
 }
 
@@ -188,23 +188,23 @@ KERNEL_OF_SIZE (delta_seeds, THREADS)
 {
   LOCAL_ARRAY struct stage stage;
   int64_t rest = GROUP_ID;
-  int key = ((int)peel (&rest, tiles_in (p.shape.N) + 1) - 1) * TILE;
-  int channel = (int)peel (&rest, tiles_in (p.shape.P)) * TILE;
+  int key = ((int)peel (&rest, tiles_in (p.shape.K) + 1) - 1) * TILE;
+  int channel = (int)peel (&rest, tiles_in (p.shape.V)) * TILE;
   int64_t head = peel (&rest, p.shape.H);
   struct chunk chunk = find_chunk (p.shape.chunks, table, rest);
   struct matrix values = transposed (
-      from_column (token_rows (dy, p.y, chunk, head, p.shape.P), channel));
+      from_column (token_rows (dy, p.y, chunk, head, p.shape.V), channel));
   struct matrix left = pair_matrix (q_pairs, p.q_pairs, chunk, head, true);
   struct matrix right = values;
   struct matrix out
-      = from_column (wide_rows (du, p.u, chunk, head, p.shape.P), channel);
+      = from_column (wide_rows (du, p.u, chunk, head, p.shape.V), channel);
   if (key >= 0)
     {
       left = values;
       right = transposed (from_column (
-          wide_rows (q_hat, p.q_hat, chunk, head, p.shape.N), key));
-      out = state_matrix (initial, p.states.initial, between, p.states.between,
-                          p.shape, chunk, head, false);
+          wide_rows (q_hat, p.q_hat, chunk, head, p.shape.K), key));
+      out = state_at (initial, p.states.initial, between, p.states.between,
+                      p.shape, chunk, head, false);
       out = from_column (from_row (out, channel), key);
     }
   if (out.rows <= 0)
@@ -213,6 +213,22 @@ KERNEL_OF_SIZE (delta_seeds, THREADS)
   clear_tile (&tile);
   multiply (&tile, &stage, left, right, key < 0 ? K_FROM_ROW : EVERY_K);
   store_tile (out, &tile);
+}
+
+/* out = values U^T, a matrix of pairs.  A work-group owns one head's chunk. */
+KERNEL_OF_SIZE (delta_pair_product, THREADS)
+(GLOBAL const int64_t *table, GLOBAL const void *values, GLOBAL const real *u,
+ GLOBAL real *out, struct smx_delta_pair_product_params p)
+{
+  LOCAL_ARRAY struct stage stage;
+  int64_t index = GROUP_ID, head = peel (&index, p.shape.H);
+  struct chunk chunk = find_chunk (p.shape.chunks, table, index);
+  struct tile tile;
+  clear_tile (&tile);
+  multiply (&tile, &stage,
+            token_rows (values, p.values, chunk, head, p.shape.V),
+            wide_rows (u, p.u, chunk, head, p.shape.V), EVERY_K);
+  store_tile (pair_matrix (out, p.out, chunk, head, false), &tile);
 }
 
 /* out = values S^T, [B,T,H,K], for the state before the chunk or after it.  A
@@ -224,18 +240,18 @@ KERNEL_OF_SIZE (delta_state_product, THREADS)
 {
   LOCAL_ARRAY struct stage stage;
   int64_t rest = GROUP_ID;
-  int key = (int)peel (&rest, tiles_in (p.shape.N)) * TILE;
+  int key = (int)peel (&rest, tiles_in (p.shape.K)) * TILE;
   int64_t head = peel (&rest, p.shape.H);
   struct chunk chunk = find_chunk (p.shape.chunks, table, rest);
   struct matrix state
-      = state_matrix (initial, p.states.initial, between, p.states.between,
-                      p.shape, chunk, head, p.after);
+      = state_at (initial, p.states.initial, between, p.states.between,
+                  p.shape, chunk, head, p.after);
   struct tile tile;
   clear_tile (&tile);
   multiply (&tile, &stage,
-            token_rows (values, p.values, chunk, head, p.shape.P),
+            token_rows (values, p.values, chunk, head, p.shape.V),
             transposed (from_column (state, key)), EVERY_K);
   store_tile (
-      from_column (wide_rows (out, p.out, chunk, head, p.shape.N), key),
+      from_column (wide_rows (out, p.out, chunk, head, p.shape.K), key),
       &tile);
 }

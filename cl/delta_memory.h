@@ -1,6 +1,6 @@
-/* The parameters of the delta rule's chunked kernels: delta_memory.cl and
-   delta_memory_grads.cl.  Chunks, work-groups and states are those of the
-   scalar-decay scan, with P = V and N = K, so states are [S,H,V,K] here.  */
+/* The parameters of the delta rule's chunked kernels: delta_prepare.cl,
+   delta_memory.cl and delta_memory_grads.cl.  Chunks, tiles and states are
+   those of the scalar-decay scan, so the kernels see states as [S,H,V,K].  */
 
 #ifndef SMX_CL_DELTA_MEMORY_H
 #define SMX_CL_DELTA_MEMORY_H
@@ -9,6 +9,13 @@
 
 /* The blocks of tokens in a full chunk.  */
 #define SMX_DELTA_BLOCKS 8
+
+struct smx_delta_shape
+{
+  struct smx_chunks chunks;
+  int64_t H, K, V;
+  int64_t group_heads; /* H/G */
+};
 
 /* What q, k and kappa are made of: see struct smx_delta.  */
 struct smx_delta_vectors
@@ -26,7 +33,7 @@ struct smx_delta_pairs
 
 struct smx_delta_prepare_params
 {
-  struct smx_scan_shape shape;
+  struct smx_delta_shape shape;
   struct smx_delta_vectors vectors;
   struct smx_view log_decay, a_log, dt_bias;
   struct smx_delta_pairs pairs;
@@ -36,14 +43,14 @@ struct smx_delta_prepare_params
 
 struct smx_delta_solve_params
 {
-  struct smx_scan_shape shape;
+  struct smx_delta_shape shape;
   struct smx_view m, from, to;
   int64_t columns, reverse;
 };
 
 struct smx_delta_pass_params
 {
-  struct smx_scan_shape shape;
+  struct smx_delta_shape shape;
   struct smx_scan_states states;
   struct smx_view final, readers, writers, values;
   int64_t chunk_decays_offset, reverse;
@@ -51,14 +58,20 @@ struct smx_delta_pass_params
 
 struct smx_delta_output_params
 {
-  struct smx_scan_shape shape;
+  struct smx_delta_shape shape;
   struct smx_scan_states states;
   struct smx_view q_hat, q_pairs, u, y;
 };
 
+struct smx_delta_pair_product_params
+{
+  struct smx_delta_shape shape;
+  struct smx_view values, u, out;
+};
+
 struct smx_delta_state_product_params
 {
-  struct smx_scan_shape shape;
+  struct smx_delta_shape shape;
   struct smx_scan_states states;
   struct smx_view values, out;
   int64_t after;
@@ -66,7 +79,7 @@ struct smx_delta_state_product_params
 
 struct smx_delta_vector_grads_params
 {
-  struct smx_scan_shape shape;
+  struct smx_delta_shape shape;
   struct smx_delta_vectors vectors;
   struct smx_delta_pairs pairs;
   struct smx_view decays, dq, dk, dkappa, arriving, leaving;
@@ -75,7 +88,7 @@ struct smx_delta_vector_grads_params
 
 struct smx_delta_decay_grads_params
 {
-  struct smx_scan_shape shape;
+  struct smx_delta_shape shape;
   struct smx_scan_states states, state_grads;
   struct smx_view leaving, out;
   int64_t chunk_decays_offset;

@@ -138,7 +138,7 @@ KERNEL (delta_vector_grads)
 {
   int64_t index;
   struct site site
-      = find_site (p.shape, table, p.shape.N, (int)p.blocks, &index);
+      = find_site (p.shape, table, p.shape.K, (int)p.blocks, &index);
   if (tokens_at (site) <= 0)
     return;
   struct operands op = { { q, k, q_factor, k_factor, kappa_in, beta, p.vectors,
@@ -205,7 +205,7 @@ KERNEL (delta_decay_grads)
  struct smx_delta_decay_grads_params p)
 {
   int64_t index;
-  struct site site = find_site (p.shape, table, p.shape.N, 1, &index);
+  struct site site = find_site (p.shape, table, p.shape.K, 1, &index);
   if (site.chunk.length == 0)
     return;
   real sum = 0;
@@ -220,11 +220,11 @@ KERNEL (delta_decay_grads)
     }
 
   struct matrix state
-      = state_matrix (initial, p.states.initial, between, p.states.between,
-                      p.shape, site.chunk, site.head, false);
-  struct matrix state_grad = state_matrix (
-      final_grad, p.state_grads.initial, between_grads, p.state_grads.between,
-      p.shape, site.chunk, site.head, true);
+      = state_at (initial, p.states.initial, between, p.states.between,
+                  p.shape, site.chunk, site.head, false);
+  struct matrix state_grad
+      = state_at (final_grad, p.state_grads.initial, between_grads,
+                  p.state_grads.between, p.shape, site.chunk, site.head, true);
   chunk_decays
       += chunk_decays_at (p.chunk_decays_offset, p.shape, index, site.head);
   sum = chunk_decays[site.channel]

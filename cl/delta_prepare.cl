@@ -205,7 +205,7 @@ KERNEL_OF_SIZE (delta_prepare, THREADS)
 {
   LOCAL_ARRAY struct channels staged;
   LOCAL_ARRAY real parts[THREADS][SPAN + 1];
-  int block = own_row (0), lane = own_column (0), K = (int)p.shape.N;
+  int block = own_row (0), lane = own_column (0), K = (int)p.shape.K;
   int64_t index = GROUP_ID, head = peel (&index, p.shape.H);
   struct site site = { find_chunk (p.shape.chunks, table, index), head,
                        block * SPAN, lane, K };

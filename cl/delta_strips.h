@@ -133,7 +133,7 @@ store_strip (GLOBAL real *data, struct smx_view view, struct site site,
    each of BLOCKS, of each head's chunk number *INDEX.  Where there is no such
    chunk, it has no tokens.  */
 FUNCTION struct site
-find_site (struct smx_scan_shape shape, GLOBAL const int64_t *table,
+find_site (struct smx_delta_shape shape, GLOBAL const int64_t *table,
            int64_t channels, int blocks, int64_t *index)
 {
   struct site site = { { 0 } };
@@ -230,10 +230,24 @@ decays_to_end (struct strip decays, real *decay)
 
 /* The decay of each channel over the whole of a head's chunk lies here.  */
 FUNCTION int64_t
-chunk_decays_at (int64_t offset, struct smx_scan_shape shape, int64_t index,
+chunk_decays_at (int64_t offset, struct smx_delta_shape shape, int64_t index,
                  int64_t head)
 {
-  return offset + (index * shape.H + head) * shape.N;
+  return offset + (index * shape.H + head) * shape.K;
+}
+
+/* The V x K state before the chunk, or AFTER it: see state_matrix.  */
+FUNCTION struct matrix
+state_at (GLOBAL const real *edge, struct smx_view edge_view,
+          GLOBAL const real *between, struct smx_view between_view,
+          struct smx_delta_shape shape, struct chunk chunk, int64_t head,
+          bool after)
+{
+  struct smx_scan_shape sizes = { shape.chunks };
+  sizes.P = shape.V;
+  sizes.N = shape.K;
+  return state_matrix (edge, edge_view, between, between_view, sizes, chunk,
+                       head, after);
 }
 
 /* Matrices of pairs.  */

@@ -20,7 +20,7 @@ struct memory
   struct smx_call *call;
   const struct smx_delta *in;
   struct smx_gpu_cuts cuts;
-  struct smx_scan_shape shape;
+  struct smx_delta_shape shape;
   int64_t blocks; /* in the longest chunk */
   struct states states;
 
@@ -43,11 +43,11 @@ take_states (const struct memory *memory, const seqmix_tensor *initial,
              const seqmix_tensor *final)
 {
   static const int values_first[] = { 0, 1, 3, 2 };
-  const struct smx_scan_shape *shape = &memory->shape;
+  const struct smx_delta_shape *shape = &memory->shape;
   int64_t boundaries = shape->chunks.count - shape->chunks.sequences;
   return (struct states){ smx_gpu_permute (initial, values_first),
                           SMX_TAKE_WIDE (memory->call, boundaries, shape->H,
-                                         shape->P, shape->N),
+                                         shape->V, shape->K),
                           smx_gpu_permute (final, values_first) };
 }
 
@@ -120,11 +120,11 @@ begin (struct memory *memory, bool backward)
   int64_t block = length / SMX_DELTA_BLOCKS;
   SMX_TRY (smx_gpu_cut (memory->gpu, call, length, &memory->cuts));
   memory->shape
-      = (struct smx_scan_shape){ .chunks = memory->cuts.chunks,
-                                 .H = sizes->H,
-                                 .P = sizes->V,
-                                 .N = sizes->K,
-                                 .group_heads = sizes->H / sizes->G };
+      = (struct smx_delta_shape){ .chunks = memory->cuts.chunks,
+                                  .H = sizes->H,
+                                  .V = sizes->V,
+                                  .K = sizes->K,
+                                  .group_heads = sizes->H / sizes->G };
   memory->blocks = smx_ceil_div (memory->cuts.longest, block);
   memory->states
       = take_states (memory, &memory->in->state_in, &memory->in->state_out);
@@ -208,7 +208,7 @@ pass (const struct memory *memory, const struct states *states,
                        &memory->chunk_decays },
           SMX_PARAMS (p) };
   return launch_groups (memory, &launch, p.shape.chunks.sequences,
-                        tiles_in (memory, p.shape.P));
+                        tiles_in (memory, p.shape.V));
 }
 
 /* Y from the states and U, or in REVERSE, the start of their gradients from
@@ -230,9 +230,9 @@ read_out (const struct memory *memory, const struct states *states,
           .buffers = { &memory->cuts.table, edge, &states->between,
                        &memory->q_hat, &memory->q_pairs, u, y },
           SMX_PARAMS (p) };
-  int64_t products = reverse ? 1 + tiles_in (memory, p.shape.N) : 1;
+  int64_t products = reverse ? 1 + tiles_in (memory, p.shape.K) : 1;
   return launch_groups (memory, &launch, p.shape.chunks.count,
-                        products * tiles_in (memory, p.shape.P));
+                        products * tiles_in (memory, p.shape.V));
 }
 
 /* PAIRS = VALUES U^T.  */
@@ -240,17 +240,15 @@ static seqmix_status
 multiply_by_u (const struct memory *memory, const seqmix_tensor *pairs,
                const seqmix_tensor *values)
 {
-  struct smx_scan_scores_params p = { .chunks = memory->cuts.chunks,
-                                      .left = smx_gpu_view (values),
-                                      .right = smx_gpu_view (&memory->u),
-                                      .scores = smx_gpu_view (pairs),
-                                      .heads = memory->shape.H,
-                                      .depth = memory->shape.P };
+  struct smx_delta_pair_product_params p = { .shape = memory->shape,
+                                             .values = smx_gpu_view (values),
+                                             .u = smx_gpu_view (&memory->u),
+                                             .out = smx_gpu_view (pairs) };
   struct smx_launch launch
-      = { .kernel = "scan_scores",
+      = { .kernel = "delta_pair_product",
           .buffers = { &memory->cuts.table, values, &memory->u, pairs },
           SMX_PARAMS (p) };
-  return launch_groups (memory, &launch, p.chunks.count, 1);
+  return launch_groups (memory, &launch, p.shape.chunks.count, 1);
 }
 
 /* OUT = VALUES S^T, for the STATES before each chunk or AFTER it.  */
@@ -271,7 +269,7 @@ multiply_by_states (const struct memory *memory, const seqmix_tensor *out,
                        values, out },
           SMX_PARAMS (p) };
   return launch_groups (memory, &launch, p.shape.chunks.count,
-                        tiles_in (memory, p.shape.N));
+                        tiles_in (memory, p.shape.K));
 }
 
 static seqmix_status
@@ -297,7 +295,7 @@ vector_grads (const struct memory *memory, const struct smx_delta_grads *grads,
                        &memory->q_pairs, &memory->decays, &grads->q, &grads->k,
                        &grads->kappa, &grads->log_decay, leaving },
           SMX_PARAMS (p) };
-  return launch_items (memory, &launch, p.blocks * p.shape.N);
+  return launch_items (memory, &launch, p.blocks * p.shape.K);
 }
 
 static seqmix_status
@@ -318,7 +316,7 @@ decay_grads (const struct memory *memory, const struct states *state_grads,
                        &state_grads->initial, &state_grads->between,
                        &memory->chunk_decays, leaving, out },
           SMX_PARAMS (p) };
-  return launch_items (memory, &launch, p.shape.N);
+  return launch_items (memory, &launch, p.shape.K);
 }
 
 static seqmix_status
@@ -327,7 +325,7 @@ backward (const struct memory *memory, const struct smx_delta_grads *grads)
   const struct states *states = &memory->states;
   struct states state_grads
       = take_states (memory, &grads->state_out, &grads->state_in);
-  seqmix_tensor dv = take_rows (memory->call, memory->shape.P);
+  seqmix_tensor dv = take_rows (memory->call, memory->shape.V);
   SMX_TRY (read_out (memory, &state_grads, &dv, &grads->y, true));
   SMX_TRY (pass (memory, &state_grads, &dv, true));
   SMX_TRY (solve (memory, &dv, &dv, true));
