@@ -14,12 +14,19 @@ is_wanted (const struct smx_operator *op)
   return !*wanted;
 }
 
+static int
+usual_cases (const seqmix_device_info *device, const struct smx_operator *op)
+{
+  if (is_slow (device))
+    return in_delta_family (op) ? 4 : 16;
+  return is_scan (op) ? 40 : 16;
+}
+
 static void
 sweep (seqmix_context *context, const seqmix_device_info *device,
        const struct smx_operator *op, seqmix_dtype dtype)
 {
-  struct seeds seeds
-      = sweep_seeds (is_scan (op) && !is_slow (device) ? 40 : 16);
+  struct seeds seeds = sweep_seeds (usual_cases (device, op));
   struct tally tally = { 0 };
   for (uint64_t seed = seeds.first; seed < seeds.end; seed++)
     {

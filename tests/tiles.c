@@ -3,8 +3,8 @@
 
 #include "trials.h"
 
-/* Each draws the sizes other than P and N, for about TOKENS tokens of one head
-   in all.  */
+/* Each draws the sizes other than a head's, for about TOKENS tokens of one
+   head in all.  */
 typedef void draw_sizes (struct trial_random *random, struct smx_sizes *sizes,
                          int64_t tokens);
 
@@ -92,6 +92,8 @@ draw_problem (const struct smx_operator *op, const struct family *family,
   struct smx_sizes sizes = draw_head (&random, seed);
   int64_t area = smx_min (smx_max (sizes.P * sizes.N, 4096), 16384);
   family->draw (&random, &sizes, family->tokens[is_gpu] * 4096 / area);
+  sizes.K = sizes.N;
+  sizes.V = sizes.P;
   seqmix_dtype dtype = trial_chance (&random, 0.6) ? SEQMIX_BF16 : SEQMIX_F16;
   struct trial_problem problem = trial_plain_problem (op, dtype, sizes);
   problem.seed = seed;
@@ -111,6 +113,10 @@ test_operator (seqmix_context *context, const seqmix_device_info *device,
   for (size_t i = 0; i < SMX_COUNT_OF (families); i++)
     {
       int cases = families[i].cases[device->is_gpu];
+      /* The delta rule's oracle is slower, and its kernels take longer to
+         compile.  */
+      if (has_delta_rule (op))
+        cases = is_slow (device) ? 1 : (cases + 1) / 2;
       struct seeds seeds
           = sweep_seeds (is_slow (device) ? (cases + 1) / 2 : cases);
       struct tally tally = { 0 };
@@ -127,8 +133,9 @@ test_operator (seqmix_context *context, const seqmix_device_info *device,
 static void
 test_device (seqmix_context *context, const seqmix_device_info *device)
 {
-  test_operator (context, device, &smx_mamba2_scan_operator);
-  test_operator (context, device, &smx_mamba3_scan_operator);
+  for (int id = 0; id < SMX_OPERATOR_COUNT; id++)
+    if (is_scan (smx_operators[id]))
+      test_operator (context, device, smx_operators[id]);
 }
 
 int

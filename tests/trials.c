@@ -52,6 +52,29 @@ has_tensor_path (const seqmix_device_info *device)
          && !strstr (device->description, "(sm_7");
 }
 
+/* Whether the sizes of a head suit the tensor-core kernels.  */
+static bool
+is_tiled (const struct trial_problem *problem)
+{
+  bool delta = has_delta_rule (problem->op);
+  int64_t key = delta ? problem->sizes.K : problem->sizes.N;
+  int64_t value = delta ? problem->sizes.V : problem->sizes.P;
+  return key % 16 == 0 && value % 16 == 0 && key <= 128;
+}
+
+/* Whether the kernels' shared memory is certain to fit.  */
+static bool
+has_room (const seqmix_device_info *device, const struct smx_operator *op,
+          bool backward)
+{
+  if (strstr (device->description, "(sm_90")
+      || strstr (device->description, "(sm_100"))
+    return true;
+  if (has_delta_rule (op))
+    return strstr (device->description, "(sm_80");
+  return !backward || op->id != SMX_MAMBA3_SCAN;
+}
+
 /* Null where the manual promises none.  */
 static const char *
 meant_path (const struct trial *trial, bool backward)
@@ -67,15 +90,10 @@ meant_path (const struct trial *trial, bool backward)
     return NULL;
   if (!backward && sizes->T == 1 && !trial->offsets)
     return "step";
-  bool tiled = sizes->P % 16 == 0 && sizes->N % 16 == 0 && sizes->N <= 128;
-  if (!tiled || !smx_is_16_bit (problem->dtype) || !has_tensor_path (&device))
+  if (!is_tiled (problem) || !smx_is_16_bit (problem->dtype)
+      || !has_tensor_path (&device))
     return "chunked";
-  /* Elsewhere its shared memory may not fit.  */
-  bool roomy = strstr (device.description, "(sm_90")
-               || strstr (device.description, "(sm_100");
-  return backward && problem->op->id == SMX_MAMBA3_SCAN && !roomy
-             ? NULL
-             : "tensor-core";
+  return has_room (&device, problem->op, backward) ? "tensor-core" : NULL;
 }
 
 static bool
@@ -141,7 +159,13 @@ typical_problem (const struct smx_operator *op, seqmix_dtype dtype, bool tiled,
       = { .C = 21, .W = 4, .H = 6, .G = 3, .P = 5, .N = 7, .R = 2 };
   static const struct smx_sizes even
       = { .C = 128, .W = 4, .H = 4, .G = 2, .P = 64, .N = 64, .R = 16 };
-  struct trial_problem problem = full_problem (op, dtype, tiled ? even : odd);
+  struct smx_sizes sizes = tiled ? even : odd;
+  if (in_delta_family (op))
+    {
+      sizes.K = sizes.N;
+      sizes.V = sizes.P;
+    }
+  struct trial_problem problem = full_problem (op, dtype, sizes);
   problem.sizes.B = batch;
   problem.sizes.T = tokens;
   return problem;
@@ -175,7 +199,20 @@ is_per_token (const struct smx_tensor_spec *spec)
 bool
 is_scan (const struct smx_operator *op)
 {
-  return op->id == SMX_MAMBA2_SCAN || op->id == SMX_MAMBA3_SCAN;
+  return op->id == SMX_MAMBA2_SCAN || op->id == SMX_MAMBA3_SCAN
+         || has_delta_rule (op);
+}
+
+bool
+has_delta_rule (const struct smx_operator *op)
+{
+  return op->id == SMX_DELTA_SCAN || op->id == SMX_KDN_SCAN;
+}
+
+bool
+in_delta_family (const struct smx_operator *op)
+{
+  return op->id == SMX_KALMAN_GAIN || has_delta_rule (op);
 }
 
 bool

@@ -51,7 +51,11 @@ void each_typical (seqmix_context *context, const seqmix_device_info *device,
                                  struct trial_problem problem));
 
 bool is_per_token (const struct smx_tensor_spec *spec);
+/* Whether its state is a matrix.  */
 bool is_scan (const struct smx_operator *op);
+bool has_delta_rule (const struct smx_operator *op);
+/* Those, and kalman_gain.  */
+bool in_delta_family (const struct smx_operator *op);
 bool has_states (const struct smx_operator *op);
 /* Makes PROBLEM one row of the SEQUENCES that OFFSETS bounds.  */
 void pack_problem (struct trial_problem *problem, const int64_t *offsets,

@@ -7,8 +7,16 @@ lib_oracle_liboracle_la_SOURCES = \
   lib/oracle/clip.c \
   lib/oracle/column_sum.c \
   lib/oracle/conv.c \
+  lib/oracle/delta.c \
+  lib/oracle/delta.h \
+  lib/oracle/delta_scan.c \
+  lib/oracle/delta_steps.c \
   lib/oracle/gated_norm.c \
   lib/oracle/gemm.c \
+  lib/oracle/history.c \
+  lib/oracle/history.h \
+  lib/oracle/kalman_gain.c \
+  lib/oracle/kdn_scan.c \
   lib/oracle/mamba2_scan.c \
   lib/oracle/mamba3_scan.c \
   lib/oracle/oracle.h \

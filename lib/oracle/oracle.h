@@ -11,8 +11,11 @@ void smx_oracle_adamw (struct smx_call *call);
 void smx_oracle_clip (struct smx_call *call);
 void smx_oracle_column_sum (struct smx_call *call);
 void smx_oracle_conv (struct smx_call *call);
+void smx_oracle_delta_scan (struct smx_call *call);
 void smx_oracle_gated_norm (struct smx_call *call);
 void smx_oracle_gemm (struct smx_call *call);
+void smx_oracle_kalman_gain (struct smx_call *call);
+void smx_oracle_kdn_scan (struct smx_call *call);
 void smx_oracle_mamba2_scan (struct smx_call *call);
 void smx_oracle_mamba3_scan (struct smx_call *call);
 void smx_oracle_rotary (struct smx_call *call);
@@ -74,6 +77,20 @@ static inline double
 softplus (double x)
 {
   return x > 0 ? x + log1p (exp (-x)) : log1p (exp (x));
+}
+
+/* kdn_scan's variance where none is passed in.  */
+static inline double
+first_variance (double precision)
+{
+  return 1 / (0.1 + softplus (precision));
+}
+
+static inline double
+first_variance_slope (double precision)
+{
+  double variance = first_variance (precision);
+  return -variance * variance * sigmoid (precision);
 }
 
 static inline double

@@ -20,8 +20,9 @@ load_token (struct scan *scan, int64_t t)
 }
 
 static void
-advance (struct scan *scan, int64_t t, double *after, double *before)
+advance (void *owner, int64_t t, double *after, double *before)
 {
+  struct scan *scan = owner;
   load_token (scan, t);
   scan->recurrence->advance (scan, after, before);
 }
@@ -82,8 +83,9 @@ read_out_backward (struct scan *scan, const double *state)
 }
 
 static void
-retreat (struct scan *scan, int64_t t, double *after, double *before)
+retreat (void *owner, int64_t t, double *after, double *before)
 {
+  struct scan *scan = owner;
   load_token (scan, t);
   scan->recurrence->set_query (scan, after);
   read_out_backward (scan, after);
@@ -99,27 +101,10 @@ retreat (struct scan *scan, int64_t t, double *after, double *before)
 static void
 backward (struct scan *scan)
 {
-  int64_t size = scan->state_size, length = scan->sequence.length;
-  size_t bytes = (size_t)size * sizeof (double);
   scan->recurrence->load (scan, scan->state, false);
-  for (int64_t t = 0; t < length; t++)
-    {
-      if (t % scan->span == 0)
-        memcpy (scan->checkpoints + t / scan->span * size, scan->state, bytes);
-      advance (scan, t, scan->state, scan->state);
-    }
   scan->recurrence->load (scan, scan->d_state, true);
-  for (int64_t k = smx_ceil_div (length, scan->span) - 1; k >= 0; k--)
-    {
-      int64_t first = k * scan->span;
-      int64_t count = smx_min (scan->span, length - first);
-      double *states = scan->states;
-      memcpy (states, scan->checkpoints + k * size, bytes);
-      for (int64_t i = 0; i < count; i++)
-        advance (scan, first + i, states + (i + 1) * size, states + i * size);
-      for (int64_t i = count - 1; i >= 0; i--)
-        retreat (scan, first + i, states + (i + 1) * size, states + i * size);
-    }
+  smx_oracle_rewind (&scan->history, scan, advance, retreat, scan->state,
+                     scan->sequence.length);
   scan->recurrence->store (scan, scan->d_state, true);
 }
 
@@ -160,9 +145,7 @@ take_scratch (struct scan *scan, struct smx_call *call)
   scan->q = take_zeros (call, 1, scan->N);
   if (!call->grads)
     return;
-  scan->span = (int64_t)sqrt ((double)T);
-  scan->checkpoints = take_zeros (call, smx_ceil_div (T, scan->span), size);
-  scan->states = take_zeros (call, scan->span + 1, size);
+  scan->history = smx_oracle_take_history (call, size);
   scan->d_state = take_zeros (call, 1, size);
   scan->d_x = take_zeros (call, 1, scan->P);
   scan->d_q = take_zeros (call, 1, scan->N);

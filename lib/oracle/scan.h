@@ -2,14 +2,12 @@
 
      y = (state q + d x) silu (z)
 
-   and the walk over one head of one sequence at a time.  Backward needs every
-   token's state: it keeps the one before each span of about sqrt (T) tokens,
-   and recomputes the others a span at a time.  */
+   and the walk over one head of one sequence at a time.  */
 
 #ifndef SMX_ORACLE_SCAN_H
 #define SMX_ORACLE_SCAN_H
 
-#include "oracle/oracle.h"
+#include "oracle/history.h"
 
 struct scan_tensors
 {
@@ -56,9 +54,7 @@ struct scan
   double *q;       /* [N] */
 
   /* For backward.  */
-  int64_t span;
-  double *checkpoints; /* [spans,state_size] */
-  double *states;      /* [span+1,state_size] */
+  struct history history;
   double *d_state;
   double d_delta;    /* of softplus (raw_step) */
   double *d_x, *d_q; /* [P], [N] */

@@ -25,7 +25,12 @@ struct trial_recipe
   /* Optional.  */
   void (*draw_attributes) (struct trial_random *random,
                            struct trial_problem *problem);
+  /* Optional.  Makes a legal choice among tensors that depend on each other,
+     and leaves one that is legal already.  */
+  void (*settle) (struct trial_problem *problem);
   struct trial_values values[8];
+  /* Optional.  Called once all values are drawn.  */
+  bool (*correlate) (struct trial *trial);
   const char *circular;     /* an output that is an angle in [0, 2 pi) */
   unsigned refused_layouts; /* a bit for each */
   /* The sizes along which results are independent, so that a sample can take
@@ -35,6 +40,19 @@ struct trial_recipe
 };
 
 extern const struct trial_recipe trial_recipes[SMX_OPERATOR_COUNT];
+
+/* delta.c */
+
+/* Keeps kappa if it is there, and otherwise has beta.  */
+void trial_settle_delta_scan (struct trial_problem *problem);
+void trial_settle_kdn_scan (struct trial_problem *problem);
+/* Multiplies kappa by the keys: a gain that points elsewhere makes the
+   recurrence unstable.  */
+bool trial_align_kappa (struct trial *trial);
+
+/* problem.c */
+
+void trial_settle (struct trial_problem *problem);
 
 /* trial.c */
 

@@ -3,6 +3,7 @@ noinst_LTLIBRARIES += src/trial/libtrial.la
 
 src_trial_libtrial_la_SOURCES = \
   src/trial/compare.c \
+  src/trial/delta.c \
   src/trial/internal.h \
   src/trial/layout.c \
   src/trial/problem.c \

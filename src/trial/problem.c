@@ -6,6 +6,13 @@
 
 #include "internal.h"
 
+void
+trial_settle (struct trial_problem *problem)
+{
+  if (trial_recipes[problem->op->id].settle)
+    trial_recipes[problem->op->id].settle (problem);
+}
+
 struct trial_problem
 trial_plain_problem (const struct smx_operator *op, seqmix_dtype dtype,
                      struct smx_sizes sizes)
@@ -18,6 +25,7 @@ trial_plain_problem (const struct smx_operator *op, seqmix_dtype dtype,
   smx_default_args (op, &problem.attributes);
   for (size_t i = 0; i < op->tensor_count; i++)
     problem.tensors[i].present = !op->tensors[i].optional;
+  trial_settle (&problem);
   return problem;
 }
 
@@ -49,6 +57,7 @@ trial_include (struct trial_problem *problem, const char *names)
       else
         return false;
     }
+  trial_settle (problem);
   return true;
 }
 
@@ -115,6 +124,7 @@ trial_randomize (struct trial_problem *problem)
   odds.gradient = gradient[trial_integer (&random, 0, 3)];
   for (size_t row = 0; row < op->tensor_count; row++)
     draw_row (&random, problem, &odds, row);
+  trial_settle (problem);
   problem->backward = op->has_backward;
   problem->in_place = trial_chance (&random, 0.4);
   problem->long_memory = trial_chance (&random, 0.5);

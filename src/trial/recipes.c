@@ -94,6 +94,22 @@ mamba3_sizes (struct trial_random *random, struct smx_sizes *sizes,
 }
 
 static void
+delta_sizes (struct trial_random *random, struct smx_sizes *sizes, double work)
+{
+  scan_sizes (random, sizes, work);
+  sizes->K = sizes->N;
+  sizes->V = sizes->P;
+}
+
+static void
+gain_sizes (struct trial_random *random, struct smx_sizes *sizes, double work)
+{
+  sizes->H = draw_size (random, 6);
+  sizes->K = draw_size (random, fmin (work / 200, 256));
+  draw_tokens (random, sizes, work / 32 / (double)(sizes->H * sizes->K));
+}
+
+static void
 gemm_sizes (struct trial_random *random, struct smx_sizes *sizes, double work)
 {
   sizes->M = draw_size (random, cbrt (work));
@@ -158,6 +174,42 @@ mamba3_attributes (struct trial_random *random, struct trial_problem *problem)
      16-bit a gives exactly.  */
   if (trial_chance (random, 0.3))
     args->a_floor = problem->long_memory ? 0.0213 : 0.713;
+}
+
+/* Half of the time NaN, which asks for the default.  */
+static double
+draw_scale (struct trial_random *random, double least, double most)
+{
+  return trial_chance (random, 0.5) ? NAN
+                                    : trial_log_uniform (random, least, most);
+}
+
+static void
+gain_attributes (struct trial_random *random, struct trial_problem *problem)
+{
+  seqmix_kalman_gain_args *args = (void *)&problem->attributes;
+  args->info_scale = draw_scale (random, 0.5, 50);
+}
+
+static void
+delta_attributes (struct trial_random *random, struct trial_problem *problem)
+{
+  seqmix_delta_scan_args *args = (void *)&problem->attributes;
+  args->scale = draw_scale (random, 0.2, 2);
+  if (trial_chance (random, 0.5))
+    args->qk_norm_eps = trial_chance (random, 0.5) ? 1e-6 : 0.5;
+}
+
+static void
+kdn_attributes (struct trial_random *random, struct trial_problem *problem)
+{
+  seqmix_kdn_scan_args *args = (void *)&problem->attributes;
+  args->scale = draw_scale (random, 0.2, 2);
+  args->info_scale = draw_scale (random, 0.5, 50);
+  if (trial_chance (random, 0.3))
+    args->omega_min = 0.05;
+  if (trial_chance (random, 0.3))
+    args->r_min = 0.5;
 }
 
 static void
@@ -239,6 +291,74 @@ any_angle (struct trial_random *random, const struct trial_problem *problem)
                                     : trial_uniform (random, -30, 30);
 }
 
+/* Its square norm is about 2/3, and under 2, which keeps the memory stable. */
+static double
+short_key (struct trial_random *random, const struct trial_problem *problem)
+{
+  return trial_uniform (random, -1, 1) * sqrt (2 / (double)problem->sizes.K);
+}
+
+/* A few normal numbers may all be tiny, and normalising would then magnify
+   the rounding errors of their gradient without bound.  */
+static double
+raw_vector (struct trial_random *random, const struct trial_problem *problem)
+{
+  double value = trial_normal (random);
+  return problem->sizes.K < 4 ? value + copysign (0.5, value) : value;
+}
+
+static double
+delta_key (struct trial_random *random, const struct trial_problem *problem)
+{
+  const seqmix_delta_scan_args *args = (const void *)&problem->attributes;
+  return (args->qk_norm_eps > 0 ? raw_vector : short_key) (random, problem);
+}
+
+/* Beta, or kappa's ratio to the key.  */
+static double
+write_strength (struct trial_random *random,
+                const struct trial_problem *problem)
+{
+  return trial_uniform (random, 0.05, problem->long_memory ? 0.5 : 1);
+}
+
+static double
+log_decay (struct trial_random *random, const struct trial_problem *problem)
+{
+  return problem->long_memory ? -trial_log_uniform (random, 1e-4, 0.02)
+                              : -trial_log_uniform (random, 1e-3, 1.6);
+}
+
+/* A few reach the floor of the memory's decay.  */
+static double
+retention (struct trial_random *random, const struct trial_problem *problem)
+{
+  bool extreme = !problem->long_memory && trial_chance (random, 0.01);
+  return trial_normal (random) + (extreme ? 8 : 0);
+}
+
+static double
+process_noise (struct trial_random *random,
+               const struct trial_problem *problem)
+{
+  return trial_log_uniform (random, 0.01, 1)
+         * (problem->long_memory ? 0.01 : 1);
+}
+
+static double
+raw_process_noise (struct trial_random *random,
+                   const struct trial_problem *problem)
+{
+  return trial_normal (random) - (problem->long_memory ? 5 : 0);
+}
+
+static double
+variance (struct trial_random *random, const struct trial_problem *problem)
+{
+  (void)problem;
+  return trial_log_uniform (random, 0.1, 3);
+}
+
 static double
 target (struct trial_random *random, const struct trial_problem *problem)
 {
@@ -300,6 +420,37 @@ const struct trial_recipe trial_recipes[SMX_OPERATOR_COUNT] = {
                 { "d", near_one }, { "phase_in", any_angle } },
     .circular = "phase_out",
     .sampled = "BH",
+  },
+  [SMX_KALMAN_GAIN] = {
+    .draw_sizes = gain_sizes,
+    .draw_attributes = gain_attributes,
+    .values = { { "k", short_key }, { "log_decay", log_decay },
+                { "omega", process_noise }, { "r", variance },
+                { "variance_in", variance } },
+    .sampled = "BH",
+    .tolerance_16_bit = 1.5e-2,
+  },
+  [SMX_DELTA_SCAN] = {
+    .draw_sizes = delta_sizes,
+    .draw_attributes = delta_attributes,
+    .settle = trial_settle_delta_scan,
+    .values = { { "q", raw_vector }, { "k", delta_key },
+                { "log_decay", log_decay }, { "kappa", write_strength },
+                { "beta", write_strength } },
+    .correlate = trial_align_kappa,
+    .sampled = "BH",
+    .tolerance_16_bit = 1.5e-2,
+  },
+  [SMX_KDN_SCAN] = {
+    .draw_sizes = delta_sizes,
+    .draw_attributes = kdn_attributes,
+    .settle = trial_settle_kdn_scan,
+    .values = { { "q", raw_vector }, { "k", raw_vector },
+                { "retention", retention }, { "omega", raw_process_noise },
+                { "a_log", log_rate }, { "dt_bias", step_bias },
+                { "variance_in", variance } },
+    .sampled = "BH",
+    .tolerance_16_bit = 1.5e-2,
   },
   [SMX_SQUARED_ERROR] = {
     .draw_sizes = channel_sizes,

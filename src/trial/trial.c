@@ -188,6 +188,22 @@ place (struct trial *trial, struct trial_slot slot)
   return true;
 }
 
+/* Fills in the sizes that follow from the others.  */
+static bool
+relate (struct trial *trial)
+{
+  struct trial_problem *problem = &trial->problem;
+  const struct smx_operator *op = problem->op;
+  struct smx_args outline = problem->attributes;
+  for (size_t i = 0; i < op->tensor_count; i++)
+    if (problem->tensors[i].present)
+      smx_tensor_in (&outline, &op->tensors[i])->memory = SEQMIX_HOST;
+  char reason[200];
+  return !op->relate
+         || op->relate (&outline, &problem->sizes, reason, sizeof reason)
+         || trial_complain (trial, "%s", reason);
+}
+
 bool
 trial_create (struct trial *trial, seqmix_context *context,
               const struct trial_problem *problem)
@@ -199,12 +215,8 @@ trial_create (struct trial *trial, seqmix_context *context,
                            .forward_path = "none",
                            .backward_path = "none" };
   smx_default_args (op, &trial->grads);
-  char reason[200];
-  if (op->relate
-      && !op->relate (&trial->args, &trial->problem.sizes, reason,
-                      sizeof reason))
-    return trial_complain (trial, "%s", reason);
-  if (!pack (trial))
+  trial_settle (&trial->problem);
+  if (!relate (trial) || !pack (trial))
     return false;
   for (struct trial_slot slot = { 0 }; trial_next_slot (op, &slot);)
     if (!place (trial, slot))
@@ -326,7 +338,8 @@ trial_fill (struct trial *trial)
        trial_next_slot (trial->problem.op, &slot);)
     if (!fill_slot (trial, slot))
       return false;
-  return true;
+  const struct trial_recipe *recipe = &trial_recipes[trial->problem.op->id];
+  return !recipe->correlate || recipe->correlate (trial);
 }
 
 static bool

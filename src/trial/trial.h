@@ -73,7 +73,8 @@ struct trial_problem trial_plain_problem (const struct smx_operator *op,
                                           seqmix_dtype dtype,
                                           struct smx_sizes sizes);
 /* Adds the tensors whose fields are in NAMES, such as "dt_bias d state_in",
-   or all but the offsets for "*".  False if a name is unknown.  */
+   or all but the offsets for "*".  False if a name is unknown.  delta_scan
+   has beta until kappa replaces it.  */
 bool trial_include (struct trial_problem *problem, const char *names);
 /* Asks for backward, with a gradient for each tensor that is present.  */
 void trial_include_gradients (struct trial_problem *problem);
