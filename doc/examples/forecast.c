@@ -197,7 +197,7 @@ create_model (seqmix_mixer mixer, seqmix_dtype dtype, int64_t seed)
   if (mixer == SEQMIX_MIXER_MAMBA2)
     layer.dt_min = 0.03;
   else
-    layer.a_floor = 1;
+    layer.a_floor = 5;
   seqmix_model_config config;
   seqmix_model_config_init (&config, sizeof config);
   config.blocks = 1;
@@ -229,7 +229,7 @@ load_batch (int step, const seqmix_tensor *x, const seqmix_tensor *target)
 }
 
 static void
-train (seqmix_module *model, seqmix_dtype dtype)
+train (seqmix_module *model, seqmix_dtype dtype, double weight_decay)
 {
   seqmix_dtype wide = dtype == SEQMIX_F64 ? SEQMIX_F64 : SEQMIX_F32;
   seqmix_module_args args, grads;
@@ -252,7 +252,7 @@ train (seqmix_module *model, seqmix_dtype dtype)
   seqmix_adamw_config adamw;
   seqmix_adamw_config_init (&adamw, sizeof adamw);
   adamw.eps *= scale;
-  adamw.weight_decay = 4; /* strong, as there is little data */
+  adamw.weight_decay = weight_decay;
 
   /* Carrying the state from window to window, without its gradient, shows the
      model the long histories that it will meet in service.  */
@@ -394,7 +394,8 @@ main (int argc, char **argv)
   printf ("device: %s (%s), in %s\n", info.name, info.description, type);
 
   seqmix_module *model = create_model (mixer, dtype, seed_value);
-  train (model, dtype);
+  /* Strong weight decay, as there is little data; Mamba-3 needs more.  */
+  train (model, dtype, mixer == SEQMIX_MIXER_MAMBA3 ? 8 : 4);
   evaluate (model, dtype);
   seqmix_module_destroy (model);
   seqmix_context_destroy (context);
