@@ -15,7 +15,7 @@ static const struct
 } shapes[] = {
   { &smx_mamba2_scan_operator,
     "several spans of chunks",
-    { .B = 1, .T = 2210, .H = 2, .G = 1, .P = 5, .N = 7 } },
+    { .B = 1, .T = 2210, .H = 5, .G = 1, .P = 5, .N = 7 } },
   { &smx_mamba2_scan_operator,
     "uneven crews",
     { .B = 2, .T = 70, .H = 38, .G = 2, .P = 9, .N = 18 } },
@@ -28,6 +28,24 @@ static const struct
   { &smx_mamba2_scan_operator,
     "a step of many sequences",
     { .B = 150, .T = 1, .H = 6, .G = 2, .P = 19, .N = 16 } },
+  { &smx_mamba2_scan_operator,
+    "segments",
+    { .B = 1, .T = 3210, .H = 2, .G = 1, .P = 5, .N = 7 } },
+  { &smx_mamba3_scan_operator,
+    "segments of several spans",
+    { .B = 1, .T = 4300, .H = 4, .G = 2, .P = 5, .N = 7, .R = 3 } },
+  { &smx_mamba3_scan_operator,
+    "uneven crews",
+    { .B = 2, .T = 70, .H = 38, .G = 2, .P = 9, .N = 18, .R = 9 } },
+  { &smx_mamba3_scan_operator,
+    "long chunks",
+    { .B = 1, .T = 135, .H = 10, .G = 1, .P = 49, .N = 85, .R = 37 } },
+  { &smx_mamba3_scan_operator,
+    "a step of many sequences",
+    { .B = 150, .T = 1, .H = 6, .G = 2, .P = 19, .N = 16, .R = 5 } },
+  { &smx_rotary_operator,
+    "many tokens",
+    { .B = 3, .T = 130, .H = 3, .N = 41, .R = 19 } },
   { &smx_conv_operator,
     "a filter longer than a block",
     { .B = 3, .T = 75, .C = 270, .W = 40 } },
@@ -104,6 +122,34 @@ test_shapes (seqmix_context *context, const seqmix_device_info *device)
       report_tally (&tally, device, "%s: %s, on any number of threads",
                     shapes[i].op->name, shapes[i].what);
     }
+}
+
+/* With few heads, a long sequence is cut into segments.  Packed beside it is
+   one that has fewer, or that is short or empty.  Memory is long, so that
+   what a segment hands on still counts at the end of the next.  */
+static void
+test_segments (seqmix_context *context, const seqmix_device_info *device,
+               const struct smx_operator *op)
+{
+  static const int64_t packings[][3]
+      = { { 0, 1100, 4200 }, { 0, 4199, 4200 }, { 0, 0, 4200 } };
+  struct tally tally = { 0 };
+  struct seeds seeds = sweep_seeds (12);
+  for (uint64_t seed = seeds.first; seed < seeds.end; seed++)
+    {
+      struct smx_sizes sizes
+          = { .B = 1, .T = 4200, .H = 2, .G = 1, .P = 3, .N = 5 };
+      sizes.R = op == &smx_mamba3_scan_operator ? 2 : 0;
+      struct trial_problem problem
+          = full_problem (op, seed % 3 ? SEQMIX_F64 : SEQMIX_F32, sizes);
+      problem.seed = seed;
+      if (seed % 2)
+        trial_randomize (&problem);
+      problem.long_memory = true;
+      pack_problem (&problem, packings[seed / 2 % SMX_COUNT_OF (packings)], 2);
+      check_problem (&tally, context, &problem);
+    }
+  report_tally (&tally, device, "%s: packed segments", op->name);
 }
 
 /* Bits 0 to 2 of VARIANT transpose a, b and c, and bit 3 accumulates.  */
@@ -199,6 +245,8 @@ static void
 test_device (seqmix_context *context, const seqmix_device_info *device)
 {
   test_shapes (context, device);
+  test_segments (context, device, &smx_mamba2_scan_operator);
+  test_segments (context, device, &smx_mamba3_scan_operator);
   test_blas (context, device);
 #ifdef _OPENMP
   test_openmp (context);

@@ -246,7 +246,7 @@ mamba_take_parts (struct smx_call *call, const struct mamba_backward_job *job,
 {
   struct tile parts = take_tile (&call->scratch, job->parts,
                                  smx_product (call->sizes.H, size));
-  if (!call->measuring)
+  if (!call->measuring && parts.data)
     clear_tile (parts, job->parts);
   return parts;
 }
