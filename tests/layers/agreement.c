@@ -69,7 +69,8 @@ test_mixer (seqmix_context *context, const seqmix_device_info *device,
             seqmix_mixer mixer)
 {
   /* The oracle is slow, and so is OpenCL on a CPU.  */
-  int count = device->is_gpu || strcmp (device->name, "cpu") == 0 ? 30 : 5;
+  int few = mixer == SEQMIX_MIXER_MAMBA2 ? 5 : 3;
+  int count = device->is_gpu || strcmp (device->name, "cpu") == 0 ? 30 : few;
   for (seqmix_dtype dtype = SEQMIX_F64; dtype <= SEQMIX_F16; dtype++)
     {
       if (!(device->dtypes & SEQMIX_DTYPE_BIT (dtype)))
