@@ -34,7 +34,7 @@ AS_IF([test "$NVCC" = no], [seqmix_cuda="no: nvcc was not found"],
    CPPFLAGS=$seqmix_saved_cppflags LIBS=$seqmix_saved_libs
    AC_MSG_RESULT([$seqmix_cuda])])])
 
-# _SEQMIX_CUDA_ARCH: sets NVCC_ARCH_FLAGS and defines CUDA_ARCHITECTURES.  Code
+# _SEQMIX_CUDA_ARCH: sets NVCC_ARCH_FLAGS and the list seqmix_archs.  Code
 # for one GPU also runs on later ones of its generation, and PTX on all later.
 AC_DEFUN([_SEQMIX_CUDA_ARCH],
 [AC_MSG_CHECKING([which CUDA architectures to build for])
@@ -52,8 +52,6 @@ for seqmix_arch in `echo "${with_cuda_arch:-75 80 90a 100 120 ptx80}" | tr ',;' 
     [AC_MSG_ERROR([$NVCC does not know the architecture $seqmix_arch])])
 done
 AC_MSG_RESULT([${seqmix_archs:-none}])
-AC_DEFINE_UNQUOTED([CUDA_ARCHITECTURES], ["$seqmix_archs"],
-  [The GPUs that the CUDA plugin has code for, as in --with-cuda-arch.])
 AS_IF([test -n "$seqmix_archs" &&
        $NVCC -std=c++17 $NVCCFLAGS $seqmix_flag -c conftest.cu >&AS_MESSAGE_LOG_FD 2>&1],
   [seqmix_cuda="yes, for $seqmix_archs"],
@@ -81,7 +79,7 @@ NVCC_ARCH_FLAGS=
 WARN_NVCCFLAGS="-Xcompiler -Wall,-Wextra"
 AS_IF([test "x$enable_werror" = xyes],
   [WARN_NVCCFLAGS="$WARN_NVCCFLAGS,-Werror -Werror all-warnings"])
-seqmix_cuda=no
+seqmix_cuda=no seqmix_archs=
 AS_IF([test "x$with_cuda" = xno], [],
   [test "x$enable_shared" = xno],
   [seqmix_cuda="no: plugins need shared libraries"],
@@ -90,6 +88,8 @@ AS_IF([test "x$with_cuda" = xno], [],
 AS_CASE([$with_cuda:$seqmix_cuda],
   [no:*|check:*|*:yes,*], [],
   [AC_MSG_ERROR([cannot build the CUDA plugin${seqmix_cuda@%:@no}])])
+AC_DEFINE_UNQUOTED([CUDA_ARCHITECTURES], ["$seqmix_archs"],
+  [The GPUs that the CUDA plugin has code for, as in --with-cuda-arch.])
 AC_SUBST([CUDA_RPATH])
 AC_SUBST([NVCC_ARCH_FLAGS])
 AC_SUBST([WARN_NVCCFLAGS])

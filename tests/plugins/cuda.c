@@ -81,7 +81,7 @@ end_capture (cudaStream_t stream)
 }
 
 /* Before a packed call's replay, its offsets change and the workspace is
- * outgrown.  */
+   outgrown.  */
 static void
 check_replay (struct tally *tally, seqmix_context *context,
               const struct trial_problem *problem)
@@ -91,7 +91,11 @@ check_replay (struct tally *tally, seqmix_context *context,
   start_trial (&trial, context, problem);
   struct trial_snapshot direct = run_and_capture (&trial), replayed;
   begin_capture (stream);
-  require_trial (&trial, trial_run (&trial));
+  const char *name = problem->op->name;
+  if (problem->backward)
+    tap_require (context,
+                 seqmix_call (context, name, &trial.args, &trial.grads));
+  tap_require (context, seqmix_call (context, name, &trial.args, NULL));
   cudaGraphExec_t graph = end_capture (stream);
 
   require_trial (&trial, trial_fill (&trial));
