@@ -6,10 +6,8 @@
      Qhat = q exp (gamma)      Kcheck = kappa exp (gamma_last - gamma)
      W = -(I + M)^-1 (k exp (gamma))      U0 = (I + M)^-1 V  */
 
+#include "delta_math.h"
 #include "delta_strips.h"
-
-/* ln 1e-6, for kdn_scan.  */
-#define LEAST_LOG_DECAY REAL (-13.815510557964274)
 
 /* LANES channels of a chunk.  Sinks are q and k times the decay from their
    block's start, and sources are kappa times that to their block's end.  */
@@ -59,13 +57,14 @@ decay_over (LOCAL const real *log_decays, int first, int end)
   return exp (sum);
 }
 
+/* kdn_scan's log decays, for the first TOKENS.  */
 FUNCTION struct strip
-activated (struct strip retention, real rate, real bias, int tokens)
+activated (struct strip retention, real speed, real bias, int tokens)
 {
   UNROLL_ON_GPU
   for (int i = 0; i < SPAN; i++)
     {
-      real g = -rate * softplus (retention.at[i] + bias);
+      real g = -speed * sloped_softplus (retention.at[i] + bias).value;
       retention.at[i] = i >= tokens           ? 0
                         : g < LEAST_LOG_DECAY ? LEAST_LOG_DECAY
                                               : g;
@@ -213,7 +212,7 @@ KERNEL_OF_SIZE (delta_prepare, THREADS)
       = { q_in,     k_in, q_factor,  k_factor,
           kappa_in, beta, p.vectors, quotient (head, p.shape.group_heads) };
   struct far_pair pair = find_far_pair (site.chunk);
-  real rate = p.a_log.dtype ? exp (a_log[AT1 (p.a_log, head)]) : 0;
+  real speed = p.a_log.dtype ? decay_speed (a_log[AT1 (p.a_log, head)]) : 0;
   chunk_decays
       += chunk_decays_at (p.chunk_decays_offset, p.shape, index, head);
 
@@ -228,7 +227,7 @@ KERNEL_OF_SIZE (delta_prepare, THREADS)
       struct strip q = load_q (in, site), k = load_k (in, site);
       struct strip kappa = load_kappa (in, site);
       if (p.a_log.dtype && tokens_at (site) > 0)
-        logs = activated (logs, rate,
+        logs = activated (logs, speed,
                           dt_bias[AT2 (p.dt_bias, head, site.channel)],
                           tokens_at (site));
       struct strip decays = exponentials (logs);
