@@ -12,19 +12,29 @@
 #define LARGEST_FACTOR REAL (1e12) /* of kdn_scan's norms */
 
 /* The hardware's approximations are good to five digits or more, which is
-   ample for a 16-bit call.  */
+   ample for a 16-bit call.  They take subnormal numbers as zero.  */
 #if defined __CUDACC__ && IS_16_BIT
 
 FUNCTION real
 quick_exp (real x)
 {
-  return __expf (x);
+  real power;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x * REAL (1.44269504)));
+  return power;
 }
 
 FUNCTION real
 quick_inverse (real x)
 {
-  return __fdividef (1, x);
+  real inverse;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(x));
+  return inverse;
+}
+
+FUNCTION real
+quick_inverse_root (real x)
+{
+  return rsqrtf (x);
 }
 
 /* For X from 0 to 1.  */
@@ -32,7 +42,9 @@ FUNCTION real
 quick_log1p (real x)
 {
   real series = x * (1 + x * (x * REAL (0.33333333) - REAL (0.5)));
-  return x < REAL (0.03125) ? series : __logf (1 + x);
+  real bits;
+  asm("lg2.approx.ftz.f32 %0, %1;" : "=f"(bits) : "f"(1 + x));
+  return x < REAL (0.03125) ? series : bits * REAL (0.69314718);
 }
 
 #else
@@ -47,6 +59,12 @@ FUNCTION real
 quick_inverse (real x)
 {
   return 1 / x;
+}
+
+FUNCTION real
+quick_inverse_root (real x)
+{
+  return 1 / sqrt (x);
 }
 
 FUNCTION real
@@ -90,7 +108,7 @@ first_variance (real precision)
 FUNCTION real
 norm_factor (real squares, real eps)
 {
-  real factor = 1 / sqrt (squares + eps);
+  real factor = quick_inverse_root (squares + eps);
   return eps == 0 && factor > LARGEST_FACTOR ? LARGEST_FACTOR : factor;
 }
 
@@ -139,14 +157,14 @@ FUNCTION void
 sum_fours (LOCAL const real *parts, int count, int stride, real *sums)
 {
   sums[0] = sums[1] = sums[2] = sums[3] = 0;
-  for (int i = 0; i < count; i += 4, parts += stride)
-    {
-      real4 four = *(LOCAL const real4 *)parts;
-      sums[0] += four.x;
-      sums[1] += four.y;
-      sums[2] += four.z;
-      sums[3] += four.w;
-    }
+  _Pragma ("unroll 4") for (int i = 0; i < count; i += 4, parts += stride)
+  {
+    real4 four = *(LOCAL const real4 *)parts;
+    sums[0] += four.x;
+    sums[1] += four.y;
+    sums[2] += four.z;
+    sums[3] += four.w;
+  }
 }
 
 /* Of COUNT neighbours, a multiple of 4, from an aligned address.  */

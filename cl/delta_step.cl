@@ -179,14 +179,14 @@ load_strip (struct strip *strip, struct smx_delta_step_params p,
   strip->column_count = left > 4 ? 4 : (int)left;
   strip->row_count = left > 0 ? (int)p.K - at.team * ROWS : 0;
   int rows = p.state_in.dtype ? strip->row_count : 0;
-  int64_t index
-      = AT4 (p.state_in, at.batch, at.head, at.team * ROWS, strip->column);
+  state += AT3 (p.state_in, at.batch, at.head, at.team * ROWS)
+           + strip->column * (ALIGNED ? 1 : p.state_in.stride[3]);
   UNROLL_ROWS
-  for (int i = 0; i < ROWS; i++, index += p.state_in.stride[2])
+  for (int i = 0; i < ROWS; i++, state += p.state_in.stride[2])
     {
       strip->rows[i] = quad_of (0);
       if (i < rows)
-        strip->rows[i] = load_wide_quad (state, index, p.state_in.stride[3],
+        strip->rows[i] = load_wide_quad (state, 0, p.state_in.stride[3],
                                          strip->column_count);
     }
 }
@@ -243,15 +243,18 @@ store_strip (const struct strip *strip, struct smx_delta_step_params p,
              struct quad u, GLOBAL real *state)
 {
   int rows = p.state_out.dtype ? strip->row_count : 0;
-  int64_t index
-      = AT4 (p.state_out, at.batch, at.head, at.team * ROWS, strip->column);
+  state += AT3 (p.state_out, at.batch, at.head, at.team * ROWS)
+           + strip->column * (ALIGNED ? 1 : p.state_out.stride[3]);
   channels += at.team * ROWS;
   UNROLL_ROWS
-  for (int i = 0; i < ROWS; i++, index += p.state_out.stride[2])
-    if (i < rows)
-      store_wide_quad (
-          state, index, p.state_out.stride[3], strip->column_count,
-          add_product (strip->rows[i], u, quad_of (channels[i].kappa)));
+  for (int i = 0; i < ROWS; i++, state += p.state_out.stride[2])
+    {
+      struct quad row
+          = add_product (strip->rows[i], u, quad_of (channels[i].kappa));
+      if (i < rows)
+        store_wide_quad (state, 0, p.state_out.stride[3], strip->column_count,
+                         row);
+    }
 }
 
 /* Loads come before the arithmetic that needs none of them, so that their
@@ -287,11 +290,11 @@ KERNEL (delta_step)
       struct strip strip;
       load_strip (&strip, p, at, band, state_in);
       fetched values[4];
+      GLOBAL const element *value
+          = v + AT4 (p.v, at.batch, 0, at.head, strip.column);
       UNROLL
-      for (int j = 0; j < 4; j++)
-        values[j] = j < strip.column_count
-                        ? v[AT4 (p.v, at.batch, 0, at.head, strip.column + j)]
-                        : 0;
+      for (int j = 0; j < 4; j++, value += p.v.stride[3])
+        values[j] = j < strip.column_count ? *value : 0;
       int count = band == first ? at.teams * ROWS : 0;
       for (int c = LOCAL_ID; c < count; c += LOCAL_SIZE)
         {
@@ -317,16 +320,18 @@ KERNEL (delta_step)
       for (int j = 0; j < 4; j++)
         u.at[j] = factors.kappa
                   * (value_of (values[j], TYPE) - factors.k * u.at[j]);
-      store_strip (&strip, p, at, channels, u, state_out);
+      if (at.team < at.teams)
+        store_strip (&strip, p, at, channels, u, state_out);
       if (at.team == 0)
         {
           struct quad out = add_product (sum_teams (parts.by_q, at), u,
                                          quad_of (dots[Q_KAPPA]));
+          GLOBAL element *to
+              = y + AT4 (p.y, at.batch, 0, at.head, strip.column);
           UNROLL
-          for (int j = 0; j < 4; j++)
+          for (int j = 0; j < 4; j++, to += p.y.stride[3])
             if (j < strip.column_count)
-              store (y, AT4 (p.y, at.batch, 0, at.head, strip.column + j),
-                     factors.q * out.at[j]);
+              *to = narrow (factors.q * out.at[j]);
         }
       count = band == 0 && p.variance_out.dtype ? (int)p.K : 0;
       for (int c = LOCAL_ID; c < count; c += LOCAL_SIZE)

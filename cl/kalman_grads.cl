@@ -153,6 +153,15 @@ unwind_tile (struct tile_grads *grads, struct running *running,
     }
 }
 
+/* Left alone, nvcc takes so many registers that only two work-groups fit in a
+   multiprocessor.  */
+#if defined __CUDACC__ && IS_16_BIT
+#pragma push_macro("KERNEL")
+#undef KERNEL
+#define KERNEL(name)                                                          \
+  __global__ void __launch_bounds__ (SMX_KALMAN_THREADS (TYPE), 4) name
+#endif
+
 /* The gradients of k, log_decay, omega and r, through the norm and the
    activations if there are any, and the chunk's terms of the parameters'.
    EDGES has the variance's gradient at the chunk's end.  */
@@ -226,3 +235,7 @@ KERNEL (kalman_grads)
                         * token->r_slope);
     }
 }
+
+#if defined __CUDACC__ && IS_16_BIT
+#pragma pop_macro("KERNEL")
+#endif
