@@ -201,7 +201,7 @@ delta_through_decays (const struct delta_chunk *chunk,
     delta_through_strip (&c, &g, i, 1);
 }
 
-/* Finds dv, after delta_solve and once dy is in place.  STATE is the one
+/* Finds dv, once U and dy are in place.  STATE is the one
    before the chunk.  DSTATE goes from after the chunk to before it.  */
 static void
 delta_backward_values (const struct delta_chunk *chunk,

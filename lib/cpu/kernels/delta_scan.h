@@ -129,11 +129,7 @@ delta_scan (const struct smx_device *device, struct smx_call *call)
           .pack = delta_scan_pack,
           .unpack = delta_scan_unpack };
   if (grads)
-    {
-      job.grads = DELTA_TENSORS (grads);
-      job.dstreams[0] = &grads->log_decay;
-      job.dstreams[1] = &grads->kappa;
-    }
+    job.grads = DELTA_TENSORS (grads);
   delta_plan (&job, device, call, delta_scan_task);
   if (call->measuring)
     return;

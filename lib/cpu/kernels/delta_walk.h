@@ -33,8 +33,7 @@ struct delta_job
   const struct smx_call *call;
   struct delta_tensors args, grads;
   struct unit_rule q_rule, k_rule;
-  /* Its own [B,T,H,K] inputs, and their gradients, to prefetch.  */
-  const seqmix_tensor *streams[2], *dstreams[2];
+  const seqmix_tensor *streams[2]; /* its [B,T,H,K] inputs, to prefetch */
   /* Fills the chunk's kappa, log_decay and decay, once k is in place, and
      takes the operator's row from FROM to TO, which may be the same.  */
   void (*pack) (struct delta_worker *worker, real *to, const real *from);
@@ -101,8 +100,7 @@ delta_store_memory (const struct delta_worker *worker, const seqmix_tensor *to,
               worker->chunk.K, worker->chunk.V);
 }
 
-/* Lists for prefetching chunk INDEX of each of TENSORS, which may be null, in
-   place of the last list.  */
+/* Lists for prefetching chunk INDEX of each of TENSORS, which may be null.  */
 OUTLINE void
 delta_expect (struct delta_worker *worker, int64_t index,
               const seqmix_tensor *const *tensors, size_t count)
@@ -132,16 +130,6 @@ delta_expect_inputs (struct delta_worker *worker, int64_t index,
   const seqmix_tensor *inputs[]
       = { job->args.k, job->streams[0], job->streams[1], q, values };
   delta_expect (worker, index, inputs, SMX_COUNT_OF (inputs));
-}
-
-static void
-delta_expect_gradients (struct delta_worker *worker, int64_t index)
-{
-  const struct delta_job *job = worker->job;
-  const seqmix_tensor *gradients[]
-      = { job->grads.v, job->dstreams[0], job->dstreams[1], job->grads.q,
-          job->grads.k };
-  delta_expect (worker, index, gradients, SMX_COUNT_OF (gradients));
 }
 
 /* What was kept of chunk INDEX.  */
@@ -239,8 +227,8 @@ delta_walk_forward (struct delta_worker *worker, int64_t chunks)
 static void
 delta_replay (struct delta_worker *worker, int64_t index)
 {
-  real *from = at (worker->states, index),
-       *to = at (worker->states, index + 1);
+  real *from = at (worker->states, index);
+  real *to = at (worker->states, index + 1);
   delta_enter_chunk (worker, index, to, from, false);
   delta_load_v (worker);
   delta_expect_afresh (worker);
@@ -265,7 +253,7 @@ delta_retreat (struct delta_worker *worker, int64_t index, bool last)
   load_tile (g->dy, delta_rows (worker, job->grads.y), chunk->length,
              chunk->V);
   delta_expect_afresh (worker);
-  delta_expect_gradients (worker, index);
+  delta_expect_kept (worker, index - 1);
   delta_accept_keys (chunk, true);
   if (last)
     {
@@ -276,7 +264,6 @@ delta_retreat (struct delta_worker *worker, int64_t index, bool last)
                          delta_memory (worker, worker->dstate));
   delta_expect_afresh (worker);
   delta_expect_inputs (worker, index - 1, job->args.q, job->grads.y);
-  delta_expect_kept (worker, index - 1);
   delta_backward_keys (chunk, g);
   store_tile (delta_rows (worker, job->grads.v), g->dv, chunk->length,
               chunk->V);

@@ -313,8 +313,6 @@ kdn_scan (const struct smx_device *device, struct smx_call *call)
   if (grads)
     {
       job.delta.grads = DELTA_TENSORS (grads);
-      job.delta.dstreams[0] = &grads->retention;
-      job.delta.dstreams[1] = &grads->omega;
       job.da_log = take_tile (&call->scratch, sizes->S, sizes->H);
       job.dprecision = take_tile (&call->scratch, sizes->S, sizes->H);
       job.dlog_info = take_tile (&call->scratch, sizes->S, sizes->H);
