@@ -55,6 +55,7 @@ struct delta_worker
   struct smx_sequence piece; /* the chunk's tokens */
   struct delta_chunk chunk;
   struct delta_gradients g;
+  struct tile raw_q, raw_k;         /* forward: the chunk's q and k */
   struct tile inverses, us, states; /* backward: every chunk's */
   real *state, *dstate; /* the operator's row, and then the memory */
   struct upcoming upcoming;
@@ -163,12 +164,14 @@ delta_enter_chunk (struct delta_worker *worker, int64_t index, real *to,
   int64_t group = worker->crew.group;
   worker->piece = piece_of (worker->crew.sequence, index, job->L);
   chunk->length = piece->length;
-  load_unit_rows (chunk->k, piece_rows (job->args.k, piece, group),
-                  chunk->length, chunk->K, &job->k_rule);
+  load_unit_rows (chunk->k, worker->raw_k,
+                  piece_rows (job->args.k, piece, group), chunk->length,
+                  chunk->K, &job->k_rule);
   job->pack (worker, to, from);
   if (with_q)
-    load_unit_rows (chunk->q, piece_rows (job->args.q, piece, group),
-                    chunk->length, chunk->K, &job->q_rule);
+    load_unit_rows (chunk->q, worker->raw_q,
+                    piece_rows (job->args.q, piece, group), chunk->length,
+                    chunk->K, &job->q_rule);
   if (job->call->grads)
     {
       chunk->inverse = tile_from (worker->inverses, index * job->L);
@@ -269,11 +272,11 @@ delta_retreat (struct delta_worker *worker, int64_t index, bool last)
               chunk->V);
   job->unpack (worker);
   store_unit_gradient (shared_gradient_rows (&job->dq, crew, piece->start),
-                       g->dq, piece_rows (job->args.q, piece, crew->group),
-                       chunk->q, chunk->length, chunk->K, &job->q_rule);
+                       g->dq, worker->raw_q, chunk->length, chunk->K,
+                       &job->q_rule);
   store_unit_gradient (shared_gradient_rows (&job->dk, crew, piece->start),
-                       g->dk, piece_rows (job->args.k, piece, crew->group),
-                       chunk->k, chunk->length, chunk->K, &job->k_rule);
+                       g->dk, worker->raw_k, chunk->length, chunk->K,
+                       &job->k_rule);
 }
 
 static void
@@ -298,6 +301,10 @@ delta_take (struct delta_worker *worker, const struct delta_job *job,
   worker->job = job;
   worker->chunk = (struct delta_chunk){ .K = K, .V = V };
   delta_take_ends (&worker->chunk, scratch, job->L);
+  worker->raw_q
+      = call->grads ? take_skewed_tile (scratch, job->L, K) : worker->chunk.q;
+  worker->raw_k
+      = call->grads ? take_skewed_tile (scratch, job->L, K) : worker->chunk.k;
   if (call->step)
     {
       worker->state = take_reals (scratch, K);

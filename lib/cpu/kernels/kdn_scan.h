@@ -32,40 +32,38 @@ struct kdn_worker
   real rate;                     /* the head's exp (a_log) */
   real *dt_bias;                 /* its row */
   struct tile biased, log_decay; /* retention + dt_bias; without the floor */
+  struct tile raw_omega;         /* forward: the gain's omega */
+  real raw_r[LONGEST_PIECE];
   double da_log;
   real *ddt_bias;
 };
 
-/* TO = LEAST + softplus (FROM).  */
+/* TO = LEAST + softplus (RAW).  */
 OUTLINE void
-kdn_load_positive (struct tile to, struct grid from, int64_t rows,
+kdn_make_positive (struct tile to, struct tile raw, int64_t rows,
                    int64_t columns, real least)
 {
-  load_tile (to, from, rows, columns);
   for (int64_t t = 0; t < rows; t++)
     for (int64_t i = 0; i < columns; i += LANES)
-      store (at (to, t) + i, least + softplus (load (at (to, t) + i)));
+      store (at (to, t) + i, least + softplus (load (at (raw, t) + i)));
 }
 
-/* TO = the gradient of that FROM, given the result's in D.  */
+/* Turns the result's gradient D into that of RAW.  */
 OUTLINE void
-kdn_store_slope (struct grid to, struct tile d, struct grid from, int64_t rows,
-                 int64_t columns)
+kdn_through_softplus (struct tile d, struct tile raw, int64_t rows,
+                      int64_t columns)
 {
-  for (int64_t t = 0; to.row.data && t < rows; t++)
-    {
-      struct smx_row raw = row_in (from, t), draw = row_in (to, t);
-      for (int64_t i = 0; i < columns; i += LANES)
-        deposit (draw, i, columns,
-                 load (at (d, t) + i) * sigmoid (fetch (raw, i, columns)));
-    }
+  for (int64_t t = 0; t < rows; t++)
+    for (int64_t i = 0; i < columns; i += LANES)
+      store (at (d, t) + i,
+             load (at (d, t) + i) * sigmoid (load (at (raw, t) + i)));
 }
 
-/* The chunk's elements of a [B,T,H] tensor, as a matrix of one row.  */
-static struct grid
-kdn_scalars (const struct delta_worker *walker, const seqmix_tensor *tensor)
+/* A number for each token, as a tile of one row.  */
+static struct tile
+kdn_scalars (real *data)
 {
-  return (struct grid){ piece_scalars (tensor, &walker->piece, walker->h), 0 };
+  return (struct tile){ data, LONGEST_PIECE };
 }
 
 /* In two loops, since one would be too long a chain for the processor to
@@ -107,11 +105,14 @@ kdn_pack (struct delta_worker *walker, real *to, const real *from)
   struct gain_chunk *gain = &worker->gain;
   gain->length = walker->chunk.length;
   kdn_pack_decay (worker);
-  kdn_load_positive (gain->omega, delta_rows (walker, &args->omega),
-                     gain->length, gain->K, (real)args->omega_min);
-  kdn_load_positive ((struct tile){ gain->r, LONGEST_PIECE },
-                     kdn_scalars (walker, &args->r), 1, gain->length,
-                     (real)args->r_min);
+  load_tile (worker->raw_omega, delta_rows (walker, &args->omega),
+             gain->length, gain->K);
+  load_row (worker->raw_r, piece_scalars (&args->r, &walker->piece, walker->h),
+            gain->length);
+  kdn_make_positive (gain->omega, worker->raw_omega, gain->length, gain->K,
+                     (real)args->omega_min);
+  kdn_make_positive (kdn_scalars (gain->r), kdn_scalars (worker->raw_r), 1,
+                     gain->length, (real)args->r_min);
   gain_forward (gain, to, from);
 }
 
@@ -143,7 +144,7 @@ static void
 kdn_unpack (struct delta_worker *walker)
 {
   struct kdn_worker *worker = (struct kdn_worker *)walker;
-  const seqmix_kdn_scan_args *args = worker->args, *grads = worker->grads;
+  const seqmix_kdn_scan_args *grads = worker->grads;
   struct gain_gradients *g = &worker->g;
   int64_t length = worker->gain.length, K = worker->gain.K;
   for (int64_t t = 0; t < length; t++)
@@ -155,11 +156,12 @@ kdn_unpack (struct delta_worker *walker)
       }
   gain_backward (&worker->gain, g, walker->dstate);
   kdn_unpack_decay (worker);
-  kdn_store_slope (delta_rows (walker, &grads->omega), g->domega,
-                   delta_rows (walker, &args->omega), length, K);
-  kdn_store_slope (kdn_scalars (walker, &grads->r),
-                   (struct tile){ g->dr, LONGEST_PIECE },
-                   kdn_scalars (walker, &args->r), 1, length);
+  kdn_through_softplus (g->domega, worker->raw_omega, length, K);
+  kdn_through_softplus (kdn_scalars (g->dr), kdn_scalars (worker->raw_r), 1,
+                        length);
+  store_tile (delta_rows (walker, &grads->omega), g->domega, length, K);
+  store_row (piece_scalars (&grads->r, &walker->piece, walker->h), g->dr,
+             length);
 }
 
 static struct smx_row
@@ -246,6 +248,8 @@ kdn_take (struct kdn_worker *worker, const struct delta_job *job,
   worker->dt_bias = take_reals (scratch, K);
   worker->biased = take_skewed_tile (scratch, L, K);
   worker->log_decay = take_skewed_tile (scratch, L, K);
+  worker->raw_omega
+      = worker->grads ? take_skewed_tile (scratch, L, K) : worker->gain.omega;
   if (worker->grads)
     worker->g = (struct gain_gradients){ .dkappa = walker->g.dkappa,
                                          .dk = walker->g.dk,

@@ -32,19 +32,18 @@ unit_factor (const struct unit_rule *rule, real squares)
                                          : factor);
 }
 
+/* X, which may be TO, gets the rows as they are.  */
 OUTLINE void
-load_unit_rows (struct tile to, struct grid from, int64_t rows, int64_t K,
-                const struct unit_rule *rule)
+load_unit_rows (struct tile to, struct tile x, struct grid from, int64_t rows,
+                int64_t K, const struct unit_rule *rule)
 {
   real factors[LONGEST_PIECE];
-  load_tile (to, from, rows, K);
-  if (!unit_divides (rule) && rule->scale == 1)
-    return;
+  load_tile (x, from, rows, K);
   for (int64_t t = 0; t < rows; t++)
-    factors[t] = unit_factor (rule, dot_rows (at (to, t), at (to, t), K));
+    factors[t] = unit_factor (rule, dot_rows (at (x, t), at (x, t), K));
   for (int64_t t = 0; t < rows; t++)
     for (int64_t i = 0; i < K; i += LANES)
-      store (at (to, t) + i, factors[t] * load (at (to, t) + i));
+      store (at (to, t) + i, factors[t] * load (at (x, t) + i));
 }
 
 /* Turns the gradient D of a row into that of X, which is spoilt.  The part
@@ -69,18 +68,16 @@ unit_row_backward (real *d, real *x, int64_t K, const struct unit_rule *rule)
     }
 }
 
-/* TO = the gradient of FROM, given that of its unit rows in D.  D and ROOM
-   are spoilt.  */
+/* TO = the gradient of X, given that of its unit rows in D.  Both are
+   spoilt.  */
 OUTLINE void
-store_unit_gradient (struct grid to, struct tile d, struct grid from,
-                     struct tile room, int64_t rows, int64_t K,
-                     const struct unit_rule *rule)
+store_unit_gradient (struct grid to, struct tile d, struct tile x,
+                     int64_t rows, int64_t K, const struct unit_rule *rule)
 {
   if (!to.row.data)
     return;
-  load_tile (room, from, rows, K);
   for (int64_t t = 0; t < rows; t++)
-    unit_row_backward (at (d, t), at (room, t), K, rule);
+    unit_row_backward (at (d, t), at (x, t), K, rule);
   store_tile (to, d, rows, K);
 }
 
