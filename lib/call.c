@@ -85,18 +85,25 @@ has_tokens (const struct job *job)
   return smx_present (smx_tensor_in (&job->args, &job->call.op->tensors[0]));
 }
 
-/* States pass through, and all else that is written is zero.  */
+/* States pass through, and all else that is written is zero, but for what
+   depends on a first variance.  */
 static seqmix_status
 run_empty (struct job *job)
 {
   static const seqmix_tensor zero;
+  const seqmix_tensor *exception;
+  seqmix_tensor its_value;
+  SMX_TRY (
+      smx_first_variance (job->context, &job->call, &exception, &its_value));
   for (int i = 0; i < job->operands.count; i++)
     {
       const struct smx_operand *operand = &job->operands.items[i];
       if (operand->read || !smx_present (operand->tensor))
         continue;
       const seqmix_tensor *source = &zero;
-      if (smx_is_state (operand->spec))
+      if (operand->tensor == exception)
+        source = &its_value;
+      else if (smx_is_state (operand->spec))
         source
             = smx_tensor_in (operand->is_gradient ? &job->grads : &job->args,
                              smx_other_side (operand->spec));

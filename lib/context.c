@@ -128,6 +128,7 @@ seqmix_context_destroy (seqmix_context *context)
     }
   free (context->packing.data);
   free (context->offsets.data);
+  free (context->first_variance.data);
   free (context);
 }
 
