@@ -66,9 +66,10 @@ static bool
 make_f16 (struct victim *victim)
 {
   victim->tensor->dtype = SEQMIX_F16;
-  /* An f32 target would still be valid.  */
-  return victim->slot.is_gradient
-         || strcmp (victim->slot.spec->field, "prediction") != 0;
+  /* The call is still valid if all its other tensors may be f32.  */
+  enum smx_operator_id op = victim->trial->problem.op->id;
+  return victim->slot.is_gradient || victim->slot.row > 0
+         || (op != SMX_SQUARED_ERROR && op != SMX_KALMAN_GAIN);
 }
 
 static bool
@@ -244,7 +245,7 @@ refuses_tensors (const struct trial *trial)
         struct victim victim
             = { trial, { trial->args, trial->grads }, slot, NULL };
         victim.tensor = TRIAL_TENSOR (&victim.call, slot);
-        if (used && damages[i].apply (&victim))
+        if (used && smx_present (victim.tensor) && damages[i].apply (&victim))
           passed &= is_refused (trial, &victim.call, slot.spec->field,
                                 slot.is_gradient, damages[i].name);
       }
@@ -268,7 +269,8 @@ refuses_attributes (const struct trial *trial)
   for (size_t i = 0; i < op->attribute_count; i++)
     {
       const struct smx_attribute_spec *spec = &op->attributes[i];
-      passed &= refuses_attribute (trial, spec, spec->least - 1);
+      passed &= refuses_attribute (trial, spec,
+                                   fmin (spec->least - 1, 2 * spec->least));
       if (spec->kind == SMX_ACTIVATION)
         for (int value = 1; smx_activation_name (value); value++)
           passed &= (spec->activations >> value & 1)
@@ -301,18 +303,43 @@ refuses_pairs (const struct trial *trial)
 }
 
 static bool
-refuses_groups (const struct trial *trial)
+refuses_groups (const struct trial *trial, const char *first)
 {
   const struct smx_operator *op = trial->problem.op;
   struct trial_snapshot call = { trial->args, trial->grads };
   for (size_t row = 0; row < op->tensor_count; row++)
-    if (strcmp (op->tensors[row].shape, "BTGN") == 0)
+    if (strchr (op->tensors[row].shape, 'G'))
       {
         seqmix_tensor *tensor = smx_tensor_in (&call.args, &op->tensors[row]);
         tensor->shape[2] = 5;
         tensor->strides[2] = 0;
       }
-  return is_refused (trial, &call, "b", false, "5 groups");
+  return is_refused (trial, &call, first, false, "5 groups");
+}
+
+static bool
+refuses_both_or_neither_gain (const struct trial *trial)
+{
+  struct trial_snapshot call = { trial->args, trial->grads };
+  seqmix_delta_scan_args *args = (void *)&call.args;
+  seqmix_delta_scan_args *grads = (void *)&call.grads;
+  const seqmix_delta_scan_args *valid = (const void *)&trial->args;
+  args->kappa = args->beta = valid->log_decay;
+  args->beta.rank = 3;
+  bool passed = is_refused (trial, &call, "kappa", false, "beta too");
+  args->kappa = args->beta = grads->kappa = grads->beta = (seqmix_tensor){ 0 };
+  return passed && is_refused (trial, &call, "beta", false, "no gain at all");
+}
+
+static bool
+refuses_no_first_variance (const struct trial *trial)
+{
+  struct trial_snapshot call = { trial->args, trial->grads };
+  seqmix_kdn_scan_args *args = (void *)&call.args;
+  seqmix_kdn_scan_args *grads = (void *)&call.grads;
+  args->variance_in = args->precision = grads->precision
+      = (seqmix_tensor){ 0 };
+  return is_refused (trial, &call, "precision", false, "no variance_in");
 }
 
 /* What the tables' shapes and ranges cannot say.  */
@@ -337,9 +364,14 @@ refuses_relations (const struct trial *trial)
       scan->dt_min = 2;
       scan->dt_max = 1;
       return is_refused (trial, &call, "dt_min", false, "a lower dt_max")
-             && refuses_groups (trial);
+             && refuses_groups (trial, "b");
     case SMX_MAMBA3_SCAN:
-      return refuses_groups (trial) && refuses_pairs (trial);
+      return refuses_groups (trial, "b") && refuses_pairs (trial);
+    case SMX_DELTA_SCAN:
+      return refuses_groups (trial, "q")
+             && refuses_both_or_neither_gain (trial);
+    case SMX_KDN_SCAN:
+      return refuses_no_first_variance (trial);
     case SMX_ROTARY:
       return refuses_pairs (trial);
     default:

@@ -149,10 +149,11 @@ cut_everywhere (struct tally *tally, seqmix_context *context,
   problem.sizes.T = TOKENS;
   /* Where that takes long, a sample that has both ends.  */
   seqmix_device_info device = device_of (context);
-  bool is_mamba3 = problem.op->id == SMX_MAMBA3_SCAN;
+  bool is_costly
+      = problem.op->id == SMX_MAMBA3_SCAN || in_delta_family (problem.op);
   int stride = 1, count = 0;
-  if (problem.sizes.P >= 64 || (is_mamba3 && is_slow (&device)))
-    stride = device.is_gpu ? 1 + is_mamba3 : 13;
+  if (problem.sizes.P >= 64 || (is_costly && is_slow (&device)))
+    stride = device.is_gpu ? 1 + is_costly : 13;
   struct cutting cuttings[TOKENS + 1];
   for (int64_t cut = 0; cut <= TOKENS; cut += stride)
     cuttings[count++] = (struct cutting){ 2, { 0, cut, TOKENS } };
@@ -177,10 +178,12 @@ cut_finely (struct tally *tally, seqmix_context *context,
       args->dt_min = 0x1p-7;
       args->dt_max = 0x1p-4;
     }
-  if (is_scan (problem.op))
+  if (trial_index (problem.op, "d") >= 0)
     problem.tensors[trial_index (problem.op, "d")].form = 1;
   if (problem.op->id == SMX_MAMBA3_SCAN)
     problem.tensors[trial_index (problem.op, "angle")].form = 1;
+  if (problem.op->id == SMX_DELTA_SCAN)
+    problem.tensors[trial_index (problem.op, "log_decay")].form = 1;
   check_cuttings (tally, context, &problem, cuttings, SMX_COUNT_OF (cuttings));
 }
 
@@ -190,7 +193,8 @@ cut_randomly (struct tally *tally, seqmix_context *context,
 {
   const struct smx_operator *op = typical.op;
   seqmix_device_info device = device_of (context);
-  struct seeds seeds = sweep_seeds (is_scan (op) && is_slow (&device) ? 4 : 8);
+  int few = in_delta_family (op) ? 1 : is_scan (op) ? 4 : 8;
+  struct seeds seeds = sweep_seeds (is_slow (&device) ? few : 8);
   for (uint64_t seed = seeds.first; seed < seeds.end && has_states (op);
        seed++)
     {

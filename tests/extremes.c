@@ -74,10 +74,9 @@ static void
 extreme_decays (struct tally *tally, seqmix_context *context,
                 struct trial_problem problem)
 {
-  if (!is_scan (problem.op))
+  if (trial_index (problem.op, "dt") < 0)
     return;
-  int bias = trial_index (problem.op, "dt_bias");
-  problem.tensors[bias].present = problem.gradients[bias].present = false;
+  exclude_tensor (&problem, "dt_bias");
   if (problem.op->id == SMX_MAMBA3_SCAN)
     {
       extreme_turning_decays (tally, context, problem);
@@ -170,12 +169,13 @@ partial_tiles (struct tally *tally, seqmix_context *context,
   problem.sizes
       = (struct smx_sizes){ .B = 1, .T = 67, .H = 2, .G = 1, .W = 4 };
   seqmix_device_info device = device_of (context);
-  size_t stride
-      = problem.op->id == SMX_MAMBA3_SCAN && is_slow (&device) ? 4 : 1;
+  bool many_kernels
+      = problem.op->id == SMX_MAMBA3_SCAN || in_delta_family (problem.op);
+  size_t stride = many_kernels && is_slow (&device) ? 4 : 1;
   for (size_t i = 0; i < SMX_COUNT_OF (sizes); i += stride)
     {
       problem.sizes.P = problem.sizes.C = problem.sizes.K = sizes[i][0];
-      problem.sizes.N = sizes[i][1];
+      problem.sizes.N = problem.sizes.V = sizes[i][1];
       problem.sizes.R = sizes[i][1] / 2;
       check_problem (tally, context, &problem);
     }
@@ -250,6 +250,7 @@ many_sequences (struct tally *tally, seqmix_context *context,
   problem.sizes = (struct smx_sizes){ .B = SEQUENCES,
                                       .C = 2,
                                       .K = 2,
+                                      .V = 2,
                                       .W = 3,
                                       .H = 1,
                                       .G = 1,
@@ -292,7 +293,7 @@ distant_rows (struct tally *tally, seqmix_context *context,
   memset (moved.buffers, 0, sizeof moved.buffers);
   char *next = space;
   for (struct trial_slot slot = { 0 }; trial_next_slot (problem.op, &slot);)
-    if (is_per_token (slot.spec))
+    if (is_per_token (slot.spec) && smx_present (TRIAL_TENSOR (&moved, slot)))
       {
         seqmix_tensor *view = TRIAL_TENSOR (&moved, slot);
         *view

@@ -25,6 +25,20 @@ same_part (const seqmix_tensor *a, const seqmix_tensor *b, int axis,
   return true;
 }
 
+/* VALUE, or one like it where FIELD has a sign or a size to keep.  */
+static double
+legal_value (const struct trial_problem *problem, const char *field,
+             double value)
+{
+  if (problem->op->id != SMX_KALMAN_GAIN && problem->op->id != SMX_DELTA_SCAN)
+    return value;
+  if (strcmp (field, "log_decay") == 0)
+    return -fabs (value);
+  if (strcmp (field, "k") == 0 || strcmp (field, "kappa") == 0)
+    return tanh (value) / sqrt ((double)problem->sizes.K);
+  return strcmp (field, "beta") == 0 ? tanh (fabs (value)) : fabs (value);
+}
+
 static void
 check_causality (struct tally *tally, seqmix_context *context,
                  const struct trial_problem *problem, int64_t kept,
@@ -35,11 +49,12 @@ check_causality (struct tally *tally, seqmix_context *context,
   start_trial (&trial, context, problem);
   struct trial_snapshot before = run_and_capture (&trial);
   for (struct trial_slot slot = { 0 }; trial_next_slot (op, &slot);)
-    if (!slot.is_gradient && slot.read && is_per_token (slot.spec))
+    if (!slot.is_gradient && slot.read && is_per_token (slot.spec)
+        && smx_present (TRIAL_TENSOR (&trial, slot)))
       set_all (context,
                seqmix_slice (TRIAL_TENSOR (&trial, slot), 1, kept,
                              problem->sizes.T - kept),
-               future);
+               legal_value (problem, slot.spec->field, future));
   struct trial_snapshot after = run_and_capture (&trial);
   bool passed = true;
   for (struct trial_slot slot = { 0 }; trial_next_slot (op, &slot);)
@@ -75,6 +90,8 @@ spoil_sequence (struct trial *trial, int64_t s)
        trial_next_slot (trial->problem.op, &slot);)
     {
       const seqmix_tensor *view = TRIAL_TENSOR (trial, slot);
+      if (!smx_present (view))
+        continue;
       if (slot.read && is_per_token (slot.spec))
         set_all (
             trial->context,
@@ -95,6 +112,8 @@ same_sequence (const struct trial *trial, const struct trial_snapshot *a,
     {
       const seqmix_tensor *x = TRIAL_TENSOR (a, slot);
       const seqmix_tensor *y = TRIAL_TENSOR (b, slot);
+      if (!smx_present (x))
+        continue;
       if (is_per_token (slot.spec)
               ? !same_part (x, y, 1, offsets[s], offsets[s + 1] - offsets[s])
               : smx_is_state (slot.spec) && !same_part (x, y, 0, s, 1))

@@ -51,6 +51,11 @@ test_rule (void)
               && trial_tolerance (op, SEQMIX_BF16, true, 100) == 2e-2
               && trial_tolerance (op, SEQMIX_BF16, true, 99) == 8e-2,
           "the tolerances are the manual's");
+  op = &smx_kdn_scan_operator;
+  tap_ok (trial_tolerance (op, SEQMIX_F32, false, 1) == 1e-4
+              && trial_tolerance (op, SEQMIX_F16, false, 1) == 1.5e-2
+              && trial_tolerance (op, SEQMIX_BF16, true, 100) == 3e-2,
+          "the delta family's are wider in 16 bits alone");
 }
 
 static void

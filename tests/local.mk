@@ -23,6 +23,7 @@ core_tests = \
   tests/arguments.test \
   tests/copy.test \
   tests/cuts.test \
+  tests/delta.test \
   tests/extremes.test \
   tests/gradients.test \
   tests/isolation.test \
@@ -50,6 +51,9 @@ tests_copy_test_LDADD = $(trial_libraries)
 
 tests_cuts_test_SOURCES = tests/cuts.c
 tests_cuts_test_LDADD = $(trial_libraries)
+
+tests_delta_test_SOURCES = tests/delta.c
+tests_delta_test_LDADD = $(trial_libraries)
 
 tests_extremes_test_SOURCES = tests/extremes.c
 tests_extremes_test_LDADD = $(trial_libraries)

@@ -105,6 +105,15 @@ call_by_type (struct trial *trial)
     case SMX_MAMBA3_SCAN:
       return seqmix_mamba3_scan (context, args)
              | seqmix_mamba3_scan_backward (context, args, grads);
+    case SMX_KALMAN_GAIN:
+      return seqmix_kalman_gain (context, args)
+             | seqmix_kalman_gain_backward (context, args, grads);
+    case SMX_DELTA_SCAN:
+      return seqmix_delta_scan (context, args)
+             | seqmix_delta_scan_backward (context, args, grads);
+    case SMX_KDN_SCAN:
+      return seqmix_kdn_scan (context, args)
+             | seqmix_kdn_scan_backward (context, args, grads);
     case SMX_ROTARY:
       return seqmix_rotary (context, args)
              | seqmix_rotary_backward (context, args, grads);

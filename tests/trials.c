@@ -166,6 +166,8 @@ typical_problem (const struct smx_operator *op, seqmix_dtype dtype, bool tiled,
       sizes.V = sizes.P;
     }
   struct trial_problem problem = full_problem (op, dtype, sizes);
+  if (op->id == SMX_DELTA_SCAN && tiled)
+    exclude_tensor (&problem, "kappa");
   problem.sizes.B = batch;
   problem.sizes.T = tokens;
   return problem;
@@ -219,6 +221,13 @@ bool
 has_states (const struct smx_operator *op)
 {
   return trial_index (op, "offsets") >= 0;
+}
+
+void
+exclude_tensor (struct trial_problem *problem, const char *field)
+{
+  int row = trial_index (problem->op, field);
+  problem->tensors[row].present = problem->gradients[row].present = false;
 }
 
 void

@@ -36,7 +36,8 @@ struct trial_problem full_problem (const struct smx_operator *op,
                                    seqmix_dtype dtype, struct smx_sizes sizes);
 
 /* A problem of each public operator, with BATCH by TOKENS rows, at sizes that
-   leave every tile partly filled, or if TILED at those of tensor cores.  */
+   leave every tile partly filled, or if TILED at those of tensor cores.
+   delta_scan has kappa, or if TILED beta.  */
 struct trial_problem typical_problem (const struct smx_operator *op,
                                       seqmix_dtype dtype, bool tiled,
                                       int64_t batch, int64_t tokens);
@@ -57,6 +58,8 @@ bool has_delta_rule (const struct smx_operator *op);
 /* Those, and kalman_gain.  */
 bool in_delta_family (const struct smx_operator *op);
 bool has_states (const struct smx_operator *op);
+/* Takes away FIELD and its gradient.  */
+void exclude_tensor (struct trial_problem *problem, const char *field);
 /* Makes PROBLEM one row of the SEQUENCES that OFFSETS bounds.  */
 void pack_problem (struct trial_problem *problem, const int64_t *offsets,
                    int64_t sequences);
