@@ -52,7 +52,8 @@ static seqmix_tensor
 host_twin (const seqmix_tensor *tensor)
 {
   void *values = calloc ((size_t)smx_elements (tensor), sizeof (double));
-  return seqmix_host_tensor (values, SEQMIX_F64, tensor->rank, tensor->shape);
+  return smx_dense (values, SEQMIX_HOST, SEQMIX_F64, tensor->rank,
+                    tensor->shape);
 }
 
 bool
