@@ -49,11 +49,9 @@ weigh_key (double *kappa, const double *k, int64_t K, double qk_norm_eps)
 }
 
 static seqmix_tensor
-host_twin (const seqmix_tensor *tensor)
+host_twin (const double *values, const seqmix_tensor *tensor)
 {
-  void *values = calloc ((size_t)smx_elements (tensor), sizeof (double));
-  return smx_dense (values, SEQMIX_HOST, SEQMIX_F64, tensor->rank,
-                    tensor->shape);
+  return seqmix_host_tensor (values, SEQMIX_F64, tensor->rank, tensor->shape);
 }
 
 bool
@@ -64,14 +62,14 @@ trial_align_kappa (struct trial *trial)
   if (!smx_present (&args->kappa) || smx_elements (&args->kappa) == 0)
     return true;
   seqmix_context *context = trial->context;
-  seqmix_tensor k = host_twin (&args->k), kappa = host_twin (&args->kappa);
-  double *keys = k.handle, *gains = kappa.handle;
-  if (!keys || !gains)
-    {
-      free (keys);
-      free (gains);
-      return trial_succeeds (trial, NULL, SEQMIX_ERROR_MEMORY);
-    }
+  int64_t key_count = smx_elements (&args->k);
+  double *keys = calloc ((size_t)(key_count + smx_elements (&args->kappa)),
+                         sizeof *keys);
+  if (!keys)
+    return trial_succeeds (trial, NULL, SEQMIX_ERROR_MEMORY);
+  double *gains = keys + key_count;
+  seqmix_tensor k = host_twin (keys, &args->k);
+  seqmix_tensor kappa = host_twin (gains, &args->kappa);
   seqmix_status status = seqmix_copy (context, &k, &args->k);
   if (status == SEQMIX_OK)
     status = seqmix_copy (context, &kappa, &args->kappa);
@@ -84,6 +82,5 @@ trial_align_kappa (struct trial *trial)
       status = seqmix_copy (context, &args->kappa, &kappa);
     }
   free (keys);
-  free (gains);
   return trial_succeeds (trial, context, status);
 }
