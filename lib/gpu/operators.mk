@@ -27,4 +27,4 @@ gpu_kernels += cl/delta_rows.cl cl/delta_step.cl cl/kalman.cl \
 gpu_kernel_headers += cl/delta_family.h cl/delta_math.h cl/kalman.h \
   cl/kalman_walk.h
 gpu_planners += lib/gpu/delta_family.c lib/gpu/delta_step.c lib/gpu/kalman.c \
-  lib/gpu/kalman.h
+  lib/gpu/delta.h lib/gpu/kalman.h
