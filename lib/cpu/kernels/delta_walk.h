@@ -33,8 +33,7 @@ struct delta_job
   const struct smx_call *call;
   struct delta_tensors args, grads;
   struct unit_rule q_rule, k_rule;
-  /* Its own [B,T,H,K] inputs, and their gradients, to prefetch.  */
-  const seqmix_tensor *streams[2], *dstreams[2];
+  const seqmix_tensor *streams[2]; /* its [B,T,H,K] inputs, to prefetch */
   /* Fills the chunk's kappa, log_decay and decay, once k is in place, and
      takes the operator's row from FROM to TO, which may be the same.  */
   void (*pack) (struct delta_worker *worker, real *to, const real *from);
@@ -56,6 +55,7 @@ struct delta_worker
   struct smx_sequence piece; /* the chunk's tokens */
   struct delta_chunk chunk;
   struct delta_gradients g;
+  struct tile raw_q, raw_k;         /* forward: the chunk's q and k */
   struct tile inverses, us, states; /* backward: every chunk's */
   real *state, *dstate; /* the operator's row, and then the memory */
   struct upcoming upcoming;
@@ -101,8 +101,7 @@ delta_store_memory (const struct delta_worker *worker, const seqmix_tensor *to,
               worker->chunk.K, worker->chunk.V);
 }
 
-/* Lists for prefetching chunk INDEX of each of TENSORS, which may be null, in
-   place of the last list.  */
+/* Lists for prefetching chunk INDEX of each of TENSORS, which may be null.  */
 OUTLINE void
 delta_expect (struct delta_worker *worker, int64_t index,
               const seqmix_tensor *const *tensors, size_t count)
@@ -132,16 +131,6 @@ delta_expect_inputs (struct delta_worker *worker, int64_t index,
   const seqmix_tensor *inputs[]
       = { job->args.k, job->streams[0], job->streams[1], q, values };
   delta_expect (worker, index, inputs, SMX_COUNT_OF (inputs));
-}
-
-static void
-delta_expect_gradients (struct delta_worker *worker, int64_t index)
-{
-  const struct delta_job *job = worker->job;
-  const seqmix_tensor *gradients[]
-      = { job->grads.v, job->dstreams[0], job->dstreams[1], job->grads.q,
-          job->grads.k };
-  delta_expect (worker, index, gradients, SMX_COUNT_OF (gradients));
 }
 
 /* What was kept of chunk INDEX.  */
@@ -175,12 +164,14 @@ delta_enter_chunk (struct delta_worker *worker, int64_t index, real *to,
   int64_t group = worker->crew.group;
   worker->piece = piece_of (worker->crew.sequence, index, job->L);
   chunk->length = piece->length;
-  load_unit_rows (chunk->k, piece_rows (job->args.k, piece, group),
-                  chunk->length, chunk->K, &job->k_rule);
+  load_unit_rows (chunk->k, worker->raw_k,
+                  piece_rows (job->args.k, piece, group), chunk->length,
+                  chunk->K, &job->k_rule);
   job->pack (worker, to, from);
   if (with_q)
-    load_unit_rows (chunk->q, piece_rows (job->args.q, piece, group),
-                    chunk->length, chunk->K, &job->q_rule);
+    load_unit_rows (chunk->q, worker->raw_q,
+                    piece_rows (job->args.q, piece, group), chunk->length,
+                    chunk->K, &job->q_rule);
   if (job->call->grads)
     {
       chunk->inverse = tile_from (worker->inverses, index * job->L);
@@ -239,8 +230,8 @@ delta_walk_forward (struct delta_worker *worker, int64_t chunks)
 static void
 delta_replay (struct delta_worker *worker, int64_t index)
 {
-  real *from = at (worker->states, index),
-       *to = at (worker->states, index + 1);
+  real *from = at (worker->states, index);
+  real *to = at (worker->states, index + 1);
   delta_enter_chunk (worker, index, to, from, false);
   delta_load_v (worker);
   delta_expect_afresh (worker);
@@ -265,7 +256,7 @@ delta_retreat (struct delta_worker *worker, int64_t index, bool last)
   load_tile (g->dy, delta_rows (worker, job->grads.y), chunk->length,
              chunk->V);
   delta_expect_afresh (worker);
-  delta_expect_gradients (worker, index);
+  delta_expect_kept (worker, index - 1);
   delta_accept_keys (chunk, true);
   if (last)
     {
@@ -276,17 +267,16 @@ delta_retreat (struct delta_worker *worker, int64_t index, bool last)
                          delta_memory (worker, worker->dstate));
   delta_expect_afresh (worker);
   delta_expect_inputs (worker, index - 1, job->args.q, job->grads.y);
-  delta_expect_kept (worker, index - 1);
   delta_backward_keys (chunk, g);
   store_tile (delta_rows (worker, job->grads.v), g->dv, chunk->length,
               chunk->V);
   job->unpack (worker);
   store_unit_gradient (shared_gradient_rows (&job->dq, crew, piece->start),
-                       g->dq, piece_rows (job->args.q, piece, crew->group),
-                       chunk->q, chunk->length, chunk->K, &job->q_rule);
+                       g->dq, worker->raw_q, chunk->length, chunk->K,
+                       &job->q_rule);
   store_unit_gradient (shared_gradient_rows (&job->dk, crew, piece->start),
-                       g->dk, piece_rows (job->args.k, piece, crew->group),
-                       chunk->k, chunk->length, chunk->K, &job->k_rule);
+                       g->dk, worker->raw_k, chunk->length, chunk->K,
+                       &job->k_rule);
 }
 
 static void
@@ -311,6 +301,10 @@ delta_take (struct delta_worker *worker, const struct delta_job *job,
   worker->job = job;
   worker->chunk = (struct delta_chunk){ .K = K, .V = V };
   delta_take_ends (&worker->chunk, scratch, job->L);
+  worker->raw_q
+      = call->grads ? take_skewed_tile (scratch, job->L, K) : worker->chunk.q;
+  worker->raw_k
+      = call->grads ? take_skewed_tile (scratch, job->L, K) : worker->chunk.k;
   if (call->step)
     {
       worker->state = take_reals (scratch, K);
