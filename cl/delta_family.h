@@ -48,7 +48,8 @@ struct smx_delta_step_params
   struct smx_view precision, variance_in, variance_out;
   int64_t H, K, V, group_heads;
   int64_t lane_bits; /* log2 of the work-items that share a row */
-  int64_t splits;    /* work-groups for one head */
+  int64_t zero_is_new;
+  int64_t splits; /* work-groups for one head */
   smx_real_bits scale, eps;
 };
 

@@ -103,6 +103,15 @@ first_variance (real precision)
   return quick_inverse (REAL (0.1) + sloped_softplus (precision).value);
 }
 
+/* VARIANCE as it leaves a call.  One that has underflowed must not look
+   new.  */
+FUNCTION real
+last_variance (real variance, bool zero_is_new)
+{
+  real least = REAL (0x1p-126);
+  return zero_is_new && variance < least ? least : variance;
+}
+
 /* What normalises a row whose squares add up to SQUARES.  With no EPS, it is
    kdn_scan's.  */
 FUNCTION real

@@ -111,8 +111,10 @@ activate (struct smx_delta_step_params p, struct head_inputs head,
     {
       log_decay = -decay_speed (head.a_log)
                   * sloped_softplus (log_decay + given.dt_bias).value;
-      real variance = p.variance_in.dtype ? given.variance
-                                          : first_variance (head.precision);
+      bool is_new
+          = !p.variance_in.dtype || (p.zero_is_new && given.variance == 0);
+      real variance
+          = is_new ? first_variance (head.precision) : given.variance;
       *prior = quick_exp (2 * log_decay) * variance
                + (real_of (p.in.omega_min) + sloped_softplus (omega).value);
       channel.kappa = *prior * channel.k;
@@ -338,8 +340,11 @@ KERNEL (delta_step)
         {
           real key = channels[c].k * factors.k;
           variance_out[AT3 (p.variance_out, at.batch, at.head, c)]
-              = priors[c]
-                * quick_inverse (1 + factors.info * key * key * priors[c]);
+              = last_variance (
+                  priors[c]
+                      * quick_inverse (1
+                                       + factors.info * key * key * priors[c]),
+                  p.zero_is_new);
         }
     }
 }

@@ -75,8 +75,9 @@ carry (real x, GLOBAL const real4 *maps, GLOBAL real *edges, int64_t stride,
    end.  A work-item owns one channel of one sequence.  */
 KERNEL (kalman_scan)
 (GLOBAL const real *first, GLOBAL real *last, GLOBAL const real *precision,
- GLOBAL const int64_t *table, GLOBAL const real *maps, GLOBAL real *edges,
- GLOBAL real *precision_terms, struct smx_kalman_scan_params p)
+ GLOBAL const real *variance_in, GLOBAL const int64_t *table,
+ GLOBAL const real *maps, GLOBAL real *edges, GLOBAL real *precision_terms,
+ struct smx_kalman_scan_params p)
 {
   int64_t s = GLOBAL_ID, channel = peel (&s, p.K), head = peel (&s, p.H);
   if (s >= p.chunks.sequences)
@@ -90,15 +91,20 @@ KERNEL (kalman_scan)
   real x = p.first.dtype ? first[AT3 (p.first, s, head, channel)] : 0;
   real given = p.precision.dtype ? precision[AT1 (p.precision, head)] : 0;
   real start = first_variance (given);
-  if (p.precision.dtype && !p.backward)
+  bool is_new
+      = !p.variance_in.dtype
+        || (p.zero_is_new
+            && variance_in[AT3 (p.variance_in, s, head, channel)] == 0);
+  if (is_new && !p.backward)
     x = start;
   x = carry (x, (GLOBAL const real4 *)(maps + p.maps) + entry,
              edges + p.edges + entry, (p.backward ? -p.H : p.H) * p.K, count);
   if (p.last.dtype)
-    last[AT3 (p.last, s, head, channel)] = x;
+    last[AT3 (p.last, s, head, channel)]
+        = last_variance (x, p.zero_is_new && !p.backward);
   if (p.precision.dtype && p.backward)
     precision_terms[p.precision_terms + GLOBAL_ID]
-        = -x * start * start * sloped_softplus (given).slope;
+        = is_new ? -x * start * start * sloped_softplus (given).slope : 0;
 }
 
 /* kappa, from the variance at the chunk's start.  */

@@ -58,11 +58,11 @@ struct smx_kalman_grad_params
 struct smx_kalman_scan_params
 {
   struct smx_chunks chunks;
-  struct smx_view first, last, precision;
+  struct smx_view first, last, precision, variance_in;
   int64_t H, K;
   int64_t maps, edges;
   int64_t precision_terms; /* [S,H,K], backward with precision */
-  int64_t backward;
+  int64_t backward, zero_is_new;
 };
 
 struct smx_kalman_step_params

@@ -387,7 +387,7 @@ typedef struct seqmix_kdn_scan_args
   seqmix_tensor r;              /* [B,T,H]* */
   seqmix_tensor a_log;          /* [H] */
   seqmix_tensor dt_bias;        /* [H,K] */
-  seqmix_tensor precision;      /* [H]; only needed without variance_in */
+  seqmix_tensor precision;      /* [H]; only for a variance that is new */
   seqmix_tensor log_info_scale; /* [H]? */
   seqmix_tensor offsets;        /* [S+1]? */
   seqmix_tensor state_in;       /* [S,H,K,V]? */
@@ -399,6 +399,9 @@ typedef struct seqmix_kdn_scan_args
   double r_min;                 /* 0.01 */
   double info_scale;            /* NaN: K */
   double scale;                 /* NaN: 1/sqrt (K) */
+  /* 0.  With 1, each 0 in variance_in starts from precision, as if absent, and
+     variance_out is at least FLT_MIN.  */
+  int64_t zero_is_new;
 } seqmix_kdn_scan_args;
 
 void seqmix_kdn_scan_init (seqmix_kdn_scan_args *args, size_t size);

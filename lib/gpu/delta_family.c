@@ -269,6 +269,7 @@ kdn_scan (struct plan *plan)
           .args = gain_tensors (args),
           .omega_min = args->omega_min,
           .r_min = args->r_min,
+          .zero_is_new = args->zero_is_new,
           .info_scale = smx_info_scale (args->info_scale, &call->sizes) };
   if (takes_step_kernel (call))
     return smx_gpu_delta_step (plan->gpu, call, &plan->delta, &gain, 0);

@@ -58,6 +58,7 @@ smx_gpu_delta_step (struct smx_gpu *gpu, struct smx_call *call,
           .K = sizes->K,
           .V = sizes->V,
           .group_heads = sizes->H / sizes->G,
+          .zero_is_new = gain->zero_is_new,
           .scale = smx_gpu_real (call->dtype, delta->scale),
           .eps = smx_gpu_real (call->dtype, eps) };
   int64_t size = divide_head (

@@ -60,12 +60,13 @@ launch_heads (const struct smx_gpu_gain *gain, struct smx_launch *launch,
   return smx_gpu_launch (gain->gpu, call, launch);
 }
 
-/* Absent unless it sets the first variance.  */
+/* Absent unless it may set the first variance.  */
 static const seqmix_tensor *
 precision_of (const struct smx_gpu_gain *gain)
 {
-  return smx_present (&gain->args.variance_in) ? &absent
-                                               : &gain->args.precision;
+  return smx_present (&gain->args.variance_in) && !gain->zero_is_new
+             ? &absent
+             : &gain->args.precision;
 }
 
 /* Backward unless PRECISION_TERMS is null.  */
@@ -80,16 +81,19 @@ scan_maps (const struct smx_gpu_gain *gain, const seqmix_tensor *first,
           .first = smx_gpu_view (first),
           .last = smx_gpu_view (last),
           .precision = smx_gpu_view (precision_of (gain)),
+          .variance_in = smx_gpu_view (&gain->args.variance_in),
           .H = sizes->H,
           .K = sizes->K,
           .maps = smx_gpu_offset (&gain->maps),
           .edges = smx_gpu_offset (&gain->edges),
           .precision_terms = smx_gpu_offset (terms),
-          .backward = precision_terms != NULL };
+          .backward = precision_terms != NULL,
+          .zero_is_new = gain->zero_is_new };
   struct smx_launch launch
       = { .kernel = "kalman_scan",
-          .buffers = { first, last, precision_of (gain), &gain->cuts.table,
-                       &gain->maps, &gain->edges, terms },
+          .buffers
+          = { first, last, precision_of (gain), &gain->args.variance_in,
+              &gain->cuts.table, &gain->maps, &gain->edges, terms },
           SMX_PARAMS (p) };
   return smx_gpu_launch_items (
       gain->gpu, gain->call, &launch,

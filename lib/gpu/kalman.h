@@ -24,6 +24,7 @@ struct smx_gpu_gain
   struct smx_call *call;
   struct smx_gain_tensors args;
   double omega_min, r_min, info_scale;
+  bool zero_is_new;
   /* With a_log; dense and wide.  The factors that normalise k, [B,T,H], and
      the memory's gradients, [B,T,H,K].  */
   seqmix_tensor k_factor, memory_k, memory_log_decay;

@@ -29,6 +29,7 @@ static const struct smx_attribute_spec attributes[] = {
   SMX_NUMBER (r_min, SMX_REAL, 0.01, 0, FLT_MAX),
   SMX_NUMBER (info_scale, SMX_REAL, NAN, 0, FLT_MAX),
   SMX_NUMBER (scale, SMX_REAL, NAN, -FLT_MAX, FLT_MAX),
+  SMX_NUMBER (zero_is_new, SMX_INTEGER, 0, 0, 1),
 };
 
 static bool
@@ -37,9 +38,11 @@ relate (const void *args, struct smx_sizes *sizes, char *problem,
 {
   const ARGS *scan = args;
   sizes->G = sizes->H;
-  if (smx_present (&scan->variance_in) || smx_present (&scan->precision))
+  if (smx_present (&scan->precision)
+      || (smx_present (&scan->variance_in) && !scan->zero_is_new))
     return true;
-  snprintf (problem, capacity, "precision is required without variance_in");
+  snprintf (problem, capacity, "precision is required %s",
+            scan->zero_is_new ? "with zero_is_new" : "without variance_in");
   return false;
 }
 

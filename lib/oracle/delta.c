@@ -53,6 +53,9 @@ forward (struct delta *delta)
       else
         put_row (delta, args->output, delta->token.kappa, delta->K);
     }
+  for (int64_t i = 0; i < delta->K && delta->least_variance_out > 0; i++)
+    if (delta->state[i] < delta->least_variance_out)
+      delta->state[i] = delta->least_variance_out;
   store_states (delta, args->variance_out, args->state_out, delta->state);
 }
 

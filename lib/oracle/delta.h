@@ -42,7 +42,8 @@ struct delta
   const struct delta_operator *op;
   struct delta_tensors args, grads;
   double info_scale, scale;
-  double least_log_decay; /* for the memory */
+  double least_log_decay;    /* for the memory */
+  double least_variance_out; /* 0: none */
 
   int64_t K, V, s, h, t;
   struct smx_sequence sequence;

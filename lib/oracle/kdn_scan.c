@@ -5,7 +5,10 @@
      omega = omega_min + softplus (omega)   r = r_min + softplus (r)
 
    The memory's log decay is at least ln 1e-6.  Without variance_in, the
-   variance starts at 1 / (0.1 + softplus (precision)).  */
+   variance starts at 1 / (0.1 + softplus (precision)).  With zero_is_new, so
+   does each 0 in variance_in.  */
+
+#include <float.h>
 
 #include "oracle/delta.h"
 
@@ -22,12 +25,21 @@ struct kdn
   double *d_dt_bias;             /* [H,K] */
 };
 
+static bool
+is_new (const struct delta *delta, int64_t i)
+{
+  const seqmix_kdn_scan_args *args = ((const struct kdn *)delta)->args;
+  return !smx_present (&args->variance_in)
+         || (args->zero_is_new
+             && get (&args->variance_in, AT (delta->s, delta->h, i)) == 0);
+}
+
 static void
 start (struct delta *delta, double *variance)
 {
   const seqmix_kdn_scan_args *args = ((struct kdn *)delta)->args;
-  if (!smx_present (&args->variance_in))
-    for (int64_t i = 0; i < delta->K; i++)
+  for (int64_t i = 0; i < delta->K; i++)
+    if (is_new (delta, i))
       variance[i] = first_variance (get (&args->precision, AT (delta->h)));
 }
 
@@ -36,8 +48,8 @@ start_backward (struct delta *delta, const double *d_variance)
 {
   const struct kdn *kdn = (struct kdn *)delta;
   double precision = get (&kdn->args->precision, AT (delta->h));
-  if (!smx_present (&kdn->args->variance_in))
-    for (int64_t i = 0; i < delta->K; i++)
+  for (int64_t i = 0; i < delta->K; i++)
+    if (is_new (delta, i))
       kdn->d_precision[delta->h]
           += d_variance[i] * first_variance_slope (precision);
 }
@@ -147,7 +159,8 @@ smx_oracle_kdn_scan (struct smx_call *call)
                .args = tensors_of (args),
                .info_scale = smx_info_scale (args->info_scale, sizes),
                .scale = smx_query_scale (args->scale, sizes),
-               .least_log_decay = log (least_decay) },
+               .least_log_decay = log (least_decay),
+               .least_variance_out = args->zero_is_new ? FLT_MIN : 0 },
     .args = args,
     .grads = call->grads,
   };

@@ -7,6 +7,8 @@
 #ifndef SMX_CPU_KDN_SCAN_H
 #define SMX_CPU_KDN_SCAN_H
 
+#include <float.h>
+
 #include "cpu/kernels/delta_walk.h"
 #include "cpu/kernels/gain_chunk.h"
 
@@ -182,6 +184,29 @@ kdn_first_variance (const struct kdn_worker *worker)
                              -variance * variance * sigmoid (precision) };
 }
 
+/* Loads variance_in, with zeros if it is absent.  Returns whether zeros start
+   from the precision.  */
+static bool
+kdn_load_variance (struct kdn_worker *worker)
+{
+  const seqmix_tensor *given = &worker->args->variance_in;
+  load_row (worker->walker.state, kdn_head_variance (&worker->walker, given),
+            worker->gain.K);
+  return !smx_present (given) || worker->args->zero_is_new;
+}
+
+static void
+kdn_store_variance (struct kdn_worker *worker)
+{
+  real *variance = worker->walker.state;
+  int64_t K = worker->gain.K;
+  if (worker->args->zero_is_new)
+    for (int64_t i = 0; i < K; i++)
+      variance[i] = variance[i] < FLT_MIN ? FLT_MIN : variance[i];
+  store_row (kdn_head_variance (&worker->walker, &worker->args->variance_out),
+             variance, K);
+}
+
 static void
 kdn_enter_head (struct kdn_worker *worker)
 {
@@ -193,15 +218,11 @@ kdn_enter_head (struct kdn_worker *worker)
   worker->gain.info = gain_info (args->info_scale, &args->log_info_scale, h,
                                  &walker->job->call->sizes);
   load_row (worker->dt_bias, row_of (&args->dt_bias, 1, h, 0, 0), K);
-  if (smx_present (&args->variance_in))
-    {
-      load_row (walker->state, kdn_head_variance (walker, &args->variance_in),
-                K);
-      return;
-    }
-  vec variance = kdn_first_variance (worker).value;
-  for (int64_t i = 0; i < K; i += LANES)
-    store (walker->state + i, variance);
+  if (!kdn_load_variance (worker))
+    return;
+  real first = kdn_first_variance (worker).value[0], *variance = walker->state;
+  for (int64_t i = 0; i < K; i++)
+    variance[i] = variance[i] == 0 ? first : variance[i];
 }
 
 static void
@@ -220,12 +241,11 @@ kdn_backward_head (struct kdn_worker *worker, const struct kdn_job *job,
   delta_walk (walker);
 
   store_row (kdn_head_variance (walker, &grads->variance_in), dvariance, K);
-  if (!smx_present (&worker->args->variance_in))
+  if (kdn_load_variance (worker))
     {
-      vec sum = { 0 };
-      for (int64_t i = 0; i < K; i += LANES)
-        sum += load (dvariance + i);
-      dprecision = sum_lanes (sum) * kdn_first_variance (worker).slope[0];
+      for (int64_t i = 0; i < K; i++)
+        dprecision += walker->state[i] == 0 ? dvariance[i] : 0;
+      dprecision *= kdn_first_variance (worker).slope[0];
     }
   at (job->dprecision, s)[h] = dprecision;
   at (job->da_log, s)[h] = (real)worker->da_log;
@@ -275,8 +295,7 @@ kdn_task (const void *data, int64_t first, int64_t end,
       else
         {
           delta_walk (walker);
-          store_row (kdn_head_variance (walker, &worker.args->variance_out),
-                     walker->state, worker.gain.K);
+          kdn_store_variance (&worker);
         }
     }
 }
