@@ -6,6 +6,7 @@ manual_sources = \
   doc/manual/architecture.texi \
   doc/manual/compatibility.texi \
   doc/manual/contexts.texi \
+  doc/manual/delta.texi \
   doc/manual/installing.texi \
   doc/manual/layers.texi \
   doc/manual/limits.texi \
@@ -14,6 +15,7 @@ manual_sources = \
   doc/manual/operators.texi \
   doc/manual/parity.c \
   doc/manual/performance.texi \
+  doc/manual/recall.c \
   doc/manual/tensors.texi \
   doc/manual/tool.texi \
   doc/manual/tutorial.texi \
@@ -21,9 +23,11 @@ manual_sources = \
 EXTRA_DIST += $(manual_sources)
 
 # The manual prints these programs, so the tests run them.
-check_PROGRAMS += doc/manual/parity doc/manual/tutorial
+check_PROGRAMS += doc/manual/parity doc/manual/recall doc/manual/tutorial
 doc_manual_parity_SOURCES = doc/manual/parity.c
 doc_manual_parity_LDADD = lib/libseqmix.la
+doc_manual_recall_SOURCES = doc/manual/recall.c
+doc_manual_recall_LDADD = lib/libseqmix.la
 doc_manual_tutorial_SOURCES = doc/manual/tutorial.c
 doc_manual_tutorial_LDADD = lib/libseqmix.la
 

@@ -457,11 +457,12 @@ typedef struct seqmix_optimizer seqmix_optimizer; /* AdamW's moments */
 typedef enum seqmix_mixer
 {
   SEQMIX_MIXER_MAMBA2 = 1,
-  SEQMIX_MIXER_MAMBA3 = 2
+  SEQMIX_MIXER_MAMBA3 = 2,
+  SEQMIX_MIXER_KDN = 3
 } seqmix_mixer;
 
-/* A field marked (2) is for Mamba-2 and one marked (3) for Mamba-3.  With the
-   other mixer it must keep its default.  */
+/* A field marked 2 is for Mamba-2, 3 for Mamba-3, and K for KDN.  With another
+   mixer it must keep its default.  */
 typedef struct seqmix_layer_config
 {
   int64_t size;
@@ -469,15 +470,15 @@ typedef struct seqmix_layer_config
   int64_t dtype;         /* f32 */
   int64_t seed;          /* of the initial values; 0 */
   int64_t width;         /* D; no default */
-  int64_t heads;         /* H; 0: 2D/P */
-  int64_t head_size;     /* P; 64 */
-  int64_t state_size;    /* N; 128 */
-  int64_t groups;        /* G; 1 */
-  int64_t conv_width;    /* (2) W; 4 */
+  int64_t heads;         /* H; 0: 2D/P, or for KDN D/P */
+  int64_t head_size;     /* P, or KDN's K and V; 64 */
+  int64_t state_size;    /* (2,3) N; 128 */
+  int64_t groups;        /* (2,3) G; 1 */
+  int64_t conv_width;    /* (2,K) W; 4 */
   int64_t conv_bias;     /* (2) 1 */
-  int64_t in_proj_bias;  /* 0 */
-  int64_t out_proj_bias; /* 0 */
-  int64_t d_per_channel; /* 0: the parameter D is [H]; 1: [H*P] */
+  int64_t in_proj_bias;  /* (2,3) 0 */
+  int64_t out_proj_bias; /* (2,3) 0 */
+  int64_t d_per_channel; /* (2,3) 0: the parameter D is [H]; 1: [H*P] */
   int64_t gate_first;    /* (2) 1 */
   int64_t norm_groups;   /* (2) 0: G */
   double eps;            /* 1e-5 */
@@ -487,6 +488,10 @@ typedef struct seqmix_layer_config
   int64_t output_norm;   /* (3) 0; 1: a gated norm follows the scan */
   int64_t a_activation;  /* (3) softplus, or heavy_tail */
   double a_floor;        /* (3) 1e-4 */
+  double omega_min;      /* (K) 0 */
+  double r_min;          /* (K) 0.01 */
+  double info_scale;     /* (K) NaN: K */
+  double scale;          /* (K) NaN: 1/sqrt (K) */
 } seqmix_layer_config;
 
 typedef struct seqmix_model_config

@@ -82,8 +82,25 @@ configure_mamba3 (const struct job *job, seqmix_layer_config *config)
   config->output_norm = job_peek (job, "norm.weight") != NULL;
 }
 
+static void
+configure_kdn (const struct job *job, seqmix_layer_config *config)
+{
+  static const struct smx_attribute_spec attributes[] = {
+    ATTRIBUTE (omega_min, SMX_REAL),  ATTRIBUTE (r_min, SMX_REAL),
+    ATTRIBUTE (info_scale, SMX_REAL), ATTRIBUTE (scale, SMX_REAL),
+    ATTRIBUTE (eps, SMX_REAL),
+  };
+  job_take_attributes (job, attributes, SMX_COUNT_OF (attributes), config);
+  config->mixer = SEQMIX_MIXER_KDN;
+  config->width = job_shape (job, "o_proj.weight", 2)[0];
+  config->heads = job_shape (job, "A_log", 1)[0];
+  config->head_size = job_shape (job, "o_norm.weight", 1)[0];
+  config->conv_width = job_shape (job, "q_conv1d.weight", 3)[2];
+}
+
 const struct layer layers[] = {
   { "mamba2_layer", configure_mamba2 },
   { "mamba3_layer", configure_mamba3 },
+  { "kdn_layer", configure_kdn },
   { NULL, NULL },
 };

@@ -1,4 +1,4 @@
-/* Trains a small Mamba model to predict the temperature at JFK airport six
+/* Trains a small model to predict the temperature at JFK airport six
    hours ahead, on the first 80% of a year's observations.  Then it steps
    through the rest an hour at a time, as a forecaster in service would.
 
@@ -192,11 +192,13 @@ create_model (seqmix_mixer mixer, seqmix_dtype dtype, int64_t seed)
   layer.seed = seed;
   layer.width = 32;
   layer.heads = 2;
-  layer.head_size = layer.state_size = 64; /* a size that tensor cores take */
+  layer.head_size = 64; /* a size that tensor cores take */
+  if (mixer != SEQMIX_MIXER_KDN)
+    layer.state_size = 64;
   /* A head that never forgot could tell the date, and learn it by heart.  */
   if (mixer == SEQMIX_MIXER_MAMBA2)
     layer.dt_min = 0.03;
-  else
+  else if (mixer == SEQMIX_MIXER_MAMBA3)
     layer.a_floor = 5;
   seqmix_model_config config;
   seqmix_model_config_init (&config, sizeof config);
@@ -229,7 +231,8 @@ load_batch (int step, const seqmix_tensor *x, const seqmix_tensor *target)
 }
 
 static void
-train (seqmix_module *model, seqmix_dtype dtype, double weight_decay)
+train (seqmix_module *model, seqmix_dtype dtype, double peak_rate,
+       double weight_decay)
 {
   seqmix_dtype wide = dtype == SEQMIX_F64 ? SEQMIX_F64 : SEQMIX_F32;
   seqmix_module_args args, grads;
@@ -277,7 +280,7 @@ train (seqmix_module *model, seqmix_dtype dtype, double weight_decay)
       check (seqmix_module_clip_gradients (context, model, scale, NULL));
       /* A short warm-up, then down to zero.  */
       adamw.learning_rate
-          = 3e-3 * fmin (step / 20.0, 1 - (double)step / STEPS);
+          = peak_rate * fmin (step / 20.0, 1 - (double)step / STEPS);
       check (seqmix_adamw_step (context, model, optimizer, &adamw));
 
       recent += download (&error.loss) / REPORT;
@@ -339,7 +342,7 @@ usage (FILE *stream, int status)
          "Train a forecaster on FILE, by default " DATA_FILE ".\n\n"
          "  --device D  auto (default), cpu, opencl[:N], cuda[:N] or oracle\n"
          "  --dtype T   f32 (default), bf16, f16 or f64\n"
-         "  --mixer M   mamba2 (default) or mamba3\n"
+         "  --mixer M   mamba2 (default), mamba3 or kdn\n"
          "  --seed N    of the initial values (default 0)\n"
          "  --help      show this and exit\n",
          stream);
@@ -377,9 +380,10 @@ main (int argc, char **argv)
   require (dtype >= SEQMIX_F64 && dtype <= SEQMIX_F16, type,
            "the type must be f32, bf16, f16 or f64");
   seqmix_mixer mixer = strcmp (kind, "mamba3") == 0 ? SEQMIX_MIXER_MAMBA3
+                       : strcmp (kind, "kdn") == 0  ? SEQMIX_MIXER_KDN
                                                     : SEQMIX_MIXER_MAMBA2;
-  require (mixer == SEQMIX_MIXER_MAMBA3 || strcmp (kind, "mamba2") == 0, kind,
-           "the mixer must be mamba2 or mamba3");
+  require (mixer != SEQMIX_MIXER_MAMBA2 || strcmp (kind, "mamba2") == 0, kind,
+           "the mixer must be mamba2, mamba3 or kdn");
   read_weather (optind < argc ? argv[optind] : DATA_FILE);
   make_features ();
 
@@ -394,8 +398,10 @@ main (int argc, char **argv)
   printf ("device: %s (%s), in %s\n", info.name, info.description, type);
 
   seqmix_module *model = create_model (mixer, dtype, seed_value);
-  /* Strong weight decay, as there is little data; Mamba-3 needs more.  */
-  train (model, dtype, mixer == SEQMIX_MIXER_MAMBA3 ? 8 : 4);
+  /* Strong weight decay, as there is little data; Mamba-3 needs more.  At the
+     Mambas' learning rate, KDN would learn the training hours by heart.  */
+  train (model, dtype, mixer == SEQMIX_MIXER_KDN ? 4e-4 : 3e-3,
+         mixer == SEQMIX_MIXER_MAMBA3 ? 8 : 4);
   evaluate (model, dtype);
   seqmix_module_destroy (model);
   seqmix_context_destroy (context);

@@ -13,7 +13,8 @@ enum
 
 static const struct smx_mixer *const mixers[]
     = { [SEQMIX_MIXER_MAMBA2] = &smx_mamba2.mixer,
-        [SEQMIX_MIXER_MAMBA3] = &smx_mamba3.mixer };
+        [SEQMIX_MIXER_MAMBA3] = &smx_mamba3.mixer,
+        [SEQMIX_MIXER_KDN] = &smx_kdn };
 
 enum
 {
@@ -29,7 +30,9 @@ enum
 {
   MAMBA2 = 1 << SEQMIX_MIXER_MAMBA2,
   MAMBA3 = 1 << SEQMIX_MIXER_MAMBA3,
-  ALL = MAMBA2 | MAMBA3
+  KDN = 1 << SEQMIX_MIXER_KDN,
+  MAMBAS = MAMBA2 | MAMBA3,
+  ALL = MAMBAS | KDN
 };
 
 #define ARGS seqmix_layer_config
@@ -44,13 +47,13 @@ static const struct layer_field
   { ALL, SIZE (width, 0, 1) },
   { ALL, SIZE (heads, 0, 0) },
   { ALL, SIZE (head_size, 64, 1) },
-  { ALL, SIZE (state_size, 128, 1) },
-  { ALL, SIZE (groups, 1, 1) },
-  { MAMBA2, SIZE (conv_width, 4, 1) },
+  { MAMBAS, SIZE (state_size, 128, 1) },
+  { MAMBAS, SIZE (groups, 1, 1) },
+  { MAMBA2 | KDN, SIZE (conv_width, 4, 1) },
   { MAMBA2, FLAG (conv_bias, 1) },
-  { ALL, FLAG (in_proj_bias, 0) },
-  { ALL, FLAG (out_proj_bias, 0) },
-  { ALL, FLAG (d_per_channel, 0) },
+  { MAMBAS, FLAG (in_proj_bias, 0) },
+  { MAMBAS, FLAG (out_proj_bias, 0) },
+  { MAMBAS, FLAG (d_per_channel, 0) },
   { MAMBA2, FLAG (gate_first, 1) },
   { MAMBA2, SIZE (norm_groups, 0, 0) },
   { ALL, SMX_NUMBER (eps, SMX_REAL, 1e-5, 0, FLT_MAX) },
@@ -61,6 +64,10 @@ static const struct layer_field
   { MAMBA3, SMX_CHOICE (a_activation, SEQMIX_ACTIVATION_SOFTPLUS,
                         SEQMIX_ACTIVATION_HEAVY_TAIL) },
   { MAMBA3, SMX_NUMBER (a_floor, SMX_REAL, 1e-4, 0, FLT_MAX) },
+  { KDN, SMX_NUMBER (omega_min, SMX_REAL, 0, 0, FLT_MAX) },
+  { KDN, SMX_NUMBER (r_min, SMX_REAL, 0.01, 0, FLT_MAX) },
+  { KDN, SMX_NUMBER (info_scale, SMX_REAL, NAN, 0, FLT_MAX) },
+  { KDN, SMX_NUMBER (scale, SMX_REAL, NAN, -FLT_MAX, FLT_MAX) },
 };
 #undef ARGS
 
@@ -98,8 +105,10 @@ check_field (seqmix_context *context, const struct layer_field *field,
 {
   const struct smx_attribute_spec *spec = &field->spec;
   SMX_TRY (smx_check_attributes (context, spec, 1, layer));
-  if (!(field->mixers & 1U << layer->mixer)
-      && smx_get_attribute (layer, spec) != spec->initial)
+  double value = smx_get_attribute (layer, spec);
+  bool is_default
+      = isnan (spec->initial) ? isnan (value) : value == spec->initial;
+  if (!(field->mixers & 1U << layer->mixer) && !is_default)
     return SMX_REFUSE (context,
                        "%s does not apply to %s, and must keep its default",
                        spec->name, mixers[layer->mixer]->name);

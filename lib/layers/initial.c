@@ -47,6 +47,10 @@ draw (const struct smx_entry *entry, uint64_t *stream)
       return log (uniform (stream, 1, 16));
     case SMX_RAW_STEP: /* the inverse of softplus */
       return log (expm1 (exp (uniform (stream, log (0.001), log (0.1)))));
+    case SMX_UNIT_VARIANCE: /* which is 1 / (0.1 + softplus of this) */
+      return log (expm1 (0.9));
+    case SMX_ZEROS:
+      return 0;
     default:
       return 1;
     }

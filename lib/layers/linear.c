@@ -22,6 +22,25 @@ smx_declare_linear (struct smx_entry *linear, const char *name,
   snprintf (linear[1].name, sizeof linear->name, "%s.bias", name);
 }
 
+void
+smx_declare_filter (struct smx_entry *filter, const char *name,
+                    int64_t channels, int64_t width, bool has_bias)
+{
+  smx_declare_linear (filter, name, channels, width, has_bias);
+  filter->kind = SMX_FILTER;
+  filter->rank = 3;
+  filter->shape[1] = 1;
+  filter->shape[2] = width;
+}
+
+void
+smx_join_linears (struct smx_entry *joined, const struct smx_entry *first,
+                  int count)
+{
+  memcpy (joined, first, SMX_LINEAR_ENTRIES * sizeof *joined);
+  joined->shape[0] *= count;
+}
+
 /* In the module's type.  */
 static seqmix_tensor
 weight_of (const struct smx_pass *pass, const struct smx_entry *linear)
@@ -78,16 +97,33 @@ smx_linear (struct smx_pass *pass, const struct smx_entry *linear,
 }
 
 seqmix_status
-smx_linear_backward (struct smx_pass *pass, const struct smx_entry *linear,
-                     seqmix_tensor x, seqmix_tensor dy, seqmix_tensor dx)
+smx_linear_input_gradient (struct smx_pass *pass,
+                           const struct smx_entry *linear, seqmix_tensor dy,
+                           seqmix_tensor dx, bool accumulate)
+{
+  if (!smx_present (&dx))
+    return SEQMIX_OK;
+  return multiply (pass, dy, weight_of (pass, linear), dx, accumulate);
+}
+
+seqmix_status
+smx_linear_parameter_gradients (struct smx_pass *pass,
+                                const struct smx_entry *linear,
+                                seqmix_tensor x, seqmix_tensor dy)
 {
   const seqmix_tensor *gradients = &pass->module->gradients;
   smx_column_sum_args bias
       = { sizeof bias, dy, smx_parameter_view (gradients, &linear[1]) };
   if (smx_present (&bias.sum))
     SMX_TRY (smx_pass_run (pass, &smx_column_sum_operator, &bias, NULL));
-  if (smx_present (&dx))
-    SMX_TRY (multiply (pass, dy, weight_of (pass, linear), dx, false));
   return multiply (pass, transposed (dy), x,
                    smx_parameter_view (gradients, linear), true);
+}
+
+seqmix_status
+smx_linear_backward (struct smx_pass *pass, const struct smx_entry *linear,
+                     seqmix_tensor x, seqmix_tensor dy, seqmix_tensor dx)
+{
+  SMX_TRY (smx_linear_input_gradient (pass, linear, dy, dx, false));
+  return smx_linear_parameter_gradients (pass, linear, x, dy);
 }

@@ -4,6 +4,7 @@ lib_libseqmix_la_SOURCES += \
   lib/layers/config.c \
   lib/layers/initial.c \
   lib/layers/invoke.c \
+  lib/layers/kdn.c \
   lib/layers/linear.c \
   lib/layers/mamba.c \
   lib/layers/mamba.h \

@@ -98,26 +98,14 @@ smx_mamba_keep (struct smx_pass *pass, seqmix_tensor *kept)
 }
 
 static void
-view_states (const struct smx_pass *pass, const struct smx_layer *layer,
-             const seqmix_tensor *in, const seqmix_tensor *out,
-             struct smx_mamba_operands *operands)
-{
-  for (int i = 0; i < pass->plan->mixer->state_count; i++)
-    {
-      const struct smx_entry *entry = &layer->states[i];
-      operands->states_in[i] = smx_state_view (in, entry, pass->batch.S);
-      operands->states_out[i] = smx_state_view (out, entry, pass->batch.S);
-    }
-}
-
-static void
 view_values (const struct smx_pass *pass, const struct smx_layer *layer,
              struct smx_mamba_operands *values)
 {
   values->rows = layer->kept;
   for (int i = SMX_LINEAR_ENTRIES; i < out_proj_of (pass); i++)
     values->parameters[i] = smx_value_of (pass, &layer->parameters[i]);
-  view_states (pass, layer, &pass->state_in, &pass->state_out, values);
+  smx_view_states (pass, layer->states, &pass->state_in, values->states_in);
+  smx_view_states (pass, layer->states, &pass->state_out, values->states_out);
 }
 
 /* In 16-bit the controls have a product of their own, which is not rounded:
@@ -164,7 +152,10 @@ smx_mamba_backward (struct smx_pass *pass, const struct smx_layer *layer,
   view_values (pass, layer, &values);
   for (int i = SMX_LINEAR_ENTRIES; i < out_proj; i++)
     gradients.parameters[i] = smx_take_gradient (pass, &parameters[i]);
-  view_states (pass, layer, &pass->d_state_in, &pass->d_state_out, &gradients);
+  smx_view_states (pass, layer->states, &pass->d_state_in,
+                   gradients.states_in);
+  smx_view_states (pass, layer->states, &pass->d_state_out,
+                   gradients.states_out);
 
   SMX_TRY (smx_linear_backward (pass, &parameters[out_proj],
                                 layer->kept[SMX_GATED], dy, rows[SMX_GATED]));

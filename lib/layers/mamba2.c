@@ -73,13 +73,8 @@ declare (const seqmix_layer_config *config, struct smx_entry *parameters,
   int64_t H = config->heads, W = config->conv_width;
   smx_declare_linear (&parameters[IN_PROJ], "in_proj", widths.projected,
                       config->width, config->in_proj_bias);
-  /* The filter is a linear map of W inputs, with PyTorch's middle axis.  */
-  struct smx_entry *filter = &parameters[CONV_WEIGHT];
-  smx_declare_linear (filter, "conv1d", widths.prepared, W, config->conv_bias);
-  filter->kind = SMX_FILTER;
-  filter->rank = 3;
-  filter->shape[1] = 1;
-  filter->shape[2] = W;
+  smx_declare_filter (&parameters[CONV_WEIGHT], "conv1d", widths.prepared, W,
+                      config->conv_bias);
   parameters[DT_BIAS] = SMX_VECTOR_ENTRY ("dt_bias", H, SMX_RAW_STEP);
   parameters[A_LOG] = SMX_VECTOR_ENTRY ("A_log", H, SMX_LOG_RATE);
   parameters[SKIP] = smx_mamba_skip_entry (config);

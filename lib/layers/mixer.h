@@ -35,6 +35,9 @@ struct smx_mixer
                              seqmix_tensor dy, seqmix_tensor dx);
 };
 
+/* The Mambas are in mamba.h.  */
+extern const struct smx_mixer smx_kdn;
+
 /* Initialises the entry of a parameter with one axis and no weight decay.  */
 #define SMX_VECTOR_ENTRY(title, length, values)                               \
   ((struct smx_entry){ .name = { title },                                     \

@@ -60,6 +60,11 @@ seqmix_tensor smx_split_last (seqmix_tensor tensor, int64_t parts);
 /* [A,1,C] as [A,C].  */
 seqmix_tensor smx_drop_middle (seqmix_tensor tensor);
 
+/* The parts of FLAT for one layer's STATES.  */
+void smx_view_states (const struct smx_pass *pass,
+                      const struct smx_entry *states,
+                      const seqmix_tensor *flat, seqmix_tensor *views);
+
 /* An RMS norm from the rows X to the rows Y, without a gate.  */
 seqmix_gated_norm_args smx_norm_args (const struct smx_pass *pass,
                                       seqmix_tensor x, seqmix_tensor weight,
@@ -94,6 +99,14 @@ seqmix_status smx_add_gradient (struct smx_pass *pass,
 
 void smx_declare_linear (struct smx_entry *linear, const char *name,
                          int64_t outputs, int64_t inputs, bool has_bias);
+/* A convolution's filter: a linear map of WIDTH inputs, with PyTorch's middle
+   axis.  */
+void smx_declare_filter (struct smx_entry *filter, const char *name,
+                         int64_t channels, int64_t width, bool has_bias);
+/* Makes one map of the COUNT that were declared in a row from FIRST.  If there
+   are several, they have one shape and no bias.  */
+void smx_join_linears (struct smx_entry *joined, const struct smx_entry *first,
+                       int count);
 /* Y gets as many of the map's outputs as it has columns, from FIRST on.  It
    may be f32 in a 16-bit pass, as may DX, which may also be absent.  */
 seqmix_status smx_linear (struct smx_pass *pass,
@@ -103,6 +116,15 @@ seqmix_status smx_linear_backward (struct smx_pass *pass,
                                    const struct smx_entry *linear,
                                    seqmix_tensor x, seqmix_tensor dy,
                                    seqmix_tensor dx);
+/* Its two halves, for an X that several maps read.  */
+seqmix_status smx_linear_input_gradient (struct smx_pass *pass,
+                                         const struct smx_entry *linear,
+                                         seqmix_tensor dy, seqmix_tensor dx,
+                                         bool accumulate);
+seqmix_status smx_linear_parameter_gradients (struct smx_pass *pass,
+                                              const struct smx_entry *linear,
+                                              seqmix_tensor x,
+                                              seqmix_tensor dy);
 
 /* network.c: the whole module.  DX may be absent.  */
 

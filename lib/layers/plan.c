@@ -32,7 +32,8 @@ check_total (seqmix_context *context, const struct smx_table *table)
 }
 
 /* Appends the parameters with weight decay, or those without.  The flat array
-   has no gaps, so those whose size would misalign the next come last.  */
+   has no gaps, so those whose size would misalign the next come last.
+   smx_join_linears relies on neighbours of one shape staying together.  */
 static void
 place_parameters (struct smx_table *table, bool decayed)
 {

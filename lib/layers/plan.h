@@ -24,9 +24,11 @@ enum smx_entry_kind
 enum smx_initial
 {
   SMX_ONES,
+  SMX_ZEROS,
   SMX_BY_FAN_IN,
   SMX_LOG_RATE,
-  SMX_RAW_STEP
+  SMX_RAW_STEP,
+  SMX_UNIT_VARIANCE
 };
 
 /* A parameter or a state.  */

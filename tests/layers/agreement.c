@@ -56,11 +56,14 @@ test_tensor_core_sizes (seqmix_context *context, const char *device,
       struct recipe recipe = plain_recipe_of (mixer, SEQMIX_BF16, blocks);
       recipe.layer.width = 44;
       recipe.layer.heads = 3;
-      recipe.layer.head_size = recipe.layer.state_size = 64;
+      recipe.layer.head_size = 64;
+      if (mixer != SEQMIX_MIXER_KDN)
+        recipe.layer.state_size = 64;
       recipe.T = 70;
       tap_ok (agrees (context, &recipe, cuda ? "tensor-core" : NULL),
-              "%s bf16: a %s %s with P = N = 64%s", device, mixer_name (mixer),
-              blocks ? "model" : "layer", cuda ? ", on tensor cores" : "");
+              "%s bf16: a %s %s with heads of 64 by 64%s", device,
+              mixer_name (mixer), blocks ? "model" : "layer",
+              cuda ? ", on tensor cores" : "");
     }
 }
 

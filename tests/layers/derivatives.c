@@ -156,7 +156,7 @@ test_recipe (seqmix_context *oracle, seqmix_mixer mixer, uint64_t seed)
       recipe.layer.dt_min = 0.004;
       recipe.layer.dt_max = 0.03;
     }
-  else if (seed % 4 == 0)
+  else if (seed % 4 == 0 && mixer == SEQMIX_MIXER_MAMBA3)
     recipe.layer.a_floor = 0.7;
   tap_ok (gradients_match (oracle, &recipe),
           "seed %d: a %s %s's gradients are its slopes", (int)seed,

@@ -29,18 +29,20 @@ learns ()
     END { exit !good }'
 }
 
-echo 1..4
+echo 1..5
 
 learns mamba2
 report 1 "mamba2's held-out RMSE is at most 0.8 of persistence's" $?
 learns mamba3
 report 2 "so is mamba3's" $?
+learns kdn
+report 3 "so is kdn's" $?
 
 refuses "no-such-file: cannot be read" no-such-file \
   && printf 'header\n6,39,26\n' | refuses "six numbers" /dev/stdin
-report 3 "a missing or malformed file is refused" $?
+report 4 "a missing or malformed file is refused" $?
 
 refuses "f8: the type must be" --dtype f8 \
   && refuses "mamba1: the mixer must be" --mixer mamba1 \
   && refuses "abacus" --device abacus "$data"
-report 4 "an unknown type, mixer or device is refused" $?
+report 5 "an unknown type, mixer or device is refused" $?

@@ -11,7 +11,8 @@ layer_tests = \
   tests/layers/refusals.test \
   tests/layers/sequences.test \
   tests/layers/threads.test \
-  tests/layers/training.test
+  tests/layers/training.test \
+  tests/layers/variance.test
 
 check_PROGRAMS += $(layer_tests)
 TESTS += $(layer_tests) tests/layers/forecast.sh
@@ -38,3 +39,6 @@ tests_layers_threads_test_LDFLAGS = -pthread
 
 tests_layers_training_test_SOURCES = tests/layers/training.c
 tests_layers_training_test_LDADD = $(rig_libraries)
+
+tests_layers_variance_test_SOURCES = tests/layers/variance.c
+tests_layers_variance_test_LDADD = $(rig_libraries)

@@ -97,7 +97,8 @@ many_heads (seqmix_mixer mixer, int64_t blocks)
   recipe.layer.width = 64;
   recipe.layer.heads = 400;
   recipe.layer.head_size = 1;
-  recipe.layer.state_size = 46;
+  if (mixer != SEQMIX_MIXER_KDN)
+    recipe.layer.state_size = 46;
   return recipe;
 }
 
@@ -146,6 +147,37 @@ test_mamba3_initial_values (seqmix_context *context)
   };
   struct recipe recipe = many_heads (SEQMIX_MIXER_MAMBA3, 0);
   recipe.layer.output_norm = 1;
+  expect_parameters (context, &recipe, expected, SMX_COUNT_OF (expected));
+}
+
+static void
+test_kdn_initial_values (seqmix_context *context)
+{
+  const struct expectation expected[] = {
+    { "q_proj.weight", { 1600, 64 }, identity, -0.125, 0.125 },
+    { "k_proj.weight", { 1600, 64 }, identity, -0.125, 0.125 },
+    { "v_proj.weight", { 1600, 64 }, identity, -0.125, 0.125 },
+    { "f_proj.0.weight", { 4, 64 }, identity, -0.125, 0.125 },
+    { "omega_proj.0.weight", { 4, 64 }, identity, -0.125, 0.125 },
+    { "g_proj.0.weight", { 4, 64 }, identity, -0.125, 0.125 },
+    { "f_proj.1.weight", { 1600, 4 }, identity, -0.5, 0.5 },
+    { "omega_proj.1.weight", { 1600, 4 }, identity, 0, 0 },
+    { "omega_proj.1.bias", { 1600 }, identity, 0, 0 },
+    { "g_proj.1.weight", { 1600, 4 }, identity, -0.5, 0.5 },
+    { "g_proj.1.bias", { 1600 }, identity, -0.5, 0.5 },
+    { "r_proj.weight", { 400, 64 }, identity, -0.125, 0.125 },
+    { "r_proj.bias", { 400 }, identity, -0.125, 0.125 },
+    { "q_conv1d.weight", { 1600, 1, 4 }, identity, -0.5, 0.5 },
+    { "k_conv1d.weight", { 1600, 1, 4 }, identity, -0.5, 0.5 },
+    { "v_conv1d.weight", { 1600, 1, 4 }, identity, -0.5, 0.5 },
+    { "A_log", { 400 }, exp, 1, 16 },
+    { "dt_bias", { 1600 }, log_softplus, log (0.001), log (0.1) },
+    { "initial_precision_param", { 400 }, log_softplus, log (0.9), log (0.9) },
+    { "o_norm.weight", { 4 }, identity, 1, 1 },
+    { "o_proj.weight", { 64, 1600 }, identity, -0.025, 0.025 },
+  };
+  struct recipe recipe = many_heads (SEQMIX_MIXER_KDN, 0);
+  recipe.layer.head_size = 4;
   expect_parameters (context, &recipe, expected, SMX_COUNT_OF (expected));
 }
 
@@ -238,11 +270,12 @@ main (void)
   seqmix_context *context = tap_context ("oracle");
   test_initial_values (context);
   test_mamba3_initial_values (context);
+  test_kdn_initial_values (context);
   bool tiled = true;
   for (uint64_t seed = 0; seed < 60; seed++)
     {
       struct recipe recipe
-          = random_recipe (1 + seed % RIG_LAST_MIXER, SEQMIX_F16, seed, 2);
+          = random_recipe (1 + seed / 3 % RIG_LAST_MIXER, SEQMIX_F16, seed, 2);
       tiled &= names_tile_flat_array (context, &recipe);
     }
   tap_ok (tiled, "the parameters fill the flat array, without gaps");

@@ -117,6 +117,46 @@ test_mixers_fields (seqmix_context *context)
 }
 
 static void
+test_kdn_fields (seqmix_context *context)
+{
+  const struct recipe two = plain_recipe (SEQMIX_F32, 0);
+  const struct recipe kdn = plain_recipe_of (SEQMIX_MIXER_KDN, SEQMIX_F32, 0);
+  struct recipe bad;
+  bad = two, bad.layer.omega_min = 1;
+  expect_no_module (context, &bad, "omega_min does not apply to mamba2");
+  bad = two, bad.layer.r_min = 1;
+  expect_no_module (context, &bad, "r_min does not apply to mamba2");
+  bad = two, bad.layer.info_scale = 1;
+  expect_no_module (context, &bad, "info_scale does not apply to mamba2");
+  bad = two, bad.layer.scale = 1;
+  expect_no_module (context, &bad, "scale does not apply to mamba2");
+  bad = kdn, bad.layer.state_size = 6;
+  expect_no_module (context, &bad, "state_size does not apply to kdn");
+  bad = kdn, bad.layer.groups = 2;
+  expect_no_module (context, &bad, "groups does not apply to kdn");
+  bad = kdn, bad.layer.conv_bias = 0;
+  expect_no_module (context, &bad, "conv_bias does not apply to kdn");
+  bad = kdn, bad.layer.in_proj_bias = 1;
+  expect_no_module (context, &bad, "in_proj_bias does not apply to kdn");
+  bad = kdn, bad.layer.out_proj_bias = 1;
+  expect_no_module (context, &bad, "out_proj_bias does not apply to kdn");
+  bad = kdn, bad.layer.d_per_channel = 1;
+  expect_no_module (context, &bad, "d_per_channel does not apply to kdn");
+  bad = kdn, bad.layer.a_floor = 1;
+  expect_no_module (context, &bad, "a_floor does not apply to kdn");
+  bad = kdn, bad.layer.omega_min = -1;
+  expect_no_module (context, &bad, "omega_min is -1");
+  bad = kdn, bad.layer.r_min = NAN;
+  expect_no_module (context, &bad, "r_min is nan");
+  bad = kdn, bad.layer.info_scale = -1;
+  expect_no_module (context, &bad, "info_scale is -1");
+  bad = kdn, bad.layer.scale = INFINITY;
+  expect_no_module (context, &bad, "scale is inf");
+  bad = kdn, bad.layer.head_size = 8;
+  expect_no_module (context, &bad, "8, does not divide the width, 12");
+}
+
+static void
 expect_forward (struct rig *rig, seqmix_module_args args, const char *words)
 {
   expect (rig->context,
@@ -337,6 +377,7 @@ main (void)
   seqmix_context *context = tap_context ("cpu");
   test_configs (context);
   test_mixers_fields (context);
+  test_kdn_fields (context);
   seqmix_context_destroy (context);
   tap_each_device (NULL, test_device);
   return tap_done ();

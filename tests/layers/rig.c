@@ -4,10 +4,20 @@
 
 #define REQUIRE(call) tap_require (rig->context, call)
 
+static const struct
+{
+  const char *name;
+  const struct smx_operator *scan;
+} mixers[] = {
+  [SEQMIX_MIXER_MAMBA2] = { "mamba2", &smx_mamba2_scan_operator },
+  [SEQMIX_MIXER_MAMBA3] = { "mamba3", &smx_mamba3_scan_operator },
+  [SEQMIX_MIXER_KDN] = { "kdn", &smx_kdn_scan_operator },
+};
+
 const char *
 mixer_name (seqmix_mixer mixer)
 {
-  return mixer == SEQMIX_MIXER_MAMBA2 ? "mamba2" : "mamba3";
+  return mixers[mixer].name;
 }
 
 struct recipe
@@ -25,7 +35,8 @@ plain_recipe_of (seqmix_mixer mixer, seqmix_dtype dtype, int64_t blocks)
   recipe.layer.dtype = dtype;
   recipe.layer.width = 12;
   recipe.layer.head_size = 6;
-  recipe.layer.state_size = 5;
+  if (mixer != SEQMIX_MIXER_KDN)
+    recipe.layer.state_size = 5;
   seqmix_model_config_init (&recipe.model, sizeof recipe.model);
   recipe.model.blocks = blocks;
   recipe.model.inputs = 3;
@@ -55,9 +66,31 @@ draw_mamba3 (struct trial_random *random, seqmix_layer_config *layer)
 }
 
 static void
+draw_kdn (struct trial_random *random, seqmix_layer_config *layer)
+{
+  layer->heads = trial_integer (random, 1, 3);
+  layer->head_size = trial_integer (random, 5, 12);
+  layer->conv_width = trial_integer (random, 1, 5);
+  /* A head's first output is q.kappa times v.  Where that product is near 0,
+     a norm with a smaller eps magnifies its rounding.  */
+  layer->eps = trial_log_uniform (random, 1e-3, 1e-1);
+  if (trial_chance (random, 0.5))
+    return;
+  layer->omega_min = trial_log_uniform (random, 0.01, 1);
+  layer->r_min = trial_log_uniform (random, 0.01, 1);
+  layer->info_scale = trial_log_uniform (random, 0.5, 20);
+  layer->scale = trial_log_uniform (random, 0.1, 1);
+}
+
+static void
 draw_layer (struct trial_random *random, seqmix_layer_config *layer)
 {
   layer->width = trial_integer (random, 7, 20);
+  if (layer->mixer == SEQMIX_MIXER_KDN)
+    {
+      draw_kdn (random, layer);
+      return;
+    }
   layer->groups = trial_integer (random, 1, 2);
   layer->heads = layer->groups * trial_integer (random, 2, 3);
   layer->head_size = trial_integer (random, 4, 9);
@@ -203,12 +236,21 @@ add_parameters (struct rig *rig, struct trial_random *random)
     }
 }
 
+/* A variance of 0 would mean a new sequence, and has no slope.  */
+static void
+make_positive (struct array *variance)
+{
+  for (int64_t i = 0; i < variance->count; i++)
+    variance->values[i] = fmax (fabs (variance->values[i]), 0.125);
+}
+
 struct rig *
 rig_create (seqmix_context *context, const struct recipe *recipe)
 {
   struct rig *rig = zeroed (1, sizeof *rig);
   rig->context = context;
   rig->recipe = *recipe;
+  rig->outputs.scan = rig->d_inputs.scan = mixers[recipe->layer.mixer].scan;
   REQUIRE (create_module (context, recipe, &rig->module));
   REQUIRE (seqmix_tape_create (context, &rig->tape));
   seqmix_module_args_init (&rig->args, sizeof rig->args);
@@ -235,6 +277,8 @@ rig_create (seqmix_context *context, const struct recipe *recipe)
     {
       add_noise (&rig->inputs.items[i], i == 0 ? 1 : 0.5, &random);
       add_noise (&rig->d_outputs.items[i], i == 0 ? 1 : 0.5, &random);
+      if (strstr (rig->inputs.items[i].name, "variance"))
+        make_positive (&rig->inputs.items[i]);
     }
   return rig;
 }
@@ -363,9 +407,9 @@ bundles_agree (const struct bundle *got, const struct bundle *want,
       if (array->count == 0)
         continue;
       double error = error_of (array, &want->items[i]);
-      double allowed = trial_tolerance (&smx_mamba2_scan_operator, dtype,
-                                        are_gradients, array->count)
-                       * (smx_is_16_bit (dtype) ? 2 : 1);
+      double allowed
+          = trial_tolerance (got->scan, dtype, are_gradients, array->count)
+            * (smx_is_16_bit (dtype) ? 2 : 1);
       if (error <= allowed)
         continue;
       tap_note ("%s%s: error %.3g, allowed %.3g",

@@ -29,7 +29,7 @@ struct recipe
   enum rig_layout layout;
 };
 
-#define RIG_LAST_MIXER SEQMIX_MIXER_MAMBA3
+#define RIG_LAST_MIXER SEQMIX_MIXER_KDN
 
 const char *mixer_name (seqmix_mixer mixer);
 
@@ -58,6 +58,7 @@ struct bundle
 {
   struct array items[64];
   int count;
+  const struct smx_operator *scan; /* which sets the tolerance */
 };
 
 /* x, y or a gradient, inside a buffer of NaN.  */

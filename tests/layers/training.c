@@ -102,8 +102,8 @@ adamw_by_formula (const seqmix_adamw_config *config, int step,
                   struct array *parameter, const double *gradient,
                   double *moments)
 {
-  double decay = strstr (parameter->name, "proj.weight")
-                         || strstr (parameter->name, "conv1d.weight")
+  double decay = strstr (parameter->name, ".weight")
+                         && !strstr (parameter->name, "norm")
                      ? config->weight_decay
                      : 0;
   for (int64_t i = 0; i < parameter->count; i++)
@@ -241,13 +241,17 @@ test_device (seqmix_context *context, const seqmix_device_info *device)
 {
   test_type (context, device->name, SEQMIX_F32);
   test_type (context, device->name, SEQMIX_BF16);
-  struct recipe recipe = plain_recipe_of (SEQMIX_MIXER_MAMBA3, SEQMIX_F32, 1);
-  struct rig *rig = rig_create (context, &recipe);
-  rig_put_inputs (rig);
-  tap_ok (adamw_follows_formula (rig),
-          "%s f32: in Mamba-3, AdamW decays only the projections",
-          device->name);
-  rig_destroy (rig);
+  for (seqmix_mixer mixer = SEQMIX_MIXER_MAMBA3; mixer <= RIG_LAST_MIXER;
+       mixer++)
+    {
+      struct recipe recipe = plain_recipe_of (mixer, SEQMIX_F32, 1);
+      struct rig *rig = rig_create (context, &recipe);
+      rig_put_inputs (rig);
+      tap_ok (adamw_follows_formula (rig),
+              "%s f32: in %s, AdamW decays only matrices and filters",
+              device->name, mixer_name (mixer));
+      rig_destroy (rig);
+    }
 }
 
 int

@@ -52,6 +52,24 @@ layer3 () {
     in.out_proj.weight:F32:3,4 "$@"
 }
 
+# D 3, H 2, K 2, W 3, without r_proj.weight.
+kdn () {
+  attributes=$1
+  shift
+  for name in q k v; do
+    set -- "$@" "in.${name}_proj.weight:F32:4,3" \
+      "in.${name}_conv1d.weight:F32:4,1,3"
+  done
+  for name in f omega g; do
+    set -- "$@" "in.${name}_proj.0.weight:F32:2,3" \
+      "in.${name}_proj.1.weight:F32:4,2"
+  done
+  given "\"op\":\"kdn_layer\"$attributes" in.x:F32:1,5,3 in.A_log:F32:2 \
+    in.omega_proj.1.bias:F32:4 in.g_proj.1.bias:F32:4 in.r_proj.bias:F32:2 \
+    in.dt_bias:F32:4 in.initial_precision_param:F32:2 in.o_norm.weight:F32:2 \
+    in.o_proj.weight:F32:3,4 "$@"
+}
+
 # writes NAME:TYPE:SHAPE OPTION...: whether the result has that tensor.
 writes () {
   tensor=$1 type=${1#*:}
@@ -153,5 +171,13 @@ layer3 '' 25
 ok 'too many rows' refuses 'has 25 rows'
 layer3 ',"dt_max":"1"' 22
 ok "the other mixer's attribute" refuses 'not an attribute of mamba3_layer'
+
+kdn ',"omega_min":"0.1","r_min":"1","info_scale":"1","scale":"1"' \
+  in.r_proj.weight:F32:2,3
+ok "KDN's sizes follow from its parameters" writes out.k_history:F32:1,2,4
+kdn '' in.r_proj.weight:F32:1,3
+ok 'one that disagrees with the rest' refuses 'r_proj.weight has shape'
+kdn ',"groups":"1"' in.r_proj.weight:F32:2,3
+ok "the Mambas' attribute" refuses 'not an attribute of kdn_layer'
 
 finish

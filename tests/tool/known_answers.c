@@ -88,8 +88,11 @@ allowed_error (const char *op, int dtype, const struct smx_stored_tensor *want)
 {
   bool gradient = is_gradient (want->name);
   double limit = dtype == SEQMIX_F64 ? 1e-9 : 1e-4;
+  bool is_delta
+      = strncmp (op, "delta_", 6) == 0 || strncmp (op, "kdn_", 4) == 0;
   if (smx_is_16_bit (dtype))
-    limit = 1e-2 * (gradient ? 2 : 1) * (strstr (op, "_layer") ? 2 : 1);
+    limit = (is_delta ? 1.5e-2 : 1e-2) * (gradient ? 2 : 1)
+            * (strstr (op, "_layer") ? 2 : 1);
   return gradient && smx_elements (&want->tensor) < 100 ? 4 * limit : limit;
 }
 
@@ -112,7 +115,7 @@ agrees (const struct smx_safetensors *answer,
       if (error <= limit)
         right++;
       else
-        tap_note ("%s: error %.1e, allowed %.0e", want->name, error, limit);
+        tap_note ("%s: error %.1e, allowed %.1e", want->name, error, limit);
     }
   return results > 0 && right == results && answer->tensor_count == results;
 }

@@ -14,4 +14,5 @@ prints_as_documented () {
 
 ok 'the tutorial' prints_as_documented tutorial tutorial
 ok 'the example of Mamba-3' prints_as_documented parity mamba3
+ok 'the example of the delta rule' prints_as_documented recall delta
 finish

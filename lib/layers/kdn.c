@@ -1,0 +1,373 @@
+/* The Kalman Delta Network layer:
+
+     u = kdn_scan (conv (q_proj (x)), conv (k_proj (x)), conv (v_proj (x)),
+                   retention = f_proj (x), omega = omega_proj (x),
+                   r = r_proj (x))
+     y = o_proj (gated_norm (u, z = g_proj (x)))
+
+   f_proj, omega_proj and g_proj each go through K columns.  One product
+   makes those for all three, and another makes q, k and v.  */
+
+#include <inttypes.h>
+
+#include "layers/mixer.h"
+
+enum
+{
+  TRIO = 3, /* q, k and v; or f, omega and g */
+  TRIO_ENTRIES = TRIO * SMX_LINEAR_ENTRIES
+};
+
+enum parameter
+{
+  QKV_PROJ = 0,
+  DOWN_PROJ = QKV_PROJ + TRIO_ENTRIES,
+  UP_PROJ = DOWN_PROJ + TRIO_ENTRIES,
+  R_PROJ = UP_PROJ + TRIO_ENTRIES,
+  /* The operators take those from here up to O_PROJ.  */
+  FILTERS = R_PROJ + SMX_LINEAR_ENTRIES,
+  A_LOG = FILTERS + TRIO_ENTRIES,
+  DT_BIAS,
+  PRECISION,
+  NORM_WEIGHT,
+  O_PROJ,
+  PARAMETERS = O_PROJ + SMX_LINEAR_ENTRIES
+};
+
+enum state
+{
+  HISTORIES = 0,
+  STATE = HISTORIES + TRIO,
+  VARIANCE,
+  STATES
+};
+
+enum rows
+{
+  PROJECTED, /* q, k and v before their filters */
+  NARROW,    /* what f_proj.0, omega_proj.0 and g_proj.0 give */
+  QUERY,
+  KEY,
+  VALUE,
+  RETENTION,
+  OMEGA,
+  GATE,
+  NOISE, /* r */
+  SCANNED,
+  GATED,
+  ROWS
+};
+
+_Static_assert(ROWS <= SMX_MOST_KEPT, "the activations need more room");
+
+static int64_t
+channels_of (const seqmix_layer_config *config)
+{
+  return config->heads * config->head_size;
+}
+
+/* The index of member I of the trio of maps that starts at FIRST.  */
+static int
+member (int first, int i)
+{
+  return first + i * SMX_LINEAR_ENTRIES;
+}
+
+static seqmix_status
+complete (seqmix_context *context, seqmix_layer_config *config)
+{
+  if (config->heads == 0 && config->width % config->head_size != 0)
+    return SMX_REFUSE (context,
+                       "heads is 0, but head_size, %" PRId64
+                       ", does not divide the width, %" PRId64,
+                       config->head_size, config->width);
+  if (config->heads == 0)
+    config->heads = config->width / config->head_size;
+  return SEQMIX_OK;
+}
+
+static void
+declare_trios (const seqmix_layer_config *config, struct smx_entry *parameters)
+{
+  static const struct
+  {
+    const char *projection, *filter, *down, *up;
+    bool up_has_bias;
+  } trios[TRIO] = {
+    { "q_proj", "q_conv1d", "f_proj.0", "f_proj.1", false },
+    { "k_proj", "k_conv1d", "omega_proj.0", "omega_proj.1", true },
+    { "v_proj", "v_conv1d", "g_proj.0", "g_proj.1", true },
+  };
+  int64_t D = config->width, K = config->head_size, HK = channels_of (config);
+  for (int i = 0; i < TRIO; i++)
+    {
+      smx_declare_linear (&parameters[member (QKV_PROJ, i)],
+                          trios[i].projection, HK, D, false);
+      smx_declare_filter (&parameters[member (FILTERS, i)], trios[i].filter,
+                          HK, config->conv_width, false);
+      smx_declare_linear (&parameters[member (DOWN_PROJ, i)], trios[i].down, K,
+                          D, false);
+      smx_declare_linear (&parameters[member (UP_PROJ, i)], trios[i].up, HK, K,
+                          trios[i].up_has_bias);
+    }
+  struct smx_entry *omega = &parameters[member (UP_PROJ, OMEGA - RETENTION)];
+  omega[0].initial = omega[1].initial = SMX_ZEROS;
+}
+
+static void
+declare (const seqmix_layer_config *config, struct smx_entry *parameters,
+         struct smx_entry *states)
+{
+  int64_t D = config->width, H = config->heads, K = config->head_size;
+  int64_t HK = channels_of (config), W = config->conv_width;
+  declare_trios (config, parameters);
+  smx_declare_linear (&parameters[R_PROJ], "r_proj", H, D, true);
+  parameters[A_LOG] = SMX_VECTOR_ENTRY ("A_log", H, SMX_LOG_RATE);
+  parameters[DT_BIAS] = SMX_VECTOR_ENTRY ("dt_bias", HK, SMX_RAW_STEP);
+  parameters[PRECISION]
+      = SMX_VECTOR_ENTRY ("initial_precision_param", H, SMX_UNIT_VARIANCE);
+  parameters[NORM_WEIGHT] = SMX_VECTOR_ENTRY ("o_norm.weight", K, SMX_ONES);
+  smx_declare_linear (&parameters[O_PROJ], "o_proj", D, HK, false);
+
+  states[HISTORIES] = SMX_STATE_ENTRY ("q_history", 2, W - 1, HK);
+  states[HISTORIES + 1] = SMX_STATE_ENTRY ("k_history", 2, W - 1, HK);
+  states[HISTORIES + 2] = SMX_STATE_ENTRY ("v_history", 2, W - 1, HK);
+  states[STATE] = SMX_STATE_ENTRY ("state", 3, H, K, K);
+  states[VARIANCE] = SMX_STATE_ENTRY ("variance", 2, H, K);
+}
+
+/* Takes the rows before END.  What sets the decay and the gain stays wide
+   unless there is a tape: its gradient would be wide too, and would have to
+   be copied for the products that take it back.  */
+static void
+take_activations (struct smx_pass *pass, struct smx_region *region,
+                  seqmix_tensor *rows, int end)
+{
+  const struct smx_plan *plan = pass->plan;
+  int64_t HK = channels_of (&plan->layer);
+  for (int i = 0; i < end; i++)
+    {
+      bool wide = !pass->taped && (i == RETENTION || i == OMEGA || i == NOISE);
+      int64_t columns = i == PROJECTED ? TRIO * HK
+                        : i == NARROW  ? TRIO * plan->layer.head_size
+                        : i == NOISE   ? plan->layer.heads
+                                       : HK;
+      rows[i] = smx_take_rows (pass, region, wide ? plan->wide : plan->dtype,
+                               columns);
+    }
+}
+
+static void
+keep (struct smx_pass *pass, seqmix_tensor *kept)
+{
+  take_activations (pass, &pass->kept, kept, ROWS);
+}
+
+static seqmix_tensor
+third_of (seqmix_tensor rows, int i)
+{
+  int64_t count = rows.shape[1] / TRIO;
+  return smx_slice (rows, 1, i * count, count);
+}
+
+/* The tensors between the projections, or their gradients.  */
+struct operands
+{
+  const seqmix_tensor *rows;
+  seqmix_tensor parameters[O_PROJ];
+  seqmix_tensor states_in[STATES], states_out[STATES];
+};
+
+static seqmix_conv_args
+conv_args (const struct smx_pass *pass, const struct operands *of, int i)
+{
+  return (seqmix_conv_args){
+    .size = sizeof (seqmix_conv_args),
+    .x = smx_tokens (pass, third_of (of->rows[PROJECTED], i)),
+    .weight = smx_drop_middle (of->parameters[member (FILTERS, i)]),
+    .offsets = pass->batch.offsets,
+    .history_in = of->states_in[HISTORIES + i],
+    .y = smx_tokens (pass, of->rows[QUERY + i]),
+    .history_out = of->states_out[HISTORIES + i],
+    .activation = SEQMIX_ACTIVATION_SILU,
+  };
+}
+
+static seqmix_tensor
+by_head (const struct smx_pass *pass, seqmix_tensor rows)
+{
+  return smx_split_last (smx_tokens (pass, rows), pass->plan->layer.heads);
+}
+
+static seqmix_kdn_scan_args
+scan_args (const struct smx_pass *pass, const struct operands *of)
+{
+  const seqmix_layer_config *config = &pass->plan->layer;
+  return (seqmix_kdn_scan_args){
+    .size = sizeof (seqmix_kdn_scan_args),
+    .q = by_head (pass, of->rows[QUERY]),
+    .k = by_head (pass, of->rows[KEY]),
+    .v = by_head (pass, of->rows[VALUE]),
+    .retention = by_head (pass, of->rows[RETENTION]),
+    .omega = by_head (pass, of->rows[OMEGA]),
+    .r = smx_tokens (pass, of->rows[NOISE]),
+    .a_log = of->parameters[A_LOG],
+    .dt_bias = smx_split_last (of->parameters[DT_BIAS], config->heads),
+    .precision = of->parameters[PRECISION],
+    .offsets = pass->batch.offsets,
+    .state_in = of->states_in[STATE],
+    .variance_in = of->states_in[VARIANCE],
+    .y = by_head (pass, of->rows[SCANNED]),
+    .state_out = of->states_out[STATE],
+    .variance_out = of->states_out[VARIANCE],
+    .omega_min = config->omega_min,
+    .r_min = config->r_min,
+    .info_scale = config->info_scale,
+    .scale = config->scale,
+    .zero_is_new = 1, /* a new or reset seqmix_state is all zeros */
+  };
+}
+
+struct calls
+{
+  seqmix_conv_args convs[TRIO];
+  seqmix_kdn_scan_args scan;
+  seqmix_gated_norm_args norm;
+};
+
+static struct calls
+calls_of (const struct smx_pass *pass, const struct operands *of)
+{
+  struct calls calls;
+  for (int i = 0; i < TRIO; i++)
+    calls.convs[i] = conv_args (pass, of, i);
+  calls.scan = scan_args (pass, of);
+  calls.norm
+      = smx_norm_args (pass, of->rows[SCANNED], of->parameters[NORM_WEIGHT],
+                       of->rows[GATED], pass->plan->layer.heads);
+  calls.norm.z = smx_tokens (pass, of->rows[GATE]);
+  calls.norm.activation = SEQMIX_ACTIVATION_SIGMOID;
+  return calls;
+}
+
+static struct calls
+forward_calls (const struct smx_pass *pass, const struct smx_layer *layer)
+{
+  struct operands values = { .rows = layer->kept };
+  for (int i = FILTERS; i < O_PROJ; i++)
+    values.parameters[i] = smx_value_of (pass, &layer->parameters[i]);
+  smx_view_states (pass, layer->states, &pass->state_in, values.states_in);
+  smx_view_states (pass, layer->states, &pass->state_out, values.states_out);
+  return calls_of (pass, &values);
+}
+
+/* The three products that read x.  */
+static const struct source
+{
+  enum parameter first;
+  int maps;
+  enum rows rows;
+} sources[] = { { R_PROJ, 1, NOISE },
+                { DOWN_PROJ, TRIO, NARROW },
+                { QKV_PROJ, TRIO, PROJECTED } };
+
+static seqmix_status
+project (struct smx_pass *pass, const struct smx_layer *layer, seqmix_tensor x)
+{
+  const seqmix_tensor *rows = layer->kept;
+  for (size_t i = 0; i < SMX_COUNT_OF (sources); i++)
+    {
+      struct smx_entry linear[SMX_LINEAR_ENTRIES];
+      smx_join_linears (linear, &layer->parameters[sources[i].first],
+                        sources[i].maps);
+      SMX_TRY (smx_linear (pass, linear, 0, x, rows[sources[i].rows], false));
+    }
+  for (int i = 0; i < TRIO; i++)
+    SMX_TRY (smx_linear (pass, &layer->parameters[member (UP_PROJ, i)], 0,
+                         third_of (rows[NARROW], i), rows[RETENTION + i],
+                         false));
+  return SEQMIX_OK;
+}
+
+static seqmix_status
+project_backward (struct smx_pass *pass, const struct smx_layer *layer,
+                  seqmix_tensor x, const seqmix_tensor *d_rows,
+                  seqmix_tensor dx)
+{
+  for (int i = 0; i < TRIO; i++)
+    SMX_TRY (smx_linear_backward (
+        pass, &layer->parameters[member (UP_PROJ, i)],
+        third_of (layer->kept[NARROW], i), d_rows[RETENTION + i],
+        third_of (d_rows[NARROW], i)));
+  for (size_t i = 0; i < SMX_COUNT_OF (sources); i++)
+    {
+      struct smx_entry linear[SMX_LINEAR_ENTRIES];
+      smx_join_linears (linear, &layer->parameters[sources[i].first],
+                        sources[i].maps);
+      seqmix_tensor dy = d_rows[sources[i].rows];
+      SMX_TRY (smx_linear_input_gradient (pass, linear, dy, dx, i > 0));
+      SMX_TRY (smx_linear_parameter_gradients (pass, linear, x, dy));
+    }
+  return SEQMIX_OK;
+}
+
+static seqmix_status
+forward (struct smx_pass *pass, const struct smx_layer *layer, seqmix_tensor x,
+         seqmix_tensor y, bool accumulate)
+{
+  struct calls args = forward_calls (pass, layer);
+  SMX_TRY (project (pass, layer, x));
+  for (int i = 0; i < TRIO; i++)
+    SMX_TRY (smx_pass_run (pass, &smx_conv_operator, &args.convs[i], NULL));
+  SMX_TRY (smx_pass_scan (pass, &smx_kdn_scan_operator, &args.scan, NULL));
+  SMX_TRY (smx_pass_run (pass, &smx_gated_norm_operator, &args.norm, NULL));
+  return smx_linear (pass, &layer->parameters[O_PROJ], 0, layer->kept[GATED],
+                     y, accumulate);
+}
+
+static seqmix_status
+operators_backward (struct smx_pass *pass, const struct smx_layer *layer,
+                    const seqmix_tensor *d_rows)
+{
+  const struct smx_entry *parameters = layer->parameters;
+  struct operands d = { .rows = d_rows };
+  for (int i = FILTERS; i < O_PROJ; i++)
+    d.parameters[i] = smx_take_gradient (pass, &parameters[i]);
+  smx_view_states (pass, layer->states, &pass->d_state_in, d.states_in);
+  smx_view_states (pass, layer->states, &pass->d_state_out, d.states_out);
+
+  struct calls args = forward_calls (pass, layer), grads = calls_of (pass, &d);
+  SMX_TRY (
+      smx_pass_run (pass, &smx_gated_norm_operator, &args.norm, &grads.norm));
+  SMX_TRY (
+      smx_pass_scan (pass, &smx_kdn_scan_operator, &args.scan, &grads.scan));
+  for (int i = 0; i < TRIO; i++)
+    SMX_TRY (smx_pass_run (pass, &smx_conv_operator, &args.convs[i],
+                           &grads.convs[i]));
+  for (int i = FILTERS; i < O_PROJ; i++)
+    SMX_TRY (smx_add_gradient (pass, &parameters[i], d.parameters[i]));
+  return SEQMIX_OK;
+}
+
+static seqmix_status
+backward (struct smx_pass *pass, const struct smx_layer *layer,
+          seqmix_tensor x, seqmix_tensor dy, seqmix_tensor dx)
+{
+  seqmix_tensor d_rows[ROWS];
+  take_activations (pass, &pass->temporary, d_rows, GATED);
+  /* The norm has read the one before a filter writes the other.  */
+  d_rows[GATED] = third_of (d_rows[PROJECTED], 0);
+  SMX_TRY (smx_linear_backward (pass, &layer->parameters[O_PROJ],
+                                layer->kept[GATED], dy, d_rows[GATED]));
+  SMX_TRY (operators_backward (pass, layer, d_rows));
+  return project_backward (pass, layer, x, d_rows, dx);
+}
+
+const struct smx_mixer smx_kdn = { .name = "kdn",
+                                   .parameter_count = PARAMETERS,
+                                   .state_count = STATES,
+                                   .complete = complete,
+                                   .declare = declare,
+                                   .keep = keep,
+                                   .forward = forward,
+                                   .backward = backward };
