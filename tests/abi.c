@@ -155,7 +155,8 @@ static const struct member members[] = {
   MEMBER (kdn_scan_args, r_min, 2576),
   MEMBER (kdn_scan_args, info_scale, 2584),
   MEMBER (kdn_scan_args, scale, 2592),
-  SIZE (kdn_scan_args, 2600),
+  MEMBER (kdn_scan_args, zero_is_new, 2600),
+  SIZE (kdn_scan_args, 2608),
   MEMBER (squared_error_args, prediction, 8),
   MEMBER (squared_error_args, target, 168),
   MEMBER (squared_error_args, loss, 328),
@@ -182,7 +183,11 @@ static const struct member members[] = {
   MEMBER (layer_config, output_norm, 160),
   MEMBER (layer_config, a_activation, 168),
   MEMBER (layer_config, a_floor, 176),
-  SIZE (layer_config, 184),
+  MEMBER (layer_config, omega_min, 184),
+  MEMBER (layer_config, r_min, 192),
+  MEMBER (layer_config, info_scale, 200),
+  MEMBER (layer_config, scale, 208),
+  SIZE (layer_config, 216),
   MEMBER (model_config, blocks, 8),
   MEMBER (model_config, inputs, 16),
   MEMBER (model_config, outputs, 24),
@@ -248,7 +253,8 @@ test_constants (void)
       = { SEQMIX_ACTIVATION_NONE, SEQMIX_ACTIVATION_SILU,
           SEQMIX_ACTIVATION_SIGMOID, SEQMIX_ACTIVATION_SOFTPLUS,
           SEQMIX_ACTIVATION_HEAVY_TAIL };
-  static const int mixers[] = { SEQMIX_MIXER_MAMBA2, SEQMIX_MIXER_MAMBA3 };
+  static const int mixers[]
+      = { SEQMIX_MIXER_MAMBA2, SEQMIX_MIXER_MAMBA3, SEQMIX_MIXER_KDN };
   tap_ok (counts_from (0, statuses, SMX_COUNT_OF (statuses))
               && counts_from (1, dtypes, SMX_COUNT_OF (dtypes))
               && counts_from (0, memories, SMX_COUNT_OF (memories))
