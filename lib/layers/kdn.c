@@ -148,12 +148,12 @@ take_activations (struct smx_pass *pass, struct smx_region *region,
   for (int i = 0; i < end; i++)
     {
       bool wide = !pass->taped && (i == RETENTION || i == OMEGA || i == NOISE);
+      seqmix_dtype dtype = wide ? plan->wide : plan->dtype;
       int64_t columns = i == PROJECTED ? TRIO * HK
                         : i == NARROW  ? TRIO * plan->layer.head_size
                         : i == NOISE   ? plan->layer.heads
                                        : HK;
-      rows[i] = smx_take_rows (pass, region, wide ? plan->wide : plan->dtype,
-                               columns);
+      rows[i] = smx_take_rows (pass, region, dtype, columns);
     }
 }
 
