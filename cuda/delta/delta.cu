@@ -23,13 +23,16 @@ describe (Plan &plan, const smx_sizes &sizes, const smx_delta &given)
   memory.V = int (sizes.V);
   memory.heads_per_group = int (sizes.H / sizes.G);
   memory.slices = int (smx_ceil_div (sizes.V, tile_size));
-  memory.q = view_of (given.q);
-  memory.k = view_of (given.k);
+  memory.q = plan.read_rows (given.q);
+  memory.k = plan.read_rows (given.k);
   memory.q_factor = view_of (given.q_factor);
   memory.k_factor = view_of (given.k_factor);
-  memory.kappa = view_of (given.kappa);
+  memory.kappa = plan.read_rows (given.kappa);
   memory.beta = view_of (given.beta);
-  memory.log_decay = view_of (given.log_decay);
+  if (given.log_decay.strides[3] == 0)
+    memory.head_decay = view_of (given.log_decay);
+  else
+    memory.log_decay = plan.read_rows (given.log_decay);
   memory.a_log = view_of (given.a_log);
   memory.dt_bias = view_of (given.dt_bias);
   memory.scale = float (given.scale);
@@ -52,10 +55,11 @@ smx_delta_tiles (smx_gpu *gpu, smx_call *call, const smx_delta *given,
     }
   memory.y = plan.read_rows (grads->y);
   memory.v_gradient = plan.write_rows (grads->v);
-  memory.q_gradient = view_of (grads->q);
-  memory.k_gradient = view_of (grads->k);
-  memory.kappa_gradient = view_of (grads->kappa);
-  memory.log_decay_gradient = view_of (grads->log_decay);
+  memory.q_gradient = static_cast<float *> (smx_data (&grads->q));
+  memory.k_gradient = static_cast<float *> (smx_data (&grads->k));
+  memory.kappa_gradient = static_cast<float *> (smx_data (&grads->kappa));
+  memory.log_decay_gradient
+      = static_cast<float *> (smx_data (&grads->log_decay));
   plan.walk (Pass::states, given->state_in, {});
   plan.walk (Pass::reverse, grads->state_out, grads->state_in);
   plan.find_gradients ();

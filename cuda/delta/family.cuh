@@ -49,11 +49,13 @@ struct Memory
 {
   Timeline time;
   int H, K, V, heads_per_group, slices;
-  View q, k, q_factor, k_factor, kappa, beta, log_decay, a_log, dt_bias;
+  Rows q, k, kappa, log_decay;
+  View head_decay; /* in place of log_decay, where a head has only one */
+  View q_factor, k_factor, beta, a_log, dt_bias;
   float scale;
   Rows v, y; /* backward, y is the gradient */
   Rows v_gradient;
-  View q_gradient, k_gradient, kappa_gradient, log_decay_gradient;
+  float *q_gradient, *k_gradient, *kappa_gradient, *log_decay_gradient;
 
   void *prepared; /* [chunks,H] */
   Tile *inverses; /* backward: T; [chunks,H] */

@@ -19,15 +19,23 @@ namespace smx::delta
 namespace
 {
 
+template <int panels> struct Work
+{
+  Tile q[panels], k[panels], kappa[panels]; /* to spare registers */
+  Tile products[2];                         /* the gradients of M and Q */
+  /* For each token: U . dR; and by warp, kappa . dkappa and kappa . k.  */
+  float through_v[tile_size], dots[4 * panels][2][tile_size];
+};
+
 template <int panels> struct Layout
 {
   Saved<panels> saved;
   Tile y;
-  Tile q[panels], k[panels], kappa[panels]; /* to spare registers */
-  Tile products[2];                         /* the gradients of M and Q */
-  TokenFactors factors;
-  /* For each token: U . dR; and by warp, kappa . dkappa and kappa . k.  */
-  float through_v[tile_size], dots[4 * panels][2][tile_size];
+  union
+  {
+    Arrival<panels> arrival;
+    Work<panels> work;
+  };
 };
 
 #if SMX_HAS_TILES
@@ -43,21 +51,21 @@ element_of (const uint32_t (&block)[2], int i)
 
 /* A 16 x 16 block of a level's entries as a right operand, summed over its
    sources if TO_SINKS, and else over its sinks.  */
-template <int level, bool to_sinks>
+template <bool to_sinks>
 SMX_INLINE uint4
-level_operand (Tile &tile, int sinks, int sources)
+level_operand (int level, Tile &tile, int sinks, int sources)
 {
   uint4 m = load_matrices<!to_sinks> (block_cell<!to_sinks> (
       tile, block_tokens * sinks, block_tokens * sources));
-  auto mask = [] (int matrix) {
+  auto mask = [&] (int matrix) {
     int kept = 8 * (matrix / 2) + (lane () >> 2),
         summed = team_column (matrix % 2);
     auto has = [&] (int i) {
-      return level >= block_tokens
-             || (to_sinks ? in_level<level> (kept, summed + i)
-                          : in_level<level> (summed + i, kept));
+      return (level >= block_tokens)
+             | (to_sinks ? in_level (level, kept, summed + i)
+                         : in_level (level, summed + i, kept));
     };
-    return (has (0) ? 0xffffU : 0) | (has (1) ? 0xffff0000U : 0);
+    return pair_mask (has (0), has (1));
   };
   return { m.x & mask (0), m.y & mask (1), m.z & mask (2), m.w & mask (3) };
 }
@@ -132,10 +140,10 @@ template <typename T, int panels> struct Team
         float sign = own + part.panel == 0 ? -1 : 1;
         each_element ([&] (int j, int i) {
           if (sign < 0 && team_column (j) + i % 2 == team_row (i / 2))
-            shared.through_v[team_row (i / 2)] = products[own].v[j][i];
+            shared.work.through_v[team_row (i / 2)] = products[own].v[j][i];
           products[own].v[j][i] *= sign;
         });
-        store_fragment (shared.products[own + part.panel],
+        store_fragment (shared.work.products[own + part.panel],
                         narrow<T> (products[own]));
       }
     __syncthreads ();
@@ -145,9 +153,9 @@ template <typename T, int panels> struct Team
   undo_state_decays (const Keys<T> &keys)
   {
     float last[2] = { keys.last (0), keys.last (1) };
-    Fragment queries = load_fragment (shared.q[part.panel]);
-    Fragment raw_keys = load_fragment (shared.k[part.panel]);
-    Fragment gains = load_fragment (shared.kappa[part.panel]);
+    Fragment queries = load_fragment (shared.work.q[part.panel]);
+    Fragment raw_keys = load_fragment (shared.work.k[part.panel]);
+    Fragment gains = load_fragment (shared.work.kappa[part.panel]);
     whole[0] *= fast_exp2 (last[0]);
     whole[1] *= fast_exp2 (last[1]);
     each_element ([&] (int j, int i) {
@@ -166,80 +174,75 @@ template <typename T, int panels> struct Team
   }
 
   /* Adds what the tokens of BLOCK get from those of OTHER.  */
-  template <int level>
   SMX_INLINE void
-  meet (int block, int other, const ScaledBlock &theirs, float (&a)[2][4],
-        float (&b)[2][4])
+  meet (int level, int block, int other, const ScaledBlock &theirs,
+        float (&a)[2][4], float (&b)[2][4])
   {
-    Tile &m = shared.products[0], &scores = shared.products[1];
-    if (reaches_block<level> (block, other))
+    Tile &m = shared.work.products[0], &scores = shared.work.products[1];
+    if (reaches_block (level, block, other))
       {
         if (level > 0)
           add_block<T> (a, theirs.a,
-                        level_operand<level, true> (m, block, other));
+                        level_operand<true> (level, m, block, other));
         add_block<T> (b, theirs.a,
-                      level_operand<level, true> (scores, block, other));
+                      level_operand<true> (level, scores, block, other));
       }
-    if (reaches_block<level> (other, block))
+    if (reaches_block (level, other, block))
       {
         if (level > 0)
           add_block<T> (a, theirs.a,
-                        level_operand<level, false> (m, other, block));
+                        level_operand<false> (level, m, other, block));
         add_block<T> (a, theirs.b,
-                      level_operand<level, false> (scores, other, block));
+                      level_operand<false> (level, scores, other, block));
       }
   }
 
   /* A and B are the gradients of the block's scaled operands.  */
-  template <int level>
   SMX_INLINE void
-  unscale (int block, const ScaledBlock &own, const float (&a)[2][4],
-           const float (&b)[2][4])
+  unscale (int level, int block, const ScaledBlock &own,
+           const float (&a)[2][4], const float (&b)[2][4])
   {
     SMX_UNROLL
     for (int element = 0; element < 8; element++)
       {
         int half = element / 4, j = 2 * block + half, i = element % 4;
-        bool sink = Keys<T>::template is_sink<level> (j, i);
+        bool sink = Keys<T>::is_sink (level, j, i);
         float to_a = a[half][i], to_b = b[half][i],
               factor = own.factor[half][i];
         float a_term = element_of<T> (own.a[half], i) * to_a;
-        if (sink)
-          k.v[j][i] += to_a * factor;
-        else
-          kappa.v[j][i] += to_a * factor;
-        if (sink || level == 0)
-          q.v[j][i] += to_b * factor;
-        if (level > 0)
-          net.v[j][i] += sink ? a_term + element_of<T> (own.b[half], i) * to_b
-                              : -a_term;
+        k.v[j][i] += sink ? to_a * factor : 0;
+        kappa.v[j][i] += sink ? 0 : to_a * factor;
+        q.v[j][i] += to_b * factor;
+        float b_term = element_of<T> (own.b[half], i) * to_b;
+        net.v[j][i]
+            += choose (level == 0, 0, choose (sink, a_term + b_term, -a_term));
       }
   }
 
-  template <int level>
+  /* The level ties together TIED blocks of 16 tokens.  */
+  template <int tied>
   SMX_INLINE void
-  add_level (const Keys<T> &keys)
+  add_level (int level, const Keys<T> &keys)
   {
-    /* The blocks of 16 tokens that a level ties together.  */
-    constexpr int tied = level < block_tokens ? 1 : 2 * level / block_tokens;
     SMX_UNROLL
     for (int first = 0; first < 4; first += tied)
       {
         ScaledBlock scaled[tied];
         SMX_UNROLL
         for (int own = 0; own < tied; own++)
-          scaled[own] = keys.template scaled<level> (
-              first + own, load_operand (shared.q[part.panel], first + own),
-              load_operand (shared.k[part.panel], first + own),
-              load_operand (shared.kappa[part.panel], first + own));
+          scaled[own] = keys.scaled (
+              level, first + own,
+              load_operand (shared.work.q[part.panel], first + own),
+              load_operand (shared.work.k[part.panel], first + own),
+              load_operand (shared.work.kappa[part.panel], first + own));
         SMX_UNROLL
         for (int own = 0; own < tied; own++)
           {
             float a[2][4] = {}, b[2][4] = {};
             SMX_UNROLL
             for (int other = 0; other < tied; other++)
-              meet<level> (first + own, first + other, scaled[other], a, b);
-            unscale<level> (first + own, scaled[own], a, b);
+              meet (level, first + own, first + other, scaled[other], a, b);
+            unscale (level, first + own, scaled[own], a, b);
           }
       }
   }
@@ -251,8 +254,8 @@ template <typename T, int panels> struct Team
   SMX_INLINE void
   correct_kappa ()
   {
-    Fragment keys = load_fragment (shared.k[part.panel]);
-    Fragment gains = load_fragment (shared.kappa[part.panel]);
+    Fragment keys = load_fragment (shared.work.k[part.panel]);
+    Fragment gains = load_fragment (shared.work.kappa[part.panel]);
     SMX_UNROLL
     for (int element = 0; element < 2; element++)
       {
@@ -263,23 +266,52 @@ template <typename T, int panels> struct Team
           sums[0][j] += gain * kappa.v[j][i];
           sums[1][j] += gain * element_of<T> (keys.v[j], i);
         });
-        auto &dots = shared.dots[threadIdx.x / 32];
+        auto &dots = shared.work.dots[threadIdx.x / 32];
         dots[0][2 * lane () + element] = column_sums (sums[0]);
         dots[1][2 * lane () + element] = column_sums (sums[1]);
       }
     __syncthreads ();
     if (int t = threadIdx.x; t < tile_size)
       {
-        float gap = shared.through_v[t], strength = 0;
-        for (auto &dots : shared.dots)
+        float gap = shared.work.through_v[t], strength = 0;
+        for (auto &dots : shared.work.dots)
           gap -= dots[0][t], strength += dots[1][t];
-        shared.through_v[t] = gap * strength / (strength * strength + 0.01F);
+        shared.work.through_v[t]
+            = gap * strength / (strength * strength + 0.01F);
       }
     __syncthreads ();
     each_element ([&] (int j, int i) {
-      kappa.v[j][i] += shared.through_v[team_column (j) + i % 2]
+      kappa.v[j][i] += shared.work.through_v[team_column (j) + i % 2]
                        * element_of<T> (keys.v[j], i);
     });
+  }
+
+  SMX_INLINE void
+  write ()
+  {
+    const Memory &memory = part.memory;
+    accumulate_rows<true> (net);
+    float common[2] = { row_sum (whole[0]), row_sum (whole[1]) };
+    int64_t row = int64_t (memory.H) * memory.K;
+    int64_t first = (part.chunk.batch * memory.time.tokens + part.chunk.start
+                     + team_column (0))
+                        * row
+                    + int64_t (part.head) * memory.K + part.channel (0);
+    SMX_UNROLL
+    for (int token = 0; token < 16; token++)
+      {
+        int j = token / 2;
+        int64_t at = first + (8 * j + token % 2) * row;
+        SMX_UNROLL
+        for (int h = 0; h < 2 && part.exists (j, token); h++)
+          {
+            int i = 2 * h + token % 2, down = 8 * h;
+            (memory.q_gradient + at)[down] = q.v[j][i];
+            (memory.k_gradient + at)[down] = k.v[j][i];
+            (memory.kappa_gradient + at)[down] = kappa.v[j][i];
+            (memory.log_decay_gradient + at)[down] = net.v[j][i] + common[h];
+          }
+      }
   }
 };
 
@@ -295,26 +327,22 @@ __launch_bounds__ (panels *team_size, 1)
   Team<T, panels> team{ part, shared_memory<Layout<panels>> (), {}, {}, {}, {},
                         {} };
   team.fetch (0);
-  team.shared.factors.template fill<T> (part);
+  team.shared.arrival.template receive<T> (part);
+  Accumulator unrounded;
+  Keys<T> keys (part, team.shared.arrival, unrounded);
   __syncthreads ();
-  Keys<T> keys (part, team.shared.factors);
-  store_fragment (team.shared.q[part.panel], keys.q);
-  store_fragment (team.shared.k[part.panel], keys.k);
-  store_fragment (team.shared.kappa[part.panel], keys.kappa);
+  store_fragment (team.shared.work.q[part.panel], keys.q);
+  store_fragment (team.shared.work.k[part.panel], keys.k);
+  store_fragment (team.shared.work.kappa[part.panel], keys.kappa);
   team.sum_slices ();
   team.undo_state_decays (keys);
-  each_level (
-      [&] (auto level) { team.template add_level<level.value> (keys); });
-
+#pragma unroll 1
+  for (int level = 0; level < block_tokens; level = next_level (level))
+    team.template add_level<1> (level % block_tokens, keys);
+  team.template add_level<2> (block_tokens, keys);
+  team.template add_level<4> (2 * block_tokens, keys);
   team.correct_kappa ();
-
-  part.write (memory.q_gradient, team.q);
-  part.write (memory.k_gradient, team.k);
-  part.write (memory.kappa_gradient, team.kappa);
-  accumulate_rows<true> (team.net);
-  float whole[2] = { row_sum (team.whole[0]), row_sum (team.whole[1]) };
-  each_element ([&] (int j, int i) { team.net.v[j][i] += whole[i / 2]; });
-  part.write (memory.log_decay_gradient, team.net);
+  team.write ();
 #endif
 }
 

@@ -20,31 +20,33 @@ namespace smx::delta
 
 constexpr int block_tokens = 16;
 
-template <typename Visit>
-SMX_INLINE void
-each_level (Visit visit)
+SMX_INLINE int
+next_level (int level)
 {
-  visit (Constant<0> ()), visit (Constant<1> ()), visit (Constant<2> ());
-  visit (Constant<4> ()), visit (Constant<8> ()), visit (Constant<16> ());
-  visit (Constant<32> ());
+  return level == 0 ? 1 : 2 * level;
 }
 
-template <int level>
-SMX_INLINE constexpr bool
-in_level (int t, int u)
+SMX_INLINE bool
+in_level (int level, int t, int u)
 {
-  return level == 0 ? t == u
-                    : t > u && (t ^ u) >= level && (t ^ u) < 2 * level;
+  int differing = t ^ u;
+  return ((t & level) == level) & (differing >= level)
+         & (differing < next_level (level));
 }
 
 /* Whether a level has entries in a 16 x 16 block.  */
-template <int level>
-SMX_INLINE constexpr bool
-reaches_block (int sinks, int sources)
+SMX_INLINE bool
+reaches_block (int level, int sinks, int sources)
 {
   return level < block_tokens
              ? sinks == sources
-             : in_level<level> (block_tokens * sinks, block_tokens * sources);
+             : in_level (level, block_tokens * sinks, block_tokens * sources);
+}
+
+SMX_INLINE uint32_t
+pair_mask (bool first, bool second)
+{
+  return 0xffffU * first | 0xffff0000U * second;
 }
 
 /* Calls VISIT (j, i) for each of a thread's elements v[j][i].  */
@@ -90,11 +92,11 @@ SMX_INLINE float
 fast_softplus (float x)
 {
   float e = fast_exp2 (-log2_e * fabsf (x));
-  float tail = e < 0.03F ? e * (1 - e * (0.5F - e / 3)) : __logf (1 + e);
-  return (x > 0 ? x : 0) + tail;
+  float series = e * (1 - e * (0.5F - e * (1.0F / 3)));
+  return fmaxf (x, 0) + choose (e < 0.03F, series, __logf (1 + e));
 }
 
-/* The elements of tensors [B,T,heads or groups,K] that a thread holds.  */
+/* The tokens and channels that a thread holds.  */
 struct Part
 {
   const Memory &memory;
@@ -120,73 +122,78 @@ struct Part
   SMX_INLINE bool
   exists (int j, int i) const
   {
-    return team_column (j) + i % 2 < chunk.rows && channel (0) < memory.K;
-  }
-
-  /* Calls VISIT (j, i, address) for those that exist.  */
-  template <typename Element, typename Visit>
-  SMX_INLINE void
-  each_address (const View &view, int owner, Visit visit) const
-  {
-    Element *first = static_cast<Element *> (view.data)
-                     + view.at (chunk.batch, chunk.start + team_column (0),
-                                owner, channel (0));
-    each_element ([&] (int j, int i) {
-      if (exists (j, i))
-        visit (j, i,
-               first + (8 * j + i % 2) * view.strides[1]
-                   + i / 2 * 8 * view.strides[3]);
-    });
-  }
-
-  template <typename Element>
-  SMX_INLINE Accumulator
-  read (const View &view, int owner) const
-  {
-    Accumulator values = {};
-    each_address<Element> (view, owner, [&] (int j, int i, const Element *at) {
-      values.v[j][i] = float (__ldg (at));
-    });
-    return values;
-  }
-
-  template <typename T>
-  SMX_INLINE Accumulator
-  read_either (const View &view) const
-  {
-    return view.narrow ? read<T> (view, head) : read<float> (view, head);
-  }
-
-  SMX_INLINE void
-  write (const View &view, const Accumulator &values) const
-  {
-    each_address<float> (
-        view, head, [&] (int j, int i, float *at) { *at = values.v[j][i]; });
+    return (team_column (j) + i % 2 < chunk.rows) & (channel (0) < memory.K);
   }
 };
 
-/* In shared memory: what each token's raw q and k are multiplied by.  */
-struct alignas (16) TokenFactors
+/* In shared memory: a chunk's inputs as they lie, [token][channel].  A panel
+   of f32 takes two tiles.  */
+template <int panels> struct Arrival
 {
-  float q[tile_size], k[tile_size], kappa[tile_size];
+  Tile q[panels], k[panels], kappa[2 * panels], log_decay[2 * panels];
+  /* For each token; those of q, k and kappa multiply the raw q, k and k.  */
+  alignas (16) float q_factor[tile_size], k_factor[tile_size],
+      kappa_factor[tile_size], head_decay[tile_size];
 
-  /* A barrier must follow.  */
+  SMX_INLINE static void
+  fetch_rows (Tile *tiles, const Rows &rows, const Part &part, int owner)
+  {
+    int count = rows.width > part.memory.K ? 2 * panels
+                : rows.width > 0           ? panels
+                                           : 0;
+    Window window = rows.window (part.chunk, owner);
+#pragma unroll 1
+    for (int tile = 0; tile < count; tile++)
+      fetch_tile<panels * team_size> (tiles[tile], window.panel (tile));
+  }
+
+  /* Ends with a barrier.  */
   template <typename T>
   SMX_INLINE void
-  fill (const Part &part)
+  receive (const Part &part)
   {
     const Memory &memory = part.memory;
     int t = threadIdx.x, group = part.head / memory.heads_per_group;
-    if (t >= tile_size)
-      return;
-    auto factor = [&] (const View &view, int owner) {
+    fetch_rows (q, memory.q, part, group);
+    fetch_rows (k, memory.k, part, group);
+    fetch_rows (kappa, memory.kappa, part, part.head);
+    fetch_rows (log_decay, memory.log_decay, part, part.head);
+    auto scalar = [&] (const View &view, int owner, float otherwise) {
       return view.data && t < part.chunk.rows ? view.get<T> (
                  view.at (part.chunk.batch, part.chunk.start + t, owner))
-                                              : 1;
+                                              : otherwise;
     };
-    q[t] = factor (memory.q_factor, group) * memory.scale;
-    k[t] = factor (memory.k_factor, group);
-    kappa[t] = factor (memory.beta, part.head) * k[t];
+    if (t < tile_size)
+      {
+        float of_q = scalar (memory.q_factor, group, 1),
+              of_k = scalar (memory.k_factor, group, 1);
+        float beta = scalar (memory.beta, part.head, 1),
+              decay = scalar (memory.head_decay, part.head, 0);
+        q_factor[t] = of_q * memory.scale;
+        k_factor[t] = of_k;
+        kappa_factor[t] = beta * of_k;
+        head_decay[t] = decay;
+      }
+    await_copies ();
+    __syncthreads ();
+  }
+
+  /* The team's panel of what came from ROWS, transposed.  */
+  template <typename T>
+  SMX_INLINE static Accumulator
+  read (Tile *tiles, const Rows &rows, const Part &part)
+  {
+    if (rows.width == part.memory.K)
+      return widen<T> (load_transposed (tiles[part.panel]));
+    Accumulator values;
+    each_element ([&] (int j, int i) {
+      int channel = part.channel (i / 2);
+      uint4 &cell = tiles[channel / 32].cell (team_column (0) + i % 2,
+                                              channel % 32 / 4);
+      values.v[j][i]
+          = reinterpret_cast<const float *> (&cell + 64 * j)[channel % 4];
+    });
+    return values;
   }
 };
 
@@ -213,31 +220,32 @@ template <typename T> struct Keys
   Fragment q, k, kappa;
   Accumulator gamma; /* to base 2 */
 
+  /* Leaves kappa in GAINS too, before it is rounded.  */
+  template <int panels>
   SMX_INLINE
-  Keys (const Part &part, const TokenFactors &factors)
+  Keys (const Part &part, Arrival<panels> &in, Accumulator &gains)
   {
     const Memory &memory = part.memory;
-    int group = part.head / memory.heads_per_group;
-    q = narrow<T> (scale_columns (part.read<T> (memory.q, group), factors.q));
-    k = narrow<T> (scale_columns (part.read<T> (memory.k, group), factors.k));
-    kappa = narrow<T> (read_kappa (part, factors));
-    gamma = part.read_either<T> (memory.log_decay);
+    if (memory.log_decay.width > 0)
+      gamma = in.template read<T> (in.log_decay, memory.log_decay, part);
+    else
+      each_element ([&] (int j, int i) {
+        gamma.v[j][i] = in.head_decay[team_column (j) + i % 2];
+      });
     if (memory.a_log.data && part.channel (0) < memory.K)
       activate_decay (part);
     each_element (
         [&] (int j, int i) { gamma.v[j][i] = floored_log2 (gamma.v[j][i]); });
     accumulate_rows<false> (gamma);
-  }
 
-  SMX_INLINE static Accumulator
-  read_kappa (const Part &part, const TokenFactors &factors)
-  {
-    const Memory &memory = part.memory;
-    if (memory.kappa.data)
-      return part.read_either<T> (memory.kappa);
-    return scale_columns (
-        part.read<T> (memory.k, part.head / memory.heads_per_group),
-        factors.kappa);
+    q = narrow<T> (scale_columns (
+        widen<T> (load_transposed (in.q[part.panel])), in.q_factor));
+    Fragment raw = load_transposed (in.k[part.panel]);
+    k = narrow<T> (scale_columns (widen<T> (raw), in.k_factor));
+    gains = memory.kappa.width > 0
+                ? in.template read<T> (in.kappa, memory.kappa, part)
+                : scale_columns (widen<T> (raw), in.kappa_factor);
+    kappa = narrow<T> (gains);
   }
 
   SMX_INLINE void
@@ -250,27 +258,25 @@ template <typename T> struct Keys
                        bias.get (bias.at (part.head, part.channel (1))) };
     each_element ([&] (int j, int i) {
       float g = rate * fast_softplus (gamma.v[j][i] + shift[i / 2]);
-      gamma.v[j][i] = !part.exists (j, i) ? 0 : g < least ? least : g;
+      gamma.v[j][i]
+          = choose (part.exists (j, i), choose (g < least, least, g), 0);
     });
   }
 
   /* gamma_m, the last of the lower half, for the thread's tokens in block
      J.  */
-  template <int level>
   SMX_INLINE float
-  middle (int j, int h) const
+  middle (int level, int j, int h) const
   {
-    if constexpr (level == 1)
-      return gamma.v[j][2 * h];
-    else
-      {
-        constexpr int blocks = level < 8 ? 1 : level / 8;
-        int holder = level == 2   ? lane () & ~1
-                     : level == 4 ? (lane () & ~3) + 1
-                                  : lane () | 3;
-        int block = level < 8 ? j : j / (2 * blocks) * 2 * blocks + blocks - 1;
-        return __shfl_sync (all_lanes, gamma.v[block][2 * h + 1], holder);
-      }
+    int holder = level == 2 ? lane () & ~1 : lane () | 3;
+    holder = level == 4 ? holder - 2 : holder;
+    holder = level < 2 ? lane () : holder;
+    float held = gamma.v[3][2 * h + 1];
+    held = choose (level <= 16, gamma.v[(j & ~3) + 1][2 * h + 1], held);
+    held = choose (level <= 8, gamma.v[j & ~1][2 * h + 1], held);
+    held = choose (level <= 4, gamma.v[j][2 * h + 1], held);
+    held = choose (level <= 1, gamma.v[j][2 * h], held);
+    return __shfl_sync (all_lanes, held, holder);
   }
 
   SMX_INLINE float
@@ -279,40 +285,34 @@ template <typename T> struct Keys
     return __shfl_sync (all_lanes, gamma.v[7][2 * h + 1], lane () | 3);
   }
 
-  template <int level>
   SMX_INLINE static bool
-  is_sink (int j, int i)
+  is_sink (int level, int j, int i)
   {
-    return level >= 8 ? 8 * j & level : (2 * (lane () & 3) + i % 2) & level;
+    return (team_column (j) + i % 2) & level;
   }
 
   /* From operand BLOCK of q, k and kappa.  */
-  template <int level>
   SMX_INLINE ScaledBlock
-  scaled (int block, uint4 queries, uint4 keys, uint4 gains) const
+  scaled (int level, int block, uint4 queries, uint4 keys, uint4 gains) const
   {
     ScaledBlock result;
+    float slope = level > 0 ? -1 : 0;
     SMX_UNROLL
     for (int own = 0; own < 4; own++)
       {
         int half = own / 2, j = 2 * block + half, h = own % 2;
-        float *factor = &result.factor[half][2 * h];
-        factor[0] = factor[1] = 1;
-        if constexpr (level > 0)
-          {
-            float m = middle<level> (j, h);
-            factor[0] = fast_exp2 (-fabsf (gamma.v[j][2 * h] - m));
-            factor[1] = fast_exp2 (-fabsf (gamma.v[j][2 * h + 1] - m));
-          }
-        auto pair_of = [&] (uint4 m) {
-          return unpack<T> (half ? (h ? m.w : m.z) : (h ? m.y : m.x));
+        float m = middle (level, j, h), *factor = &result.factor[half][2 * h];
+        factor[0] = fast_exp2 (slope * fabsf (gamma.v[j][2 * h] - m));
+        factor[1] = fast_exp2 (slope * fabsf (gamma.v[j][2 * h + 1] - m));
+        auto part = [&] (uint4 of) {
+          return half ? (h ? of.w : of.z) : (h ? of.y : of.x);
         };
-        float2 key = pair_of (keys), gain = pair_of (gains);
-        float2 query = pair_of (queries);
-        result.a[half][h]
-            = pack<T> ((is_sink<level> (j, 0) ? key.x : gain.x) * factor[0],
-                       (is_sink<level> (j, 1) ? key.y : gain.y) * factor[1]);
-        result.b[half][h] = pack<T> (query.x * factor[0], query.y * factor[1]);
+        uint32_t sinks
+            = pair_mask (is_sink (level, j, 0), is_sink (level, j, 1));
+        float2 a = unpack<T> ((part (keys) & sinks) | (part (gains) & ~sinks));
+        float2 b = unpack<T> (part (queries) & (level > 0 ? sinks : ~0U));
+        result.a[half][h] = pack<T> (a.x * factor[0], a.y * factor[1]);
+        result.b[half][h] = pack<T> (b.x * factor[0], b.y * factor[1]);
       }
     return result;
   }

@@ -18,15 +18,17 @@ struct alignas (16) Row
   float at[tile_size + 4];
 };
 
-template <int panels> struct Layout
+template <int panels> struct Work
 {
-  union
-  {
-    Tile operands[2][2][panels]; /* [level's parity][a or b] */
-    Row leaving[panels * tile_size];
-  };
+  Tile operands[2][panels];   /* a and b; then the solutions */
   Row products[2][tile_size]; /* M and Q */
-  TokenFactors factors;
+  Row leaving[panels * tile_size];
+};
+
+template <int panels> union Layout
+{
+  Arrival<panels> arrival;
+  Work<panels> work;
 };
 
 #if SMX_HAS_TILES
@@ -43,14 +45,15 @@ decayed (const Fragment &key, const Accumulator &gamma, float sign)
   return narrow<T> (values);
 }
 
-template <typename T, int panels, int level>
+template <typename T, int panels>
 SMX_INLINE void
-multiply_level (Row (&product)[tile_size], Tile (&left)[panels],
+multiply_level (int level, Row (&product)[tile_size], Tile (&left)[panels],
                 Tile (&right)[panels])
 {
+#pragma unroll 1
   for (int sources = 0; sources < 4; sources++)
     {
-      if (!reaches_block<level> (team_warp (), sources))
+      if (!reaches_block (level, team_warp (), sources))
         continue;
       float block[2][4] = {};
       SMX_UNROLL
@@ -62,7 +65,7 @@ multiply_level (Row (&product)[tile_size], Tile (&left)[panels],
         {
           int t = team_row (own % 4 / 2);
           int u = team_column (2 * sources + own / 4) + own % 2;
-          if (in_level<level> (t, u))
+          if (in_level (level, t, u))
             product[t].at[u] = block[own / 4][own % 4];
         }
     }
@@ -70,29 +73,30 @@ multiply_level (Row (&product)[tile_size], Tile (&left)[panels],
 
 template <typename T, int panels>
 SMX_INLINE void
-find_products (Layout<panels> &shared, const Keys<T> &keys, int panel)
+find_products (Work<panels> &shared, const Keys<T> &keys, int panel)
 {
-  int parity = 0;
-  each_level ([&] (auto level) {
-    auto &operands = shared.operands[parity];
-    parity ^= 1;
-    Fragment a, b;
-    SMX_UNROLL
-    for (int block = 0; block < 4; block++)
-      {
-        ScaledBlock scaled = keys.template scaled<level.value> (
-            block, keys.q.operand (block), keys.k.operand (block),
-            keys.kappa.operand (block));
-        a.set_operand (block, as_operand (scaled.a));
-        b.set_operand (block, as_operand (scaled.b));
-      }
-    store_fragment (operands[0][panel], a);
-    store_fragment (operands[1][panel], b);
-    __syncthreads ();
-    for (int which = panel; which < 2; which += panels)
-      multiply_level<T, panels, level.value> (shared.products[which],
-                                              operands[which], operands[0]);
-  });
+#pragma unroll 1
+  for (int level = 0; level < tile_size; level = next_level (level))
+    {
+      __syncthreads ();
+      SMX_UNROLL
+      for (int block = 0; block < 4; block++)
+        {
+          ScaledBlock scaled = keys.scaled (
+              level, block, keys.q.operand (block), keys.k.operand (block),
+              keys.kappa.operand (block));
+          store_operand (shared.operands[0][panel], block,
+                         as_operand (scaled.a));
+          store_operand (shared.operands[1][panel], block,
+                         as_operand (scaled.b));
+        }
+      __syncthreads ();
+#pragma unroll 1
+      for (int which = panel; which < 2; which += panels)
+        multiply_level<T> (level, shared.products[which],
+                           shared.operands[which], shared.operands[0]);
+    }
+  __syncthreads ();
 }
 
 /* Row INDEX of TO <- FROM (I + M)^-1, where FROM is zero from COUNT on.  If it
@@ -142,19 +146,14 @@ __launch_bounds__ (panels *team_size, 2)
     prepare_chunks (const __grid_constant__ Memory memory)
 {
 #if SMX_HAS_TILES
-  auto &shared = shared_memory<Layout<panels>> ();
+  auto &layout = shared_memory<Layout<panels>> ();
+  Work<panels> &shared = layout.work;
   auto &out = static_cast<Prepared<panels> *> (memory.prepared)[blockIdx.x];
   Part part (memory);
-  shared.factors.template fill<T> (part);
-  __syncthreads ();
-  Keys<T> keys (part, shared.factors);
-  Tile &spare = shared.operands[0][0][part.panel];
-  save_tile (out.k[part.panel], spare, decayed<T> (keys.k, keys.gamma, -1));
-  save_tile (out.q[part.panel], spare, decayed<T> (keys.q, keys.gamma, 1));
-  find_products (shared, keys, part.panel);
-
-  /* Not the rounded one: Z holds differences of its rows.  */
-  Accumulator kappa = Keys<T>::read_kappa (part, shared.factors);
+  layout.arrival.template receive<T> (part);
+  /* Z holds differences of kappa's rows, so it gets them unrounded.  */
+  Accumulator kappa;
+  Keys<T> keys (part, layout.arrival, kappa);
   float last[2] = { keys.last (0), keys.last (1) };
   __syncthreads ();
   each_element ([&] (int j, int i) {
@@ -166,20 +165,27 @@ __launch_bounds__ (panels *team_size, 2)
       out.decay[part.channel (0)] = fast_exp2 (last[0]);
       out.decay[part.channel (1)] = fast_exp2 (last[1]);
     }
-  __syncthreads ();
+  Tile &spare = shared.operands[0][part.panel];
+  save_tile (out.k[part.panel], spare, decayed<T> (keys.k, keys.gamma, -1));
+  save_tile (out.q[part.panel], spare, decayed<T> (keys.q, keys.gamma, 1));
+  find_products (shared, keys, part.panel);
 
-  int tiles = panels + (memory.inverses ? 2 : 1),
-      index = threadIdx.x % tile_size;
+  int index = threadIdx.x % tile_size, first = threadIdx.x / tile_size;
+  Tile &solved = shared.operands[first % 2][first / 2];
 #pragma unroll 1
-  for (int tile = threadIdx.x / tile_size; tile < tiles; tile += 2 * panels)
-    solve<T> (tile < panels    ? out.z[tile]
-              : tile == panels ? out.p
-                               : memory.inverses[blockIdx.x],
-              index,
-              tile < panels    ? &shared.leaving[tile * tile_size + index]
-              : tile == panels ? &shared.products[1][index]
-                               : nullptr,
-              tile < panels ? tile_size : index + 1, shared.products[0]);
+  for (int tile = first; tile < panels + (memory.inverses ? 2 : 1);
+       tile += 2 * panels)
+    {
+      solve<T> (solved, index,
+                tile < panels    ? &shared.leaving[tile * tile_size + index]
+                : tile == panels ? &shared.products[1][index]
+                                 : nullptr,
+                tile < panels ? tile_size : index + 1, shared.products[0]);
+      Tile &to = tile < panels    ? out.z[tile]
+                 : tile == panels ? out.p
+                                  : memory.inverses[blockIdx.x];
+      copy_warp_cells<8> (to, solved, index / 32);
+    }
 #endif
 }
 

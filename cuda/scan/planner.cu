@@ -7,8 +7,6 @@ namespace smx
 namespace
 {
 
-constexpr int cell_elements = 8;
-
 /* Its attributes tell which architecture's code the device got.  */
 __global__ void
 witness ()
@@ -23,11 +21,22 @@ has_tile_code ()
          && attributes.ptxVersion >= 80;
 }
 
+bool
+starts_on_cells (const seqmix_tensor &tensor)
+{
+  return !smx_present (&tensor)
+         || smx_gpu_rows_aligned (&tensor,
+                                  int64_t (sizeof (uint4))
+                                      / smx_dtype_size (tensor.dtype));
+}
+
 Rows
 rows_of (const seqmix_tensor &tensor)
 {
-  return { static_cast<uint16_t *> (smx_data (&tensor)), tensor.strides[0],
-           tensor.strides[1], tensor.strides[2], int (tensor.shape[3]) };
+  int64_t halves = smx_dtype_size (tensor.dtype) / 2;
+  return { static_cast<uint16_t *> (smx_data (&tensor)),
+           halves * tensor.strides[0], halves * tensor.strides[1],
+           halves * tensor.strides[2], int (halves * tensor.shape[3]) };
 }
 
 /* Splitting costs a second walk, so it pays only where a sequence is at least
@@ -120,7 +129,7 @@ Planner::assign (const seqmix_tensor &to, const seqmix_tensor &from)
 Rows
 Planner::read_rows (const seqmix_tensor &tensor)
 {
-  if (smx_gpu_rows_aligned (&tensor, cell_elements))
+  if (starts_on_cells (tensor))
     return rows_of (tensor);
   seqmix_tensor dense
       = smx_take (&call->scratch, tensor.dtype, tensor.rank, tensor.shape);
@@ -131,7 +140,7 @@ Planner::read_rows (const seqmix_tensor &tensor)
 Rows
 Planner::write_rows (const seqmix_tensor &tensor)
 {
-  if (smx_gpu_rows_aligned (&tensor, cell_elements))
+  if (starts_on_cells (tensor))
     return rows_of (tensor);
   seqmix_tensor dense
       = smx_take (&call->scratch, tensor.dtype, tensor.rank, tensor.shape);

@@ -29,8 +29,8 @@ floored_log2 (float log_decay)
   return forgets_all (log_decay) ? least_log2_decay : log_decay * log2_e;
 }
 
-/* A 16-bit tensor [B,T,heads or groups,width] with rows that start on cells.
-   If it is absent, its width is zero.  */
+/* A tensor [B,T,heads or groups,width] with rows that start on cells, counted
+   in 16 bits, of which an f32 is two.  If it is absent, its width is zero.  */
 struct Rows
 {
   uint16_t *data;

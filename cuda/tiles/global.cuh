@@ -74,20 +74,28 @@ fetch_object (Object &to, const void *from)
     }
 }
 
+/* Copies run number RUN of 32 TURNS cells, which this warp has written.  */
+template <int turns>
+SMX_INLINE void
+copy_warp_cells (Tile &global, const Tile &shared, int run)
+{
+  __syncwarp ();
+  SMX_UNROLL
+  for (int turn = 0; turn < turns; turn++)
+    {
+      int cell = (run * turns + turn) * 32 + lane ();
+      global.cells[cell] = shared.cells[cell];
+    }
+  __syncwarp ();
+}
+
 /* Writes FRAGMENT as the image of a tile, by way of the warp's rows of
    SPARE.  */
 SMX_INLINE void
 save_tile (Tile &global, Tile &spare, const Fragment &fragment)
 {
   store_fragment (spare, fragment);
-  __syncwarp ();
-  SMX_UNROLL
-  for (int turn = 0; turn < 4; turn++)
-    {
-      int cell = team_warp () * 128 + turn * 32 + lane ();
-      global.cells[cell] = spare.cells[cell];
-    }
-  __syncwarp ();
+  copy_warp_cells<4> (global, spare, team_warp ());
 }
 
 /* A fragment's pairs are too narrow for global memory, where a row's four

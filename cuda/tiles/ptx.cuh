@@ -61,6 +61,17 @@ fast_reciprocal (float x)
   return y;
 }
 
+/* As `?:', which the compiler tends to turn into a branch for each element. */
+SMX_INLINE float
+choose (bool condition, float yes, float no)
+{
+  float result;
+  asm("{ .reg .pred p; setp.ne.b32 p, %1, 0; selp.f32 %0, %2, %3, p; }"
+      : "=f"(result)
+      : "r"(int (condition)), "f"(yes), "f"(no));
+  return result;
+}
+
 /* Sixteen bytes, or zeros and no read unless VALID.  */
 SMX_INLINE void
 copy_async (void *shared, const void *global, bool valid = true)

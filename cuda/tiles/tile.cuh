@@ -196,19 +196,25 @@ load_transposed (Tile &tile, int warp = team_warp ())
 }
 
 SMX_INLINE void
-store_fragment (Tile &tile, const Fragment &fragment)
+store_operand (Tile &tile, int step, uint4 m)
 {
 #if SMX_HAS_WGMMA
+  store_matrices (block_cell<true> (tile, 16 * team_warp (), 16 * step), m);
+#else
+  auto pair = [&] (int j, int h) -> uint32_t & {
+    return reinterpret_cast<uint32_t *> (
+        &tile.cell (team_row (h), 2 * step + j))[lane () & 3];
+  };
+  pair (0, 0) = m.x, pair (0, 1) = m.y, pair (1, 0) = m.z, pair (1, 1) = m.w;
+#endif
+}
+
+SMX_INLINE void
+store_fragment (Tile &tile, const Fragment &fragment)
+{
   SMX_UNROLL
   for (int step = 0; step < 4; step++)
-    store_matrices (block_cell<true> (tile, 16 * team_warp (), 16 * step),
-                    fragment.operand (step));
-#else
-  each_pair ([&] (int j, int h) {
-    reinterpret_cast<uint32_t *> (&tile.cell (team_row (h), j))[lane () & 3]
-        = fragment.v[j][h];
-  });
-#endif
+    store_operand (tile, step, fragment.operand (step));
 }
 
 /* The sum over the lanes that differ only in the bits from FIRST to LAST.  */
