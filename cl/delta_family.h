@@ -34,7 +34,7 @@ struct smx_delta_row_grad_params
 };
 
 /* A step's work-item owns this many rows of four columns.  Its group has the
-   head's vectors in local memory, which bounds K.  */
+   head's vectors in local memory, so a larger K takes another kernel.  */
 #define SMX_DELTA_STEP_ROWS 16
 #define SMX_DELTA_STEP_K 256
 #define SMX_DELTA_STEP_THREADS(dtype) ((dtype) == SMX_F64 ? 64 : 256)

@@ -53,8 +53,8 @@ find_place (struct smx_delta_step_params p)
 
 struct sources
 {
-  GLOBAL const void *q, *k, *log_decay, *omega;
-  GLOBAL const real *dt_bias, *variance;
+  GLOBAL const void *q, *k, *log_decay, *omega, *r;
+  GLOBAL const real *a_log, *dt_bias, *log_info_scale, *precision, *variance;
 };
 
 struct head_inputs
@@ -68,6 +68,24 @@ struct channel_inputs
   fetched q, k, log_decay, omega;
   real dt_bias, variance;
 };
+
+FUNCTION struct head_inputs
+fetch_head (struct smx_delta_step_params p, struct sources from,
+            struct place at)
+{
+  struct head_inputs head = { 0, 0, 0, 0 };
+  if (p.in.r.dtype)
+    head.r = fetch_bits (from.r, p.in.r.dtype,
+                         AT3 (p.in.r, at.batch, 0, at.head));
+  if (p.in.a_log.dtype)
+    head.a_log = from.a_log[AT1 (p.in.a_log, at.head)];
+  if (p.in.log_info_scale.dtype)
+    head.log_info_scale
+        = from.log_info_scale[AT1 (p.in.log_info_scale, at.head)];
+  if (p.precision.dtype)
+    head.precision = from.precision[AT1 (p.precision, at.head)];
+  return head;
+}
 
 FUNCTION struct channel_inputs
 fetch_channel (struct smx_delta_step_params p, struct sources from,
@@ -131,6 +149,15 @@ enum
   Q_KAPPA
 };
 
+FUNCTION void
+add_dots (real *dots, struct channel channel)
+{
+  dots[Q_Q] += channel.q * channel.q;
+  dots[K_K] += channel.k * channel.k;
+  dots[K_KAPPA] += channel.k * channel.kappa;
+  dots[Q_KAPPA] += channel.q * channel.kappa;
+}
+
 struct factors
 {
   real q, k, kappa;
@@ -160,6 +187,13 @@ find_factors (struct smx_delta_step_params p, struct head_inputs head,
   else if (p.in.r.dtype)
     factors.kappa = r * factors.k;
   return factors;
+}
+
+FUNCTION real
+next_variance (struct factors factors, real k, real prior)
+{
+  real key = k * factors.k;
+  return prior * quick_inverse (1 + factors.info * key * key * prior);
 }
 
 /* A work-item's rows and columns.  Those past the state's edges are zero.  */
@@ -212,10 +246,7 @@ decay_strip (struct strip *strip, struct place at,
         strip->rows[i].at[j] *= channel.decay;
       by_k = add_product (by_k, strip->rows[i], quad_of (channel.k));
       by_q = add_product (by_q, strip->rows[i], quad_of (channel.q));
-      dots.at[Q_Q] += channel.q * channel.q;
-      dots.at[K_K] += channel.k * channel.k;
-      dots.at[K_KAPPA] += channel.k * channel.kappa;
-      dots.at[Q_KAPPA] += channel.q * channel.kappa;
+      add_dots (dots.at, channel);
     }
   UNROLL
   for (int j = 0; j < 4; j++)
@@ -271,18 +302,12 @@ KERNEL (delta_step)
   LOCAL_ARRAY struct channel channels[SMX_DELTA_STEP_K];
   LOCAL_ARRAY real priors[SMX_DELTA_STEP_K];
   LOCAL_ARRAY struct parts parts;
-  struct sources from = { q, k, log_decay, omega, dt_bias, variance_in };
+  struct sources from
+      = { q,     k,       log_decay,      omega,     r,
+          a_log, dt_bias, log_info_scale, precision, variance_in };
   struct place at = find_place (p);
   struct channel_inputs given = fetch_channel (p, from, at, LOCAL_ID);
-  struct head_inputs head = { 0, 0, 0, 0 };
-  if (p.in.r.dtype)
-    head.r = fetch_bits (r, p.in.r.dtype, AT3 (p.in.r, at.batch, 0, at.head));
-  if (p.in.a_log.dtype)
-    head.a_log = a_log[AT1 (p.in.a_log, at.head)];
-  if (p.in.log_info_scale.dtype)
-    head.log_info_scale = log_info_scale[AT1 (p.in.log_info_scale, at.head)];
-  if (p.precision.dtype)
-    head.precision = precision[AT1 (p.precision, at.head)];
+  struct head_inputs head = fetch_head (p, from, at);
 
   int64_t width = 4 * at.lanes, first = at.split * width;
   for (int64_t band = first; band < p.V; band += p.splits * width)
@@ -335,11 +360,74 @@ KERNEL (delta_step)
         }
       count = band == 0 && p.variance_out.dtype ? (int)p.K : 0;
       for (int c = LOCAL_ID; c < count; c += LOCAL_SIZE)
-        {
-          real key = channels[c].k * factors.k;
-          variance_out[AT3 (p.variance_out, at.batch, at.head, c)]
-              = priors[c]
-                * quick_inverse (1 + factors.info * key * key * priors[c]);
-        }
+        variance_out[AT3 (p.variance_out, at.batch, at.head, c)]
+            = next_variance (factors, channels[c].k, priors[c]);
     }
 }
+
+#if VARIANT == 0
+
+/* The same where K is too large for local memory.  A work-group owns a head,
+   and a work-item whole columns, which it reads twice.  It finds the head's
+   vectors for itself.  */
+KERNEL (delta_wide_step)
+(GLOBAL const real *state_in, GLOBAL real *state_out, GLOBAL const element *q,
+ GLOBAL const element *k, GLOBAL const element *v,
+ GLOBAL const void *log_decay, GLOBAL const void *omega, GLOBAL const void *r,
+ GLOBAL const real *a_log, GLOBAL const real *dt_bias,
+ GLOBAL const real *log_info_scale, GLOBAL const real *precision,
+ GLOBAL const real *variance_in, GLOBAL real *variance_out, GLOBAL element *y,
+ struct smx_delta_step_params p)
+{
+  struct sources from
+      = { q,     k,       log_decay,      omega,     r,
+          a_log, dt_bias, log_info_scale, precision, variance_in };
+  struct place at = find_place (p);
+  struct head_inputs head = fetch_head (p, from, at);
+  real dots[4] = { 0, 0, 0, 0 }, prior = 0;
+  for (int c = 0; c < p.K; c++)
+    add_dots (dots,
+              activate (p, head, fetch_channel (p, from, at, c), &prior));
+  struct factors factors = find_factors (p, head, dots);
+  for (int64_t column = LOCAL_ID; column < p.V; column += LOCAL_SIZE)
+    {
+      real by_k = 0, u = 0, out = 0;
+      for (int pass = 0; pass < 2; pass++)
+        {
+          for (int c = 0; c < p.K; c++)
+            {
+              struct channel channel
+                  = activate (p, head, fetch_channel (p, from, at, c), &prior);
+              real entry = p.state_in.dtype
+                               ? channel.decay
+                                     * state_in[AT4 (p.state_in, at.batch,
+                                                     at.head, c, column)]
+                               : 0;
+              if (pass == 0)
+                {
+                  by_k += channel.k * entry;
+                  continue;
+                }
+              entry += channel.kappa * u;
+              out += channel.q * entry;
+              if (p.state_out.dtype)
+                state_out[AT4 (p.state_out, at.batch, at.head, c, column)]
+                    = entry;
+            }
+          u = factors.kappa
+              * (load (v, AT4 (p.v, at.batch, 0, at.head, column))
+                 - factors.k * by_k);
+        }
+      store (y, AT4 (p.y, at.batch, 0, at.head, column), factors.q * out);
+    }
+  GLOBAL_BARRIER (); /* all have read the variance */
+  for (int c = LOCAL_ID; c < p.K && p.variance_out.dtype; c += LOCAL_SIZE)
+    {
+      struct channel channel
+          = activate (p, head, fetch_channel (p, from, at, c), &prior);
+      variance_out[AT3 (p.variance_out, at.batch, at.head, c)]
+          = next_variance (factors, channel.k, prior);
+    }
+}
+
+#endif

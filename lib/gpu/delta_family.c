@@ -130,18 +130,9 @@ take_vectors (struct smx_call *call)
 }
 
 static seqmix_status
-memory_forward (struct plan *plan)
+memory_forward (const struct plan *plan)
 {
-  struct smx_call *call = plan->call;
-  seqmix_tensor *state = &plan->delta.state_in;
-  /* A step that is too wide for its own kernel may still be in place.  */
-  if (smx_same_view (state, &plan->delta.state_out))
-    {
-      seqmix_tensor copy = smx_gpu_take_wide (call, state->rank, state->shape);
-      SMX_TRY (smx_gpu_assign (plan->gpu, call, &copy, state, false));
-      *state = copy;
-    }
-  return plan->memory (plan->gpu, call, &plan->delta, NULL);
+  return plan->memory (plan->gpu, plan->call, &plan->delta, NULL);
 }
 
 /* Takes the gradients of the memory's four vectors from the scratch.  */
@@ -153,12 +144,6 @@ memory_backward (const struct plan *plan, struct smx_delta_grads *grads)
   grads->kappa = take_vectors (plan->call);
   grads->log_decay = take_vectors (plan->call);
   return plan->memory (plan->gpu, plan->call, &plan->delta, grads);
-}
-
-static bool
-takes_step_kernel (const struct smx_call *call)
-{
-  return call->step && call->sizes.K <= SMX_DELTA_STEP_K;
 }
 
 static seqmix_status
@@ -206,7 +191,7 @@ delta_scan (struct plan *plan)
     plan->eps = fmax (args->qk_norm_eps,
                       call->dtype == SEQMIX_F64 ? DBL_MIN : FLT_MIN);
 
-  if (takes_step_kernel (call))
+  if (call->step)
     return smx_gpu_delta_step (plan->gpu, call, &plan->delta, NULL, plan->eps);
   SMX_TRY (find_norms (plan));
   return call->grads ? delta_scan_backward (plan) : memory_forward (plan);
@@ -270,7 +255,7 @@ kdn_scan (struct plan *plan)
           .omega_min = args->omega_min,
           .r_min = args->r_min,
           .info_scale = smx_info_scale (args->info_scale, &call->sizes) };
-  if (takes_step_kernel (call))
+  if (call->step)
     return smx_gpu_delta_step (plan->gpu, call, &plan->delta, &gain, 0);
   SMX_TRY (find_norms (plan));
   gain.k_factor = plan->delta.k_factor;

@@ -60,10 +60,16 @@ smx_gpu_delta_step (struct smx_gpu *gpu, struct smx_call *call,
           .group_heads = sizes->H / sizes->G,
           .scale = smx_gpu_real (call->dtype, delta->scale),
           .eps = smx_gpu_real (call->dtype, eps) };
-  int64_t size = divide_head (
-      gpu, call, smx_same_view (&in->variance_in, &in->variance_out), &p);
+  bool wide = p.K > SMX_DELTA_STEP_K;
+  p.splits = 1;
+  int64_t size
+      = wide
+            ? smx_gpu_group_size (gpu, SPLIT_THREADS)
+            : divide_head (gpu, call,
+                           smx_same_view (&in->variance_in, &in->variance_out),
+                           &p);
   struct smx_launch launch
-      = { .kernel = "delta_step",
+      = { .kernel = wide ? "delta_wide_step" : "delta_step",
           .dtype = call->dtype,
           .groups = smx_product (sizes->B * sizes->H, p.splits),
           .group_size = size,
@@ -73,7 +79,7 @@ smx_gpu_delta_step (struct smx_gpu *gpu, struct smx_call *call,
               &in->dt_bias, &in->log_info_scale, &in->precision,
               &in->variance_in, &in->variance_out, &delta->y },
           SMX_PARAMS (p) };
-  launch.variant = smx_gpu_quad_variant (&launch, 2);
+  launch.variant = wide ? 0 : smx_gpu_quad_variant (&launch, 2);
   call->path = "step";
   return smx_gpu_launch (gpu, call, &launch);
 }
