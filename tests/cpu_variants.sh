@@ -48,7 +48,7 @@ for variant in avx512 avx2 baseline; do
   esac
   describe $variant | grep -q "$variant kernels"
   report $? "$variant: the device names it"
-  for program in sweep cpu copy extremes isolation mamba3; do
+  for program in sweep cpu copy extremes isolation mamba3 delta; do
     run_program $variant $program
     report $? "$variant: $program"
   done
