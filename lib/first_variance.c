@@ -1,5 +1,6 @@
 /* Without tokens, states pass through and other results are zero, with one
-   exception: the variance that kdn_scan starts from its precision.  */
+   exception: the variance that kdn_scan starts from its precision.  That is
+   too rare a call for kernels, so every device gets the oracle's formula.  */
 
 #include "context.h"
 #include "oracle/oracle.h"

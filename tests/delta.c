@@ -181,6 +181,8 @@ static const struct hard_case
     .settings = { { "log_decay", -INFINITY, ONE_TOKEN } } },
   { SMX_DELTA_SCAN, "weak decays after a huge one",
     .settings = { { "log_decay", -1e5, ONE_TOKEN } } },
+  { SMX_DELTA_SCAN, "growth in one channel",
+    .settings = { { "log_decay", 0.01, ONE_CHANNEL } } },
   { SMX_DELTA_SCAN, "equal keys", .tokens = 200,
     .settings = { { "k", 1, UNIT }, { "beta", 0.99, EVERYWHERE },
                   { "log_decay", 0, EVERYWHERE } } },
@@ -326,6 +328,32 @@ first_variance (struct tally *tally, seqmix_context *context,
   check_problem (tally, context, &problem);
 }
 
+/* GPUs have a kernel of their own for a step with more than 256 channels.  */
+static void
+new_variances_and_wide_steps (struct tally *tally, seqmix_context *context,
+                              struct trial_problem problem)
+{
+  const int64_t shapes[][2] = { { problem.sizes.T, problem.sizes.K },
+                                { 1, problem.sizes.K },
+                                { 1, 300 } };
+  bool is_kdn = problem.op->id == SMX_KDN_SCAN;
+  if (!is_kdn && problem.op->id != SMX_DELTA_SCAN)
+    return;
+  if (is_kdn)
+    ((seqmix_kdn_scan_args *)(void *)&problem.attributes)->zero_is_new = 1;
+  for (size_t i = 0; i < SMX_COUNT_OF (shapes); i++)
+    {
+      problem.sizes.T = shapes[i][0];
+      problem.sizes.K = shapes[i][1];
+      struct trial trial;
+      start_trial (&trial, context, &problem);
+      if (is_kdn)
+        set_all (context,
+                 seqmix_slice (field_of (&trial, "variance_in"), 2, 1, 2), 0);
+      finish_trial (tally, &trial, check_trial (&trial));
+    }
+}
+
 static void
 test_device (seqmix_context *context, const seqmix_device_info *device)
 {
@@ -334,6 +362,8 @@ test_device (seqmix_context *context, const seqmix_device_info *device)
   each_typical (context, device, "hard decays, keys and noises", hard_values);
   each_typical (context, device, "the variance starts from precision",
                 first_variance);
+  each_typical (context, device, "new variances, and wide steps",
+                new_variances_and_wide_steps);
 }
 
 int

@@ -5,7 +5,8 @@
    the point m where t and u first fall into different halves of an aligned
    block.  So each size of a half, a `level', has its own scaled operands
 
-       a = (upper half ? k : kappa) exp -|gamma - gamma_m|      b = q exp ...
+       upper half:  a = k exp (gamma - gamma_m)      b = q exp (gamma -
+   gamma_m) lower half:  a = kappa exp (gamma_m - gamma)  b = 0
 
    and its entries of M and Q are those of a^T a and b^T a.  Level 0 is Q's
    diagonal.  */
@@ -253,7 +254,7 @@ template <typename T> struct Keys
   {
     constexpr float least = -13.815510557964274F; /* ln 1e-6 */
     const View &a_log = part.memory.a_log, &bias = part.memory.dt_bias;
-    float rate = -expf (a_log.get (a_log.at (part.head)));
+    float rate = rate_of (a_log.get (a_log.at (part.head)));
     float shift[2] = { bias.get (bias.at (part.head, part.channel (0))),
                        bias.get (bias.at (part.head, part.channel (1))) };
     each_element ([&] (int j, int i) {
@@ -296,14 +297,16 @@ template <typename T> struct Keys
   scaled (int level, int block, uint4 queries, uint4 keys, uint4 gains) const
   {
     ScaledBlock result;
-    float slope = level > 0 ? -1 : 0;
     SMX_UNROLL
     for (int own = 0; own < 4; own++)
       {
         int half = own / 2, j = 2 * block + half, h = own % 2;
         float m = middle (level, j, h), *factor = &result.factor[half][2 * h];
-        factor[0] = fast_exp2 (slope * fabsf (gamma.v[j][2 * h] - m));
-        factor[1] = fast_exp2 (slope * fabsf (gamma.v[j][2 * h + 1] - m));
+        SMX_UNROLL
+        for (int i = 0; i < 2; i++)
+          factor[i] = fast_exp2 (
+              choose (is_sink (level, j, i), 1, level > 0 ? -1 : 0)
+              * (gamma.v[j][2 * h + i] - m));
         auto part = [&] (uint4 of) {
           return half ? (h ? of.w : of.z) : (h ? of.y : of.x);
         };

@@ -33,7 +33,7 @@ read_token (const Inputs &in, const ChunkHead &own, int i)
            low    ? in.dt_min
            : high ? in.dt_max
                   : free,
-           -expf (in.a_log.get (in.a_log.at (own.head))), low || high };
+           rate_of (in.a_log.get (in.a_log.at (own.head))), low || high };
 }
 
 template <typename T>
@@ -73,13 +73,13 @@ __launch_bounds__ (token_threads)
     if (own.has (i))
       {
         Token token = read_token<T> (in, own, i);
-        float delta = gradients.w.at[i] + gradients.e.at[i];
+        float slope = token.clamped ? 0 : sigmoid (token.raw);
+        float raw = (gradients.w.at[i] + gradients.e.at[i]) * slope;
         if (!forgets_all (token.rate * token.delta))
           {
-            delta += gradients.log_decay.at[i] * token.rate;
-            a_log += gradients.log_decay.at[i] * token.rate * token.delta;
+            raw += gradients.log_decay.at[i] * (token.rate * slope);
+            a_log += gradients.log_decay.at[i] * (token.rate * token.delta);
           }
-        float raw = token.clamped ? 0 : delta * sigmoid (token.raw);
         dt_gradient.set<T> (own.token (dt_gradient, i), raw);
         dt_bias += raw;
       }

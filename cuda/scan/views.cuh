@@ -23,6 +23,13 @@ forgets_all (float log_decay)
   return log_decay * log2_e < least_log2_decay;
 }
 
+/* -exp (a_log), kept finite so that a step of zero gives no decay.  */
+SMX_INLINE float
+rate_of (float a_log)
+{
+  return -expf (a_log > 88 ? 88 : a_log);
+}
+
 SMX_INLINE float
 floored_log2 (float log_decay)
 {
