@@ -92,11 +92,13 @@ KERNEL (mamba2_weight_grads)
       p.rates, load_rates (p.rates, dt, dt_bias, a_log, batch, t, head));
   int64_t field = p.weights.stride[3];
   grads += AT3 (p.weights, batch, t, head);
-  real by_decay = -rates.speed * grads[SMX_LOG_DECAY * field];
-  real delta_grad = by_decay + grads[SMX_PAST_WEIGHT * field]
-                    + grads[SMX_OWN_WEIGHT * field];
-  real raw_grad = rates.at_limit ? 0 : delta_grad * sigmoid (rates.raw);
-  grads[0] = by_decay * rates.delta;
+  real by_decay = -grads[SMX_LOG_DECAY * field];
+  real by_weights
+      = grads[SMX_PAST_WEIGHT * field] + grads[SMX_OWN_WEIGHT * field];
+  /* The speed may be huge, so it meets the small factors first.  */
+  real slope = rates.at_limit ? 0 : sigmoid (rates.raw);
+  real raw_grad = by_decay * (rates.speed * slope) + by_weights * slope;
+  grads[0] = by_decay * clamped (rates.speed * rates.delta, 0, LARGEST_REAL);
   grads[field] = raw_grad;
   if (p.dt_grad.dtype)
     store_either (dt_grad, p.dt_grad.dtype, AT3 (p.dt_grad, batch, t, head),

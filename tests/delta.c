@@ -339,8 +339,9 @@ new_variances_and_wide_steps (struct tally *tally, seqmix_context *context,
   bool is_kdn = problem.op->id == SMX_KDN_SCAN;
   if (!is_kdn && problem.op->id != SMX_DELTA_SCAN)
     return;
+  seqmix_kdn_scan_args *attributes = (void *)&problem.attributes;
   if (is_kdn)
-    ((seqmix_kdn_scan_args *)(void *)&problem.attributes)->zero_is_new = 1;
+    attributes->zero_is_new = 1;
   for (size_t i = 0; i < SMX_COUNT_OF (shapes); i++)
     {
       problem.sizes.T = shapes[i][0];

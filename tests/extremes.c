@@ -13,6 +13,7 @@ static const struct decay
 } decays[] = {
   { 3, 0.5, 0.5, INFINITY },        /* a log decay of -20 throughout */
   { 3, NAN, 1, INFINITY },          /* the same, varying */
+  { 100, NAN, -200, INFINITY },     /* a rate past f32, times a step of zero */
   { 0, 100, 100, INFINITY },        /* exp (dt) overflows in f32 */
   { 2.75, -6, 100, INFINITY },      /* small steps after a huge one */
   { 2.75, -6, 1000, INFINITY },     /* a decay of exactly zero */

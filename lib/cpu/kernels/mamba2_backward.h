@@ -28,11 +28,11 @@ mamba2_through_delta (const struct mamba_rewinder *back, int64_t h)
       vec biased = load (own->biased + t), unclamped = softplus (biased);
       vec clamped = mamba2_clamp (worker->job->call->args, unclamped);
       vec dlog_decay = load (g->dlog_decay + t);
-      vec ddelta
-          = load (g->dw + t) + load (g->de + t) - own->rate * dlog_decay;
+      vec slope = sigmoid (biased);
       vec dbiased
           = only (inside & ~((clamped < unclamped) | (clamped > unclamped)),
-                  ddelta * sigmoid (biased));
+                  (load (g->dw + t) + load (g->de + t)) * slope
+                      - own->rate * slope * dlog_decay);
       deposit (ddt, t, chunk->length, dbiased);
       ddt_bias += dbiased;
       da_log += only (inside, dlog_decay * load (chunk->log_decay + t));
