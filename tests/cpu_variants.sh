@@ -48,6 +48,8 @@ for variant in avx512 avx2 baseline; do
   esac
   describe $variant | grep -q "$variant kernels"
   report $? "$variant: the device names it"
+  # The programs test the default by themselves.
+  describe '' | grep -q "$variant kernels" && continue
   for program in sweep cpu copy extremes isolation mamba3 delta; do
     run_program $variant $program
     report $? "$variant: $program"
