@@ -124,7 +124,10 @@ check_packed_replay (struct tally *tally, seqmix_context *context,
   static const int64_t offsets[] = { 0, 3, 3, 4, 200 };
   if (has_states (problem.op))
     pack_problem (&problem, offsets, SMX_COUNT_OF (offsets) - 1);
-  check_replay (tally, context, &problem);
+  /* A context keeps all that it outgrows, so a shared one would double.  */
+  seqmix_context *own = tap_context (device_of (context).name);
+  check_replay (tally, own, &problem);
+  seqmix_context_destroy (own);
 }
 
 static void
