@@ -156,6 +156,7 @@ value_of (fetched bits, int64_t dtype)
 #if IS_16_BIT
   return dtype == SMX_F32 ? AS_FLOAT (bits) : widen ((element)bits);
 #else
+  (void)dtype;
   return bits;
 #endif
 }

@@ -31,6 +31,8 @@ KERNEL (kalman_maps)
           UNROLL
           for (int i = 0; i < TILE; i++)
             {
+              /* Other work-items filled it.  */
+              // NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinary*)
               real u = tokens[first + i].info * tile.k[i] * tile.k[i];
               m[0] = tile.decay[i] * m[0] + tile.omega[i] * m[2];
               m[1] = tile.decay[i] * m[1] + tile.omega[i] * m[3];

@@ -208,6 +208,8 @@ load_tile (struct tile *tile, struct smx_kalman_params p, struct sources from,
   UNROLL
   for (int i = 0; i < TILE; i++)
     {
+      /* Other work-items filled it.  */
+      // NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinary*)
       tile->k[i] = value_of (k[i], TYPE) * tokens[first + i].k_factor;
       tile->log_decay[i] = value_of (log_decay[i], p.in.log_decay.dtype);
       tile->omega[i] = value_of (omega[i], p.in.omega.dtype);

@@ -52,8 +52,10 @@ KERNEL_OF_SIZE (scan_scores, THREADS)
   int64_t rest = GROUP_ID;
   int64_t head = peel (&rest, p.heads);
   struct chunk chunk = find_chunk (p.shape.chunks, table, rest);
+  // NOLINTBEGIN(clang-analyzer-deadcode.DeadStores): one variant reads them
   struct key_data left_data = { left, left_bias, phases };
   struct key_data right_data = { right, right_bias, phases };
+  // NOLINTEND(clang-analyzer-deadcode.DeadStores)
   struct tile tile;
   clear_tile (&tile);
   if (TURNED)

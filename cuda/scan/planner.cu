@@ -27,6 +27,8 @@ starts_on_cells (const seqmix_tensor &tensor)
   return !smx_present (&tensor)
          || smx_gpu_rows_aligned (&tensor,
                                   int64_t (sizeof (uint4))
+                                      // NOLINTNEXTLINE(clang-analyzer-core.DivideZero):
+                                      // it has a type
                                       / smx_dtype_size (tensor.dtype));
 }
 

@@ -62,6 +62,7 @@ template <int threads, typename Object>
 SMX_INLINE void
 fetch_object (Object &to, const void *from)
 {
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): asserted below
   constexpr int cells = sizeof (Object) / sizeof (uint4);
   static_assert (sizeof (Object) % sizeof (uint4) == 0);
   SMX_UNROLL

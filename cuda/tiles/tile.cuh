@@ -104,6 +104,8 @@ column_values (const float *values, int j)
   return *reinterpret_cast<const float2 *> (values + team_column (j));
 }
 
+/* The analyser cannot follow the conversions in CUDA's headers.  */
+// NOLINTBEGIN(clang-analyzer-core.UndefinedBinary*)
 template <typename T>
 SMX_INLINE uint32_t
 pack (float low, float high)
@@ -119,6 +121,7 @@ pack (float low, float high)
       return pair.x | static_cast<uint32_t> (pair.y) << 16;
     }
 }
+// NOLINTEND(clang-analyzer-core.UndefinedBinary*)
 
 template <typename T>
 SMX_INLINE float2
