@@ -24,12 +24,7 @@ has_tile_code ()
 bool
 starts_on_cells (const seqmix_tensor &tensor)
 {
-  return !smx_present (&tensor)
-         || smx_gpu_rows_aligned (&tensor,
-                                  int64_t (sizeof (uint4))
-                                      // NOLINTNEXTLINE(clang-analyzer-core.DivideZero):
-                                      // it has a type
-                                      / smx_dtype_size (tensor.dtype));
+  return smx_gpu_rows_aligned (&tensor, smx_is_16_bit (tensor.dtype) ? 8 : 4);
 }
 
 Rows
