@@ -21,11 +21,17 @@ has_tile_code ()
          && attributes.ptxVersion >= 80;
 }
 
+/* A tensor that is present has a type, and so a size.  */
+// NOLINTBEGIN(clang-analyzer-core.DivideZero)
 bool
 starts_on_cells (const seqmix_tensor &tensor)
 {
-  return smx_gpu_rows_aligned (&tensor, smx_is_16_bit (tensor.dtype) ? 8 : 4);
+  return !smx_present (&tensor)
+         || smx_gpu_rows_aligned (&tensor,
+                                  int64_t (sizeof (uint4))
+                                      / smx_dtype_size (tensor.dtype));
 }
+// NOLINTEND(clang-analyzer-core.DivideZero)
 
 Rows
 rows_of (const seqmix_tensor &tensor)
