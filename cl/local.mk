@@ -6,6 +6,7 @@ endif
 
 cl_opencl_la_SOURCES = \
   cl/plugin/backend.c \
+  cl/plugin/build_lock.c \
   cl/plugin/devices.c \
   cl/plugin/disk_cache.c \
   cl/plugin/errors.c \

@@ -19,15 +19,6 @@ struct header
   uint64_t checksum; /* starts from the key, so a renamed file fails */
 };
 
-/* PoCL keeps what it builds, unless it is told not to.  To give a binary, it
-   compiles every kernel of the program in a form that no launch uses.  */
-bool
-smx_cl_cache_wanted (cl_device_id device)
-{
-  const char *pocl_caches = secure_getenv ("POCL_KERNEL_CACHE");
-  return !smx_cl_is_pocl (device) || (pocl_caches && pocl_caches[0] != '1');
-}
-
 /* FNV-1a.  */
 static uint64_t
 hash (uint64_t value, const void *data, size_t bytes)

@@ -65,6 +65,23 @@ multiply (void *data)
   return smx_cl_check (job->cl, code, "CLBlast's GEMM");
 }
 
+/* A context's first product of each precision may build the program.  After
+   that, PoCL's cache has it for good.  */
+static seqmix_status
+build_and_multiply (void *data)
+{
+  const struct job *job = data;
+  struct smx_cl *cl = job->cl;
+  if (cl->has_multiplied[job->f64])
+    return multiply (data);
+  int lock = smx_cl_lock_build (
+      cl->id, smx_cl_cache_key (cl->id, "CLBlast", job->f64 ? "f64" : "f32"));
+  seqmix_status status = multiply (data);
+  smx_cl_unlock_build (lock);
+  cl->has_multiplied[job->f64] = status == SEQMIX_OK;
+  return status;
+}
+
 /* CLBlast indexes with an int.  */
 static bool
 within_reach (const seqmix_tensor *tensor)
@@ -123,7 +140,8 @@ multiply_in_scratch (struct job *job, struct smx_call *call)
   if (call->measuring)
     return SEQMIX_OK;
   /* Any call may compile: another context may have cleared the cache.  */
-  seqmix_status status = smx_cl_exclusively (cl, true, multiply, job);
+  seqmix_status status
+      = smx_cl_exclusively (cl, true, build_and_multiply, job);
   if (job->temporary)
     clReleaseMemObject (job->temporary);
   return status;

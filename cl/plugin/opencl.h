@@ -18,6 +18,7 @@ struct smx_cl
   int64_t sub_buffer_alignment; /* in bytes */
   struct smx_cl_kernel *kernels;
   bool used_clblast;
+  bool has_multiplied[2]; /* in f32, in f64 */
 
   bool profiling; /* the queue stamps its commands */
   cl_mem timer_cell;
@@ -71,8 +72,6 @@ void smx_cl_release_kernels (struct smx_cl *cl);
 
 /* disk_cache.c.  Failures are harmless, and not reported.  */
 
-/* False where the driver's own cache serves better.  */
-bool smx_cl_cache_wanted (cl_device_id device);
 /* Names the program that TEXT and OPTIONS give on this device and driver.  */
 uint64_t smx_cl_cache_key (cl_device_id device, const char *text,
                            const char *options);
@@ -80,6 +79,13 @@ uint64_t smx_cl_cache_key (cl_device_id device, const char *text,
 unsigned char *smx_cl_cache_read (uint64_t key, size_t *bytes);
 void smx_cl_cache_write (uint64_t key, cl_program program,
                          cl_device_id device);
+
+/* build_lock.c.  Call these inside smx_cl_exclusively, since the lock belongs
+   to the process.  Where none can be had, the build goes on without it.  */
+
+/* Waits until no other process is building the program KEY in PoCL's cache. */
+int smx_cl_lock_build (cl_device_id device, uint64_t key);
+void smx_cl_unlock_build (int lock);
 
 /* gemm.c */
 void smx_cl_release_clblast (struct smx_cl *cl);

@@ -80,7 +80,9 @@ obtain_program (struct smx_cl *cl, struct smx_cl_kernel *entry)
   snprintf (options, sizeof options, "-cl-std=CL1.2 -w -DTYPE=%d -DVARIANT=%d",
             (int)entry->dtype, entry->variant);
   uint64_t key = smx_cl_cache_key (cl->id, text, options);
-  bool cached = smx_cl_cache_wanted (cl->id);
+  /* PoCL has a cache of its own.  Without it, processes that load one binary
+     would share a folder, which the first to finish removes.  */
+  bool cached = !smx_cl_is_pocl (cl->id);
   entry->program = cached ? load_program (cl, key, options) : NULL;
   if (entry->program)
     return SEQMIX_OK;
@@ -89,7 +91,9 @@ obtain_program (struct smx_cl *cl, struct smx_cl_kernel *entry)
   entry->program
       = clCreateProgramWithSource (cl->context, 1, &text, NULL, &code);
   SMX_TRY (smx_cl_check (cl, code, "clCreateProgramWithSource"));
+  int lock = smx_cl_lock_build (cl->id, key);
   code = clBuildProgram (entry->program, 1, &cl->id, options, NULL, NULL);
+  smx_cl_unlock_build (lock);
   if (code != CL_SUCCESS)
     return report_log (cl, entry, code);
   if (cached)

@@ -1,6 +1,8 @@
-/* The OpenCL plugin's cache of built programs.  The program runs itself again,
-   with a device as its argument, for each process that uses the cache.  */
+/* The caches of built OpenCL programs: PoCL's, and on other drivers, such as
+   Oclgrind, the plugin's.  The program runs itself again, with a device as its
+   argument, for each process that uses a cache.  */
 
+#include <fcntl.h>
 #include <ftw.h>
 #include <glob.h>
 #include <limits.h>
@@ -35,16 +37,31 @@ sums_columns (const char *device)
   return status == SEQMIX_OK && sum[0] == 14 && sum[1] == 26;
 }
 
+static void
+start_processes (const char *device, int count)
+{
+  char *arguments[] = { program, (char *)device, NULL };
+  for (int i = 0; i < count; i++)
+    posix_spawn (&(pid_t){ 0 }, program, NULL, NULL, arguments, environ);
+}
+
+static int
+count_successes (void)
+{
+  int succeeded = 0, status;
+  while (wait (&status) > 0)
+    if (status == 0)
+      succeeded++;
+    else
+      tap_note ("a process ended with the wait status %#x", (unsigned)status);
+  return succeeded;
+}
+
 static bool
 processes_succeed (const char *device, int count)
 {
-  char *arguments[] = { program, (char *)device, NULL };
-  int succeeded = 0, status;
-  for (int i = 0; i < count; i++)
-    posix_spawn (&(pid_t){ 0 }, program, NULL, NULL, arguments, environ);
-  while (wait (&status) > 0)
-    succeeded += status == 0;
-  return succeeded == count;
+  start_processes (device, count);
+  return count_successes () == count;
 }
 
 struct path
@@ -133,15 +150,37 @@ test_faults (const char *name)
           name);
 }
 
+/* Holds every program's lock.  A process that took none would find its program
+   built, and finish well within the time.  */
+static bool
+waits_for_builder (const char *device)
+{
+  int file = open (inside ("pocl/seqmix.lock").text, O_WRONLY | O_CLOEXEC);
+  if (file < 0)
+    return false;
+  bool held = lockf (file, F_LOCK, 0) == 0;
+  start_processes (device, 1);
+  sleep (2);
+  bool waiting = waitpid (-1, NULL, WNOHANG) == 0;
+  close (file);
+  return count_successes () == 1 && held && waiting;
+}
+
 static void
 test_pocl_cache (const char *name)
 {
   setenv ("XDG_CACHE_HOME", inside ("unused").text, 1);
+  setenv ("POCL_CACHE_DIR", inside ("pocl").text, 1);
   setenv ("POCL_KERNEL_CACHE", "1", 1);
   tap_ok (processes_succeed (name, 8) && processes_succeed (name, 1),
           "%s: 8 processes on PoCL's empty cache, and one more", name);
+  tap_ok (waits_for_builder (name), "%s: a process waits while another builds",
+          name);
+  setenv ("POCL_KERNEL_CACHE", "0", 1);
+  tap_ok (processes_succeed (name, 1) && processes_succeed (name, 4),
+          "%s: one process without PoCL's cache, and 4 more", name);
   tap_ok (access (inside ("unused/seqmix").text, F_OK) != 0,
-          "%s: what PoCL keeps is not kept twice", name);
+          "%s: PoCL's programs are left to PoCL", name);
 }
 
 static void
@@ -150,13 +189,10 @@ test_device (seqmix_context *context, const seqmix_device_info *device)
   char name[] = "disk_cache.XXXXXX";
   if (!mkdtemp (name) || !realpath (name, folder))
     tap_require (context, SEQMIX_ERROR_FILE);
-  /* PoCL has no devices without a cache of its own.  */
-  setenv ("POCL_CACHE_DIR", inside ("pocl").text, 1);
   if (strstr (device->description, "(Portable Computing Language)"))
     test_pocl_cache (device->name);
-  /* Only then does the plugin keep PoCL's programs.  */
-  setenv ("POCL_KERNEL_CACHE", "0", 1);
-  test_faults (device->name);
+  else
+    test_faults (device->name);
   nftw (folder, remove_file, 16, FTW_DEPTH | FTW_PHYS);
 }
 

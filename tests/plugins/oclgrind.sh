@@ -37,4 +37,5 @@ simulate "the operators of training" 2 --check-api "$tests/sweep.test" \
   squared_error column_sum clip adamw
 simulate "small products" 2 --check-api "$tests/sweep.test" gemm
 simulate "padded products" 1 --check-api "$tests/plugins/opencl.test" pad
+simulate "the cache of programs" 1 --check-api "$tests/plugins/disk_cache.test"
 echo "1..$count"

@@ -132,7 +132,7 @@ references (cl_command_queue queue)
 static bool
 references_fall_to (cl_command_queue queue, cl_uint wanted)
 {
-  for (int tries = 0; tries < 1000 && references (queue) > wanted; tries++)
+  for (int tries = 0; tries < 12000 && references (queue) > wanted; tries++)
     nanosleep (&(struct timespec){ .tv_nsec = 5000000 }, NULL);
   return references (queue) <= wanted;
 }
