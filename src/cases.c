@@ -2,7 +2,24 @@
 
 #include "cases.h"
 
+#include <stdio.h>
+
 #include "tool.h"
+
+enum
+{
+  TRAIN_B = 4,
+  TRAIN_T = 4096,
+  /* The widths of the layers' first projections.  */
+  MAMBA2_PROJECTION = 8512,
+  MAMBA3_PROJECTION = 8672,
+  KDN_PROJECTION = 6912
+};
+
+/* The lengths are 1, 3000, 17, 64, 2047, 513, 2 and so on.  */
+static const int64_t mixed_offsets[]
+    = { 0,    1,    3001, 3018,  3082,  5129,  5642,  5644,  6934,  7034,
+        9765, 9828, 9893, 10670, 11694, 11701, 13501, 13801, 16201, 16384 };
 
 static double
 scalar_decay_flops (const struct smx_sizes *sizes)
@@ -17,78 +34,204 @@ delta_rule_flops (const struct smx_sizes *sizes)
 }
 
 static double
+conv_flops (const struct smx_sizes *sizes)
+{
+  return 2.0 * (double)(sizes->B * sizes->T * sizes->C * sizes->W);
+}
+
+static double
+norm_flops (const struct smx_sizes *sizes)
+{
+  return 4.0 * (double)(sizes->B * sizes->T * sizes->C);
+}
+
+static double
 gemm_flops (const struct smx_sizes *sizes)
 {
   return 2.0 * (double)(sizes->M * sizes->N * sizes->K);
 }
 
-#define SIZES(batch, time, heads) .B = (batch), .T = (time), .H = (heads)
-#define MAMBA_HEAD .G = 1, .P = 64, .N = 128
-#define MAMBA2_SCAN &smx_mamba2_scan_operator, "d dt_bias", scalar_decay_flops
-#define MAMBA3_HEAD MAMBA_HEAD, .R = 32
-#define MAMBA3_SCAN                                                           \
-  &smx_mamba3_scan_operator, "z d dt_bias b_bias c_bias", scalar_decay_flops
-#define DELTA_SIZES(batch, time, heads)                                       \
-  SIZES (batch, time, heads), .G = (heads), .K = 128, .V = 128
-#define KDN_SCAN &smx_kdn_scan_operator, "precision", delta_rule_flops
-#define DELTA_SCAN &smx_delta_scan_operator, "beta", delta_rule_flops
+static void
+as_in_kda (void *args)
+{
+  ((seqmix_delta_scan_args *)args)->qk_norm_eps = 1e-6;
+}
 
-/* clang-format off */
-const struct bench_case bench_cases[] = {
-  { "mamba2_scan/train", MAMBA2_SCAN, { SIZES (4, 4096, 64), MAMBA_HEAD },
-    ON_GPU },
-  { "mamba2_scan/long", MAMBA2_SCAN, { SIZES (1, 32768, 32), MAMBA_HEAD },
-    ON_GPU },
-  { "mamba2_scan/cpu", MAMBA2_SCAN, { SIZES (1, 2048, 24), MAMBA_HEAD },
-    ON_CPU },
-  { "mamba2_scan/step1", MAMBA2_SCAN, { SIZES (1, 1, 64), MAMBA_HEAD },
-    ON_CPU | ON_GPU },
-  { "mamba2_scan/step128", MAMBA2_SCAN, { SIZES (128, 1, 64), MAMBA_HEAD },
-    ON_GPU },
-  { "mamba3_scan/train", MAMBA3_SCAN, { SIZES (4, 4096, 64), MAMBA3_HEAD },
-    ON_GPU },
-  { "mamba3_scan/long", MAMBA3_SCAN, { SIZES (1, 32768, 32), MAMBA3_HEAD },
-    ON_GPU },
-  { "mamba3_scan/cpu", MAMBA3_SCAN, { SIZES (1, 2048, 24), MAMBA3_HEAD },
-    ON_CPU },
-  { "mamba3_scan/step1", MAMBA3_SCAN, { SIZES (1, 1, 64), MAMBA3_HEAD },
-    ON_CPU | ON_GPU },
-  { "mamba3_scan/step128", MAMBA3_SCAN, { SIZES (128, 1, 64), MAMBA3_HEAD },
-    ON_GPU },
-  { "kdn_scan/train", KDN_SCAN, { DELTA_SIZES (4, 4096, 18) }, ON_GPU },
-  { "kdn_scan/long", KDN_SCAN, { DELTA_SIZES (1, 32768, 18) }, ON_GPU },
-  { "kdn_scan/cpu", KDN_SCAN, { DELTA_SIZES (1, 2048, 8) }, ON_CPU },
-  { "kdn_scan/step1", KDN_SCAN, { DELTA_SIZES (1, 1, 18) }, ON_CPU | ON_GPU },
-  { "kdn_scan/step128", KDN_SCAN, { DELTA_SIZES (128, 1, 18) }, ON_GPU },
-  { "delta_scan/train", DELTA_SCAN, { DELTA_SIZES (4, 4096, 18) }, ON_GPU },
-  { "delta_scan/long", DELTA_SCAN, { DELTA_SIZES (1, 32768, 18) }, ON_GPU },
-  { "delta_scan/cpu", DELTA_SCAN, { DELTA_SIZES (1, 2048, 8) }, ON_CPU },
-  { "delta_scan/step1", DELTA_SCAN, { DELTA_SIZES (1, 1, 18) },
-    ON_CPU | ON_GPU },
-  { "delta_scan/step128", DELTA_SCAN, { DELTA_SIZES (128, 1, 18) }, ON_GPU },
-  { "gemm/2048", &smx_gemm_operator, "", gemm_flops,
-    { .M = 2048, .N = 2048, .K = 2048 }, ON_CPU | ON_GPU },
-  { 0 },
+static void
+as_in_mamba2 (void *args)
+{
+  ((seqmix_gated_norm_args *)args)->gate_first = 1;
+}
+
+static void
+as_in_mamba3 (void *args)
+{
+  ((seqmix_gated_norm_args *)args)->groups = 64;
+}
+
+static void
+as_in_kdn (void *args)
+{
+  seqmix_gated_norm_args *norm = args;
+  norm->groups = 18;
+  norm->activation = SEQMIX_ACTIVATION_SIGMOID;
+}
+
+static const struct scan
+{
+  const struct smx_operator *op;
+  const char *optional_tensors;
+  void (*set_attributes) (void *args);
+  double (*flops) (const struct smx_sizes *sizes);
+  struct smx_sizes head; /* without G, each head is a group */
+  int64_t train_heads, long_heads, cpu_heads;
+  int64_t groups; /* of that variant; 0: the operator has none */
+  const char *projected[3];
+  int64_t projection_width;
+} scans[] = {
+  /* clang-format off */
+  { &smx_mamba2_scan_operator, "d dt_bias", NULL, scalar_decay_flops,
+    { .G = 1, .P = 64, .N = 128 }, 64, 32, 24, 8,
+    { "x", "b", "c" }, MAMBA2_PROJECTION },
+  { &smx_mamba3_scan_operator, "z d dt_bias b_bias c_bias", NULL,
+    scalar_decay_flops, { .G = 1, .P = 64, .N = 128, .R = 32 }, 64, 32, 24, 8,
+    { "x", "b", "c" }, MAMBA3_PROJECTION },
+  { &smx_kdn_scan_operator, "precision", NULL, delta_rule_flops,
+    { .K = 128, .V = 128 }, 18, 18, 8, 0, { "q", "k", "v" }, KDN_PROJECTION },
+  { &smx_delta_scan_operator, "beta", as_in_kda, delta_rule_flops,
+    { .K = 128, .V = 128 }, 18, 18, 8, 9, { "q", "k", "v" }, KDN_PROJECTION },
+  /* clang-format on */
 };
-/* clang-format on */
+
+#define TRAINING .B = TRAIN_B, .T = TRAIN_T
+#define SLICED(name, width) .projected = { name }, .projection_width = (width)
+
+static const struct bench_case other_cases[] = {
+  /* clang-format off */
+  { "conv/mamba2", &smx_conv_operator, "bias", NULL, conv_flops,
+    { TRAINING, .C = 4352, .W = 4 }, ON_GPU, SLICED ("x", MAMBA2_PROJECTION) },
+  { "conv/kdn", &smx_conv_operator, "", NULL, conv_flops,
+    { TRAINING, .C = 2304, .W = 4 }, ON_GPU, SLICED ("x", KDN_PROJECTION) },
+  { "gated_norm/mamba2", &smx_gated_norm_operator, "z", as_in_mamba2,
+    norm_flops, { TRAINING, .C = 4096 }, ON_GPU,
+    SLICED ("z", MAMBA2_PROJECTION) },
+  { "gated_norm/mamba3", &smx_gated_norm_operator, "z", as_in_mamba3,
+    norm_flops, { TRAINING, .C = 4096 }, ON_GPU,
+    SLICED ("z", MAMBA3_PROJECTION) },
+  { "gated_norm/kdn", &smx_gated_norm_operator, "z", as_in_kdn, norm_flops,
+    { TRAINING, .C = 2304, .K = 128 }, .suits = ON_GPU },
+  { "gated_norm/block", &smx_gated_norm_operator, "", NULL, norm_flops,
+    { TRAINING, .C = 2048 }, .suits = ON_GPU },
+  { "gemm/2048", &smx_gemm_operator, "", NULL, gemm_flops,
+    { .M = 2048, .N = 2048, .K = 2048 }, .suits = ON_CPU | ON_GPU },
+  /* clang-format on */
+};
+
+/* These two write at *END, and advance it.  */
+
+static const struct bench_case *
+add_plain (struct bench_case **end, const struct scan *scan, const char *name,
+           int64_t B, int64_t T, int64_t H, int suits)
+{
+  struct bench_case *plain = (*end)++;
+  *plain = (struct bench_case){ .op = scan->op,
+                                .optional_tensors = scan->optional_tensors,
+                                .set_attributes = scan->set_attributes,
+                                .flops = scan->flops,
+                                .sizes = scan->head,
+                                .suits = suits };
+  snprintf (plain->name, sizeof plain->name, "%s/%s", scan->op->name, name);
+  plain->sizes.B = B;
+  plain->sizes.T = T;
+  plain->sizes.H = H;
+  if (!plain->sizes.G)
+    plain->sizes.G = H;
+  return plain;
+}
+
+static struct bench_case *
+add_variant (struct bench_case **end, const struct bench_case *plain,
+             const char *suffix)
+{
+  struct bench_case *variant = (*end)++;
+  *variant = *plain;
+  size_t used = strlen (variant->name);
+  snprintf (variant->name + used, sizeof variant->name - used, "-%s", suffix);
+  variant->plain = plain;
+  variant->suits = 0;
+  return variant;
+}
+
+static void
+add_training (struct bench_case **end, const struct scan *scan)
+{
+  const struct bench_case *train = add_plain (
+      end, scan, "train", TRAIN_B, TRAIN_T, scan->train_heads, ON_GPU);
+  add_variant (end, train, "4095")->sizes.T = 4095;
+
+  struct bench_case *packed = add_variant (end, train, "packed");
+  packed->offsets = mixed_offsets;
+  packed->sizes.B = 1;
+  packed->sizes.S = SMX_COUNT_OF (mixed_offsets) - 1;
+  packed->sizes.T = mixed_offsets[packed->sizes.S];
+
+  add_variant (end, train, "states")->has_states = true;
+
+  struct bench_case *sliced = add_variant (end, train, "sliced");
+  memcpy (sliced->projected, scan->projected, sizeof sliced->projected);
+  sliced->projection_width = scan->projection_width;
+
+  if (scan->groups)
+    add_variant (end, train, "groups")->sizes.G = scan->groups;
+  add_variant (end, train, "f16")->dtype = SEQMIX_F16;
+}
+
+static void
+add_scan (struct bench_case **end, const struct scan *scan)
+{
+  add_training (end, scan);
+  const struct bench_case *lengthy
+      = add_plain (end, scan, "long", 1, 32768, scan->long_heads, ON_GPU);
+  add_variant (end, lengthy, "262144")->sizes.T = 262144;
+  add_plain (end, scan, "cpu", 1, 2048, scan->cpu_heads, ON_CPU);
+  add_plain (end, scan, "step1", 1, 1, scan->train_heads, ON_CPU | ON_GPU);
+  add_plain (end, scan, "step128", 128, 1, scan->train_heads, ON_GPU);
+}
+
+void
+list_cases (struct bench_case cases[MOST_CASES])
+{
+  struct bench_case *end = cases;
+  for (size_t i = 0; i < SMX_COUNT_OF (scans); i++)
+    add_scan (&end, &scans[i]);
+  for (size_t i = 0; i < SMX_COUNT_OF (other_cases); i++)
+    *end++ = other_cases[i];
+  *end = (struct bench_case){ 0 };
+}
 
 struct trial_problem
 case_problem (const struct bench_case *bench_case, seqmix_dtype dtype,
               struct smx_sizes sizes)
 {
   const struct smx_operator *op = bench_case->op;
-  struct trial_problem problem = trial_plain_problem (op, dtype, sizes);
-  if (!trial_include (&problem, bench_case->optional_tensors))
+  struct trial_problem problem = trial_plain_problem (
+      op, bench_case->dtype ? bench_case->dtype : dtype, sizes);
+  if (!trial_include (&problem, bench_case->optional_tensors)
+      || (bench_case->offsets && !trial_include (&problem, "offsets")))
     fail ("%s names a tensor that %s lacks", bench_case->name, op->name);
-  if (op->id == SMX_DELTA_SCAN)
-    {
-      seqmix_delta_scan_args *args = (void *)&problem.attributes;
-      args->qk_norm_eps = 1e-6; /* as in KDA */
-    }
+  if (bench_case->set_attributes)
+    bench_case->set_attributes (&problem.attributes);
+  problem.offsets = bench_case->offsets;
+  problem.projection_width = bench_case->projection_width;
+  for (size_t i = 0;
+       i < SMX_COUNT_OF (bench_case->projected) && bench_case->projected[i];
+       i++)
+    problem.tensors[trial_index (op, bench_case->projected[i])].projected
+        = true;
   problem.in_place = is_step (bench_case);
   for (size_t i = 0; i < op->tensor_count; i++)
-    if (problem.in_place && smx_is_state (&op->tensors[i]))
-      problem.tensors[i].present = true;
+    if (smx_is_state (&op->tensors[i]))
+      problem.tensors[i].present = problem.in_place || bench_case->has_states;
   if (op->has_backward && !problem.in_place)
     trial_include_gradients (&problem);
   return problem;

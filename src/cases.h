@@ -12,18 +12,32 @@ enum
   ON_GPU = 2
 };
 
+enum
+{
+  MOST_CASES = 64
+};
+
 struct bench_case
 {
-  const char *name;
+  char name[32];
   const struct smx_operator *op;
   const char *optional_tensors;
+  void (*set_attributes) (void *args);             /* optional */
   double (*flops) (const struct smx_sizes *sizes); /* forward */
   struct smx_sizes sizes;                          /* T = 1 is a step */
   int suits;
+
+  const struct bench_case *plain; /* of which this one is a variant */
+  seqmix_dtype dtype;             /* 0: the command's */
+  const int64_t *offsets;         /* null: not packed */
+  bool has_states;
+  /* The tensors that are columns of one array, and its width.  */
+  const char *projected[3];
+  int64_t projection_width;
 };
 
-/* Ends with a null name.  */
-extern const struct bench_case bench_cases[];
+/* The last of CASES has no operator.  */
+void list_cases (struct bench_case cases[MOST_CASES]);
 
 static inline bool
 is_step (const struct bench_case *bench_case)

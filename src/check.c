@@ -57,7 +57,9 @@ static void
 try_model_sizes (seqmix_context *context, const struct smx_operator *op,
                  seqmix_dtype dtype, struct tally *tally)
 {
-  for (const struct bench_case *each = bench_cases; each->name; each++)
+  struct bench_case cases[MOST_CASES];
+  list_cases (cases);
+  for (const struct bench_case *each = cases; each->op; each++)
     if (each->op == op && op->has_backward && (each->suits & ON_CPU))
       {
         struct smx_sizes sizes = each->sizes;

@@ -21,7 +21,7 @@ static const char help[]
       "  check    compare a device with the oracle on random problems\n"
       "  apply    run the operator or layer that the safetensors file IN\n"
       "             describes, and write its outputs and gradients to OUT\n"
-      "  bench    time each CASE, such as mamba2_scan/train or gemm/2048;\n"
+      "  bench    time each CASE, such as mamba2_scan/train or '*/train*';\n"
       "             by default, those that suit the device\n"
       "\n"
       "Options:\n"

@@ -83,6 +83,32 @@ large_problems (struct tally *tally, seqmix_context *context,
   check_samples (tally, context, problem);
 }
 
+/* Without states, only a run of so many tokens is compared.  */
+static void
+long_problems (struct tally *tally, seqmix_context *context,
+               struct trial_problem problem)
+{
+  const struct smx_operator *op = problem.op;
+  if (problem.sizes.P >= 64)
+    return;
+  for (size_t i = 0; i < op->tensor_count; i++)
+    if (smx_is_state (&op->tensors[i]) && op->tensors[i].optional)
+      problem.tensors[i].present = problem.gradients[i].present = false;
+  problem.long_memory = true;
+  problem.sizes.T = 9000;
+  check_samples (tally, context, problem);
+  problem.sizes.B = 1;
+  problem.sizes.S = 12;
+  if (trial_include (&problem, "offsets"))
+    check_samples (tally, context, problem);
+}
+
+static void
+test_runs (seqmix_context *context, const seqmix_device_info *device)
+{
+  each_typical (context, device, "runs of long problems", long_problems);
+}
+
 static void
 test_samples (seqmix_context *context, const seqmix_device_info *device)
 {
@@ -99,6 +125,7 @@ main (void)
 {
   test_rule ();
   tap_each_device ("oracle", test_oracle);
+  tap_each_device ("cpu", test_runs);
   tap_each_device (NULL, test_samples);
   return tap_done ();
 }

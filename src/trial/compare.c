@@ -8,8 +8,7 @@
 
 enum
 {
-  FEW_ELEMENTS = 100,
-  SAMPLED_ROWS = 8
+  FEW_ELEMENTS = 100
 };
 
 double
@@ -163,10 +162,9 @@ compare_slot (struct trial *trial, struct trial_slot slot,
                             prefix_of (slot), slot.spec->field);
 }
 
-/* A sample holds only a part of the sum that is a parameter's gradient.  */
-static bool
-compare_window (struct trial *trial, struct trial_window window, bool sample,
-                const struct trial_snapshot *want)
+bool
+trial_compare_window (struct trial *trial, struct trial_window window,
+                      bool sample, const struct trial_snapshot *want)
 {
   const struct smx_operator *op = trial->problem.op;
   struct trial_snapshot got;
@@ -187,7 +185,7 @@ bool
 trial_compare (struct trial *trial, const struct trial_snapshot *want)
 {
   struct trial_window whole = { .count = smx_unknown_sizes () };
-  return compare_window (trial, whole, false, want);
+  return trial_compare_window (trial, whole, false, want);
 }
 
 bool
@@ -198,68 +196,4 @@ trial_check (struct trial *trial)
             && trial_compare (trial, &want);
   trial_free_snapshot (trial->problem.op, &want);
   return ok;
-}
-
-static struct trial_window
-sample_window (const struct trial *trial, double position)
-{
-  struct smx_sizes sizes = trial->problem.sizes;
-  struct trial_window window = { .count = smx_unknown_sizes () };
-  const char *letter = trial_recipes[trial->problem.op->id].sampled;
-  for (; *letter; letter++)
-    {
-      int64_t size = *smx_size_of (&sizes, *letter);
-      int64_t count = smx_min (*letter == 'M' ? SAMPLED_ROWS : 1, size);
-      *smx_size_of (&window.count, *letter) = count;
-      *smx_size_of (&window.start, *letter)
-          = llround (position * (double)(size - count));
-    }
-  if (!trial->offsets)
-    {
-      window.start.S = window.start.B;
-      window.count.S = window.count.B;
-    }
-  if (window.count.H > 0)
-    {
-      window.start.G = window.start.H / (sizes.H / sizes.G);
-      window.count.G = 1;
-    }
-  return window;
-}
-
-/* Zeroes the outputs' gradients outside the window.  Backward is linear in
-   them, so what a group's heads share then gets the sampled head's part
-   alone.  */
-static bool
-isolate (struct trial *trial, struct trial_window window,
-         const struct trial_snapshot *sample)
-{
-  static const double zero = 0;
-  seqmix_context *context = trial->context;
-  for (struct trial_slot slot = { 0 };
-       trial_next_slot (trial->problem.op, &slot);)
-    {
-      seqmix_tensor part = trial_narrow (trial, slot, window);
-      if (!slot.is_gradient || !slot.read || !smx_present (&part))
-        continue;
-      if (!trial_repeat (trial, TRIAL_TENSOR (trial, slot), &zero)
-          || !trial_succeeds (
-              trial, context,
-              seqmix_copy (context, &part, TRIAL_TENSOR (sample, slot))))
-        return false;
-    }
-  return true;
-}
-
-bool
-trial_check_sample (struct trial *trial, double position)
-{
-  struct trial_window window = sample_window (trial, position);
-  struct trial_snapshot want;
-  bool ok = trial_capture_window (trial, window, &want)
-            && isolate (trial, window, &want)
-            && trial_consult_oracle (trial, &want) && trial_run (trial)
-            && compare_window (trial, window, true, &want);
-  trial_free_snapshot (trial->problem.op, &want);
-  return ok && (!trial->problem.backward || trial_fill (trial));
 }

@@ -33,8 +33,8 @@ struct trial_recipe
   bool (*correlate) (struct trial *trial);
   const char *circular;     /* an output that is an angle in [0, 2 pi) */
   unsigned refused_layouts; /* a bit for each */
-  /* The sizes along which results are independent, so that a sample can take
-     a part of them: some of B, H and M.  */
+  /* The sizes of which a sample can take a part: some of B, H and M, along
+     which results are independent, and T, along which states carry all.  */
   const char *sampled;
   double tolerance_16_bit; /* 0: the usual */
 };
@@ -81,5 +81,12 @@ seqmix_tensor trial_narrow (const struct trial *trial, struct trial_slot slot,
                             struct trial_window window);
 bool trial_capture_window (struct trial *trial, struct trial_window window,
                            struct trial_snapshot *snapshot);
+
+/* compare.c */
+
+/* A SAMPLE holds only a part of the sum that is a parameter's gradient, so
+   those are passed over.  */
+bool trial_compare_window (struct trial *trial, struct trial_window window,
+                           bool sample, const struct trial_snapshot *want);
 
 #endif

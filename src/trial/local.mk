@@ -9,6 +9,7 @@ src_trial_libtrial_la_SOURCES = \
   src/trial/problem.c \
   src/trial/random.c \
   src/trial/recipes.c \
+  src/trial/sample.c \
   src/trial/snapshot.c \
   src/trial/trial.c \
   src/trial/trial.h

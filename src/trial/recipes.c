@@ -392,25 +392,25 @@ const struct trial_recipe trial_recipes[SMX_OPERATOR_COUNT] = {
     .draw_sizes = conv_sizes,
     .draw_attributes = conv_attributes,
     .values = { { "weight", filter_tap }, { "bias", filter_tap } },
-    .sampled = "B",
+    .sampled = "BT",
   },
   [SMX_GATED_NORM] = {
     .draw_sizes = channel_sizes,
     .draw_attributes = norm_attributes,
     .values = { { "weight", near_one } },
-    .sampled = "B",
+    .sampled = "BT",
   },
   [SMX_ROTARY] = {
     .draw_sizes = rotary_sizes,
     .values = { { "angle", any_angle } },
-    .sampled = "BH",
+    .sampled = "BTH",
   },
   [SMX_MAMBA2_SCAN] = {
     .draw_sizes = scan_sizes,
     .draw_attributes = mamba2_attributes,
     .values
     = { { "dt_bias", step_bias }, { "a_log", log_rate }, { "d", near_one } },
-    .sampled = "BH",
+    .sampled = "BTH",
   },
   [SMX_MAMBA3_SCAN] = {
     .draw_sizes = mamba3_sizes,
@@ -419,7 +419,7 @@ const struct trial_recipe trial_recipes[SMX_OPERATOR_COUNT] = {
                 { "b_bias", near_one }, { "c_bias", near_one },
                 { "d", near_one }, { "phase_in", any_angle } },
     .circular = "phase_out",
-    .sampled = "BH",
+    .sampled = "BTH",
   },
   [SMX_KALMAN_GAIN] = {
     .draw_sizes = gain_sizes,
@@ -427,7 +427,7 @@ const struct trial_recipe trial_recipes[SMX_OPERATOR_COUNT] = {
     .values = { { "k", short_key }, { "log_decay", log_decay },
                 { "omega", process_noise }, { "r", variance },
                 { "variance_in", variance } },
-    .sampled = "BH",
+    .sampled = "BTH",
     .tolerance_16_bit = 1.5e-2,
   },
   [SMX_DELTA_SCAN] = {
@@ -438,7 +438,7 @@ const struct trial_recipe trial_recipes[SMX_OPERATOR_COUNT] = {
                 { "log_decay", log_decay }, { "kappa", write_strength },
                 { "beta", write_strength } },
     .correlate = trial_align_kappa,
-    .sampled = "BH",
+    .sampled = "BTH",
     .tolerance_16_bit = 1.5e-2,
   },
   [SMX_KDN_SCAN] = {
@@ -449,7 +449,7 @@ const struct trial_recipe trial_recipes[SMX_OPERATOR_COUNT] = {
                 { "retention", retention }, { "omega", raw_process_noise },
                 { "a_log", log_rate }, { "dt_bias", step_bias },
                 { "variance_in", variance } },
-    .sampled = "BH",
+    .sampled = "BTH",
     .tolerance_16_bit = 1.5e-2,
   },
   [SMX_SQUARED_ERROR] = {

@@ -188,6 +188,35 @@ place (struct trial *trial, struct trial_slot slot)
   return true;
 }
 
+/* Moves the views of the projected tensors, or of their gradients, into one
+   array.  Their own buffers remain, to be filled and copied from.  */
+static bool
+project (struct trial *trial, bool gradients)
+{
+  const struct trial_problem *problem = &trial->problem;
+  int64_t width = problem->projection_width, column = 0;
+  seqmix_tensor *projection = &trial->projections[gradients];
+  if (width == 0)
+    return true;
+  if (!allocate (trial, false, problem->dtype,
+                 problem->sizes.B * problem->sizes.T * width, projection))
+    return false;
+  for (struct trial_slot slot = { 0 }; trial_next_slot (problem->op, &slot);)
+    {
+      seqmix_tensor *view = TRIAL_TENSOR (trial, slot);
+      if (slot.is_gradient != gradients || !smx_present (view)
+          || !problem->tensors[slot.row].projected)
+        continue;
+      view->handle = projection->handle;
+      view->offset = column * smx_dtype_size (view->dtype);
+      column += view->strides[1];
+      view->strides[1] = width;
+      view->strides[0] = width * problem->sizes.T;
+    }
+  return column <= width
+         || trial_complain (trial, "the projection is too narrow");
+}
+
 /* Fills in the sizes that follow from the others.  */
 static bool
 relate (struct trial *trial)
@@ -221,7 +250,7 @@ trial_create (struct trial *trial, seqmix_context *context,
   for (struct trial_slot slot = { 0 }; trial_next_slot (op, &slot);)
     if (!place (trial, slot))
       return false;
-  return trial_fill (trial);
+  return project (trial, false) && project (trial, true) && trial_fill (trial);
 }
 
 void
@@ -237,6 +266,8 @@ trial_destroy (struct trial *trial)
         seqmix_tensor_free (trial->context, buffer);
       *buffer = (seqmix_tensor){ 0 };
     }
+  for (int i = 0; i < 2; i++)
+    seqmix_tensor_free (trial->context, &trial->projections[i]);
   free (trial->offsets);
   trial->offsets = NULL;
 }
@@ -316,19 +347,41 @@ trial_repeat (struct trial *trial, const seqmix_tensor *to, const void *value)
 }
 
 static bool
+fill_large_slot (struct trial *trial, struct trial_slot slot)
+{
+  const seqmix_tensor *buffer = &trial->buffers[slot.is_gradient][slot.row];
+  const seqmix_tensor *view = TRIAL_TENSOR (trial, slot);
+  bool projected = trial->problem.tensors[slot.row].projected;
+  if (!smx_present (view))
+    return true;
+  seqmix_tensor dense = projected
+                            ? smx_dense (buffer->handle, buffer->memory,
+                                         view->dtype, view->rank, view->shape)
+                            : *view;
+  bool filled = slot.read
+                    ? write_values (trial, slot, first_period (&dense))
+                          && extend_period (trial, &dense)
+                    : !smx_present (buffer)
+                          || trial_repeat (trial, buffer, &trial_canary_bits);
+  return filled
+         && (!projected
+             || trial_succeeds (trial, trial->context,
+                                seqmix_copy (trial->context, view, &dense)));
+}
+
+static bool
 fill_slot (struct trial *trial, struct trial_slot slot)
 {
   const seqmix_tensor *buffer = &trial->buffers[slot.is_gradient][slot.row];
   const seqmix_tensor *view = TRIAL_TENSOR (trial, slot);
-  bool large = trial->problem.large;
+  if (trial->problem.large)
+    return fill_large_slot (trial, slot);
   /* A state in place has one buffer, in the earlier of its rows.  */
-  if (smx_present (buffer) && !(large && slot.read)
+  if (smx_present (buffer)
       && !trial_repeat (trial, buffer, &trial_canary_bits))
     return false;
-  if (!smx_present (view) || !slot.read)
-    return true;
-  return write_values (trial, slot, large ? first_period (view) : *view)
-         && (!large || extend_period (trial, view));
+  return !smx_present (view) || !slot.read
+         || write_values (trial, slot, *view);
 }
 
 bool

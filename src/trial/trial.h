@@ -45,9 +45,10 @@ struct trial_choice
   bool present;
   bool on_host; /* not in the device's memory */
   enum trial_layout layout;
-  /* A gradient follows its tensor in these two.  */
-  int form; /* of the shape: for "H|HP", 1 is [H,P] */
-  bool f32; /* where a 16-bit call allows it */
+  /* A gradient follows its tensor in these three.  */
+  bool projected; /* in a large problem: columns of the projection */
+  int form;       /* of the shape: for "H|HP", 1 is [H,P] */
+  bool f32;       /* where a 16-bit call allows it */
 };
 
 struct trial_problem
@@ -63,7 +64,10 @@ struct trial_problem
   bool backward;          /* without it there are no gradients */
   bool in_place;          /* for each state with both sides present */
   bool long_memory;       /* decays far weaker than the initial ones */
-  bool large;             /* filled quickly, with no guards; all dense */
+  bool large;             /* filled quickly, with no guards or layouts */
+  /* The columns of one array that holds the projected tensors side by side,
+     and of another for their gradients.  */
+  int64_t projection_width;
 };
 
 /* The required tensors alone, dense in the device's memory, with default
@@ -121,6 +125,7 @@ struct trial
   char report[4096];
   /* Flat, with NaN round the views: the tensors', then the gradients'.  */
   seqmix_tensor buffers[2][SMX_MAX_TENSORS];
+  seqmix_tensor projections[2];
   int64_t *offsets;
 };
 
@@ -161,10 +166,6 @@ bool trial_next_slot (const struct smx_operator *op, struct trial_slot *slot);
 /* Runs the oracle and the device on the values that TRIAL now holds.  True
    if every result is within tolerance, and nothing else was written.  */
 bool trial_check (struct trial *trial);
-/* The same for a large problem, on one head of one batch entry, or a few rows
-   of a product.  POSITION, from 0 to 1, says which.  The gradients of
-   parameters are not compared.  With backward, it ends with trial_fill.  */
-bool trial_check_sample (struct trial *trial, double position);
 
 /* The manual's measure of error, for COUNT values, and its limit.  */
 double trial_error (const double *got, const double *want, int64_t count);
@@ -173,6 +174,14 @@ double trial_tolerance (const struct smx_operator *op, seqmix_dtype dtype,
 
 /* Whether SLOT holds angles, which are compared on the circle.  */
 bool trial_is_circular (const struct smx_operator *op, struct trial_slot slot);
+
+/* sample.c */
+
+/* As trial_check for a large problem, on one head of one batch entry, or a few
+   rows of a product.  Of many tokens it takes a run.  POSITION, from 0 to 1,
+   says which.  The gradients of parameters are not compared.  With backward,
+   it ends with trial_fill.  */
+bool trial_check_sample (struct trial *trial, double position);
 
 /* snapshot.c: the parts of trial_check, for tests that go their own way.  */
 
