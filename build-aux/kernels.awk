@@ -124,7 +124,8 @@ function write_instance(file, type, variant,    space, i, name, word)
           print "#define HAS_" space "_" name "\n#line " numbers[i]
           if (!((space, name) in listed))
             rows = rows "#ifdef HAS_" space "_" name "\n  { \"" name "\", " \
-              type ", " variant ", (const void *)" space "::" name " },\n#endif\n"
+              type ", " variant ", SMX_KERNEL_HANDLE (" space "::" name \
+              ") },\n#endif\n"
           listed[space, name] = 1
         }
       print lines[i]
@@ -143,6 +144,8 @@ function write_instances(path,    variants, i, type, word)
     if (split(lines[i], word, " ") > 2 && word[1] word[2] == "#defineVARIANTS")
       variants = word[3] + 0
   print "#include \"cuda/kernels.h\""
+  # One type or variant may not use what another needs.
+  print "#pragma nv_diag_suppress declared_but_not_referenced, set_but_not_used"
   for (type = 1; type <= 4; type++)
     for (i = 0; i < variants; i++)
       write_instance(stem(path), type, i)

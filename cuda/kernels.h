@@ -22,9 +22,9 @@ struct smx_cuda_home
 
 extern const struct smx_cuda_home smx_cuda_homes[];
 
-#ifdef __CUDACC__
-/* One type or variant may not use what another needs.  */
-#pragma nv_diag_suppress declared_but_not_referenced, set_but_not_used
+/* What cudaLaunchKernel takes.  The emulator has its own.  */
+#ifndef SMX_KERNEL_HANDLE
+#define SMX_KERNEL_HANDLE(kernel) ((const void *)(kernel))
 #endif
 
 #endif

@@ -4,6 +4,7 @@
 #define SMX_SCAN_PLANNER_CUH
 
 #include "cuda/device.h"
+#include "cuda/kernels.h"
 #include "cuda/scan/views.cuh"
 
 namespace smx
@@ -56,8 +57,8 @@ public:
           int64_t shared_bytes, std::common_type_t<Parameters>... arguments)
   {
     void *addresses[] = { &arguments... };
-    launch_untyped (reinterpret_cast<const void *> (kernel), blocks, threads,
-                    shared_bytes, addresses);
+    launch_untyped (SMX_KERNEL_HANDLE (kernel), blocks, threads, shared_bytes,
+                    addresses);
   }
 
 protected:

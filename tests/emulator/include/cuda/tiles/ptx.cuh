@@ -1,0 +1,137 @@
+/* Stands in for cuda/tiles/ptx.cuh, which says what each function does.  */
+
+#ifndef SMX_TILES_PTX_CUH
+#define SMX_TILES_PTX_CUH
+
+#define SMX_HAS_TILES 1
+#define SMX_HAS_WGMMA (SMX_CAPABILITY == 90)
+#define SMX_INLINE inline
+
+namespace smx
+{
+
+using bf16 = __nv_bfloat16;
+using f16 = __half;
+
+template <typename Layout>
+Layout &
+shared_memory ()
+{
+  return *reinterpret_cast<Layout *> (emulator::shared_base ());
+}
+
+inline uint32_t
+shared_address (const void *pointer)
+{
+  return static_cast<const char *> (pointer) - emulator::shared_base ();
+}
+
+inline float
+fast_exp2 (float x)
+{
+  return emulator::ptx::ex2_approx_ftz_f32 (x);
+}
+
+inline float
+fast_reciprocal (float x)
+{
+  return emulator::ptx::rcp_approx_ftz_f32 (x);
+}
+
+inline float
+choose (bool condition, float yes, float no)
+{
+  return condition ? yes : no;
+}
+
+inline void
+copy_async (void *shared, const void *global, bool valid = true)
+{
+  emulator::copy_async (shared_address (shared), global, 16, valid ? 16 : 0);
+}
+
+inline void
+await_copies ()
+{
+  emulator::await_copies (-1);
+}
+
+template <bool transposed>
+uint4
+load_matrices (const uint4 *row)
+{
+  uint4 m;
+  emulator::move_matrices (&m.x, 4, shared_address (row), false, transposed);
+  return m;
+}
+
+template <typename T>
+void
+mma (float (&c)[4], uint4 a, uint32_t b0, uint32_t b1)
+{
+  emulator::mma (T::format, c, &a.x, b0, b1);
+}
+
+#if SMX_HAS_WGMMA
+
+inline void
+store_matrices (uint4 *row, uint4 m)
+{
+  emulator::move_matrices (&m.x, 4, shared_address (row), true, false);
+}
+
+template <typename T>
+void
+wgmma (float (&c)[8][4], uint64_t a, uint64_t b, bool add)
+{
+  emulator::wgmma ({ T::format, c[0], 64, nullptr, a, b, false, false, add });
+}
+
+template <typename T, bool transposed>
+void
+wgmma (float (&c)[8][4], uint4 a, uint64_t b, bool add)
+{
+  emulator::wgmma (
+      { T::format, c[0], 64, &a.x, 0, b, false, !transposed, add });
+}
+
+inline void
+wgmma_commit ()
+{
+  emulator::commit_products ();
+}
+
+template <int pending>
+void
+wgmma_wait ()
+{
+  emulator::await_products (pending);
+}
+
+/* These order what the emulator never reorders.  */
+
+inline void
+wgmma_fence ()
+{
+}
+
+inline void
+proxy_fence ()
+{
+}
+
+inline void
+pin (float &)
+{
+}
+
+inline void
+pin (uint32_t &)
+{
+}
+
+#endif
+
+}
+
+#endif
