@@ -110,9 +110,10 @@ static void
 test_operator (seqmix_context *context, const seqmix_device_info *device,
                const struct smx_operator *op)
 {
+  bool is_gpu = device->is_gpu && !is_slow (device);
   for (size_t i = 0; i < SMX_COUNT_OF (families); i++)
     {
-      int cases = families[i].cases[device->is_gpu];
+      int cases = families[i].cases[is_gpu];
       /* The delta rule's oracle is slower, and its kernels take longer to
          compile.  */
       if (has_delta_rule (op))
@@ -123,11 +124,36 @@ test_operator (seqmix_context *context, const seqmix_device_info *device,
       for (uint64_t seed = seeds.first; seed < seeds.end; seed++)
         {
           struct trial_problem problem
-              = draw_problem (op, &families[i], device->is_gpu, seed);
+              = draw_problem (op, &families[i], is_gpu, seed);
           check_problem (&tally, context, &problem);
         }
       report_tally (&tally, device, "%s: %s", op->name, families[i].name);
     }
+}
+
+/* check_problem fails if such a head does not reach tensor cores.  */
+static void
+test_every_head (seqmix_context *context, const seqmix_device_info *device,
+                 const struct smx_operator *op)
+{
+  struct tally tally = { 0 };
+  struct smx_sizes sizes = { .B = 1, .T = 19, .H = 1, .G = 1 };
+  for (sizes.P = 16; sizes.P <= 128; sizes.P += 16)
+    for (sizes.N = 16; sizes.N <= 128; sizes.N += 16)
+      {
+        sizes.K = sizes.N;
+        sizes.V = sizes.P;
+        sizes.R = sizes.N / 4;
+        struct trial_problem problem
+            = trial_plain_problem (op, SEQMIX_BF16, sizes);
+        trial_include (&problem, op->id == SMX_KDN_SCAN     ? "precision"
+                                 : op->id == SMX_DELTA_SCAN ? "beta"
+                                                            : "d");
+        trial_include_gradients (&problem);
+        check_problem (&tally, context, &problem);
+      }
+  report_tally (&tally, device, "%s: every multiple of 16 up to 128",
+                op->name);
 }
 
 static void
@@ -135,7 +161,11 @@ test_device (seqmix_context *context, const seqmix_device_info *device)
 {
   for (int id = 0; id < SMX_OPERATOR_COUNT; id++)
     if (is_scan (smx_operators[id]))
-      test_operator (context, device, smx_operators[id]);
+      {
+        test_operator (context, device, smx_operators[id]);
+        if (strncmp (device->name, "cuda", 4) == 0)
+          test_every_head (context, device, smx_operators[id]);
+      }
 }
 
 int

@@ -324,7 +324,8 @@ supports (const seqmix_device_info *device, seqmix_dtype dtype)
 bool
 is_slow (const seqmix_device_info *device)
 {
-  return !device->is_gpu && strncmp (device->name, "opencl", 6) == 0;
+  return device->is_gpu ? strncmp (device->description, "emulator", 8) == 0
+                        : strncmp (device->name, "opencl", 6) == 0;
 }
 
 static uint64_t

@@ -82,7 +82,8 @@ void set_all (seqmix_context *context, seqmix_tensor view, double value);
 void *zeroed (size_t bytes);
 seqmix_device_info device_of (seqmix_context *context);
 bool supports (const seqmix_device_info *device, seqmix_dtype dtype);
-/* OpenCL on a CPU, where each variant of a kernel takes long to compile.  */
+/* OpenCL on a CPU, where each variant of a kernel takes long to compile, or
+   the emulator of CUDA.  */
 bool is_slow (const seqmix_device_info *device);
 
 /* The cases of a sweep: SEQMIX_TEST_CASES of them, or else USUAL, with seeds
