@@ -14,6 +14,8 @@ namespace
 
 constexpr int depth = 16, warp_rows = 16, most_columns = 256;
 
+using Eight [[gnu::vector_size (32), gnu::aligned (4)]] = float;
+
 /* The left operand by rows, and the right by its K.  */
 using Left = float[warp_rows][depth];
 template <int columns> using Right = float[depth][columns];
@@ -43,10 +45,9 @@ accumulate (float *const *c, const Left &a, const Right<columns> &b, int n)
   for (int row = 0; row < warp_rows; row++)
     for (int first = 0; first < n; first += 8)
       {
-        float sums[8] = {};
+        Eight sums = {};
         for (int k = 0; k < depth; k++)
-          for (int i = 0; i < 8; i++)
-            sums[i] += a[row][k] * b[k][first + i];
+          sums += a[row][k] * *reinterpret_cast<const Eight *> (&b[k][first]);
         for (int i = 0; i < 8; i++)
           c[row % 8 * 4 + i / 2][first / 2 + row / 8 * 2 + i % 2] += sums[i];
       }
@@ -140,10 +141,14 @@ struct Pending
                      seen_a[index_in_operand (product.transpose_a, row, k)]);
     Right<most_columns> b;
     for (int k = 0; k < depth; k++)
-      for (int column = 0; column < product.n; column++)
-        b[k][column] = widen (
-            product.format,
-            seen_b[index_in_operand (product.transpose_b, column, k)]);
+      for (int first = 0; first < product.n; first += 8)
+        {
+          const uint16_t *elements
+              = &seen_b[index_in_operand (product.transpose_b, first, k)];
+          size_t step = index_in_operand (product.transpose_b, 1, 0);
+          for (int i = 0; i < 8; i++)
+            b[k][first + i] = widen (product.format, elements[i * step]);
+        }
     bool raced = read_a () != seen_a || read_b () != seen_b;
     if (raced || !product.add)
       for (float *own : c)

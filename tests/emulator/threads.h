@@ -22,7 +22,7 @@ struct Body
   virtual void run () const = 0;
 };
 
-void run_grid (const Body &body, dim3 grid, dim3 block, size_t shared_bytes);
+void run_grid (const Body &kernel, dim3 grid, dim3 block, size_t shared_bytes);
 
 /* Says what the running thread did wrong, and aborts for a debugger.  */
 [[noreturn]] void fault (const char *what);
