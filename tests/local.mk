@@ -32,6 +32,7 @@ core_tests = \
   tests/overlap.test \
   tests/probe.test \
   tests/signals.test \
+  tests/steps.test \
   tests/structs.test \
   tests/sweep.test \
   tests/tiles.test \
@@ -75,6 +76,9 @@ tests_overlap_test_LDADD = $(trial_libraries)
 
 tests_probe_test_SOURCES = tests/probe.c
 tests_probe_test_LDADD = $(trial_libraries)
+
+tests_steps_test_SOURCES = tests/steps.c
+tests_steps_test_LDADD = $(trial_libraries)
 
 tests_structs_test_SOURCES = tests/structs.c
 tests_structs_test_LDADD = $(trial_libraries)

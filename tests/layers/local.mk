@@ -14,6 +14,10 @@ layer_tests = \
   tests/layers/training.test \
   tests/layers/variance.test
 
+if HAVE_CUDA
+layer_tests += tests/layers/graphs.test
+endif
+
 check_PROGRAMS += $(layer_tests)
 TESTS += $(layer_tests) tests/layers/forecast.sh
 EXTRA_DIST += tests/layers/forecast.sh
@@ -23,6 +27,12 @@ tests_layers_agreement_test_LDADD = $(rig_libraries)
 
 tests_layers_derivatives_test_SOURCES = tests/layers/derivatives.c
 tests_layers_derivatives_test_LDADD = $(rig_libraries)
+
+tests_layers_graphs_test_SOURCES = tests/layers/graphs.c \
+  tests/plugins/capture.h
+tests_layers_graphs_test_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CFLAGS)
+tests_layers_graphs_test_LDFLAGS = $(CUDA_RPATH)
+tests_layers_graphs_test_LDADD = $(rig_libraries) $(CUDA_LIBS)
 
 tests_layers_parameters_test_SOURCES = tests/layers/parameters.c
 tests_layers_parameters_test_LDADD = $(rig_libraries)

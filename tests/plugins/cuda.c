@@ -1,20 +1,10 @@
 /* A caller's own CUDA stream and memory, and capture in graphs.  */
 
-#include <cuda_runtime_api.h>
-#include <stdio.h>
 #include <stdlib.h>
 
+#include "capture.h"
 #include "interop.h"
 #include "products.h"
-
-static void
-require (cudaError_t error)
-{
-  if (error == cudaSuccess)
-    return;
-  printf ("Bail out! %s\n", cudaGetErrorString (error));
-  exit (EXIT_FAILURE);
-}
 
 static void
 reset_cells (float *cells, cudaStream_t stream)
@@ -61,23 +51,6 @@ test_refusals (seqmix_context *context, float *cells)
   args = loss_in (cells, SEQMIX_CUDA);
   args.target.strides[1] = (int64_t)1 << 36;
   expect_refusal (context, &args, "target covers bytes");
-}
-
-static void
-begin_capture (cudaStream_t stream)
-{
-  require (cudaStreamBeginCapture (stream, cudaStreamCaptureModeGlobal));
-}
-
-static cudaGraphExec_t
-end_capture (cudaStream_t stream)
-{
-  cudaGraph_t graph;
-  cudaGraphExec_t executable;
-  require (cudaStreamEndCapture (stream, &graph));
-  require (cudaGraphInstantiateWithFlags (&executable, graph, 0));
-  require (cudaGraphDestroy (graph));
-  return executable;
 }
 
 /* Before a packed call's replay, its offsets change and the workspace is

@@ -19,7 +19,8 @@ tests_plugins_blas_test_LDADD = $(trial_libraries)
 tests_plugins_copy_test_SOURCES = tests/plugins/copy.c
 tests_plugins_copy_test_LDADD = $(trial_libraries)
 
-tests_plugins_cuda_test_SOURCES = tests/plugins/cuda.c tests/plugins/interop.h
+tests_plugins_cuda_test_SOURCES = tests/plugins/capture.h \
+  tests/plugins/cuda.c tests/plugins/interop.h
 tests_plugins_cuda_test_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CFLAGS)
 tests_plugins_cuda_test_LDFLAGS = $(CUDA_RPATH)
 tests_plugins_cuda_test_LDADD = $(trial_libraries) $(CUDA_LIBS)

@@ -1,0 +1,109 @@
+/* A model's step is captured in a CUDA graph once, and replayed for each
+   token.  */
+
+#include "../plugins/capture.h"
+#include "rig.h"
+
+#define REQUIRE(call) tap_require (rig->context, call)
+
+/* A step always reads and writes the same memory.  */
+static seqmix_module_args
+step_args (const struct rig *rig)
+{
+  seqmix_module_args args = rig->args;
+  seqmix_tensor *tensors[] = { &args.x, &args.y };
+  for (int i = 0; i < 2; i++)
+    {
+      const seqmix_tensor whole = *tensors[i];
+      REQUIRE (seqmix_tensor_allocate (
+          rig->context, whole.dtype, 3,
+          (int64_t[]){ whole.shape[0], 1, whole.shape[2] }, tensors[i]));
+    }
+  return args;
+}
+
+/* By GRAPH, or if that is null by calls.  Nothing waits between tokens.  */
+static void
+decode (struct rig *rig, const seqmix_module_args *step, cudaGraphExec_t graph)
+{
+  seqmix_context *context = rig->context;
+  rig_put_inputs (rig);
+  for (int64_t t = 0; t < rig->recipe.T; t++)
+    {
+      seqmix_tensor x = seqmix_slice (&rig->args.x, 1, t, 1);
+      seqmix_tensor y = seqmix_slice (&rig->args.y, 1, t, 1);
+      REQUIRE (seqmix_copy (context, &step->x, &x));
+      if (graph)
+        require (cudaGraphLaunch (graph, seqmix_context_stream (context)));
+      else
+        REQUIRE (seqmix_module_forward (context, rig->module, step, NULL));
+      REQUIRE (seqmix_copy (context, &y, &step->y));
+    }
+  rig_get_outputs (rig);
+}
+
+static struct rig *
+decoded (seqmix_context *context, const struct recipe *recipe, bool by_graph)
+{
+  struct rig *rig = rig_create (context, recipe);
+  seqmix_module_args step = step_args (rig);
+  cudaGraphExec_t graph = NULL;
+  if (by_graph)
+    {
+      /* The workspace cannot grow during a capture.  */
+      REQUIRE (seqmix_module_forward (context, rig->module, &step, NULL));
+      begin_capture (seqmix_context_stream (context));
+      REQUIRE (seqmix_module_forward (context, rig->module, &step, NULL));
+      graph = end_capture (seqmix_context_stream (context));
+    }
+  decode (rig, &step, graph);
+  if (graph)
+    require (cudaGraphExecDestroy (graph));
+  REQUIRE (seqmix_tensor_free (context, &step.x));
+  REQUIRE (seqmix_tensor_free (context, &step.y));
+  return rig;
+}
+
+static void
+test_model (seqmix_context *context, const seqmix_device_info *device,
+            seqmix_mixer mixer, seqmix_dtype dtype)
+{
+  struct recipe recipe = plain_recipe_of (mixer, dtype, 2);
+  recipe.in_place = true;
+  recipe.T = 24;
+  recipe.layer.width = 128;
+  recipe.layer.head_size = 64;
+  if (mixer != SEQMIX_MIXER_KDN)
+    recipe.layer.state_size = 128;
+  struct rig *replayed = decoded (context, &recipe, true);
+  struct rig *called = decoded (context, &recipe, false);
+  seqmix_context *oracle = tap_context ("oracle");
+  struct rig *whole = rig_create (oracle, &recipe);
+  rig_forward (whole, false);
+  tap_ok (
+      bundles_equal (&replayed->outputs, &called->outputs)
+          && bundles_agree (&replayed->outputs, &whole->outputs, dtype, false),
+      "%s %s %s: a replayed step gives the calls' bits, and is right",
+      device->name, seqmix_dtype_name (dtype), mixer_name (mixer));
+  rig_destroy (whole);
+  seqmix_context_destroy (oracle);
+  rig_destroy (called);
+  rig_destroy (replayed);
+}
+
+static void
+test_device (seqmix_context *context, const seqmix_device_info *device)
+{
+  for (seqmix_mixer mixer = 1; mixer <= RIG_LAST_MIXER; mixer++)
+    {
+      test_model (context, device, mixer, SEQMIX_F32);
+      test_model (context, device, mixer, SEQMIX_BF16);
+    }
+}
+
+int
+main (void)
+{
+  tap_each_device ("cuda", test_device);
+  return tap_done ();
+}
