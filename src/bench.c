@@ -4,13 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "cases.h"
-#include "timing.h"
+#include "measure.h"
 #include "tool.h"
-
-/* Far from the first head and batch entry, which a wrong index would still
-   get right.  */
-static const double sample_position = 0.9;
 
 struct bench
 {
@@ -41,44 +36,6 @@ require_match (const struct bench_case *cases, const char *pattern)
   fail_usage ("unknown case '%s'; the cases are%s", pattern, known);
 }
 
-/* Each pass reading its inputs and writing its outputs once.  */
-static int64_t
-least_traffic (const struct trial *trial, bool backward)
-{
-  const struct smx_operator *op = trial->problem.op;
-  int64_t bytes = 0;
-  for (size_t i = 0; i < op->tensor_count; i++)
-    {
-      const struct smx_tensor_spec *spec = &op->tensors[i];
-      int64_t own = smx_bytes (smx_tensor_in (&trial->args, spec));
-      bytes += own;
-      if (backward)
-        bytes += smx_bytes (smx_tensor_in (&trial->grads, spec))
-                 + (smx_is_output (spec) ? 0 : own);
-    }
-  return bytes;
-}
-
-static int64_t
-workspace_bytes (const struct trial *trial, const void *grads)
-{
-  int64_t bytes;
-  require (trial->context,
-           seqmix_workspace_size (trial->context, trial->problem.op->name,
-                                  &trial->args, grads, &bytes));
-  return bytes;
-}
-
-static double
-mebibytes (const struct trial *trial, bool backward)
-{
-  int64_t workspace = workspace_bytes (trial, NULL);
-  if (backward)
-    workspace = smx_max (workspace, workspace_bytes (trial, &trial->grads));
-  return (double)(trial_written_bytes (trial, backward) + workspace)
-         / (1 << 20);
-}
-
 static double *
 cost_of (struct bench *bench, const struct bench_case *bench_case,
          bool backward)
@@ -86,33 +43,41 @@ cost_of (struct bench *bench, const struct bench_case *bench_case,
   return &bench->costs[bench_case - bench->cases][backward];
 }
 
+/* What follows the columns that --tsv has.  */
 static void
-run_pass (struct bench *bench, const struct bench_case *bench_case,
-          const struct trial *trial, bool backward)
+print_details (struct bench *bench, const struct bench_case *bench_case,
+               const struct measurement *measured, bool backward)
+{
+  const struct bench_case *plain = bench_case->plain;
+  if (bench_case->mixer)
+    printf ("%8s  %s, %.0f%% in GEMM", "", measured->path,
+            100 * measured->gemm_ms / measured->ms);
+  else
+    printf (" %6.1f%%  %s",
+            100 * (double)measured->least_traffic / measured->ms
+                / bench->copy_rate,
+            measured->path);
+  if (plain && *cost_of (bench, plain, backward) > 0)
+    printf (", %.2f times %s",
+            *cost_of (bench, bench_case, backward)
+                / *cost_of (bench, plain, backward),
+            strchr (plain->name, '/'));
+}
+
+static void
+report (struct bench *bench, const struct bench_case *bench_case,
+        const struct measurement *measured, bool backward)
 {
   const struct smx_sizes *sizes = &bench_case->sizes;
-  double ms = is_step (bench_case)
-                  ? time_step (&bench->watch, trial)
-                  : time_pass (&bench->watch, trial, backward);
-  const char *pass = backward ? "fwd+bwd" : "fwd";
-  const char *path = seqmix_last_path (trial->context);
-  double gflops = bench_case->flops (sizes) * (backward ? 3 : 1) / ms / 1e6;
-  double mib = mebibytes (trial, backward);
-  double cost = ms / (double)smx_max (sizes->B * sizes->T * sizes->H, 1);
-  *cost_of (bench, bench_case, backward) = cost;
-  if (bench->tsv)
-    printf ("%s\t%s\t%.6f\t%.1f\t%.1f", bench_case->name, pass, ms, gflops,
-            mib);
-  else
-    printf ("%-24s %-7s %10.4f %9.1f %7.1f %6.1f%%  %s", bench_case->name,
-            pass, ms, gflops, mib,
-            100 * (double)least_traffic (trial, backward) / ms
-                / bench->copy_rate,
-            path);
-  const struct bench_case *plain = bench_case->plain;
-  if (!bench->tsv && plain && *cost_of (bench, plain, backward) > 0)
-    printf (", %.2f times %s", cost / *cost_of (bench, plain, backward),
-            strchr (plain->name, '/'));
+  *cost_of (bench, bench_case, backward)
+      = measured->ms / (double)smx_max (sizes->B * sizes->T * sizes->H, 1);
+  printf (bench->tsv ? "%s\t%s\t%.6f\t%.1f\t%.1f"
+                     : "%-24s %-7s %10.4f %9.1f %7.1f",
+          bench_case->name, backward ? "fwd+bwd" : "fwd", measured->ms,
+          measured->flops / measured->ms / 1e6,
+          (double)measured->bytes / (1 << 20));
+  if (!bench->tsv)
+    print_details (bench, bench_case, measured, backward);
   putchar ('\n');
   fflush (stdout);
 }
@@ -120,21 +85,15 @@ run_pass (struct bench *bench, const struct bench_case *bench_case,
 static bool
 run_case (struct bench *bench, const struct bench_case *bench_case)
 {
-  struct trial_problem problem
-      = case_problem (bench_case, bench->dtype, bench_case->sizes);
-  problem.large = true;
-  struct trial trial;
-  bool right = trial_create (&trial, bench->watch.context, &problem)
-               && trial_check_sample (&trial, sample_position);
-  if (right)
-    run_pass (bench, bench_case, &trial, false);
-  else
-    fprintf (stderr, "seqmix: %s failed its check, so it was not timed:\n%s",
-             bench_case->name, trial.report);
-  if (right && problem.backward)
-    run_pass (bench, bench_case, &trial, true);
-  trial_destroy (&trial);
-  return right;
+  struct measurement passes[2];
+  int count = (bench_case->mixer ? measure_layer : measure_operator) (
+      &bench->watch, bench_case, bench->dtype, passes);
+  for (int pass = 0; pass < count; pass++)
+    report (bench, bench_case, &passes[pass], pass > 0);
+  if (count == 0)
+    fprintf (stderr, "seqmix: %s failed its check, so it has no times\n",
+             bench_case->name);
+  return count > 0;
 }
 
 /* The table compares a variant with its plain case, so it needs both.  */

@@ -34,6 +34,8 @@ struct bench_case
   /* The tensors that are columns of one array, and its width.  */
   const char *projected[3];
   int64_t projection_width;
+  /* Unless 0, the case is this layer round OP, and its width is C.  */
+  seqmix_mixer mixer;
 };
 
 /* The last of CASES has no operator.  */

@@ -14,6 +14,9 @@ src_seqmix_SOURCES = \
   src/job.h \
   src/layers.c \
   src/main.c \
+  src/measure.h \
+  src/measure_layer.c \
+  src/measure_operator.c \
   src/timing.c \
   src/timing.h \
   src/tool.c \

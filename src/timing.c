@@ -17,13 +17,12 @@ enum
 /* Over twice the largest GPU cache.  */
 static const int64_t past_cache_bytes = (int64_t)128 << 20;
 
-/* What is timed: CALLS calls, which take the sets of arguments in turn.  */
-struct work
+/* COUNT calls of an operator, which take the sets of arguments in turn.  */
+struct calls
 {
-  const char *name; /* null: the stopwatch's copy */
+  const char *name;
   const struct smx_args *sets, *grads;
-  int64_t set_count, calls;
-  int timer_flags;
+  int64_t set_count, count;
 };
 
 struct stopwatch
@@ -56,18 +55,23 @@ flush_caches (const struct stopwatch *watch)
 }
 
 static void
-perform (const struct stopwatch *watch, const struct work *work)
+perform_copy (seqmix_context *context, const void *watch)
 {
-  seqmix_context *context = watch->context;
-  if (!work->name)
-    flush_caches (watch);
-  for (int64_t call = 0; call < work->calls; call++)
+  (void)context;
+  flush_caches (watch);
+}
+
+static void
+perform_calls (seqmix_context *context, const void *data)
+{
+  const struct calls *calls = data;
+  for (int64_t call = 0; call < calls->count; call++)
     {
-      const struct smx_args *args = &work->sets[call % work->set_count];
-      require (context, seqmix_call (context, work->name, args, NULL));
-      if (work->grads)
+      const struct smx_args *args = &calls->sets[call % calls->set_count];
+      require (context, seqmix_call (context, calls->name, args, NULL));
+      if (calls->grads)
         require (context,
-                 seqmix_call (context, work->name, args, work->grads));
+                 seqmix_call (context, calls->name, args, calls->grads));
     }
 }
 
@@ -78,7 +82,7 @@ time_once (const struct stopwatch *watch, const struct work *work)
   double milliseconds;
   flush_caches (watch);
   require (context, seqmix_timer_start (context, work->timer_flags));
-  perform (watch, work);
+  work->perform (context, work->data);
   require (context, seqmix_timer_stop (context, &milliseconds));
   return milliseconds;
 }
@@ -90,12 +94,12 @@ ascending (const void *first, const void *second)
   return (a > b) - (a < b);
 }
 
-static double
+double
 median_time (const struct stopwatch *watch, const struct work *work)
 {
   /* The first run builds kernels and grows the workspace, which a graph must
      not; the second wakes the device's clocks.  */
-  perform (watch, work);
+  work->perform (watch->context, work->data);
   time_once (watch, work);
   double samples[MOST_SAMPLES], milliseconds_left = watch->is_gpu ? 200 : 500;
   int count = 0;
@@ -113,19 +117,19 @@ double
 time_copy_rate (const struct stopwatch *watch)
 {
   return 2 * (double)smx_bytes (&watch->from)
-         / median_time (watch, &(struct work){ 0 });
+         / median_time (watch, &(struct work){ perform_copy, watch, 0 });
 }
 
 double
 time_pass (const struct stopwatch *watch, const struct trial *trial,
            bool backward)
 {
-  struct work work = { .name = trial->problem.op->name,
-                       .sets = &trial->args,
-                       .grads = backward ? &trial->grads : NULL,
-                       .set_count = 1,
-                       .calls = 1 };
-  return median_time (watch, &work);
+  struct calls calls = { .name = trial->problem.op->name,
+                         .sets = &trial->args,
+                         .grads = backward ? &trial->grads : NULL,
+                         .set_count = 1,
+                         .count = 1 };
+  return median_time (watch, &(struct work){ perform_calls, &calls, 0 });
 }
 
 /* Enough that a state has left the cache when its turn comes again.  */
@@ -175,14 +179,14 @@ time_step (const struct stopwatch *watch, const struct trial *trial)
   for (int64_t i = 0; i < copies; i++)
     copy_states (trial, &sets[i]);
   /* Launching a graph takes as long as a few small steps.  */
-  int64_t calls
+  int64_t count
       = watch->is_gpu ? smx_max (8 * copies, FEWEST_GPU_STEPS) : copies;
-  struct work work = { .name = trial->problem.op->name,
-                       .sets = sets,
-                       .set_count = copies,
-                       .calls = calls,
-                       .timer_flags = SEQMIX_TIMER_GRAPH };
-  double milliseconds = median_time (watch, &work) / (double)calls;
+  struct calls calls = { .name = trial->problem.op->name,
+                         .sets = sets,
+                         .set_count = copies,
+                         .count = count };
+  struct work work = { perform_calls, &calls, SEQMIX_TIMER_GRAPH };
+  double milliseconds = median_time (watch, &work) / (double)count;
   for (int64_t i = 0; i < copies; i++)
     free_states (trial, &sets[i]);
   free (sets);

@@ -16,6 +16,15 @@ struct stopwatch
 struct stopwatch stopwatch_create (seqmix_context *context);
 void stopwatch_destroy (struct stopwatch *watch);
 
+struct work
+{
+  void (*perform) (seqmix_context *context, const void *data);
+  const void *data;
+  int timer_flags;
+};
+
+/* In milliseconds.  */
+double median_time (const struct stopwatch *watch, const struct work *work);
 /* Bytes read plus bytes written in a millisecond of seqmix_copy.  */
 double time_copy_rate (const struct stopwatch *watch);
 /* Milliseconds for forward, followed by backward if BACKWARD.  */

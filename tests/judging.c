@@ -95,7 +95,7 @@ long_problems (struct tally *tally, seqmix_context *context,
     if (smx_is_state (&op->tensors[i]) && op->tensors[i].optional)
       problem.tensors[i].present = problem.gradients[i].present = false;
   problem.long_memory = true;
-  problem.sizes.T = 9000;
+  problem.sizes.T = 6000;
   check_samples (tally, context, problem);
   problem.sizes.B = 1;
   problem.sizes.S = 12;

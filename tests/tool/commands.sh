@@ -34,6 +34,11 @@ bench_adds_up () {
     END { exit !(NR == 4 && right == 4) }' stdout
 }
 
+bench_matches () {
+  "$tool" bench -d cpu --tsv 'mamba?_scan/step1' > stdout 2> stderr \
+    && [ "$(cut -f 1 stdout | xargs)" = 'mamba2_scan/step1 mamba3_scan/step1' ]
+}
+
 ok 'help' prints '^Usage: seqmix' --help
 ok 'help after a command' prints '^Usage: seqmix' apply --help
 ok 'version' prints '^seqmix [0-9]+\.[0-9]+\.[0-9]+$' --version
@@ -66,5 +71,6 @@ ok 'an unknown case lists the known' exits 2 'mamba2_scan/train' bench mamba
 ok 'bench --tsv adds up' bench_adds_up
 ok 'the table has the path and the share of the copy rate' \
   prints '^mamba2_scan/step1 +fwd .*[0-9]% +step' bench -d cpu mamba2_scan/step1
+ok 'a pattern names several cases' bench_matches
 
 finish

@@ -1,0 +1,287 @@
+/* Measures a layer, and apart from it, the products with its matrices.  */
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "measure.h"
+#include "operators/primitives.h"
+#include "tool.h"
+
+/* Several chunks of the scan.  */
+static const int64_t sampled_tokens = 200;
+
+struct layer
+{
+  seqmix_module *module;
+  seqmix_tape *tape;
+  seqmix_module_args args, grads;
+};
+
+/* The same sizes give the same parameters on every device.  */
+static struct layer
+layer_create (seqmix_context *context, const struct bench_case *bench_case,
+              seqmix_dtype dtype)
+{
+  const struct smx_sizes *sizes = &bench_case->sizes;
+  seqmix_layer_config config;
+  seqmix_layer_config_init (&config, sizeof config);
+  config.mixer = bench_case->mixer;
+  config.dtype = dtype;
+  config.width = sizes->C;
+  config.heads = sizes->H;
+  config.head_size = sizes->P ? sizes->P : sizes->K;
+  if (sizes->N)
+    config.state_size = sizes->N;
+  struct layer layer;
+  require (context, seqmix_layer_create (context, &config, &layer.module));
+  require (context, seqmix_tape_create (context, &layer.tape));
+  seqmix_module_args_init (&layer.args, sizeof layer.args);
+  seqmix_module_args_init (&layer.grads, sizeof layer.grads);
+  return layer;
+}
+
+static void
+layer_destroy (struct layer *layer)
+{
+  seqmix_tape_destroy (layer->tape);
+  seqmix_module_destroy (layer->module);
+}
+
+static void
+infer (seqmix_context *context, const void *data)
+{
+  const struct layer *layer = data;
+  require (context,
+           seqmix_module_forward (context, layer->module, &layer->args, NULL));
+}
+
+static void
+train (seqmix_context *context, const void *data)
+{
+  const struct layer *layer = data;
+  require (context, seqmix_module_forward (context, layer->module,
+                                           &layer->args, layer->tape));
+  require (context, seqmix_module_backward (context, layer->module,
+                                            layer->tape, &layer->grads));
+}
+
+static seqmix_tensor
+last_sequence (seqmix_tensor tokens, int64_t first, int64_t count)
+{
+  return smx_slice (smx_slice (tokens, 0, tokens.shape[0] - 1, 1), 1, first,
+                    count);
+}
+
+/* A copy on the host, to be freed.  */
+static seqmix_tensor
+sample_of (seqmix_context *context, seqmix_tensor tokens, seqmix_dtype dtype)
+{
+  tokens = last_sequence (tokens, 0, sampled_tokens);
+  seqmix_tensor copy = seqmix_host_tensor (NULL, dtype, 3, tokens.shape);
+  copy.handle = allocate ((size_t)smx_bytes (&copy), 1);
+  require (context, seqmix_copy (context, &copy, &tokens));
+  return copy;
+}
+
+static bool
+agrees (seqmix_context *context, const struct bench_case *bench_case,
+        seqmix_tensor got, seqmix_tensor want, bool is_gradient)
+{
+  seqmix_tensor values = sample_of (context, got, SEQMIX_F64);
+  seqmix_tensor wanted = sample_of (context, want, SEQMIX_F64);
+  int64_t count = smx_elements (&values);
+  double error = trial_error (values.handle, wanted.handle, count);
+  double allowed
+      = trial_tolerance (bench_case->op, got.dtype, is_gradient, count)
+        * (smx_is_16_bit (got.dtype) ? 2 : 1);
+  free (values.handle);
+  free (wanted.handle);
+  if (error <= allowed)
+    return true;
+  fprintf (stderr, "%s has error %.3g, above %.3g\n",
+           is_gradient ? "the gradient of x" : "y", error, allowed);
+  return false;
+}
+
+/* Compares the start of the last sequence with the cpu backend's, since the
+   oracle would take minutes over the products.  Zeroes the rest of its dy.  */
+static bool
+check_sample (seqmix_context *context, const struct bench_case *bench_case,
+              const struct layer *layer)
+{
+  static const double zero = 0;
+  seqmix_tensor rest = last_sequence (layer->grads.y, sampled_tokens,
+                                      bench_case->sizes.T - sampled_tokens);
+  require (context, trial_spread (context, &rest, &zero));
+  train (context, layer);
+
+  seqmix_dtype wide = smx_wide_dtype (layer->args.x.dtype);
+  seqmix_context *cpu = open_device ("cpu", wide);
+  struct layer twin = layer_create (cpu, bench_case, wide);
+  twin.args.x = sample_of (context, layer->args.x, wide);
+  twin.args.y = sample_of (context, layer->args.x, wide);
+  twin.grads.x = sample_of (context, layer->grads.y, wide);
+  twin.grads.y = sample_of (context, layer->grads.y, wide);
+  train (cpu, &twin);
+  bool right = agrees (context, bench_case, layer->args.y, twin.args.y, false);
+  right &= agrees (context, bench_case, layer->grads.x, twin.grads.x, true);
+  free (twin.args.x.handle);
+  free (twin.args.y.handle);
+  free (twin.grads.x.handle);
+  free (twin.grads.y.handle);
+  layer_destroy (&twin);
+  seqmix_context_destroy (cpu);
+  return right;
+}
+
+static void
+create_trial (struct trial *trial, seqmix_context *context,
+              struct trial_problem problem)
+{
+  problem.large = true;
+  if (!trial_create (trial, context, &problem))
+    fail ("%s", trial->report);
+}
+
+enum product
+{
+  OUTPUT,
+  INPUT_GRADIENT,
+  WEIGHT_GRADIENT
+};
+
+/* With the operands laid out as the layer has them.  */
+static double
+time_product (const struct stopwatch *watch, seqmix_dtype dtype,
+              enum product product, int64_t tokens, int64_t outputs,
+              int64_t inputs)
+{
+  const struct smx_sizes sizes[]
+      = { [OUTPUT] = { .M = tokens, .K = inputs, .N = outputs },
+          [INPUT_GRADIENT] = { .M = tokens, .K = outputs, .N = inputs },
+          [WEIGHT_GRADIENT] = { .M = outputs, .K = tokens, .N = inputs } };
+  struct trial_problem problem
+      = trial_plain_problem (&smx_gemm_operator, dtype, sizes[product]);
+  problem.tensors[trial_index (problem.op, "c")].f32
+      = product == WEIGHT_GRADIENT;
+  smx_gemm_args *attributes = (void *)&problem.attributes;
+  attributes->accumulate = product == WEIGHT_GRADIENT;
+  struct trial trial;
+  create_trial (&trial, watch->context, problem);
+  smx_gemm_args *args = (void *)&trial.args;
+  if (product != INPUT_GRADIENT)
+    {
+      seqmix_tensor *by_columns = product == OUTPUT ? &args->b : &args->a;
+      by_columns->strides[0] = 1;
+      by_columns->strides[1] = by_columns->shape[0];
+    }
+  double ms = time_pass (watch, &trial, false);
+  trial_destroy (&trial);
+  return ms;
+}
+
+static void
+add_products (const struct stopwatch *watch, const struct layer *layer,
+              int64_t outputs, int64_t inputs, struct measurement passes[2])
+{
+  const seqmix_tensor *x = &layer->args.x;
+  int64_t tokens = x->shape[0] * x->shape[1];
+  for (enum product product = OUTPUT; product <= WEIGHT_GRADIENT; product++)
+    {
+      double ms
+          = time_product (watch, x->dtype, product, tokens, outputs, inputs);
+      for (int pass = product != OUTPUT; pass < 2; pass++)
+        {
+          passes[pass].gemm_ms += ms;
+          passes[pass].flops += 2.0 * (double)(tokens * outputs * inputs);
+        }
+    }
+}
+
+/* Neighbours of one shape count as one matrix, as KDN's q, k and v are.  */
+static void
+add_matrices (const struct stopwatch *watch, const struct layer *layer,
+              struct measurement passes[2])
+{
+  seqmix_tensor matrix = { 0 }, next;
+  int64_t count = 0;
+  const char *name;
+  for (int64_t i = 0; (name = seqmix_module_parameter_name (layer->module, i));
+       i++)
+    {
+      require (watch->context,
+               seqmix_module_parameter (watch->context, layer->module, name,
+                                        &next));
+      passes[1].bytes += smx_bytes (&next);
+      if (next.rank != 2)
+        continue;
+      if (count > 0 && !smx_same_shape (&matrix, &next))
+        {
+          add_products (watch, layer, count * matrix.shape[0], matrix.shape[1],
+                        passes);
+          count = 0;
+        }
+      matrix = next;
+      count++;
+    }
+  add_products (watch, layer, count * matrix.shape[0], matrix.shape[1],
+                passes);
+}
+
+static struct measurement
+measure_pass (const struct stopwatch *watch,
+              const struct bench_case *bench_case, const struct layer *layer,
+              bool backward)
+{
+  struct work work = { backward ? train : infer, layer, 0 };
+  struct measurement measured = { .ms = median_time (watch, &work) };
+  measured.flops = bench_case->flops (&bench_case->sizes) * (backward ? 3 : 1);
+  measured.bytes = smx_bytes (&layer->args.y) * (backward ? 2 : 1)
+                   + seqmix_workspace_held (watch->context);
+  measured.path = seqmix_last_path (watch->context);
+  return measured;
+}
+
+int
+measure_layer (const struct stopwatch *watch,
+               const struct bench_case *bench_case, seqmix_dtype dtype,
+               struct measurement passes[2])
+{
+  /* A context of its own, whose workspace no other case has grown.  */
+  seqmix_context *context
+      = open_device (device_of (watch->context).name, dtype);
+  struct stopwatch own = stopwatch_create (context);
+  struct layer layer = layer_create (context, bench_case, dtype);
+
+  /* A norm's trial lends tensors of the layer's shape.  */
+  struct trial_problem problem
+      = trial_plain_problem (&smx_gated_norm_operator, dtype,
+                             (struct smx_sizes){ .B = bench_case->sizes.B,
+                                                 .T = bench_case->sizes.T,
+                                                 .C = bench_case->sizes.C });
+  trial_include_gradients (&problem);
+  struct trial tokens;
+  create_trial (&tokens, context, problem);
+  const seqmix_gated_norm_args *args = (const void *)&tokens.args;
+  const seqmix_gated_norm_args *grads = (const void *)&tokens.grads;
+  layer.args.x = args->x;
+  layer.args.y = args->y;
+  layer.grads.x = grads->x;
+  layer.grads.y = grads->y;
+
+  /* Forward goes first, while the workspace holds only what that needs.  */
+  passes[0] = measure_pass (&own, bench_case, &layer, false);
+  bool right = check_sample (context, bench_case, &layer);
+  if (right)
+    {
+      if (!trial_fill (&tokens))
+        fail ("%s", tokens.report);
+      passes[1] = measure_pass (&own, bench_case, &layer, true);
+      add_matrices (&own, &layer, passes);
+    }
+  trial_destroy (&tokens);
+  layer_destroy (&layer);
+  stopwatch_destroy (&own);
+  seqmix_context_destroy (context);
+  return right ? 2 : 0;
+}
