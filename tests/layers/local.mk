@@ -6,6 +6,7 @@ rig_libraries = tests/layers/librig.la tests/libtap.la src/trial/libtrial.la \
 
 layer_tests = \
   tests/layers/agreement.test \
+  tests/layers/copies.test \
   tests/layers/derivatives.test \
   tests/layers/parameters.test \
   tests/layers/refusals.test \
@@ -24,6 +25,9 @@ EXTRA_DIST += tests/layers/forecast.sh
 
 tests_layers_agreement_test_SOURCES = tests/layers/agreement.c
 tests_layers_agreement_test_LDADD = $(rig_libraries)
+
+tests_layers_copies_test_SOURCES = tests/layers/copies.c
+tests_layers_copies_test_LDADD = $(rig_libraries)
 
 tests_layers_derivatives_test_SOURCES = tests/layers/derivatives.c
 tests_layers_derivatives_test_LDADD = $(rig_libraries)
