@@ -20,7 +20,7 @@ manual_sources = \
   doc/manual/tool.texi \
   doc/manual/tutorial.texi \
   doc/manual/tutorial.c
-EXTRA_DIST += $(manual_sources)
+EXTRA_DIST += $(manual_sources) build-aux/chart.awk
 
 # The manual prints these programs, so the tests run them.
 check_PROGRAMS += doc/manual/parity doc/manual/recall doc/manual/tutorial
@@ -36,14 +36,18 @@ if HAVE_MAKEINFO
 manualdir = $(infodir)
 manual_DATA = doc/seqmix.info
 endif
-CLEANFILES += doc/seqmix.info doc/seqmix.html
+CLEANFILES += doc/chart.texi doc/seqmix.info doc/seqmix.html
 
-make_manual = $(MKDIR_P) doc && $(MAKEINFO) --no-split -I $(srcdir)/doc \
+doc/chart.texi: build-aux/chart.awk doc/manual/performance.texi
+	$(AM_V_GEN)$(MKDIR_P) doc && $(AWK) -f $(srcdir)/build-aux/chart.awk \
+	  $(srcdir)/doc/manual/performance.texi > $@.tmp && mv $@.tmp $@
+
+make_manual = $(MAKEINFO) --no-split -I $(srcdir)/doc -I doc \
   -D 'VERSION $(VERSION)' -o $@ $(srcdir)/doc/seqmix.texi
 
-doc/seqmix.info: $(manual_sources)
+doc/seqmix.info: $(manual_sources) doc/chart.texi
 	$(AM_V_GEN)$(make_manual)
-doc/seqmix.html: $(manual_sources)
+doc/seqmix.html: $(manual_sources) doc/chart.texi
 	$(AM_V_GEN)$(make_manual) --html
 
 info-local: doc/seqmix.info
