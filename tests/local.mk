@@ -101,6 +101,10 @@ tests_signals_test_SOURCES = tests/signals.c lib/signals.c
 tests_signals_test_CPPFLAGS = $(AM_CPPFLAGS)
 tests_signals_test_LDADD = tests/libtap.la lib/libseqmix.la
 
+# Run by hand, on a GPU.
+EXTRA_DIST += tests/peers/compare.py tests/peers/ruff.toml \
+  tests/peers/worker.py tests/peers/workloads.py
+
 TESTS += tests/header.sh
 EXTRA_DIST += tests/header.sh
 AM_TESTS_ENVIRONMENT += export CC='$(CC)' NM='$(NM)';
