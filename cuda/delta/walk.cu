@@ -4,9 +4,8 @@
        dR = P^T dY + Z dS                                  the gradient of V
        dS <- exp (gamma_last) dS + (q exp gamma)^T dY - (k exp gamma)^T dR
 
-   A block walks one head of one sequence, for two slices of V, a team to
-   each.  While it works on a chunk, the next one arrives in the other half of
-   its shared memory.  */
+   A block walks one head of one sequence, with a team for each of one or two
+   slices of V.  The next chunks arrive meanwhile, in a ring of stages.  */
 
 #include "cuda/delta/family.cuh"
 
@@ -15,24 +14,81 @@ namespace smx::delta
 namespace
 {
 
-constexpr int teams = 2;
-constexpr int threads = teams * team_size;
+constexpr int most_teams = 2, most_stages = 3;
+
+enum class Pass
+{
+  outputs, /* y */
+  states,  /* the first halves of Saved */
+  reverse  /* the second halves, and the gradient of v */
+};
+
+template <int panels> struct Stage
+{
+  Prepared<panels> chunk;  /* with T for P, in the pass for states */
+  Tile values[most_teams]; /* v or dy; then y or dv */
+};
 
 template <int panels> struct Layout
 {
-  Prepared<panels> chunks[2];
-  Tile values[2][teams]; /* v or dy */
-  Tile spare[teams];
+  uint64_t mailboxes[most_stages];
+  Stage<panels> stages[most_stages]; /* as many as are allocated */
+};
+
+struct Walk
+{
+  View first, last; /* as [S,H,V,K] */
+  Rows from, to;
 };
 
 #if SMX_HAS_TILES
+
+/* The objects have arrived once the mailbox says so and the thread's copies
+   are complete.  */
+template <typename First, typename Second>
+SMX_INLINE void
+fetch_two ([[maybe_unused]] uint64_t *mailbox, First &first,
+           const First &first_source, Second &second,
+           const Second &second_source)
+{
+#if SMX_HAS_WGMMA
+  if (threadIdx.x == 0)
+    {
+      announce_bytes (mailbox, sizeof first + sizeof second);
+      copy_bulk (&first, &first_source, sizeof first, mailbox);
+      copy_bulk (&second, &second_source, sizeof second, mailbox);
+    }
+#else
+  if (threadIdx.x < team_size)
+    {
+      fetch_object<team_size> (first, &first_source);
+      fetch_object<team_size> (second, &second_source);
+    }
+#endif
+}
+
+/* The columns of FRAGMENT go to their places.  */
+SMX_INLINE void
+save_placed (Tile &global, const Fragment &fragment)
+{
+  SMX_UNROLL
+  for (int own = 0; own < 4; own++)
+    {
+      int odd = own / 2, h = own % 2;
+      global.cell (team_row (h), 4 * odd + (lane () & 3))
+          = { fragment.v[odd][h], fragment.v[2 + odd][h],
+              fragment.v[4 + odd][h], fragment.v[6 + odd][h] };
+    }
+}
 
 template <typename T, int panels, Pass pass> struct Walker
 {
   static constexpr bool reverse = pass == Pass::reverse;
 
   const Memory &memory;
+  const Walk &walk;
   Layout<panels> &shared;
+  int stages;
   Sequence sequence;
   int head, team, slice;
   Accumulator state[panels];
@@ -46,149 +102,248 @@ template <typename T, int panels, Pass pass> struct Walker
   }
 
   SMX_INLINE int64_t
-  index_of (const Chunk &chunk) const
+  index_of (int walked) const
   {
-    return int64_t (chunk.index) * memory.H + head;
+    return int64_t (chunk_at (walked).index) * memory.H + head;
+  }
+
+  /* Calls VISIT (cell, its address, whether it exists) for the thread's share
+     of the team's values.  */
+  template <typename Visit>
+  SMX_INLINE void
+  each_value_cell (const Rows &rows, int walked, int stage, Visit visit) const
+  {
+    Window window = rows.window (chunk_at (walked), head).panel (slice);
+    int first = threadIdx.x % team_size / 8, column = threadIdx.x % 8;
+    SMX_UNROLL
+    for (int row = first, turn = 0; turn < 4; turn++, row += team_size / 8)
+      visit (shared.stages[stage].values[team].cell (row, column),
+             window.data + row * window.stride + 8 * column,
+             row < window.rows && 8 * column < window.columns);
   }
 
   SMX_INLINE void
-  fetch (int walked)
+  fetch (int walked, int stage)
   {
-    Chunk chunk = chunk_at (walked);
-    Prepared<panels> &to = shared.chunks[walked & 1];
-    const Prepared<panels> &from
-        = static_cast<Prepared<panels> *> (memory.prepared)[index_of (chunk)];
-    fetch_panels<threads> (shared.values[walked & 1],
-                           (reverse ? memory.y : memory.v)
-                               .window (chunk, head)
-                               .panel (slice - team));
-    fetch_object<threads> (to.k, from.k);
-    fetch_object<threads> (to.z, from.z);
-    fetch_object<threads> (to.decay, from.decay);
-    if (pass == Pass::states)
-      fetch_object<threads> (to.p, memory.inverses + index_of (chunk));
-    else
+    if (walked < sequence.chunks)
       {
-        fetch_object<threads> (to.q, from.q);
-        fetch_object<threads> (to.p, &from.p);
+        Prepared<panels> &to = shared.stages[stage].chunk;
+        const auto &from = static_cast<const Prepared<panels> *> (
+            memory.prepared)[index_of (walked)];
+        uint64_t *mailbox = &shared.mailboxes[stage];
+        if constexpr (pass == Pass::states)
+          fetch_two (mailbox, to.transition, from.transition, to.readout.p,
+                     memory.solved[index_of (walked)].t);
+        else
+          fetch_two (mailbox, to.transition, from.transition, to.readout,
+                     from.readout);
+        each_value_cell (walk.from, walked, stage,
+                         [] (uint4 &cell, uint16_t *address, bool exists) {
+                           copy_async (&cell, address, exists);
+                         });
       }
+    commit_copies ();
   }
 
-  /* From [V][token].  */
+  /* A thread refills the very cells that it has written out.  */
   SMX_INLINE void
-  write_rows (const Rows &rows, const Chunk &chunk, const Fragment &fragment)
+  retire (int walked, int stage)
   {
-    store_fragment (shared.spare[team], fragment);
+    if (pass != Pass::states)
+      each_value_cell (walk.to, walked, stage,
+                       [] (uint4 &cell, uint16_t *address, bool exists) {
+                         if (exists)
+                           *reinterpret_cast<uint4 *> (address) = cell;
+                       });
+    fetch (walked + stages, stage);
+  }
+
+  /* For the next chunk's copies, and for all warps to leave this one.  */
+  SMX_INLINE void
+  meet () const
+  {
+    if (stages == most_stages)
+      await_copy_groups<most_stages - 2> ();
+    else
+      await_copy_groups<0> ();
     __syncthreads ();
-    write_fragment (rows.window (chunk, head).panel (slice),
-                    load_transposed (shared.spare[team]));
+  }
+
+  SMX_INLINE Saved<panels> &
+  saved (int walked) const
+  {
+    return static_cast<Saved<panels> *> (
+        memory.saved)[index_of (walked) * memory.slices + slice];
   }
 
   SMX_INLINE void
-  decay (const Prepared<panels> &prepared)
+  save_states (int walked, const Fragment (&rounded)[panels]) const
+  {
+    SpilledFragment (&to)[panels] = saved (walked).states[reverse];
+    SMX_UNROLL
+    for (int step = 0; step < 4 * panels; step++)
+      to[step / 4].operands[step % 4][threadIdx.x % team_size]
+          = rounded[step / 4].operand (step % 4);
+  }
+
+  SMX_INLINE void
+  decay (const Transition<panels> &transition)
   {
     SMX_UNROLL
     for (int panel = 0; panel < panels; panel++)
       each_pair ([&] (int j, int h) {
-        float2 factor = column_values (prepared.decay + panel * tile_size, j);
+        float2 factor
+            = column_values (transition.decay + panel * tile_size, j);
         state[panel].v[j][2 * h] *= factor.x;
         state[panel].v[j][2 * h + 1] *= factor.y;
       });
   }
 
   SMX_INLINE void
-  advance (int walked)
+  advance (int walked, int stage)
   {
-    Chunk chunk = chunk_at (walked);
-    Prepared<panels> &prepared = shared.chunks[walked & 1];
-    Fragment rounded[panels];
+    Readout<panels> &readout = shared.stages[stage].chunk.readout;
+    Transition<panels> &transition = shared.stages[stage].chunk.transition;
+    Tile &value_tile = shared.stages[stage].values[team];
+    bool saves = pass != Pass::outputs && slice < memory.slices;
+    Fragment values = load_transposed (value_tile), rounded[panels];
     SMX_UNROLL
     for (int panel = 0; panel < panels; panel++)
       rounded[panel] = narrow<T> (state[panel]);
-    await_copies ();
-    publish_tiles ();
 
-    Fragment values = load_transposed (shared.values[walked & 1][team]);
-    Accumulator residual = reverse ? Accumulator{} : widen<T> (values), y;
-    begin_products (rounded, values, residual);
+    Accumulator residual, y;
     if constexpr (reverse)
-      multiply<T> (residual, values, prepared.p);
+      begin_products (rounded, values);
+    else
+      {
+        residual = widen<T> (values);
+        begin_products (rounded, residual);
+      }
+    if constexpr (reverse)
+      multiply<T, true> (residual, values, readout.p, false);
     SMX_UNROLL
     for (int panel = 0; panel < panels; panel++)
-      multiply<T> (residual, rounded[panel],
-                   reverse ? prepared.z[panel] : prepared.k[panel]);
+      multiply<T, true> (residual, rounded[panel],
+                         reverse ? transition.z[panel] : transition.k[panel]);
     SMX_UNROLL
     for (int panel = 0; panel < panels && pass == Pass::outputs; panel++)
-      multiply<T> (y, rounded[panel], prepared.q[panel], panel > 0);
+      multiply<T, true> (y, rounded[panel], readout.q[panel], panel > 0);
     end_products ();
-    if (walked + 1 < sequence.chunks)
-      fetch (walked + 1);
-    decay (prepared);
-    await_products<0> (residual);
+    if (walked > 0)
+      retire (walked - 1, (stage > 0 ? stage : stages) - 1);
+    decay (transition);
+    await_products<0> (residual, rounded);
 
     Fragment r = narrow<T> (residual);
     begin_products (r, state);
     if constexpr (!reverse)
-      multiply<T, true> (y, r, prepared.p, pass == Pass::outputs);
+      multiply<T> (y, r, readout.p, pass == Pass::outputs);
     SMX_UNROLL
     for (int panel = 0; panel < panels; panel++)
       {
-        multiply<T, true> (state[panel], r,
-                           reverse ? prepared.k[panel] : prepared.z[panel]);
+        multiply<T> (state[panel], r,
+                     reverse ? transition.k[panel] : transition.z[panel]);
         if constexpr (reverse)
-          multiply<T, true> (state[panel], values, prepared.q[panel]);
+          multiply<T> (state[panel], values, readout.q[panel]);
       }
     end_products ();
-    await_products<0> (state);
+    if (saves)
+      save_states (walked, rounded);
+    await_products<0> (state, r);
     if constexpr (!reverse)
       {
         await_products<0> (y);
         r = narrow<T> (y);
       }
-
-    if (pass != Pass::outputs && slice < memory.slices)
-      {
-        Saved<panels> &saved = static_cast<Saved<panels> *> (
-            memory.saved)[index_of (chunk) * memory.slices + slice];
-        save_tile (saved.rows[reverse], shared.spare[team], r);
-        SMX_UNROLL
-        for (int panel = 0; panel < panels; panel++)
-          save_tile (saved.states[reverse][panel], shared.spare[team],
-                     rounded[panel]);
-      }
+    if (saves)
+      save_placed (saved (walked).rows[reverse], r);
     if (pass != Pass::states)
-      write_rows (reverse ? memory.v_gradient : memory.y, chunk, r);
+      store_transposed (value_tile, r);
+  }
+
+  SMX_INLINE StatePart
+  part_of (const View &states) const
+  {
+    return { states, sequence.index, head, slice, memory.V, memory.K };
+  }
+
+  SMX_INLINE void
+  run ()
+  {
+#if SMX_HAS_WGMMA
+    if (threadIdx.x < most_stages)
+      open_mailbox (&shared.mailboxes[threadIdx.x]);
+    publish_tiles ();
+#endif
+    for (int stage = 0; stage < stages; stage++)
+      fetch (stage, stage);
+    read_state (state, part_of (walk.first));
+    meet ();
+    int stage = -1, parity = 0;
+    for (int walked = 0; walked < sequence.chunks; walked++)
+      {
+        if (++stage == stages)
+          stage = 0, parity ^= 1;
+#if SMX_HAS_WGMMA
+        await_mailbox (&shared.mailboxes[stage], parity);
+#endif
+        advance (walked, stage);
+        meet ();
+      }
+    if (sequence.chunks > 0)
+      retire (sequence.chunks - 1, stage);
+    write_state (part_of (walk.last), state);
   }
 };
 
+/* BLOCK counts the blocks of this pass.  */
+template <typename T, int panels, Pass pass>
+SMX_INLINE void
+take_walk (const Memory &memory, const Walk &walk, int stages, int block)
+{
+  int teams = blockDim.x / team_size;
+  int to_a_head = (memory.slices + teams - 1) / teams, own = block / to_a_head;
+  int team = __shfl_sync (all_lanes, threadIdx.x / team_size, 0);
+  Walker<T, panels, pass>{
+    memory,
+    walk,
+    shared_memory<Layout<panels>> (),
+    stages,
+    memory.time.sequence (own / memory.H),
+    own % memory.H,
+    team,
+    block % to_a_head * teams + team,
+    {}
+  }.run ();
+}
+
 #endif
 
-template <typename T, int panels, Pass pass>
+template <typename T, int panels>
 __global__ void
-__launch_bounds__ (threads, 1)
-    walk_chunks (const __grid_constant__ Memory memory, View first, View last)
+__launch_bounds__ (most_teams *team_size, 1)
+    walk_outputs (const __grid_constant__ Memory memory, int stages,
+                  const __grid_constant__ Walk walk)
 {
 #if SMX_HAS_TILES
-  int pairs = (memory.slices + teams - 1) / teams, own = blockIdx.x / pairs;
-  int team = __shfl_sync (all_lanes, threadIdx.x / team_size, 0);
-  Walker<T, panels, pass> walker{ memory,
-                                  shared_memory<Layout<panels>> (),
-                                  memory.time.sequence (own / memory.H),
-                                  own % memory.H,
-                                  team,
-                                  int (blockIdx.x % pairs) * teams + team,
-                                  {} };
-  auto part_of = [&] (const View &states) {
-    return StatePart{ states,      walker.sequence.index,
-                      walker.head, walker.slice,
-                      memory.V,    memory.K };
-  };
-  if (walker.sequence.chunks > 0)
-    walker.fetch (0);
-  read_state (walker.state, part_of (first));
-  for (int walked = 0; walked < walker.sequence.chunks; walked++)
-    walker.advance (walked);
-  write_state (part_of (last), walker.state);
+  take_walk<T, panels, Pass::outputs> (memory, walk, stages, blockIdx.x);
+#endif
+}
+
+template <typename T, int panels>
+__global__ void
+__launch_bounds__ (most_teams *team_size, 1)
+    walk_states (const __grid_constant__ Memory memory, int stages,
+                 const __grid_constant__ Walk forward,
+                 const __grid_constant__ Walk reverse)
+{
+#if SMX_HAS_TILES
+  if (blockIdx.x % 2 == 0)
+    take_walk<T, panels, Pass::reverse> (memory, reverse, stages,
+                                         blockIdx.x / 2);
+  else
+    take_walk<T, panels, Pass::states> (memory, forward, stages,
+                                        blockIdx.x / 2);
 #endif
 }
 
@@ -203,26 +358,54 @@ transposed_states (const seqmix_tensor &states)
 
 }
 
-int64_t
-walk_shared_bytes (const smx_call &call)
+/* Teams that share a block read each chunk once, but share its tensor cores,
+   so each gets a multiprocessor of its own where there are enough.  */
+template <typename Kernel, typename... Walks>
+void
+Plan::launch_walks (Kernel kernel, Walks... walks)
 {
-  return with_shape (
-      call, [] (auto, auto panels) { return sizeof (Layout<panels ()>); });
+  int64_t heads
+      = int64_t (sizeof...(walks)) * memory.time.sequences * memory.H;
+  int teams = heads * memory.slices <= cuda->multiprocessors
+                  ? 1
+                  : int (smx_min (memory.slices, most_teams));
+  with_shape (*call, [&] (auto, auto panels) {
+    int64_t bytes = sizeof (Layout<panels ()>);
+    int stages = most_stages;
+    if (bytes > cuda->most_shared_bytes)
+      stages--, bytes -= int64_t (sizeof (Stage<panels ()>));
+    launch (kernel, heads * smx_ceil_div (memory.slices, teams),
+            teams * team_size, bytes, memory, stages, walks...);
+  });
 }
 
 void
-Plan::walk (Pass pass, const seqmix_tensor &first, const seqmix_tensor &last)
+Plan::walk_forward (const smx_delta &given)
 {
-  with_shape (*call, [&] (auto type, auto panels) {
-    using T = decltype (type);
-    launch (pass == Pass::outputs  ? walk_chunks<T, panels (), Pass::outputs>
-            : pass == Pass::states ? walk_chunks<T, panels (), Pass::states>
-                                   : walk_chunks<T, panels (), Pass::reverse>,
-            int64_t (memory.time.sequences) * memory.H
-                * smx_ceil_div (memory.slices, teams),
-            threads, walk_shared_bytes (*call), memory,
-            transposed_states (first), transposed_states (last));
-  });
+  Walk walk = { transposed_states (given.state_in),
+                transposed_states (given.state_out), read_rows (given.v),
+                write_rows (given.y) };
+  launch_walks (with_shape (*call,
+                            [] (auto type, auto panels) {
+                              return walk_outputs<decltype (type), panels ()>;
+                            }),
+                walk);
+}
+
+void
+Plan::walk_both_ways (const smx_delta &given, const smx_delta_grads &grads,
+                      const Rows &y_gradient)
+{
+  Walk forward
+      = { transposed_states (given.state_in), {}, read_rows (given.v), {} };
+  Walk reverse = { transposed_states (grads.state_out),
+                   transposed_states (grads.state_in), y_gradient,
+                   write_rows (grads.v) };
+  launch_walks (with_shape (*call,
+                            [] (auto type, auto panels) {
+                              return walk_states<decltype (type), panels ()>;
+                            }),
+                forward, reverse);
 }
 
 }

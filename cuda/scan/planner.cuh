@@ -74,7 +74,7 @@ private:
   };
 
   seqmix_status status = SEQMIX_OK;
-  StandIn written[4] = {};
+  StandIn written[6] = {};
   int written_count = 0;
 
   void *take_bytes (int64_t bytes);

@@ -1,4 +1,5 @@
 cuda_cuda_la_SOURCES += \
+  cuda/tiles/block.cuh \
   cuda/tiles/global.cuh \
   cuda/tiles/product.cuh \
   cuda/tiles/ptx.cuh \

@@ -72,6 +72,15 @@ choose (bool condition, float yes, float no)
   return result;
 }
 
+/* One instruction, where the compiler would multiply and then select.  */
+SMX_INLINE void
+multiply_if (bool condition, float &value, float factor)
+{
+  asm("{ .reg .pred p; setp.ne.b32 p, %1, 0; @p mul.f32 %0, %0, %2; }"
+      : "+f"(value)
+      : "r"(int (condition)), "f"(factor));
+}
+
 /* Sixteen bytes, or zeros and no read unless VALID.  */
 SMX_INLINE void
 copy_async (void *shared, const void *global, bool valid = true)
@@ -87,6 +96,29 @@ SMX_INLINE void
 await_copies ()
 {
   asm volatile("cp.async.wait_all;" : : : "memory");
+}
+
+/* Makes a group of this thread's copies since the last group.  */
+SMX_INLINE void
+commit_copies ()
+{
+  asm volatile("cp.async.commit_group;" : : : "memory");
+}
+
+/* Waits until only this thread's latest PENDING groups may be under way.  */
+template <int pending>
+SMX_INLINE void
+await_copy_groups ()
+{
+  asm volatile("cp.async.wait_group %0;" : : "n"(pending) : "memory");
+}
+
+/* An 8 x 8 matrix, of which lane l has pair l % 4 of row l / 4.  */
+SMX_INLINE uint32_t
+transpose_matrix (uint32_t pair)
+{
+  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+  return pair;
 }
 
 /* Four 8 x 8 matrices; lane l gives the address of row l % 8 of the
@@ -119,6 +151,59 @@ store_matrices (uint4 *row, uint4 m)
                :
                : "r"(shared_address (row)), "r"(m.x), "r"(m.y), "r"(m.z),
                  "r"(m.w)
+               : "memory");
+}
+
+SMX_INLINE void
+store_transposed_matrices (uint4 *row, uint4 m)
+{
+  asm volatile(
+      "stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1,%2,%3,%4};"
+      :
+      : "r"(shared_address (row)), "r"(m.x), "r"(m.y), "r"(m.z), "r"(m.w)
+      : "memory");
+}
+
+/* A mailbox is a word of shared memory that counts the bytes of bulk copies.
+   Each round of them is announced once, and flips its parity on arrival.  */
+SMX_INLINE void
+open_mailbox (uint64_t *mailbox)
+{
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;"
+               :
+               : "r"(shared_address (mailbox))
+               : "memory");
+}
+
+SMX_INLINE void
+announce_bytes (uint64_t *mailbox, uint32_t bytes)
+{
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+               :
+               : "r"(shared_address (mailbox)), "r"(bytes)
+               : "memory");
+}
+
+SMX_INLINE void
+copy_bulk (void *shared, const void *global, uint32_t bytes, uint64_t *mailbox)
+{
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx"
+               "::bytes [%0], [%1], %2, [%3];"
+               :
+               : "r"(shared_address (shared)), "l"(global), "r"(bytes),
+                 "r"(shared_address (mailbox))
+               : "memory");
+}
+
+/* Waits for the round with this PARITY; the first has 0.  */
+SMX_INLINE void
+await_mailbox (uint64_t *mailbox, uint32_t parity)
+{
+  asm volatile("{ .reg .pred done; again: "
+               "mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; "
+               "@!done bra again; }"
+               :
+               : "r"(shared_address (mailbox)), "r"(parity)
                : "memory");
 }
 #endif

@@ -199,17 +199,23 @@ load_transposed (Tile &tile, int warp = team_warp ())
 }
 
 SMX_INLINE void
-store_operand (Tile &tile, int step, uint4 m)
+store_block (Tile &tile, int row, int column, uint4 m)
 {
 #if SMX_HAS_WGMMA
-  store_matrices (block_cell<true> (tile, 16 * team_warp (), 16 * step), m);
+  store_matrices (block_cell<true> (tile, row, column), m);
 #else
   auto pair = [&] (int j, int h) -> uint32_t & {
-    return reinterpret_cast<uint32_t *> (
-        &tile.cell (team_row (h), 2 * step + j))[lane () & 3];
+    return reinterpret_cast<uint32_t *> (&tile.cell (
+        row + 8 * h + (lane () >> 2), column / 8 + j))[lane () & 3];
   };
   pair (0, 0) = m.x, pair (0, 1) = m.y, pair (1, 0) = m.z, pair (1, 1) = m.w;
 #endif
+}
+
+SMX_INLINE void
+store_operand (Tile &tile, int step, uint4 m)
+{
+  store_block (tile, 16 * team_warp (), 16 * step, m);
 }
 
 SMX_INLINE void
@@ -218,6 +224,32 @@ store_fragment (Tile &tile, const Fragment &fragment)
   SMX_UNROLL
   for (int step = 0; step < 4; step++)
     store_operand (tile, step, fragment.operand (step));
+}
+
+/* Of a 16 x 16 block.  */
+SMX_INLINE uint4
+transpose_operand (uint4 m)
+{
+  return { transpose_matrix (m.x), transpose_matrix (m.z),
+           transpose_matrix (m.y), transpose_matrix (m.w) };
+}
+
+/* Writes the columns that load_transposed reads.  */
+SMX_INLINE void
+store_transposed (Tile &tile, const Fragment &fragment)
+{
+  SMX_UNROLL
+  for (int step = 0; step < 4; step++)
+    {
+#if SMX_HAS_WGMMA
+      store_transposed_matrices (
+          block_cell<false> (tile, 16 * step, 16 * team_warp ()),
+          fragment.operand (step));
+#else
+      store_block (tile, 16 * step, 16 * team_warp (),
+                   transpose_operand (fragment.operand (step)));
+#endif
+    }
 }
 
 /* The sum over the lanes that differ only in the bits from FIRST to LAST.  */

@@ -4,8 +4,7 @@
        state = diag (exp (log_decay)) state
        state = state + kappa (v - k^T state)^T        y = q^T state
 
-   Kernels before it find the norms and the gain, and kernels after it turn its
-   gradients into those of the operator's inputs.  */
+   In kdn_scan, the gain's kernels run before and after it.  */
 
 #ifndef SMX_GPU_DELTA_H
 #define SMX_GPU_DELTA_H
@@ -18,30 +17,35 @@ SEQMIX_BEGIN_DECLS
    the packing are the call's.  */
 struct smx_delta
 {
-  /* [B,T,G,K].  The memory's q is q q_factor scale, and its k is
-     k k_factor.  */
+  /* [B,T,G,K].  The memory's q and k are these, normalised if that is asked
+     for, and q is then scaled.  */
   seqmix_tensor q, k;
-  seqmix_tensor q_factor, k_factor; /* [B,T,G], wide; absent: 1 */
+  bool normalised;
+  double eps; /* 0: the norms are kdn_scan's */
   double scale;
+  /* [B,T,G], wide: what normalises each, where it is known already.  */
+  seqmix_tensor q_factor, k_factor;
   seqmix_tensor v; /* [B,T,H,V] */
   seqmix_tensor
       kappa; /* [B,T,H,K], either; absent: beta times the memory's k */
   seqmix_tensor beta; /* [B,T,H], either */
-  /* [B,T,H,K], either; the last stride is 0 for one decay a head.  With a_log
+  /* [B,T,H,K], either; the last stride is 0 for ONE_DECAY a head.  With a_log
      the memory's is max (-exp (a_log) softplus (this + dt_bias), ln 1e-6).  */
   seqmix_tensor log_decay;
+  bool one_decay;
   seqmix_tensor a_log, dt_bias; /* [H]? and [H,K]? */
   seqmix_tensor state_in;       /* [S,H,K,V]? */
   seqmix_tensor y, state_out;   /* forward only; the latter may be absent */
 };
 
+/* Any may be absent.  */
 struct smx_delta_grads
 {
-  seqmix_tensor y, state_out; /* read; may be absent */
-  seqmix_tensor v, state_in;  /* written; may be absent */
-  /* Written: those of the memory's own four vectors, for each head, as if they
-     were independent.  Dense, wide [B,T,H,K].  */
-  seqmix_tensor q, k, kappa, log_decay;
+  seqmix_tensor y, state_out; /* read */
+  seqmix_tensor v, state_in, q, beta;
+  /* With a_log, these go on to the gain.  They are then those of the memory's
+     own k and log decay, and all three are dense, wide [B,T,H,K].  */
+  seqmix_tensor k, kappa, log_decay;
 };
 
 /* Runs the memory in chunks, backward unless GRADS is null, and sets the
@@ -51,7 +55,17 @@ typedef seqmix_status smx_delta_memory (struct smx_gpu *gpu,
                                         const struct smx_delta *delta,
                                         const struct smx_delta_grads *grads);
 
+/* delta_rows.c: the portable one.  */
 smx_delta_memory smx_gpu_delta_memory;
+
+/* Fills in the factors.  */
+seqmix_status smx_gpu_delta_norms (struct smx_gpu *gpu, struct smx_call *call,
+                                   struct smx_delta *delta);
+
+/* delta_memory.c: its core, which needs the factors.  The gradients of q, k,
+   kappa and log_decay are all those of the memory's own vectors, for each
+   head, as if they were independent: dense, wide [B,T,H,K].  */
+smx_delta_memory smx_gpu_delta_chunks;
 
 /* Runs a call of delta_scan or kdn_scan, on MEMORY unless it is a step.  */
 seqmix_status smx_gpu_delta_family (struct smx_gpu *gpu, struct smx_call *call,

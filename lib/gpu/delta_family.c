@@ -1,21 +1,9 @@
-/* delta_scan and kdn_scan: the norms and the gain before the memory, and the
-   inputs' gradients after it.  */
+/* delta_scan and kdn_scan, as a memory and a gain.  */
 
 #include <float.h>
 
 #include "gpu/delta.h"
 #include "gpu/kalman.h"
-
-#include "cl/delta_family.h"
-
-/* The most work-items that share a row.  The gradients are read twice, so
-   their rows are spread wide: fewer are then open at once, and the cache
-   keeps them.  */
-enum
-{
-  NORM_LANES = 8,
-  GRAD_LANES = 32
-};
 
 struct plan
 {
@@ -23,103 +11,7 @@ struct plan
   struct smx_call *call;
   smx_delta_memory *memory;
   struct smx_delta delta;
-  bool normalised;
-  double eps;
 };
-
-/* The gradients that delta_row_grads writes.  */
-struct row_grads
-{
-  seqmix_tensor q, k, kappa, beta, decay, head_decay;
-};
-
-static struct smx_delta_row_params
-row_params (const struct plan *plan, int64_t most_lanes)
-{
-  const struct smx_sizes *sizes = &plan->call->sizes;
-  const struct smx_delta *delta = &plan->delta;
-  int64_t lanes
-      = smx_max (smx_gpu_lanes (smx_ceil_div (sizes->K, 4), most_lanes), 4);
-  return (struct smx_delta_row_params){
-    .q = smx_gpu_view (&delta->q),
-    .k = smx_gpu_view (&delta->k),
-    .rows = sizes->B * sizes->T * sizes->G,
-    .T = sizes->T,
-    .G = sizes->G,
-    .K = sizes->K,
-    .lane_bits = __builtin_ctzll ((uint64_t)lanes),
-    .normalised = plan->normalised,
-    .q_factor = smx_gpu_offset (&delta->q_factor),
-    .k_factor = smx_gpu_offset (&delta->k_factor),
-    .eps = smx_gpu_real (plan->call->dtype, plan->eps)
-  };
-}
-
-/* The launch's first ROW_BUFFERS buffers are moved in quads.  */
-static seqmix_status
-launch_rows (const struct plan *plan, const struct smx_delta_row_params *p,
-             struct smx_launch *launch, int row_buffers)
-{
-  int64_t size = smx_max (
-      smx_gpu_group_size (plan->gpu, SMX_DELTA_ROW_THREADS), GRAD_LANES);
-  launch->dtype = plan->call->dtype;
-  launch->variant = smx_gpu_quad_variant (launch, row_buffers);
-  launch->group_size = size;
-  launch->groups = smx_ceil_div (p->rows, size >> p->lane_bits);
-  return smx_gpu_launch (plan->gpu, plan->call, launch);
-}
-
-static seqmix_status
-find_norms (struct plan *plan)
-{
-  if (!plan->normalised)
-    return SEQMIX_OK;
-  const struct smx_sizes *sizes = &plan->call->sizes;
-  struct smx_delta *delta = &plan->delta;
-  delta->q_factor = SMX_TAKE_WIDE (plan->call, sizes->B, sizes->T, sizes->G);
-  delta->k_factor = SMX_TAKE_WIDE (plan->call, sizes->B, sizes->T, sizes->G);
-  struct smx_delta_row_params p = row_params (plan, NORM_LANES);
-  struct smx_launch launch
-      = { .kernel = "delta_norms",
-          .buffers
-          = { &delta->q, &delta->k, &delta->q_factor, &delta->k_factor },
-          SMX_PARAMS (p) };
-  return launch_rows (plan, &p, &launch, 2);
-}
-
-static seqmix_status
-finish_rows (const struct plan *plan, const struct smx_delta_grads *memory,
-             const struct row_grads *grads)
-{
-  const struct smx_call *call = plan->call;
-  const struct smx_delta *delta = &plan->delta;
-  struct smx_delta_row_grad_params p
-      = { .rows = row_params (plan, GRAD_LANES),
-          .beta = smx_gpu_view (&delta->beta),
-          .q_grad = smx_gpu_view (&grads->q),
-          .k_grad = smx_gpu_view (&grads->k),
-          .kappa_grad = smx_gpu_view (&grads->kappa),
-          .beta_grad = smx_gpu_view (&grads->beta),
-          .decay_grad = smx_gpu_view (&grads->decay),
-          .head_decay_grad = smx_gpu_view (&grads->head_decay),
-          .memory_q = smx_gpu_offset (&memory->q),
-          .memory_k = smx_gpu_offset (&memory->k),
-          .memory_kappa = smx_gpu_offset (&memory->kappa),
-          .memory_decay = smx_gpu_offset (&memory->log_decay),
-          .group_heads = call->sizes.H / call->sizes.G,
-          .scale = smx_gpu_real (call->dtype, delta->scale) };
-  if (!smx_present (&grads->k) && !smx_present (&grads->beta))
-    p.rows.k.dtype = 0; /* it need not be read */
-  struct smx_launch launch
-      = { .kernel = "delta_row_grads",
-          .buffers
-          = { &delta->q, &delta->k, &grads->q, &grads->k, &grads->kappa,
-              &grads->decay, &memory->q, &memory->k, &memory->kappa,
-              &memory->log_decay, &delta->q_factor, &delta->k_factor,
-              &delta->beta, &grads->beta, &grads->head_decay },
-          SMX_PARAMS (p) };
-  return launch_rows (plan, &p.rows, &launch, 10);
-}
 
 /* A dense, wide [B,T,H,K].  */
 static seqmix_tensor
@@ -130,19 +22,8 @@ take_vectors (struct smx_call *call)
 }
 
 static seqmix_status
-memory_forward (const struct plan *plan)
+run_memory (const struct plan *plan, const struct smx_delta_grads *grads)
 {
-  return plan->memory (plan->gpu, plan->call, &plan->delta, NULL);
-}
-
-/* Takes the gradients of the memory's four vectors from the scratch.  */
-static seqmix_status
-memory_backward (const struct plan *plan, struct smx_delta_grads *grads)
-{
-  grads->q = take_vectors (plan->call);
-  grads->k = take_vectors (plan->call);
-  grads->kappa = take_vectors (plan->call);
-  grads->log_decay = take_vectors (plan->call);
   return plan->memory (plan->gpu, plan->call, &plan->delta, grads);
 }
 
@@ -153,14 +34,13 @@ delta_scan_backward (const struct plan *plan)
   struct smx_delta_grads memory = { .y = grads->y,
                                     .state_out = grads->state_out,
                                     .v = grads->v,
-                                    .state_in = grads->state_in };
-  SMX_TRY (memory_backward (plan, &memory));
-  struct row_grads rows = {
-    .q = grads->q, .k = grads->k, .kappa = grads->kappa, .beta = grads->beta
-  };
-  *(grads->log_decay.rank == 3 ? &rows.head_decay : &rows.decay)
-      = grads->log_decay;
-  return finish_rows (plan, &memory, &rows);
+                                    .state_in = grads->state_in,
+                                    .q = grads->q,
+                                    .beta = grads->beta,
+                                    .k = grads->k,
+                                    .kappa = grads->kappa,
+                                    .log_decay = grads->log_decay };
+  return run_memory (plan, &memory);
 }
 
 static seqmix_status
@@ -181,20 +61,21 @@ delta_scan (struct plan *plan)
                                     .state_out = args->state_out };
   if (args->log_decay.rank == 3)
     {
+      plan->delta.one_decay = true;
       plan->delta.log_decay.rank = 4;
       plan->delta.log_decay.shape[3] = call->sizes.K;
       plan->delta.log_decay.strides[3] = 0;
     }
   /* An eps must not round to zero.  */
-  plan->normalised = args->qk_norm_eps > 0;
-  if (plan->normalised)
-    plan->eps = fmax (args->qk_norm_eps,
-                      call->dtype == SEQMIX_F64 ? DBL_MIN : FLT_MIN);
+  plan->delta.normalised = args->qk_norm_eps > 0;
+  if (plan->delta.normalised)
+    plan->delta.eps = fmax (args->qk_norm_eps,
+                            call->dtype == SEQMIX_F64 ? DBL_MIN : FLT_MIN);
 
   if (call->step)
-    return smx_gpu_delta_step (plan->gpu, call, &plan->delta, NULL, plan->eps);
-  SMX_TRY (find_norms (plan));
-  return call->grads ? delta_scan_backward (plan) : memory_forward (plan);
+    return smx_gpu_delta_step (plan->gpu, call, &plan->delta, NULL,
+                               plan->delta.eps);
+  return call->grads ? delta_scan_backward (plan) : run_memory (plan, NULL);
 }
 
 static struct smx_gain_tensors
@@ -219,11 +100,12 @@ kdn_scan_backward (const struct plan *plan, struct smx_gpu_gain *gain)
   struct smx_delta_grads memory = { .y = grads->y,
                                     .state_out = grads->state_out,
                                     .v = grads->v,
-                                    .state_in = grads->state_in };
-  SMX_TRY (memory_backward (plan, &memory));
-  if (smx_present (&grads->q))
-    SMX_TRY (
-        finish_rows (plan, &memory, &(struct row_grads){ .q = grads->q }));
+                                    .state_in = grads->state_in,
+                                    .q = grads->q,
+                                    .k = take_vectors (plan->call),
+                                    .kappa = take_vectors (plan->call),
+                                    .log_decay = take_vectors (plan->call) };
+  SMX_TRY (run_memory (plan, &memory));
   struct smx_gain_tensors gain_grads = gain_tensors (grads);
   gain_grads.kappa = memory.kappa;
   gain->memory_k = memory.k;
@@ -236,11 +118,11 @@ kdn_scan (struct plan *plan)
 {
   struct smx_call *call = plan->call;
   const seqmix_kdn_scan_args *args = call->args;
-  plan->normalised = true;
   plan->delta = (struct smx_delta){ .q = args->q,
                                     .k = args->k,
                                     .scale = smx_query_scale (args->scale,
                                                               &call->sizes),
+                                    .normalised = true,
                                     .v = args->v,
                                     .log_decay = args->retention,
                                     .a_log = args->a_log,
@@ -258,11 +140,12 @@ kdn_scan (struct plan *plan)
           .info_scale = smx_info_scale (args->info_scale, &call->sizes) };
   if (call->step)
     return smx_gpu_delta_step (plan->gpu, call, &plan->delta, &gain, 0);
-  SMX_TRY (find_norms (plan));
+  SMX_TRY (smx_gpu_delta_norms (plan->gpu, call, &plan->delta));
   gain.k_factor = plan->delta.k_factor;
   gain.args.kappa = plan->delta.kappa = take_vectors (call);
   SMX_TRY (smx_gpu_gain_forward (&gain));
-  return call->grads ? kdn_scan_backward (plan, &gain) : memory_forward (plan);
+  return call->grads ? kdn_scan_backward (plan, &gain)
+                     : run_memory (plan, NULL);
 }
 
 seqmix_status

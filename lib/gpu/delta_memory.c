@@ -343,7 +343,7 @@ backward (const struct memory *memory, const struct smx_delta_grads *grads)
 }
 
 seqmix_status
-smx_gpu_delta_memory (struct smx_gpu *gpu, struct smx_call *call,
+smx_gpu_delta_chunks (struct smx_gpu *gpu, struct smx_call *call,
                       const struct smx_delta *delta,
                       const struct smx_delta_grads *grads)
 {

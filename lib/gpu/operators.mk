@@ -19,7 +19,7 @@ gpu_planners += lib/gpu/chunks.c lib/gpu/chunks.h lib/gpu/conv.c \
 # The delta rule's memory.
 gpu_kernels += cl/delta_memory.cl cl/delta_memory_grads.cl cl/delta_prepare.cl
 gpu_kernel_headers += cl/delta_memory.h cl/delta_strips.h
-gpu_planners += lib/gpu/delta_memory.c
+gpu_planners += lib/gpu/delta_memory.c lib/gpu/delta_rows.c
 
 # The Kalman gain, and the rest of delta_scan and kdn_scan.
 gpu_kernels += cl/delta_rows.cl cl/delta_step.cl cl/kalman.cl \

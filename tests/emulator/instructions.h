@@ -18,12 +18,23 @@ uint32_t ballot (uint32_t mask, bool vote);
 void move_matrices (uint32_t *registers, int count, uint32_t row, bool store,
                     bool transposed);
 
+/* movmatrix.  */
+uint32_t transpose_matrix (uint32_t pair);
+
 /* cp.async of BYTES, of which those after the first READ are zero.  The
    destination is NaN until the wait, which leaves the latest PENDING committed
    groups, or nothing at all if that is negative.  */
 void copy_async (uint32_t to, const void *from, int bytes, int read);
 void commit_copies ();
 void await_copies (int pending);
+
+/* An mbarrier for one arrival, and cp.async.bulk.  The destination is NaN
+   until the first wait, which a barrier must separate from the copies.  */
+void open_mailbox (uint32_t address);
+void announce_bytes (uint32_t address, uint32_t bytes);
+void copy_bulk (uint32_t to, const void *from, uint32_t bytes,
+                uint32_t address);
+void await_mailbox (uint32_t address, uint32_t parity);
 
 /* mma.sync.m16n8k16.  */
 void mma (Format format, float *c, const uint32_t *a, uint32_t b0,

@@ -76,6 +76,22 @@ move_rows (void *const *operands)
     }
 }
 
+void
+transpose_pairs (void *const *operands)
+{
+  uint16_t matrix[8][8];
+  for (int lane = 0; lane < warp_size; lane++)
+    {
+      if (!operands[lane])
+        fault ("a matrix is transposed by part of a warp");
+      std::memcpy (&matrix[lane / 4][lane % 4 << 1], operands[lane], 4);
+    }
+  for (int lane = 0; lane < warp_size; lane++)
+    *static_cast<uint32_t *> (operands[lane])
+        = matrix[lane % 4 << 1][lane / 4]
+          | uint32_t (matrix[lane % 4 << 1 | 1][lane / 4]) << 16;
+}
+
 struct Copy
 {
   char *to;
@@ -114,6 +130,13 @@ move_matrices (uint32_t *registers, int count, uint32_t row, bool store,
 {
   Matrices own = { registers, count, row, store, transposed };
   collective (~0U, move_rows, &own);
+}
+
+uint32_t
+transpose_matrix (uint32_t pair)
+{
+  collective (~0U, transpose_pairs, &pair);
+  return pair;
 }
 
 void

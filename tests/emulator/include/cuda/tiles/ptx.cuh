@@ -45,6 +45,13 @@ choose (bool condition, float yes, float no)
 }
 
 inline void
+multiply_if (bool condition, float &value, float factor)
+{
+  if (condition)
+    value *= factor;
+}
+
+inline void
 copy_async (void *shared, const void *global, bool valid = true)
 {
   emulator::copy_async (shared_address (shared), global, 16, valid ? 16 : 0);
@@ -55,6 +62,17 @@ await_copies ()
 {
   emulator::await_copies (-1);
 }
+
+using emulator::commit_copies;
+
+template <int pending>
+void
+await_copy_groups ()
+{
+  emulator::await_copies (pending);
+}
+
+using emulator::transpose_matrix;
 
 template <bool transposed>
 uint4
@@ -78,6 +96,37 @@ inline void
 store_matrices (uint4 *row, uint4 m)
 {
   emulator::move_matrices (&m.x, 4, shared_address (row), true, false);
+}
+
+inline void
+store_transposed_matrices (uint4 *row, uint4 m)
+{
+  emulator::move_matrices (&m.x, 4, shared_address (row), true, true);
+}
+
+inline void
+open_mailbox (uint64_t *mailbox)
+{
+  emulator::open_mailbox (shared_address (mailbox));
+}
+
+inline void
+announce_bytes (uint64_t *mailbox, uint32_t bytes)
+{
+  emulator::announce_bytes (shared_address (mailbox), bytes);
+}
+
+inline void
+copy_bulk (void *shared, const void *global, uint32_t bytes, uint64_t *mailbox)
+{
+  emulator::copy_bulk (shared_address (shared), global, bytes,
+                       shared_address (mailbox));
+}
+
+inline void
+await_mailbox (uint64_t *mailbox, uint32_t parity)
+{
+  emulator::await_mailbox (shared_address (mailbox), parity);
 }
 
 template <typename T>

@@ -1,0 +1,108 @@
+/* 16 x 16 matrices in the registers of one warp, laid out as a step of an
+   accumulator or a fragment.  */
+
+#ifndef SMX_TILES_BLOCK_CUH
+#define SMX_TILES_BLOCK_CUH
+
+#include "cuda/tiles/product.cuh"
+
+namespace smx
+{
+
+constexpr int block_size = 16;
+
+/* f32, as [j][2h + element].  */
+struct Block
+{
+  float v[2][4];
+
+  /* The Ith of the thread's four columns, in its row H.  */
+  SMX_INLINE float &
+  at (int h, int i)
+  {
+    return v[i / 2][2 * h + i % 2];
+  }
+};
+
+/* Calls VISIT (h, i) for each of a thread's elements.  */
+template <typename Visit>
+SMX_INLINE void
+each_in_block (Visit visit)
+{
+  SMX_UNROLL
+  for (int own = 0; own < 8; own++)
+    visit (own / 4, own % 4);
+}
+
+template <typename T>
+SMX_INLINE uint4
+narrow (const Block &block)
+{
+  const float (&v)[2][4] = block.v;
+  return { pack<T> (v[0][0], v[0][1]), pack<T> (v[0][2], v[0][3]),
+           pack<T> (v[1][0], v[1][1]), pack<T> (v[1][2], v[1][3]) };
+}
+
+template <typename T>
+SMX_INLINE Block
+widen (uint4 m)
+{
+  float2 x = unpack<T> (m.x), y = unpack<T> (m.y), z = unpack<T> (m.z),
+         w = unpack<T> (m.w);
+  return { { { x.x, x.y, y.x, y.y }, { z.x, z.y, w.x, w.y } } };
+}
+
+/* A value as the sum of two of the type, which has twice its precision.  */
+template <typename Part> struct Split
+{
+  Part high, low;
+};
+
+template <typename T>
+SMX_INLINE Split<uint4>
+split (Block block)
+{
+  uint4 high = narrow<T> (block);
+  Block rounded = widen<T> (high);
+  each_in_block ([&] (int h, int i) { block.at (h, i) -= rounded.at (h, i); });
+  return { high, narrow<T> (block) };
+}
+
+/* The block at ROW and COLUMN, or its transpose, as a right operand.  */
+template <bool transposed>
+SMX_INLINE uint4
+load_right (Tile &tile, int row, int column)
+{
+  return load_matrices<!transposed> (
+      block_cell<!transposed> (tile, row, column));
+}
+
+/* The transpose of a left operand, as a right one; or the other way.  */
+SMX_INLINE uint4
+change_sides (uint4 m)
+{
+  return { m.x, m.z, m.y, m.w };
+}
+
+/* SUMS[0] and SUMS[1] += LEFT RIGHT.  */
+template <typename T>
+SMX_INLINE void
+add_product (float (*sums)[4], uint4 left, uint4 right)
+{
+  mma<T> (sums[0], left, right.x, right.y);
+  mma<T> (sums[1], left, right.z, right.w);
+}
+
+/* The diagonal's entry in the thread's row H.  */
+SMX_INLINE float
+diagonal_of (const Block &block, int h)
+{
+  int row = lane () >> 2;
+  return __shfl_sync (
+      all_lanes, choose (row & 1, block.v[h][2 * h + 1], block.v[h][2 * h]),
+      4 * row + row / 2);
+}
+
+}
+
+#endif

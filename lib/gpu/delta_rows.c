@@ -1,0 +1,160 @@
+/* The portable memory: the norms before its chunks, and the inputs' gradients
+   after them.  */
+
+#include "gpu/delta.h"
+#include "gpu/planning.h"
+
+#include "cl/delta_family.h"
+
+/* The most work-items that share a row.  The gradients are read twice, so
+   their rows are spread wide: fewer are then open at once, and the cache
+   keeps them.  */
+enum
+{
+  NORM_LANES = 8,
+  GRAD_LANES = 32
+};
+
+struct plan
+{
+  struct smx_gpu *gpu;
+  struct smx_call *call;
+  const struct smx_delta *delta;
+};
+
+/* The gradients that delta_row_grads writes.  */
+struct row_grads
+{
+  seqmix_tensor q, k, kappa, beta, decay, head_decay;
+};
+
+static struct smx_delta_row_params
+row_params (const struct plan *plan, int64_t most_lanes)
+{
+  const struct smx_sizes *sizes = &plan->call->sizes;
+  const struct smx_delta *delta = plan->delta;
+  int64_t lanes
+      = smx_max (smx_gpu_lanes (smx_ceil_div (sizes->K, 4), most_lanes), 4);
+  return (struct smx_delta_row_params){
+    .q = smx_gpu_view (&delta->q),
+    .k = smx_gpu_view (&delta->k),
+    .rows = sizes->B * sizes->T * sizes->G,
+    .T = sizes->T,
+    .G = sizes->G,
+    .K = sizes->K,
+    .lane_bits = __builtin_ctzll ((uint64_t)lanes),
+    .normalised = delta->normalised,
+    .q_factor = smx_gpu_offset (&delta->q_factor),
+    .k_factor = smx_gpu_offset (&delta->k_factor),
+    .eps = smx_gpu_real (plan->call->dtype, delta->eps)
+  };
+}
+
+/* The launch's first ROW_BUFFERS buffers are moved in quads.  */
+static seqmix_status
+launch_rows (const struct plan *plan, const struct smx_delta_row_params *p,
+             struct smx_launch *launch, int row_buffers)
+{
+  int64_t size = smx_max (
+      smx_gpu_group_size (plan->gpu, SMX_DELTA_ROW_THREADS), GRAD_LANES);
+  launch->dtype = plan->call->dtype;
+  launch->variant = smx_gpu_quad_variant (launch, row_buffers);
+  launch->group_size = size;
+  launch->groups = smx_ceil_div (p->rows, size >> p->lane_bits);
+  return smx_gpu_launch (plan->gpu, plan->call, launch);
+}
+
+seqmix_status
+smx_gpu_delta_norms (struct smx_gpu *gpu, struct smx_call *call,
+                     struct smx_delta *delta)
+{
+  const struct smx_sizes *sizes = &call->sizes;
+  const struct plan *plan = &(struct plan){ gpu, call, delta };
+  delta->q_factor = SMX_TAKE_WIDE (call, sizes->B, sizes->T, sizes->G);
+  delta->k_factor = SMX_TAKE_WIDE (call, sizes->B, sizes->T, sizes->G);
+  struct smx_delta_row_params p = row_params (plan, NORM_LANES);
+  struct smx_launch launch
+      = { .kernel = "delta_norms",
+          .buffers
+          = { &delta->q, &delta->k, &delta->q_factor, &delta->k_factor },
+          SMX_PARAMS (p) };
+  return launch_rows (plan, &p, &launch, 2);
+}
+
+static seqmix_status
+finish_rows (const struct plan *plan, const struct smx_delta_grads *memory,
+             const struct row_grads *grads)
+{
+  const struct smx_call *call = plan->call;
+  const struct smx_delta *delta = plan->delta;
+  struct smx_delta_row_grad_params p
+      = { .rows = row_params (plan, GRAD_LANES),
+          .beta = smx_gpu_view (&delta->beta),
+          .q_grad = smx_gpu_view (&grads->q),
+          .k_grad = smx_gpu_view (&grads->k),
+          .kappa_grad = smx_gpu_view (&grads->kappa),
+          .beta_grad = smx_gpu_view (&grads->beta),
+          .decay_grad = smx_gpu_view (&grads->decay),
+          .head_decay_grad = smx_gpu_view (&grads->head_decay),
+          .memory_q = smx_gpu_offset (&memory->q),
+          .memory_k = smx_gpu_offset (&memory->k),
+          .memory_kappa = smx_gpu_offset (&memory->kappa),
+          .memory_decay = smx_gpu_offset (&memory->log_decay),
+          .group_heads = call->sizes.H / call->sizes.G,
+          .scale = smx_gpu_real (call->dtype, delta->scale) };
+  if (!smx_present (&grads->k) && !smx_present (&grads->beta))
+    p.rows.k.dtype = 0; /* it need not be read */
+  struct smx_launch launch
+      = { .kernel = "delta_row_grads",
+          .buffers
+          = { &delta->q, &delta->k, &grads->q, &grads->k, &grads->kappa,
+              &grads->decay, &memory->q, &memory->k, &memory->kappa,
+              &memory->log_decay, &delta->q_factor, &delta->k_factor,
+              &delta->beta, &grads->beta, &grads->head_decay },
+          SMX_PARAMS (p) };
+  return launch_rows (plan, &p.rows, &launch, 10);
+}
+
+/* A dense, wide [B,T,H,K]: GIVEN, if the gain wants it.  */
+static seqmix_tensor
+vector_grads (const struct plan *plan, const seqmix_tensor *given)
+{
+  const struct smx_sizes *sizes = &plan->call->sizes;
+  return given && smx_present (&plan->delta->a_log)
+             ? *given
+             : SMX_TAKE_WIDE (plan->call, sizes->B, sizes->T, sizes->H,
+                              sizes->K);
+}
+
+static seqmix_status
+backward (const struct plan *plan, const struct smx_delta_grads *grads)
+{
+  struct smx_delta_grads memory = *grads;
+  memory.q = vector_grads (plan, NULL);
+  memory.k = vector_grads (plan, &grads->k);
+  memory.kappa = vector_grads (plan, &grads->kappa);
+  memory.log_decay = vector_grads (plan, &grads->log_decay);
+  SMX_TRY (smx_gpu_delta_chunks (plan->gpu, plan->call, plan->delta, &memory));
+  struct row_grads rows = { .q = grads->q };
+  if (smx_present (&plan->delta->a_log))
+    return smx_present (&rows.q) ? finish_rows (plan, &memory, &rows)
+                                 : SEQMIX_OK;
+  rows.k = grads->k;
+  rows.kappa = grads->kappa;
+  rows.beta = grads->beta;
+  *(plan->delta->one_decay ? &rows.head_decay : &rows.decay)
+      = grads->log_decay;
+  return finish_rows (plan, &memory, &rows);
+}
+
+seqmix_status
+smx_gpu_delta_memory (struct smx_gpu *gpu, struct smx_call *call,
+                      const struct smx_delta *given,
+                      const struct smx_delta_grads *grads)
+{
+  struct smx_delta delta = *given;
+  if (delta.normalised && !smx_present (&delta.k_factor))
+    SMX_TRY (smx_gpu_delta_norms (gpu, call, &delta));
+  return grads ? backward (&(struct plan){ gpu, call, &delta }, grads)
+               : smx_gpu_delta_chunks (gpu, call, &delta, NULL);
+}
