@@ -400,7 +400,7 @@ typedef struct seqmix_kdn_scan_args
   double info_scale;            /* NaN: K */
   double scale;                 /* NaN: 1/sqrt (K) */
   /* 0.  With 1, each 0 in variance_in starts from precision, as if absent, and
-     variance_out is at least FLT_MIN.  A call without tokens leaves a 0.  */
+     variance_out is at least FLT_MIN.  */
   int64_t zero_is_new;
 } seqmix_kdn_scan_args;
 

@@ -74,6 +74,10 @@ check_gradients (struct tally *tally, seqmix_context *oracle,
   /* A state that is absent can be neither nudged nor weighted.  */
   for (size_t row = 0; row < problem.op->tensor_count; row++)
     problem.gradients[row].present &= problem.tensors[row].present;
+  /* A new variance that is nudged is no longer new.  */
+  const seqmix_kdn_scan_args *kdn = (const void *)&problem.attributes;
+  if (problem.op->id == SMX_KDN_SCAN && kdn->zero_is_new)
+    problem.gradients[trial_index (problem.op, "variance_in")].present = false;
   struct trial trial;
   struct trial_snapshot call;
   start_trial (&trial, oracle, &problem);

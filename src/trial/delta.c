@@ -33,7 +33,8 @@ trial_settle_delta_scan (struct trial_problem *problem)
 void
 trial_settle_kdn_scan (struct trial_problem *problem)
 {
-  if (!has (problem, "variance_in"))
+  const seqmix_kdn_scan_args *args = (const void *)&problem->attributes;
+  if (!has (problem, "variance_in") || args->zero_is_new)
     set_presence (problem, "precision", true);
 }
 

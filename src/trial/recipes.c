@@ -209,7 +209,9 @@ kdn_attributes (struct trial_random *random, struct trial_problem *problem)
   if (trial_chance (random, 0.3))
     args->omega_min = 0.05;
   if (trial_chance (random, 0.3))
-    args->r_min = 0.5;
+    args->r_min = trial_chance (random, 0.5) ? 0.5 : 0;
+  args->zero_is_new = trial_chance (random, 0.3);
+  trial_settle (problem);
 }
 
 static void
@@ -360,6 +362,16 @@ variance (struct trial_random *random, const struct trial_problem *problem)
 }
 
 static double
+variance_or_new (struct trial_random *random,
+                 const struct trial_problem *problem)
+{
+  const seqmix_kdn_scan_args *args = (const void *)&problem->attributes;
+  return args->zero_is_new && trial_chance (random, 0.4)
+             ? 0
+             : variance (random, problem);
+}
+
+static double
 target (struct trial_random *random, const struct trial_problem *problem)
 {
   (void)problem;
@@ -448,7 +460,7 @@ const struct trial_recipe trial_recipes[SMX_OPERATOR_COUNT] = {
     .values = { { "q", raw_vector }, { "k", raw_vector },
                 { "retention", retention }, { "omega", raw_process_noise },
                 { "a_log", log_rate }, { "dt_bias", step_bias },
-                { "variance_in", variance } },
+                { "variance_in", variance_or_new } },
     .sampled = "BTH",
     .tolerance_16_bit = 1.5e-2,
   },
