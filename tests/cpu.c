@@ -43,6 +43,15 @@ static const struct
   { &smx_mamba3_scan_operator,
     "a step of many sequences",
     { .B = 150, .T = 1, .H = 6, .G = 2, .P = 19, .N = 16, .R = 5 } },
+  { &smx_kalman_gain_operator,
+    "segments",
+    { .B = 1, .T = 1300, .H = 3, .K = 21 } },
+  { &smx_kdn_scan_operator,
+    "a gain in segments",
+    { .B = 2, .T = 1300, .H = 3, .K = 21, .V = 5 } },
+  { &smx_kdn_scan_operator,
+    "whole sequences",
+    { .B = 3, .T = 300, .H = 3, .K = 21, .V = 5 } },
   { &smx_rotary_operator,
     "many tokens",
     { .B = 3, .T = 130, .H = 3, .N = 41, .R = 19 } },
@@ -137,8 +146,9 @@ test_segments (seqmix_context *context, const seqmix_device_info *device,
   struct seeds seeds = sweep_seeds (12);
   for (uint64_t seed = seeds.first; seed < seeds.end; seed++)
     {
-      struct smx_sizes sizes
-          = { .B = 1, .T = 4200, .H = 2, .G = 1, .P = 3, .N = 5 };
+      struct smx_sizes sizes = {
+        .B = 1, .T = 4200, .H = 2, .G = 1, .P = 3, .N = 5, .K = 5, .V = 3
+      };
       sizes.R = op == &smx_mamba3_scan_operator ? 2 : 0;
       struct trial_problem problem
           = full_problem (op, seed % 3 ? SEQMIX_F64 : SEQMIX_F32, sizes);
@@ -247,6 +257,8 @@ test_device (seqmix_context *context, const seqmix_device_info *device)
   test_shapes (context, device);
   test_segments (context, device, &smx_mamba2_scan_operator);
   test_segments (context, device, &smx_mamba3_scan_operator);
+  test_segments (context, device, &smx_kalman_gain_operator);
+  test_segments (context, device, &smx_kdn_scan_operator);
   test_blas (context, device);
 #ifdef _OPENMP
   test_openmp (context);

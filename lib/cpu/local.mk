@@ -18,9 +18,12 @@ lib_cpu_libcpu_la_SOURCES = \
   lib/cpu/kernels/delta_walk.h \
   lib/cpu/kernels/functions.h \
   lib/cpu/kernels/gain_chunk.h \
+  lib/cpu/kernels/gain_scan.h \
   lib/cpu/kernels/gated_norm.h \
   lib/cpu/kernels/gemm.h \
   lib/cpu/kernels/kalman_gain.h \
+  lib/cpu/kernels/kdn_gain.h \
+  lib/cpu/kernels/kdn_head.h \
   lib/cpu/kernels/kdn_scan.h \
   lib/cpu/kernels/mamba2_backward.h \
   lib/cpu/kernels/mamba2_forward.h \

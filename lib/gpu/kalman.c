@@ -25,7 +25,7 @@ smx_gpu_gain_inputs (const struct smx_gpu_gain *gain)
     .dt_bias = smx_gpu_view (&args->dt_bias),
     .log_info_scale = smx_gpu_view (&args->log_info_scale),
     .omega_min = smx_gpu_real (dtype, gain->omega_min),
-    .r_min = smx_gpu_real (dtype, gain->r_min),
+    .r_min = smx_gpu_real (dtype, smx_least_r (gain->r_min, dtype)),
     .info_scale = smx_gpu_real (dtype, gain->info_scale)
   };
 }

@@ -206,6 +206,14 @@ smx_query_scale (double given, const struct smx_sizes *sizes)
   return isnan (given) ? 1 / sqrt ((double)sizes->K) : given;
 }
 
+/* kdn_scan's r_min, raised where need be, so that dividing by an r whose
+   softplus has underflowed cannot overflow in a call of DTYPE.  */
+static inline double
+smx_least_r (double r_min, seqmix_dtype dtype)
+{
+  return fmax (r_min, dtype == SEQMIX_F64 ? 1e-150 : 1e-20);
+}
+
 SEQMIX_END_DECLS
 
 #endif

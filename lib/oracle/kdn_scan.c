@@ -98,7 +98,8 @@ read_token (struct delta *delta)
       token->omega[i]
           = args->omega_min + softplus (get (&args->omega, here (delta, i)));
     }
-  token->r = args->r_min + softplus (get (&args->r, here (delta, 0)));
+  token->r = smx_least_r (args->r_min, SEQMIX_F64)
+             + softplus (get (&args->r, here (delta, 0)));
 }
 
 static void
