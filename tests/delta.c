@@ -144,8 +144,8 @@ struct setting
   enum part part;
 };
 
-/* What no setting names is random.  delta_scan has beta here, so that its gain
-   follows the keys that are set.  */
+/* What no setting names is random.  delta_scan's gain follows the keys that
+   are set: where it is kappa, the setting of beta is its ratio to them.  */
 static const struct hard_case
 {
   enum smx_operator_id op;
@@ -153,6 +153,8 @@ static const struct hard_case
   struct setting settings[4];
   int64_t tokens;     /* 0: the typical number */
   double qk_norm_eps; /* for delta_scan */
+  bool no_r_min;      /* for kdn_scan */
+  bool beyond_f16;    /* a result overflows it */
 } hard_cases[] = {
   /* clang-format off */
   { SMX_KALMAN_GAIN, "a log decay of -20",
@@ -207,6 +209,12 @@ static const struct hard_case
   { SMX_KDN_SCAN, "noises whose exponentials overflow",
     .settings = { { "omega", 100, ONE_TOKEN }, { "r", -200, SOME_TOKENS },
                   { "r", 100, ONE_TOKEN } } },
+  { SMX_KDN_SCAN, "an r that underflows", .no_r_min = true,
+    .settings = { { "r", -200, SOME_TOKENS }, { "r", -INFINITY, ONE_TOKEN } } },
+  { SMX_KDN_SCAN, "an r that always underflows", .no_r_min = true,
+    .settings = { { "r", -200, EVERYWHERE } } },
+  { SMX_KDN_SCAN, "a step whose r underflows", .tokens = 1, .no_r_min = true,
+    .settings = { { "r", -200, EVERYWHERE }, { "k", 0, ONE_CHANNEL } } },
   { SMX_KDN_SCAN, "equal keys", .tokens = 200,
     .settings = { { "k", 1, EVERYWHERE }, { "omega", 2, EVERYWHERE },
                   { "r", -4, EVERYWHERE },
@@ -214,7 +222,7 @@ static const struct hard_case
   { SMX_KDN_SCAN, "correlated keys", .tokens = 200,
     .settings = { { "k", 20, ONE_CHANNEL }, { "omega", 2, EVERYWHERE } } },
   { SMX_KDN_SCAN, "keys of 1e-4", .settings = { { "k", 1e-4, SOME_TOKENS } } },
-  { SMX_KDN_SCAN, "zero keys",
+  { SMX_KDN_SCAN, "zero keys", .beyond_f16 = true,
     .settings = { { "k", 0, SOME_TOKENS }, { "q", 0, ONE_TOKEN } } },
   /* clang-format on */
 };
@@ -223,6 +231,8 @@ static void
 apply_setting (struct trial *trial, const struct setting *setting)
 {
   seqmix_tensor view = *field_of (trial, setting->field);
+  if (!smx_present (&view))
+    view = *field_of (trial, "kappa");
   double value = setting->value;
   if (setting->part == ONE_TOKEN)
     view = seqmix_slice (&view, 1, 70, 1);
@@ -237,7 +247,8 @@ apply_setting (struct trial *trial, const struct setting *setting)
 
 static void
 check_hard_case (struct tally *tally, seqmix_context *context,
-                 struct trial_problem problem, const struct hard_case *hard)
+                 struct trial_problem problem, const struct hard_case *hard,
+                 bool with_kappa)
 {
   if (hard->tokens)
     problem.sizes.T = hard->tokens;
@@ -246,12 +257,21 @@ check_hard_case (struct tally *tally, seqmix_context *context,
       seqmix_delta_scan_args *args = (void *)&problem.attributes;
       args->qk_norm_eps = hard->qk_norm_eps;
       exclude_tensor (&problem, "kappa");
+      trial_include (&problem, with_kappa ? "kappa" : "beta");
+      trial_include_gradients (&problem);
     }
+  seqmix_kdn_scan_args *kdn = (void *)&problem.attributes;
+  if (hard->no_r_min)
+    kdn->r_min = 0;
   struct trial trial;
   start_trial (&trial, context, &problem);
+  if (with_kappa)
+    set_all (context, *field_of (&trial, "kappa"), 0.4);
   for (size_t i = 0;
        i < SMX_COUNT_OF (hard->settings) && hard->settings[i].field; i++)
     apply_setting (&trial, &hard->settings[i]);
+  if (with_kappa)
+    require_trial (&trial, trial_align_kappa (&trial));
   bool passed = check_trial (&trial);
   if (!passed)
     tap_note ("with %s:", hard->name);
@@ -259,22 +279,37 @@ check_hard_case (struct tally *tally, seqmix_context *context,
 }
 
 static void
-hard_values (struct tally *tally, seqmix_context *context,
-             struct trial_problem problem)
+hard_values (seqmix_context *context, const seqmix_device_info *device,
+             const struct smx_operator *op, seqmix_dtype dtype)
 {
-  problem.sizes.B = 1;
+  /* The CPU scans the gain of one sequence, and walks that of two.  */
+  int64_t batch = dtype == SEQMIX_F64 || dtype == SEQMIX_F16 ? 2 : 1;
+  struct trial_problem problem
+      = typical_problem (op, dtype, smx_is_16_bit (dtype),
+                         op->id == SMX_DELTA_SCAN ? 1 : batch, 130);
+  struct tally tally = { 0 };
   for (size_t i = 0; i < SMX_COUNT_OF (hard_cases); i++)
-    if (hard_cases[i].op == problem.op->id)
-      check_hard_case (tally, context, problem, &hard_cases[i]);
+    {
+      const struct hard_case *hard = &hard_cases[i];
+      if (hard->op != op->id || (hard->beyond_f16 && dtype == SEQMIX_F16))
+        continue;
+      check_hard_case (&tally, context, problem, hard, false);
+      if (op->id == SMX_DELTA_SCAN)
+        check_hard_case (&tally, context, problem, hard, true);
+    }
+  report_tally (&tally, device, "%s in %s: hard decays, keys and noises",
+                op->name, seqmix_dtype_name (dtype));
 }
 
-/* Fills in what a call without tokens or variance_in makes of precision.  */
+/* Fills in what a call without tokens makes of precision, where variance_in is
+   absent or 0.  */
 static void
 expect_first_variance (struct trial_snapshot *want,
                        const struct smx_sizes *sizes)
 {
   const seqmix_kdn_scan_args *args = (void *)&want->args;
   const seqmix_kdn_scan_args *grads = (void *)&want->grads;
+  const double *given = args->variance_in.handle;
   const double *precision = args->precision.handle;
   const double *d_variance = grads->variance_out.handle;
   double *variance = args->variance_out.handle;
@@ -283,6 +318,9 @@ expect_first_variance (struct trial_snapshot *want,
   for (int64_t i = 0; i < smx_elements (&args->variance_out); i++)
     {
       int64_t h = i / sizes->K % sizes->H;
+      variance[i] = given ? given[i] : 0;
+      if (variance[i] != 0)
+        continue;
       variance[i] = 1 / (0.1 + log (1 + exp (precision[h])));
       d_precision[h] -= d_variance[i] * variance[i] * variance[i]
                         / (1 + exp (-precision[h]));
@@ -328,6 +366,25 @@ first_variance (struct tally *tally, seqmix_context *context,
   check_problem (tally, context, &problem);
 }
 
+/* The recipe makes some of the variances zeros.  */
+static void
+new_variances_without_tokens (struct tally *tally, seqmix_context *context,
+                              struct trial_problem problem)
+{
+  static const int64_t some_empty[] = { 0, 0, 3 }, none[] = { 0, 0, 0 };
+  if (problem.op->id != SMX_KDN_SCAN)
+    return;
+  seqmix_kdn_scan_args *attributes = (void *)&problem.attributes;
+  attributes->zero_is_new = 1;
+  problem.sizes.T = 0;
+  check_without_tokens (tally, context, &problem);
+  problem.in_place = true;
+  pack_problem (&problem, none, 2);
+  check_without_tokens (tally, context, &problem);
+  pack_problem (&problem, some_empty, 2);
+  check_problem (tally, context, &problem);
+}
+
 /* GPUs have a kernel of their own for a step with more than 256 channels.  */
 static void
 new_variances_and_wide_steps (struct tally *tally, seqmix_context *context,
@@ -346,12 +403,7 @@ new_variances_and_wide_steps (struct tally *tally, seqmix_context *context,
     {
       problem.sizes.T = shapes[i][0];
       problem.sizes.K = shapes[i][1];
-      struct trial trial;
-      start_trial (&trial, context, &problem);
-      if (is_kdn)
-        set_all (context,
-                 seqmix_slice (field_of (&trial, "variance_in"), 2, 1, 2), 0);
-      finish_trial (tally, &trial, check_trial (&trial));
+      check_problem (tally, context, &problem);
     }
 }
 
@@ -360,9 +412,14 @@ test_device (seqmix_context *context, const seqmix_device_info *device)
 {
   test_filter (context, device, STEPS);
   test_filter (context, device, 1);
-  each_typical (context, device, "hard decays, keys and noises", hard_values);
+  for (int id = 0; id < SMX_OPERATOR_COUNT; id++)
+    for (seqmix_dtype dtype = SEQMIX_F64; dtype <= SEQMIX_F16; dtype++)
+      if (in_delta_family (smx_operators[id]) && supports (device, dtype))
+        hard_values (context, device, smx_operators[id], dtype);
   each_typical (context, device, "the variance starts from precision",
                 first_variance);
+  each_typical (context, device, "new variances without tokens",
+                new_variances_without_tokens);
   each_typical (context, device, "new variances, and wide steps",
                 new_variances_and_wide_steps);
 }

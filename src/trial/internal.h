@@ -46,9 +46,6 @@ extern const struct trial_recipe trial_recipes[SMX_OPERATOR_COUNT];
 /* Keeps kappa if it is there, and otherwise has beta.  */
 void trial_settle_delta_scan (struct trial_problem *problem);
 void trial_settle_kdn_scan (struct trial_problem *problem);
-/* Multiplies kappa by the keys: a gain that points elsewhere makes the
-   recurrence unstable.  */
-bool trial_align_kappa (struct trial *trial);
 
 /* problem.c */
 

@@ -135,6 +135,9 @@ bool trial_create (struct trial *trial, seqmix_context *context,
 void trial_destroy (struct trial *trial);
 /* Puts back the first values of all inputs, and NaN in all outputs.  */
 bool trial_fill (struct trial *trial);
+/* A part of that, for delta_scan.  Multiplies kappa by the keys: a gain that
+   points elsewhere makes the recurrence unstable.  */
+bool trial_align_kappa (struct trial *trial);
 /* Backward, if asked for, and then forward, which may change a state.  */
 bool trial_run (struct trial *trial);
 /* The bytes of the outputs, plus those of the inputs' gradients if
