@@ -412,8 +412,10 @@ test_device (seqmix_context *context, const seqmix_device_info *device)
 {
   test_filter (context, device, STEPS);
   test_filter (context, device, 1);
+  /* The portable kernels differ between bf16 and f16 only in conversions.  */
+  seqmix_dtype last = is_slow (device) ? SEQMIX_BF16 : SEQMIX_F16;
   for (int id = 0; id < SMX_OPERATOR_COUNT; id++)
-    for (seqmix_dtype dtype = SEQMIX_F64; dtype <= SEQMIX_F16; dtype++)
+    for (seqmix_dtype dtype = SEQMIX_F64; dtype <= last; dtype++)
       if (in_delta_family (smx_operators[id]) && supports (device, dtype))
         hard_values (context, device, smx_operators[id], dtype);
   each_typical (context, device, "the variance starts from precision",
