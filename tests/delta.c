@@ -134,7 +134,8 @@ enum part
   ONE_TOKEN,
   SOME_TOKENS, /* across the end of a chunk */
   ONE_CHANNEL,
-  UNIT /* everywhere, divided by sqrt (K) */
+  UNIT,     /* everywhere, divided by sqrt (K) */
+  DIRECTION /* everywhere, the length of one random vector */
 };
 
 struct setting
@@ -188,6 +189,9 @@ static const struct hard_case
   { SMX_DELTA_SCAN, "equal keys", .tokens = 200,
     .settings = { { "k", 1, UNIT }, { "beta", 0.99, EVERYWHERE },
                   { "log_decay", 0, EVERYWHERE } } },
+  { SMX_DELTA_SCAN, "one key throughout, and a slow decay", .tokens = 200,
+    .settings = { { "k", 1, DIRECTION }, { "beta", 0.99, EVERYWHERE },
+                  { "log_decay", -0.001, EVERYWHERE } } },
   { SMX_DELTA_SCAN, "correlated keys", .tokens = 200, .qk_norm_eps = 1e-6,
     .settings = { { "k", 20, ONE_CHANNEL }, { "beta", 0.99, EVERYWHERE },
                   { "log_decay", 0, EVERYWHERE } } },
@@ -228,6 +232,19 @@ static const struct hard_case
 };
 
 static void
+set_direction (seqmix_context *context, const seqmix_tensor *rows,
+               double length)
+{
+  struct trial_random measured = { 5 }, random = measured;
+  double squares = 0;
+  for (int64_t channel = 0; channel < rows->shape[3]; channel++)
+    squares += pow (trial_normal (&measured), 2);
+  for (int64_t channel = 0; channel < rows->shape[3]; channel++)
+    set_all (context, seqmix_slice (rows, 3, channel, 1),
+             length * trial_normal (&random) / sqrt (squares));
+}
+
+static void
 apply_setting (struct trial *trial, const struct setting *setting)
 {
   seqmix_tensor view = *field_of (trial, setting->field);
@@ -242,7 +259,10 @@ apply_setting (struct trial *trial, const struct setting *setting)
     view = seqmix_slice (&view, 3, 2, 1);
   else if (setting->part == UNIT)
     value /= sqrt ((double)trial->problem.sizes.K);
-  set_all (trial->context, view, value);
+  if (setting->part == DIRECTION)
+    set_direction (trial->context, &view, value);
+  else
+    set_all (trial->context, view, value);
 }
 
 static void
