@@ -131,6 +131,7 @@ test_filter (seqmix_context *context, const seqmix_device_info *device,
 enum part
 {
   EVERYWHERE,
+  FIRST_TOKEN,
   ONE_TOKEN,
   SOME_TOKENS, /* across the end of a chunk */
   ONE_CHANNEL,
@@ -217,6 +218,9 @@ static const struct hard_case
     .settings = { { "r", -200, SOME_TOKENS }, { "r", -INFINITY, ONE_TOKEN } } },
   { SMX_KDN_SCAN, "an r that always underflows", .no_r_min = true,
     .settings = { { "r", -200, EVERYWHERE } } },
+  { SMX_KDN_SCAN, "both noises underflow at once", .no_r_min = true,
+    .settings = { { "r", -200, EVERYWHERE }, { "omega", 1, EVERYWHERE },
+                  { "omega", -100, FIRST_TOKEN } } },
   { SMX_KDN_SCAN, "a step whose r underflows", .tokens = 1, .no_r_min = true,
     .settings = { { "r", -200, EVERYWHERE }, { "k", 0, ONE_CHANNEL } } },
   { SMX_KDN_SCAN, "equal keys", .tokens = 200,
@@ -251,7 +255,9 @@ apply_setting (struct trial *trial, const struct setting *setting)
   if (!smx_present (&view))
     view = *field_of (trial, "kappa");
   double value = setting->value;
-  if (setting->part == ONE_TOKEN)
+  if (setting->part == FIRST_TOKEN)
+    view = seqmix_slice (&view, 1, 0, 1);
+  else if (setting->part == ONE_TOKEN)
     view = seqmix_slice (&view, 1, 70, 1);
   else if (setting->part == SOME_TOKENS)
     view = seqmix_slice (&view, 1, 50, 40);

@@ -177,8 +177,8 @@ gain_begin_map (struct tile map, int64_t K)
 }
 
 /* Appends the chunk to a map of the variance.  No entry is negative, so
-   nothing cancels.  The trace is kept at 1: unlike b and c, it does not depend
-   on the variance's unit.  */
+   nothing cancels.  The trace is brought to 1 before each observation, whose u
+   may be huge; unlike b and c, it does not depend on the variance's unit.  */
 static void
 gain_extend_moebius (const struct gain_chunk *gain, struct tile map)
 {
@@ -193,13 +193,13 @@ gain_extend_moebius (const struct gain_chunk *gain, struct tile map)
           vec c = load (at (map, MAP_C) + i), d = load (at (map, MAP_D) + i);
           vec a = fade * load (at (map, MAP_A) + i) + omega * c;
           vec b = fade * load (at (map, MAP_B) + i) + omega * d;
-          c += u * a;
-          d += u * b;
           vec scale = 1 / (a + d);
-          store (at (map, MAP_A) + i, scale * a);
-          store (at (map, MAP_B) + i, scale * b);
-          store (at (map, MAP_C) + i, scale * c);
-          store (at (map, MAP_D) + i, scale * d);
+          a *= scale;
+          b *= scale;
+          store (at (map, MAP_A) + i, a);
+          store (at (map, MAP_B) + i, b);
+          store (at (map, MAP_C) + i, scale * c + u * a);
+          store (at (map, MAP_D) + i, scale * d + u * b);
         }
     }
 }
