@@ -39,7 +39,8 @@ endif
 CLEANFILES += doc/chart.texi doc/seqmix.info doc/seqmix.html
 
 doc/chart.texi: build-aux/chart.awk doc/manual/performance.texi
-	$(AM_V_GEN)$(MKDIR_P) doc && $(AWK) -f $(srcdir)/build-aux/chart.awk \
+	$(AM_V_GEN)$(MKDIR_P) doc \
+	  && LC_ALL=C $(AWK) -f $(srcdir)/build-aux/chart.awk \
 	  $(srcdir)/doc/manual/performance.texi > $@.tmp && mv $@.tmp $@
 
 make_manual = $(MAKEINFO) --no-split -I $(srcdir)/doc -I doc \
