@@ -40,11 +40,15 @@ SUFFIXES = .cl .cu
 .cu.lo:
 	$(nvcc_verbose)$(nvcc_lo) $<
 
+# nvcc takes the names in the `#line's for files, and make would never find
+# them, so these objects' dependencies are listed below instead.
 .cl.lo:
 	$(nvcc_verbose)$(MKDIR_P) cl/.libs && source=cl/.libs/`basename $@ .lo`.cu \
-	  && $(kernels_awk) -v make=cuda $< > $$source && $(nvcc_lo) $$source
+	  && $(kernels_awk) -v make=cuda $< > $$source && $(nvcc_lo) $$source \
+	  && rm $(@:.lo=.d)
 
-$(gpu_kernels:.cl=.lo): $(gpu_kernel_headers) build-aux/kernels.awk
+$(gpu_kernels:.cl=.lo): $(gpu_kernel_headers) build-aux/kernels.awk \
+  cuda/kernels.h
 
 nvcc_dependencies = $(cuda_cuda_la_OBJECTS:.lo=.d)
 CLEANFILES += $(nvcc_dependencies)
