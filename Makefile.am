@@ -33,10 +33,10 @@ include cuda/local.mk
 include src/trial/local.mk
 include src/local.mk
 include tests/local.mk
+include tests/tool/local.mk
 include tests/emulator/local.mk
 include tests/layers/local.mk
 include tests/plugins/local.mk
-include tests/tool/local.mk
 include doc/local.mk
 include doc/examples/local.mk
 

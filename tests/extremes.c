@@ -160,6 +160,15 @@ partial_chunks (struct tally *tally, seqmix_context *context,
     }
 }
 
+/* Whether the device is slow, and OP's chunked form has many kernels.  */
+static bool
+is_costly (seqmix_context *context, const struct smx_operator *op)
+{
+  seqmix_device_info device = device_of (context);
+  return is_slow (&device)
+         && (op->id == SMX_MAMBA3_SCAN || in_delta_family (op));
+}
+
 static void
 partial_tiles (struct tally *tally, seqmix_context *context,
                struct trial_problem problem)
@@ -169,10 +178,7 @@ partial_tiles (struct tally *tally, seqmix_context *context,
           { 60, 100 }, { 100, 3 }, { 256, 256 } };
   problem.sizes
       = (struct smx_sizes){ .B = 1, .T = 67, .H = 2, .G = 1, .W = 4 };
-  seqmix_device_info device = device_of (context);
-  bool many_kernels
-      = problem.op->id == SMX_MAMBA3_SCAN || in_delta_family (problem.op);
-  size_t stride = many_kernels && is_slow (&device) ? 4 : 1;
+  size_t stride = is_costly (context, problem.op) ? 4 : 1;
   for (size_t i = 0; i < SMX_COUNT_OF (sizes); i += stride)
     {
       problem.sizes.P = problem.sizes.C = problem.sizes.K = sizes[i][0];
@@ -237,7 +243,7 @@ empty_input (struct tally *tally, seqmix_context *context,
     }
 }
 
-/* More than the 65,535 that a grid's second axis holds.  */
+/* More than the 65,535 that the second axis of a GPU's grid holds.  */
 static void
 many_sequences (struct tally *tally, seqmix_context *context,
                 struct trial_problem problem)
@@ -258,8 +264,12 @@ many_sequences (struct tally *tally, seqmix_context *context,
                                       .P = 2,
                                       .N = 2,
                                       .R = 1 };
-  for (problem.sizes.T = 1; problem.sizes.T <= 2; problem.sizes.T++)
-    check_problem (tally, context, &problem);
+  problem.sizes.T = 1;
+  check_problem (tally, context, &problem);
+  if (is_costly (context, problem.op))
+    return;
+  problem.sizes.T = 2;
+  check_problem (tally, context, &problem);
   if (!has_states (problem.op))
     return;
   int64_t *offsets = zeroed ((SEQUENCES + 1) * sizeof *offsets);

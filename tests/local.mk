@@ -8,6 +8,8 @@ SH_LOG_COMPILER = $(SHELL)
 AM_TESTS_ENVIRONMENT = \
   export SEQMIX_PLUGIN_PATH='$(abs_builddir)/lib/.libs/$(plugin_folder)'; \
   export top_srcdir='$(abs_srcdir)' top_builddir='$(abs_builddir)';
+# Tests run side by side, and a thread that spins takes another's processor.
+AM_TESTS_ENVIRONMENT += export OMP_WAIT_POLICY="$${OMP_WAIT_POLICY-passive}";
 
 check_LTLIBRARIES = tests/libtap.la
 tests_libtap_la_SOURCES = tests/tap.c tests/tap.h
