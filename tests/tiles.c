@@ -131,13 +131,15 @@ test_operator (seqmix_context *context, const seqmix_device_info *device,
     }
 }
 
-/* check_problem fails if such a head does not reach tensor cores.  */
+/* check_problem fails if such a head does not reach tensor cores.  With one
+   head, a_log's gradient is a lone sum, which now and then cancels to less
+   than bf16 resolves.  */
 static void
 test_every_head (seqmix_context *context, const seqmix_device_info *device,
                  const struct smx_operator *op)
 {
   struct tally tally = { 0 };
-  struct smx_sizes sizes = { .B = 1, .T = 19, .H = 1, .G = 1 };
+  struct smx_sizes sizes = { .B = 1, .T = 19, .H = 3, .G = 1 };
   for (sizes.P = 16; sizes.P <= 128; sizes.P += 16)
     for (sizes.N = 16; sizes.N <= 128; sizes.N += 16)
       {
