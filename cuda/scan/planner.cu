@@ -17,7 +17,9 @@ bool
 has_tile_code ()
 {
   cudaFuncAttributes attributes;
-  return cudaFuncGetAttributes (&attributes, witness) == cudaSuccess
+  return cudaFuncGetAttributes (&attributes,
+                                reinterpret_cast<const void *> (witness))
+             == cudaSuccess
          && attributes.ptxVersion >= 80;
 }
 
