@@ -54,10 +54,11 @@ template <int panels> struct alignas (1024) Prepared
   Transition<panels> transition;
 };
 
-/* What only backward needs of the preparation.  */
+/* What only backward needs of the preparation.  For correlated keys, T's
+   rounding errors would repeat along its diagonals and add up.  */
 struct Solved
 {
-  Tile t;                                         /* transposed */
+  Tile t[2]; /* transposed; the high part and the low */
   float q_factor[tile_size], k_factor[tile_size]; /* of the norms */
 };
 
