@@ -48,7 +48,7 @@ template <int panels> struct Readout
   Tile p;         /* transposed */
 };
 
-template <int panels> struct alignas (1024) Prepared
+template <int panels> struct Prepared
 {
   Readout<panels> readout;
   Transition<panels> transition;
@@ -153,6 +153,10 @@ with_shape (const smx_call &call, Use use)
                                     : use (type, Constant<1> ());
   });
 }
+
+/* What a block gets on the smallest GPUs with tensor cores.  One panel fits.
+ */
+constexpr int least_shared_bytes = 99 << 10;
 
 /* No other kernel needs more.  */
 int64_t gradient_shared_bytes (const smx_call &call);

@@ -40,6 +40,8 @@ template <int panels> struct Layout
   Stage<panels> stages[most_stages]; /* as many as are allocated */
 };
 
+static_assert (sizeof (Layout<1>) - sizeof (Stage<1>) <= least_shared_bytes);
+
 struct Walk
 {
   View first, last; /* as [S,H,V,K] */
