@@ -115,6 +115,9 @@ walk_chunk (struct window *window, struct filter_grads *sums, struct inputs in,
           int t = first + i;
           struct quad slope
               = slope_of (p, unpack (dys[i]), slide (window, unpack (xs[i])));
+          /* Past the end dy is zero, but the sum may have overflowed.  */
+          if (t >= known)
+            slope = quad_of (0);
           if (t < length)
             add_terms (sums, window, slope);
           struct quad sum = slide_slopes (slopes, window, slope);
