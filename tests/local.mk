@@ -33,7 +33,6 @@ core_tests = \
   tests/mamba3.test \
   tests/overlap.test \
   tests/probe.test \
-  tests/rows.test \
   tests/signals.test \
   tests/steps.test \
   tests/structs.test \
@@ -82,9 +81,6 @@ tests_probe_test_LDADD = $(trial_libraries)
 
 tests_steps_test_SOURCES = tests/steps.c
 tests_steps_test_LDADD = $(trial_libraries)
-
-tests_rows_test_SOURCES = tests/rows.c
-tests_rows_test_LDADD = $(trial_libraries)
 
 tests_structs_test_SOURCES = tests/structs.c
 tests_structs_test_LDADD = $(trial_libraries)

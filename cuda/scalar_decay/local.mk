@@ -14,5 +14,4 @@ cuda_cuda_la_SOURCES += \
   cuda/scalar_decay/state.cuh \
   cuda/scalar_decay/states.cu \
   cuda/scalar_decay/tokens.cuh \
-  cuda/scalar_decay/triangle.cuh \
   cuda/scalar_decay/turned_gradients.cuh
