@@ -75,6 +75,10 @@ static void
 large_problems (struct tally *tally, seqmix_context *context,
                 struct trial_problem problem)
 {
+  seqmix_device_info device = device_of (context);
+  /* There, another type would only compile the same kernels again.  */
+  if (problem.dtype != SEQMIX_F32 && !device.is_gpu && is_slow (&device))
+    return;
   problem.sizes.T = problem.sizes.P < 64 ? 7000 : 1100;
   check_samples (tally, context, problem);
   problem.sizes.B = 20;

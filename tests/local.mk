@@ -20,17 +20,18 @@ tests_libtrials_la_SOURCES = tests/trials.c tests/trials.h
 trial_libraries = tests/libtrials.la tests/libtap.la src/trial/libtrial.la \
   lib/operators/liboperators.la lib/libseqmix.la
 
+# Neighbours that begin with the same kernels would each compile them.
 core_tests = \
   tests/abi.test \
   tests/arguments.test \
-  tests/copy.test \
-  tests/cuts.test \
   tests/delta.test \
-  tests/extremes.test \
+  tests/copy.test \
   tests/gradients.test \
+  tests/mamba3.test \
+  tests/cuts.test \
+  tests/extremes.test \
   tests/isolation.test \
   tests/judging.test \
-  tests/mamba3.test \
   tests/overlap.test \
   tests/probe.test \
   tests/signals.test \
