@@ -61,7 +61,7 @@ function read_source(path)
 # The kernel that LINE starts, or "".
 function kernel_of(line,    word)
 {
-  if (line !~ /^KERNEL(_OF_SIZE)? *\(/)
+  if (line !~ /^KERNEL(_OF_SIZE|_AHEAD)? *\(/)
     return ""
   split(line, word, /[ (),]+/)
   return word[2]
@@ -111,8 +111,10 @@ function write_index(    i)
 }
 
 # The source goes in a namespace of its own, and its macros are then forgotten.
-# A macro before each kernel tells whether a condition has left it out.
-function write_instance(file, type, variant,    space, i, name, word)
+# A macro before each kernel tells whether a condition has left it out.  Each
+# body gets the opening that cl/dialect.h describes.
+function write_instance(file, type, variant,    space, i, name, word, line,
+                        must_wait)
 {
   space = "smx_" file "_" type "_" variant
   print "#define TYPE " type "\n#define VARIANT " variant
@@ -127,8 +129,12 @@ function write_instance(file, type, variant,    space, i, name, word)
               type ", " variant ", SMX_KERNEL_HANDLE (" space "::" name \
               ") },\n#endif\n"
           listed[space, name] = 1
+          must_wait = lines[i] !~ /^KERNEL_AHEAD/
         }
-      print lines[i]
+      line = lines[i]
+      if (must_wait && sub(/[{]/, "{ BEGIN_IN_TURN ();", line))
+        must_wait = 0
+      print line
     }
   print "}\n#undef TYPE\n#undef VARIANT"
   for (i = 1; i <= count; i++)

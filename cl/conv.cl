@@ -5,17 +5,16 @@
 
 #include "conv_rows.h"
 
-FUNCTION void
-store_output (GLOBAL element *y, struct smx_conv_params p, struct place at,
-              int64_t position, struct quad sum)
+FUNCTION struct quad
+activate (struct smx_conv_params p, struct quad sum)
 {
   if (p.silu)
     {
       UNROLL
       for (int i = 0; i < 4; i++)
-        sum.at[i] = silu (sum.at[i]);
+        sum.at[i] *= quick_sigmoid (sum.at[i]);
     }
-  store_quad (y, token_index (p.y, at, position), p.y.stride[2], at.left, sum);
+  return sum;
 }
 
 /* For W up to WINDOW.  A work-item walks four channels of one chunk.  */
@@ -30,21 +29,22 @@ KERNEL (conv_narrow)
   if (chunk >= p.chunks.count)
     return;
   find_positions (&at, p.chunks, table, chunk);
+  int length = (int)(at.end - at.first);
+  struct reader inputs;
+  start_reading (&inputs, x, p.x, at, length);
   struct window window;
   load_filter (&window, in, p, at);
   load_past (&window, in, p, at);
-  for (int64_t t = at.first; t < at.end; t += AHEAD)
+  y += token_index (p.y, at, at.first);
+  for (int left = length; left > 0; left -= AHEAD)
     {
-      struct quad rows[AHEAD];
+      struct packet rows[AHEAD];
+      read_rows (&inputs, p.x, at, rows);
       UNROLL
-      for (int i = 0; i < AHEAD; i++)
-        rows[i] = token_up_to (x, p.x, at, t + i, at.end);
-      UNROLL
-      for (int i = 0; i < AHEAD; i++)
+      for (int i = 0; i < AHEAD; i++, y += p.y.stride[1])
         {
-          struct quad sum = slide (&window, rows[i]);
-          if (t + i < at.end)
-            store_output (y, p, at, t + i, sum);
+          struct quad out = activate (p, slide (&window, unpack (rows[i])));
+          store_packet (y, 0, p.y.stride[2], i < left ? at.left : 0, out.at);
         }
     }
 }
@@ -62,7 +62,8 @@ KERNEL (conv_wide)
     return;
   find_positions (&at, p.chunks, table, chunk);
   for (int64_t t = at.first; t < at.end; t++)
-    store_output (y, p, at, t, filter_at (in, p, at, t));
+    store_quad (y, token_index (p.y, at, t), p.y.stride[2], at.left,
+                activate (p, filter_at (in, p, at, t)));
 }
 
 /* The last W - 1 inputs.  A work-item owns four channels of one row.  */

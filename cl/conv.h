@@ -5,7 +5,6 @@
 
 #include "chunks.h"
 
-#define SMX_CONV_CHUNK 32
 /* The widest filter whose window slides through registers.  */
 #define SMX_CONV_WINDOW 4
 

@@ -19,7 +19,10 @@ slope_of (struct smx_conv_params p, struct quad grad, struct quad sum)
     {
       UNROLL
       for (int i = 0; i < 4; i++)
-        grad.at[i] *= silu_slope (sum.at[i]);
+        {
+          real s = quick_sigmoid (sum.at[i]);
+          grad.at[i] *= s * (1 + sum.at[i] * (1 - s));
+        }
     }
   return grad;
 }
@@ -31,16 +34,12 @@ struct input_grads
   GLOBAL const real *history_out;
 };
 
-/* Adds what comes through history_out, and stores the sum if the chunk owns
-   POSITION.  A sequence's first chunk owns the history.  */
+/* Adds what comes through history_out, and stores the sum.  */
 FUNCTION void
 store_input_grad (struct input_grads grads, struct smx_conv_params p,
                   struct place at, int64_t position, struct quad sum)
 {
-  int64_t M = p.W - 1;
-  if (position < (at.first ? at.first : -M) || position >= at.end)
-    return;
-  int64_t row = position - (at.sequence.length - M);
+  int64_t M = p.W - 1, row = position - (at.sequence.length - M);
   if (row >= 0)
     sum = add_product (sum, quad_of (1),
                        history_at (grads.history_out, p.history_out, at, row));
@@ -89,39 +88,43 @@ slide_slopes (struct quad *slopes, const struct window *window,
 /* The slopes run ahead of dx, into the next chunk.  */
 FUNCTION void
 walk_chunk (struct window *window, struct filter_grads *sums, struct inputs in,
-            GLOBAL const element *dy, struct input_grads grads,
+            GLOBAL const element *dy, GLOBAL element *dx,
             struct smx_conv_params p, struct place at)
 {
-  int64_t reach = at.end + WINDOW - 1;
-  int64_t end = reach < at.sequence.length ? reach : at.sequence.length;
+  int length = (int)(at.end - at.first), reach = length + WINDOW - 1;
+  int64_t rest = at.sequence.length - at.first;
+  int known = rest < reach ? (int)rest : reach;
+  struct reader inputs, output_grads;
+  start_reading (&inputs, in.x, p.x, at, known);
+  start_reading (&output_grads, dy, p.y, at, known);
   struct quad slopes[WINDOW];
   UNROLL
   for (int j = 0; j < WINDOW; j++)
     slopes[j] = quad_of (0);
   load_past (window, in, p, at);
-  for (int64_t first = at.first; first < reach; first += AHEAD)
+  dx += token_index (p.x_grad, at, at.first - (WINDOW - 1));
+  uint32_t stored = p.x_grad.dtype ? (uint32_t)length : 0;
+  for (int first = 0; first < reach; first += AHEAD)
     {
-      struct quad inputs[AHEAD], output_grads[AHEAD];
-      if (first < end)
-        {
-          UNROLL
-          for (int i = 0; i < AHEAD; i++)
-            {
-              inputs[i] = token_up_to (in.x, p.x, at, first + i, end);
-              output_grads[i] = token_up_to (dy, p.y, at, first + i, end);
-            }
-        }
+      struct packet xs[AHEAD], dys[AHEAD];
+      read_rows (&inputs, p.x, at, xs);
+      read_rows (&output_grads, p.y, at, dys);
       UNROLL
-      for (int i = 0; i < AHEAD; i++)
+      for (int i = 0; i < AHEAD; i++, dx += p.x_grad.stride[1])
         {
-          int64_t t = first + i;
-          struct quad slope = quad_of (0);
-          if (t < end)
-            slope = slope_of (p, output_grads[i], slide (window, inputs[i]));
-          if (t < at.end)
+          int t = first + i;
+          struct quad slope
+              = slope_of (p, unpack (dys[i]), slide (window, unpack (xs[i])));
+          /* Past the end dy is zero, but the sum may have overflowed.  */
+          if (t >= known)
+            slope = quad_of (0);
+          if (t < length)
             add_terms (sums, window, slope);
-          store_input_grad (grads, p, at, t - (WINDOW - 1),
-                            slide_slopes (slopes, window, slope));
+          struct quad sum = slide_slopes (slopes, window, slope);
+          /* Unsigned, to leave out the rows before the chunk too.  */
+          store_packet (dx, 0, p.x_grad.stride[2],
+                        (uint32_t)(t - (WINDOW - 1)) < stored ? at.left : 0,
+                        sum.at);
         }
     }
 }
@@ -133,16 +136,15 @@ store_terms (GLOBAL real *terms, struct smx_view view, struct place at,
   scatter_quad (terms, view.offset + row + at.channel, 1, at.left, sum);
 }
 
-/* All of it, for W up to WINDOW.  */
+/* For W up to WINDOW: all but what the histories' gradients add or take.  */
 KERNEL (conv_narrow_grads)
 (GLOBAL const element *x, GLOBAL const element *dy, GLOBAL element *dx,
  GLOBAL const real *weight, GLOBAL const real *bias,
- GLOBAL const real *history, GLOBAL const real *history_out_grad,
- GLOBAL real *history_grad, GLOBAL real *weight_terms, GLOBAL real *bias_terms,
- GLOBAL const int64_t *table, struct smx_conv_params p)
+ GLOBAL const real *history, GLOBAL real *weight_terms,
+ GLOBAL real *bias_terms, GLOBAL const int64_t *table,
+ struct smx_conv_params p)
 {
   struct inputs in = { x, weight, bias, history };
-  struct input_grads grads = { dx, history_grad, history_out_grad };
   struct place at;
   int64_t block = find_channels (&at, p.C);
   if (block >= p.blocks)
@@ -157,7 +159,8 @@ KERNEL (conv_narrow_grads)
   for (int64_t chunk = block; chunk < p.chunks.count; chunk += p.blocks)
     {
       find_positions (&at, p.chunks, table, chunk);
-      walk_chunk (&window, &sums, in, dy, grads, p, at);
+      if (at.end > at.first)
+        walk_chunk (&window, &sums, in, dy, dx, p, at);
     }
   store_terms (bias_terms, p.bias_terms, at, block * p.C, sums.bias);
   UNROLL
@@ -165,6 +168,35 @@ KERNEL (conv_narrow_grads)
     if (j >= window.unused)
       store_terms (weight_terms, p.weight_terms, at,
                    (block * p.W + j - window.unused) * p.C, sums.taps[j]);
+}
+
+/* The rest of it: the history's gradient, and dx anew for the last W - 1
+   tokens.  A work-item owns four channels of one of those rows.  */
+KERNEL (conv_narrow_ends)
+(GLOBAL const element *x, GLOBAL const element *dy, GLOBAL element *dx,
+ GLOBAL const real *weight, GLOBAL const real *bias,
+ GLOBAL const real *history, GLOBAL const real *history_out_grad,
+ GLOBAL real *history_grad, GLOBAL const int64_t *table,
+ struct smx_conv_params p)
+{
+  struct inputs in = { x, weight, bias, history };
+  struct input_grads grads = { dx, history_grad, history_out_grad };
+  struct place at;
+  at.number = find_channels (&at, p.C);
+  int64_t M = p.W - 1, row = peel (&at.number, 2 * M);
+  if (at.number >= p.chunks.sequences)
+    return;
+  at.sequence = find_sequence (p.chunks, table, at.number);
+  int64_t position = row < M ? row - M : at.sequence.length + row - 2 * M;
+  if (row >= M && position < 0)
+    return;
+  struct quad sum = quad_of (0);
+  for (int64_t j = 0, t = position + M; j < p.W && t >= 0; j++, t--)
+    if (t < at.sequence.length)
+      sum = add_product (
+          sum, tap (in, p, at, j),
+          slope_of (p, token_at (dy, p.y, at, t), filter_at (in, p, at, t)));
+  store_input_grad (grads, p, at, position, sum);
 }
 
 /* For any W: the slopes, and the terms of dweight and dbias.  */
@@ -191,8 +223,7 @@ KERNEL (conv_wide_slopes)
               int64_t index = token_index (p.slopes, at, t);
               if (j < 0)
                 scatter_quad (slopes, index, 1, at.left,
-                              slope_of (p,
-                                        token_up_to (dy, p.y, at, t, at.end),
+                              slope_of (p, token_at (dy, p.y, at, t),
                                         filter_at (in, p, at, t)));
               sum = add_product (
                   sum, gather_quad (slopes, index, 1, at.left),

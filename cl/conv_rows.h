@@ -4,7 +4,10 @@
 #ifndef SMX_CL_CONV_ROWS_H
 #define SMX_CL_CONV_ROWS_H
 
-#include "quads.h"
+#define PACKET 4
+
+#include "packets.h"
+#include "quick_math.h"
 
 #include "conv.h"
 
@@ -14,8 +17,9 @@
 
 struct place
 {
-  int64_t channel, left; /* C - channel */
-  int64_t number;        /* of the sequence */
+  int64_t channel;
+  int left;       /* of the four, those that exist */
+  int64_t number; /* of the sequence */
   struct sequence sequence;
   int64_t first, end; /* the chunk's positions */
 };
@@ -26,7 +30,7 @@ find_channels (struct place *at, int64_t C)
 {
   int64_t rest = GLOBAL_ID;
   at->channel = 4 * peel (&rest, (C + 3) / 4);
-  at->left = ALIGNED ? 4 : C - at->channel;
+  at->left = ALIGNED || C - at->channel > 4 ? 4 : (int)(C - at->channel);
   return rest;
 }
 
@@ -49,15 +53,64 @@ token_index (struct smx_view view, struct place at, int64_t position)
               at.channel);
 }
 
-/* From position END on, the token before it: loads with no branch between
-   them overlap.  */
 FUNCTION struct quad
-token_up_to (GLOBAL const element *data, struct smx_view view, struct place at,
-             int64_t position, int64_t end)
+token_at (GLOBAL const element *data, struct smx_view view, struct place at,
+          int64_t position)
 {
-  return load_quad (
-      data, token_index (view, at, position < end ? position : end - 1),
-      view.stride[2], at.left);
+  return load_quad (data, token_index (view, at, position), view.stride[2],
+                    at.left);
+}
+
+/* Reads COUNT rows in turn, and then zeros.  AHEAD of them are on their way
+   while as many are used.  */
+struct reader
+{
+  GLOBAL const element *row;
+  int count;
+  struct packet coming[AHEAD];
+};
+
+FUNCTION void
+request_rows (struct reader *reader, struct smx_view view, struct place at)
+{
+  UNROLL
+  for (int i = 0; i < AHEAD; i++)
+    {
+      reader->coming[i] = load_packet (reader->row, 0, view.stride[2],
+                                       i < reader->count ? at.left : 0);
+      reader->row += view.stride[1];
+    }
+  reader->count -= AHEAD;
+}
+
+/* From the chunk's first row on.  */
+FUNCTION void
+start_reading (struct reader *reader, GLOBAL const element *data,
+               struct smx_view view, struct place at, int count)
+{
+  reader->row = data + token_index (view, at, at.first);
+  reader->count = count;
+  request_rows (reader, view, at);
+}
+
+FUNCTION void
+read_rows (struct reader *reader, struct smx_view view, struct place at,
+           struct packet *rows)
+{
+  UNROLL
+  for (int i = 0; i < AHEAD; i++)
+    rows[i] = reader->coming[i];
+  request_rows (reader, view, at);
+}
+
+FUNCTION struct quad
+unpack (struct packet packet)
+{
+  struct quad quad;
+  UNROLL
+  for (int i = 0; i < 4; i++)
+    quad.at[i] = entry_of (packet, i);
+  return quad;
 }
 
 /* Zero if the history is absent, or ROW is negative.  */
@@ -83,7 +136,7 @@ input_at (struct inputs in, struct smx_conv_params p, struct place at,
 {
   if (position < 0)
     return history_at (in.history, p.history_in, at, p.W - 1 + position);
-  return token_up_to (in.x, p.x, at, position, position + 1);
+  return token_at (in.x, p.x, at, position);
 }
 
 /* Zero if J is negative.  */
@@ -131,13 +184,24 @@ load_filter (struct window *window, struct inputs in, struct smx_conv_params p,
     window->taps[j] = tap (in, p, at, j - window->unused);
 }
 
+/* Only a sequence's first chunk reaches into the history.  */
 FUNCTION void
 load_past (struct window *window, struct inputs in, struct smx_conv_params p,
            struct place at)
 {
-  UNROLL
-  for (int j = 1; j < WINDOW; j++)
-    window->inputs[j] = input_at (in, p, at, at.first - WINDOW + j);
+  if (at.first > 0)
+    {
+      UNROLL
+      for (int j = 1; j < WINDOW; j++)
+        window->inputs[j] = token_at (in.x, p.x, at, at.first - WINDOW + j);
+    }
+  else
+    {
+      UNROLL
+      for (int j = 1; j < WINDOW; j++)
+        window->inputs[j]
+            = history_at (in.history, p.history_in, at, p.W - 1 - WINDOW + j);
+    }
 }
 
 /* Takes in the next input, and returns the sum before the activation.  */

@@ -4,76 +4,13 @@
 #ifndef SMX_CL_DELTA_MATH_H
 #define SMX_CL_DELTA_MATH_H
 
-#include "kernel.h"
+#include "fetched.h"
+#include "quick_math.h"
 
 #define LEAST_LOG_DECAY                                                       \
   REAL (-13.815510557964274)       /* the memory's: ln 1e-6                   \
                                     */
 #define LARGEST_FACTOR REAL (1e12) /* of kdn_scan's norms */
-
-/* The hardware's approximations are good to five digits or more, which is
-   ample for a 16-bit call.  They take subnormal numbers as zero.  */
-#if defined __CUDACC__ && IS_16_BIT
-
-FUNCTION real
-quick_exp (real x)
-{
-  real power;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x * REAL (1.44269504)));
-  return power;
-}
-
-FUNCTION real
-quick_inverse (real x)
-{
-  real inverse;
-  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(x));
-  return inverse;
-}
-
-FUNCTION real
-quick_inverse_root (real x)
-{
-  return rsqrtf (x);
-}
-
-/* For X from 0 to 1.  */
-FUNCTION real
-quick_log1p (real x)
-{
-  real series = x * (1 + x * (x * REAL (0.33333333) - REAL (0.5)));
-  real bits;
-  asm("lg2.approx.ftz.f32 %0, %1;" : "=f"(bits) : "f"(1 + x));
-  return x < REAL (0.03125) ? series : bits * REAL (0.69314718);
-}
-
-#else
-
-FUNCTION real
-quick_exp (real x)
-{
-  return exp (x);
-}
-
-FUNCTION real
-quick_inverse (real x)
-{
-  return 1 / x;
-}
-
-FUNCTION real
-quick_inverse_root (real x)
-{
-  return 1 / sqrt (x);
-}
-
-FUNCTION real
-quick_log1p (real x)
-{
-  return log1p (x);
-}
-
-#endif
 
 struct sloped
 {
@@ -132,33 +69,6 @@ norm_grad (real grad, real unit, real along, real factor, real eps,
   /* For a lone entry the difference would be all rounding error.  */
   return factor
          * (size == 1 ? eps * factor * factor * grad : grad - unit * along);
-}
-
-/* A number of the call's type or the wide one, as it lay in memory.
-   Converting it at once would wait for the load.  */
-#if IS_16_BIT
-typedef uint32_t fetched;
-#else
-typedef real fetched;
-#endif
-
-FUNCTION fetched
-fetch_bits (GLOBAL const void *data, int64_t dtype, int64_t index)
-{
-  if (IS_16_BIT && dtype == SMX_F32)
-    return ((GLOBAL const fetched *)data)[index];
-  return ((GLOBAL const element *)data)[index];
-}
-
-FUNCTION real
-value_of (fetched bits, int64_t dtype)
-{
-#if IS_16_BIT
-  return dtype == SMX_F32 ? AS_FLOAT (bits) : widen ((element)bits);
-#else
-  (void)dtype;
-  return bits;
-#endif
 }
 
 /* The sum of COUNT numbers, in aligned fours that lie STRIDE apart, for each

@@ -108,6 +108,21 @@ fetch_channel (struct smx_delta_step_params p, struct sources from,
   return given;
 }
 
+/* What the kernel before is unlikely to have left in the cache.  */
+FUNCTION void
+prefetch_channel (struct smx_delta_step_params p, struct sources from,
+                  struct place at, int c)
+{
+  if (c >= p.K || !p.in.a_log.dtype)
+    return;
+  PREFETCH (from.a_log + AT1 (p.in.a_log, at.head));
+  PREFETCH (from.dt_bias + AT2 (p.in.dt_bias, at.head, c));
+  if (p.precision.dtype)
+    PREFETCH (from.precision + AT1 (p.precision, at.head));
+  if (p.variance_in.dtype)
+    PREFETCH (from.variance + AT3 (p.variance_in, at.batch, at.head, c));
+}
+
 /* Without their factors.  */
 struct __attribute__ ((aligned (16))) channel
 {
@@ -209,17 +224,38 @@ struct strip
   int row_count, column_count; /* that are inside */
 };
 
-FUNCTION void
-load_strip (struct strip *strip, struct smx_delta_step_params p,
-            struct place at, int64_t band, GLOBAL const real *state)
+/* Returns the index of its first element in state_in.  */
+FUNCTION int64_t
+place_strip (struct strip *strip, struct smx_delta_step_params p,
+             struct place at, int64_t band)
 {
   strip->column = band + 4 * at.lane;
   int64_t left = p.V - strip->column;
   strip->column_count = left > 4 ? 4 : (int)left;
   strip->row_count = left > 0 ? (int)p.K - at.team * ROWS : 0;
+  return AT3 (p.state_in, at.batch, at.head, at.team * ROWS)
+         + strip->column * (ALIGNED ? 1 : p.state_in.stride[3]);
+}
+
+FUNCTION void
+prefetch_strip (struct smx_delta_step_params p, struct place at, int64_t band,
+                GLOBAL const real *state)
+{
+  struct strip strip;
+  state += place_strip (&strip, p, at, band);
+  int rows = p.state_in.dtype ? strip.row_count : 0;
+  UNROLL_ROWS
+  for (int i = 0; i < ROWS; i++, state += p.state_in.stride[2])
+    if (i < rows)
+      PREFETCH (state);
+}
+
+FUNCTION void
+load_strip (struct strip *strip, struct smx_delta_step_params p,
+            struct place at, int64_t band, GLOBAL const real *state)
+{
+  state += place_strip (strip, p, at, band);
   int rows = p.state_in.dtype ? strip->row_count : 0;
-  state += AT3 (p.state_in, at.batch, at.head, at.team * ROWS)
-           + strip->column * (ALIGNED ? 1 : p.state_in.stride[3]);
   UNROLL_ROWS
   for (int i = 0; i < ROWS; i++, state += p.state_in.stride[2])
     {
@@ -295,7 +331,7 @@ store_strip (const struct strip *strip, struct smx_delta_step_params p,
 
 /* Loads come before the arithmetic that needs none of them, so that their
    waits overlap.  */
-KERNEL (delta_step)
+KERNEL_AHEAD (delta_step)
 (GLOBAL const real *state_in, GLOBAL real *state_out, GLOBAL const element *q,
  GLOBAL const element *k, GLOBAL const element *v,
  GLOBAL const void *log_decay, GLOBAL const void *omega, GLOBAL const void *r,
@@ -311,10 +347,13 @@ KERNEL (delta_step)
       = { q,     k,       log_decay,      omega,     r,
           a_log, dt_bias, log_info_scale, precision, variance_in };
   struct place at = find_place (p);
+  int64_t width = 4 * at.lanes, first = at.split * width;
+  prefetch_strip (p, at, first, state_in);
+  prefetch_channel (p, from, at, LOCAL_ID);
+  AWAIT_EARLIER_KERNELS ();
+
   struct channel_inputs given = fetch_channel (p, from, at, LOCAL_ID);
   struct head_inputs head = fetch_head (p, from, at);
-
-  int64_t width = 4 * at.lanes, first = at.split * width;
   for (int64_t band = first; band < p.V; band += p.splits * width)
     {
       struct strip strip;

@@ -10,8 +10,14 @@
 
    A file is compiled once for each TYPE (SMX_F64 to SMX_F16) and VARIANT.  It
    has one variant, 0, unless it has a line `#define VARIANTS n'.  A kernel
-   starts at the margin, with KERNEL or KERNEL_OF_SIZE, and its name is unique
-   in the library.  `#if' may leave it out for some types or variants.  */
+   starts at the margin, with KERNEL, KERNEL_OF_SIZE or KERNEL_AHEAD, and its
+   name is unique in the library.  `#if' may leave it out for some types or
+   variants.
+
+   From sm_90 on, a kernel is launched while the one before still runs.  The
+   build makes each BEGIN_IN_TURN, except a KERNEL_AHEAD.  There every
+   work-item must AWAIT_EARLIER_KERNELS itself, and until then may only
+   PREFETCH global memory.  Such a kernel must not use RESTRICT.  */
 
 #ifndef SMX_CL_DIALECT_H
 #define SMX_CL_DIALECT_H
@@ -72,6 +78,34 @@ typedef ulong uint64_t;
 
 #endif
 
+#if defined __CUDA_ARCH__ && __CUDA_ARCH__ >= 900
+
+/* Only then may the next kernel start.  Sooner is slower, and a caller's
+   kernel could then overlap those before this one.  */
+#define AWAIT_EARLIER_KERNELS()                                               \
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;"       \
+               :                                                              \
+               :                                                              \
+               : "memory")
+/* Into the L2 cache, which all writes pass through: it cannot go stale.  */
+#define PREFETCH(address)                                                     \
+  asm volatile("prefetch.global.L2 [%0];" : : "l"(address))
+/* The compiler may move a load through a RESTRICT pointer above the wait, but
+   not above a return.  Grids have one dimension, so this one is not taken.  */
+#define BEGIN_IN_TURN()                                                       \
+  AWAIT_EARLIER_KERNELS ();                                                   \
+  if (blockIdx.y != 0)                                                        \
+  return
+
+#else
+
+#define AWAIT_EARLIER_KERNELS() ((void)0)
+#define PREFETCH(address) ((void)(address))
+#define BEGIN_IN_TURN() ((void)0)
+
+#endif
+
+#define KERNEL_AHEAD KERNEL
 #define GLOBAL_ID (GROUP_ID * LOCAL_SIZE + LOCAL_ID)
 #define GLOBAL_SIZE (GROUP_COUNT * LOCAL_SIZE)
 #define UNROLL _Pragma ("unroll")

@@ -1,52 +1,77 @@
 /* gated_norm: y = u r weight, where u = x f (z), r = 1 / sqrt (mean (v^2) +
    eps), and v is u with gate_first, or else x.  A team of work-items shares
-   one group of one token, four channels each at a time, and reads it twice;
-   the cache serves the second.  A work-group holds one team or several.  */
+   one group of one token, and holds it in registers between the sum and the
+   results.  A group too wide for that takes several rounds, and is read twice.
+   A work-group has one team or several.  */
 
 #define VARIANTS 2
 
-#include "quads.h"
+#include "quick_math.h"
 
 #include "gated_norm.h"
 
+#define PACKET SMX_NORM_PACKET
+#include "packets.h"
+
+#define PACKETS (SMX_NORM_HELD / PACKET)
 #define LEADERS 16
+
+/* Counts channels within a group.  */
+#if ALIGNED
+typedef int channel;
+#else
+typedef int64_t channel;
+#endif
+
+/* Of v^2, and backward of dy weight u.  */
+struct __attribute__ ((aligned (8))) sums
+{
+  real squares, dot;
+};
 
 struct sum_space
 {
-  real parts[SMX_MAX_GROUP_SIZE], leaders[SMX_MAX_GROUP_SIZE];
+  struct sums parts[SMX_MAX_GROUP_SIZE], leaders[SMX_MAX_GROUP_SIZE];
 };
 
-/* Every work-item calls this, and gets its team's sum.  */
-FUNCTION real
-team_sum (real value, int lanes, LOCAL struct sum_space *space)
+FUNCTION struct sums
+add_sums (struct sums a, struct sums b)
 {
+  struct sums sum = { a.squares + b.squares, a.dot + b.dot };
+  return sum;
+}
+
+/* Every work-item calls this, and gets its team's sums.  */
+FUNCTION struct sums
+team_sums (struct sums own, struct smx_gated_norm_params p,
+           LOCAL struct sum_space *space)
+{
+  int lanes = 1 << (int)p.lane_bits;
   int lane = LOCAL_ID & (lanes - 1), team = LOCAL_ID - lane;
-  space->parts[LOCAL_ID] = value;
+  space->parts[LOCAL_ID] = own;
   BARRIER ();
   if (lane < LEADERS)
     for (int other = lane + LEADERS; other < lanes; other += LEADERS)
-      value += space->parts[team + other];
-  space->leaders[LOCAL_ID] = value;
+      own = add_sums (own, space->parts[team + other]);
+  space->leaders[LOCAL_ID] = own;
   BARRIER ();
-  real sum = 0;
+  struct sums sum = { 0, 0 };
   for (int other = 0; other < lanes && other < LEADERS; other++)
-    sum += space->leaders[team + other];
+    sum = add_sums (sum, space->leaders[team + other]);
   return sum;
 }
 
 struct place
 {
-  int64_t batch, t, group;
-  int64_t first, end; /* within the group; END is 0 past the last token */
+  int64_t group, batch, t;
+  bool has_token;
 };
 
-/* Sets all that does not depend on the token, and returns what else
-   GLOBAL_ID counts.  */
+/* Sets the group, and returns what else GLOBAL_ID counts.  */
 FUNCTION int64_t
 find_group (struct place *at, struct smx_gated_norm_params p)
 {
-  int64_t rest = GLOBAL_ID;
-  at->first = 4 * peel (&rest, p.lanes);
+  int64_t rest = GLOBAL_ID >> p.lane_bits;
   at->group = peel (&rest, p.groups);
   return rest;
 }
@@ -54,45 +79,77 @@ find_group (struct place *at, struct smx_gated_norm_params p)
 FUNCTION void
 find_token (struct place *at, struct smx_gated_norm_params p, int64_t token)
 {
-  at->end = token < p.tokens ? p.width : 0;
+  at->has_token = token < p.tokens;
   at->batch = token;
   at->t = peel (&at->batch, p.T);
 }
 
-FUNCTION int64_t
-index_of (struct smx_view view, struct smx_gated_norm_params p,
-          struct place at, int64_t k)
+/* The team's channels in one tensor: none if it or the token is absent.  */
+struct row
 {
-  return AT3 (view, at.batch, at.t, at.group * p.width + k);
+  int64_t start, stride;
+  channel width;
+};
+
+FUNCTION struct row
+row_of (struct smx_view view, struct smx_gated_norm_params p, struct place at)
+{
+  int64_t stride = ALIGNED ? 1 : view.stride[2];
+  struct row row
+      = { AT2 (view, at.batch, at.t) + at.group * p.width * stride, stride,
+          view.dtype && at.has_token ? (channel)p.width : 0 };
+  return row;
 }
 
-FUNCTION struct quad
-load_channels (GLOBAL const element *data, struct smx_view view,
-               struct smx_gated_norm_params p, struct place at, int64_t k)
+FUNCTION struct row
+weights_of (struct smx_gated_norm_params p, struct place at)
 {
-  return load_quad (data, index_of (view, p, at, k), view.stride[2],
-                    p.width - k);
+  int64_t stride = ALIGNED ? 1 : p.weight.stride[0];
+  struct row row = { p.weight.offset + at.group * p.weight_step * stride,
+                     stride, (channel)p.width };
+  return row;
+}
+
+/* Where the work-item's packet number N of a round begins.  */
+FUNCTION channel
+channel_of (struct smx_gated_norm_params p, channel round, int n)
+{
+  int bits = (int)p.lane_bits, lane = LOCAL_ID & ((1 << bits) - 1);
+  return (((round * PACKETS + n) << bits) + lane) * PACKET;
+}
+
+FUNCTION int
+left_of (struct row row, channel k)
+{
+  if (k >= row.width)
+    return 0;
+  return ALIGNED || row.width - k > PACKET ? PACKET : (int)(row.width - k);
+}
+
+FUNCTION struct packet
+load_channels (GLOBAL const element *data, struct row row, channel k)
+{
+  return load_packet (data + row.start, k * row.stride, row.stride,
+                      left_of (row, k));
 }
 
 FUNCTION void
-store_channels (GLOBAL element *data, struct smx_view view,
-                struct smx_gated_norm_params p, struct place at, int64_t k,
-                struct quad values)
+store_channels (GLOBAL element *data, struct row row, channel k,
+                const real *values)
 {
-  if (view.dtype)
-    store_quad (data, index_of (view, p, at, k), view.stride[2], p.width - k,
+  store_packet (data + row.start, k * row.stride, row.stride, left_of (row, k),
                 values);
 }
 
-FUNCTION struct quad
-load_weights (GLOBAL const real *weight, struct smx_gated_norm_params p,
-              struct place at, int64_t k)
+FUNCTION void
+load_wide_channels (GLOBAL const real *data, struct row row, channel k,
+                    real *values)
 {
-  return load_wide_quad (weight, AT1 (p.weight, at.group * p.weight_step + k),
-                         p.weight.stride[0], p.width - k);
+  load_wide_packet (data + row.start, k * row.stride, row.stride,
+                    left_of (row, k), values);
 }
 
-/* f (z), and its slope.  */
+/* f (z), and its slope.  An absent z reads as 0, whose sigmoid is a half.  */
 struct gate
 {
   real value, slope;
@@ -101,20 +158,48 @@ struct gate
 FUNCTION struct gate
 gate_of (struct smx_gated_norm_params p, real z)
 {
-  struct gate gate = { 1, 0 };
-  if (p.gated)
-    {
-      real s = sigmoid (z);
-      gate.value = p.silu ? z * s : s;
-      gate.slope = p.silu ? s * (1 + z * (1 - s)) : s * (1 - s);
-    }
+  bool silu = p.silu && p.z.dtype;
+  real s = quick_sigmoid (z), value = (silu ? z : p.z.dtype ? 1 : 2) * s;
+  struct gate gate = { value, value * (1 - s) + (real)silu * s };
   return gate;
 }
 
 FUNCTION real
 scale_of (struct smx_gated_norm_params p, real squares)
 {
-  return 1 / sqrt (squares / (real)p.width + real_of (p.eps));
+  return quick_inverse_root (squares * real_of (p.inverse_width)
+                             + real_of (p.eps));
+}
+
+/* Sets U to a round's u, and returns its part of the sum of v^2.  */
+FUNCTION real
+gate_round (GLOBAL const element *x, GLOBAL const element *z,
+            struct smx_gated_norm_params p, struct place at, channel round,
+            real *u)
+{
+  struct packet xs[PACKETS], zs[PACKETS];
+  UNROLL
+  for (int n = 0; n < PACKETS; n++)
+    {
+      xs[n] = load_channels (x, row_of (p.x, p, at), channel_of (p, round, n));
+      zs[n] = load_channels (z, row_of (p.z, p, at), channel_of (p, round, n));
+    }
+  real of_x = 0, of_u = 0;
+  UNROLL
+  for (int i = 0; i < SMX_NORM_HELD; i++)
+    {
+      u[i] = entry_of (xs[i / PACKET], i % PACKET);
+      of_x += u[i] * u[i];
+    }
+  if (!p.z.dtype)
+    return of_x;
+  UNROLL
+  for (int i = 0; i < SMX_NORM_HELD; i++)
+    {
+      u[i] *= gate_of (p, entry_of (zs[i / PACKET], i % PACKET)).value;
+      of_u += u[i] * u[i];
+    }
+  return p.gate_first ? of_u : of_x;
 }
 
 KERNEL (gated_norm_outputs)
@@ -126,77 +211,92 @@ KERNEL (gated_norm_outputs)
   struct place at;
   int64_t token = find_group (&at, p);
   find_token (&at, p, token);
-  real squares = 0;
-  for (int64_t k = at.first; k < at.end; k += 4 * p.lanes)
+  channel rounds = (channel)p.rounds, round = 0;
+  real u[SMX_NORM_HELD];
+  struct sums sums = { 0, 0 };
+  do
+    sums.squares += gate_round (x, z, p, at, round, u);
+  while (++round < rounds);
+  real r = scale_of (p, team_sums (sums, p, &space).squares);
+  while (round-- > 0)
     {
-      struct quad v = load_channels (x, p.x, p, at, k);
-      struct quad gates = load_channels (z, p.z, p, at, k);
+      if (round < rounds - 1)
+        gate_round (x, z, p, at, round, u);
       UNROLL
-      for (int i = 0; i < 4; i++)
-        if (p.gate_first)
-          v.at[i] *= gate_of (p, gates.at[i]).value;
-      UNROLL
-      for (int i = 0; i < 4; i++)
-        squares += v.at[i] * v.at[i];
-    }
-  real r = scale_of (p, team_sum (squares, (int)p.lanes, &space));
-  for (int64_t k = at.first; k < at.end; k += 4 * p.lanes)
-    {
-      struct quad out = load_channels (x, p.x, p, at, k);
-      struct quad gates = load_channels (z, p.z, p, at, k);
-      struct quad weights = load_weights (weight, p, at, k);
-      UNROLL
-      for (int i = 0; i < 4; i++)
-        out.at[i]
-            = out.at[i] * gate_of (p, gates.at[i]).value * r * weights.at[i];
-      store_channels (y, p.y, p, at, k, out);
-    }
-}
-
-struct sources
-{
-  GLOBAL const element *x, *z, *dy;
-  GLOBAL const real *weight;
-};
-
-struct channels
-{
-  struct quad x, z, dy, weight;
-};
-
-FUNCTION struct channels
-load_sources (struct sources from, struct smx_gated_norm_params p,
-              struct place at, int64_t k)
-{
-  struct channels in = { load_channels (from.x, p.x, p, at, k),
-                         load_channels (from.z, p.z, p, at, k),
-                         load_channels (from.dy, p.y, p, at, k),
-                         load_weights (from.weight, p, at, k) };
-  return in;
-}
-
-/* This work-item's parts of the sums of v^2 and of dy weight u.  */
-FUNCTION void
-sum_channels (struct sources from, struct smx_gated_norm_params p,
-              struct place at, real *squares, real *dot)
-{
-  for (int64_t k = at.first; k < at.end; k += 4 * p.lanes)
-    {
-      struct channels in = load_sources (from, p, at, k);
-      UNROLL
-      for (int i = 0; i < 4; i++)
+      for (int n = 0; n < PACKETS; n++)
         {
-          real u = in.x.at[i] * gate_of (p, in.z.at[i]).value;
-          real v = p.gate_first ? u : in.x.at[i];
-          *squares += v * v;
-          *dot += in.dy.at[i] * in.weight.at[i] * u;
+          channel k = channel_of (p, round, n);
+          real out[PACKET];
+          load_wide_channels (weight, weights_of (p, at), k, out);
+          UNROLL
+          for (int i = 0; i < PACKET; i++)
+            out[i] *= u[n * PACKET + i] * r;
+          store_channels (y, row_of (p.y, p, at), k, out);
         }
     }
 }
 
+struct held
+{
+  struct packet x, z, dy;
+};
+
+FUNCTION void
+load_round (struct held *held, GLOBAL const element *x,
+            GLOBAL const element *z, GLOBAL const element *dy,
+            struct smx_gated_norm_params p, struct place at, channel round)
+{
+  UNROLL
+  for (int n = 0; n < PACKETS; n++)
+    {
+      channel k = channel_of (p, round, n);
+      held[n].x = load_channels (x, row_of (p.x, p, at), k);
+      held[n].z = load_channels (z, row_of (p.z, p, at), k);
+      held[n].dy = load_channels (dy, row_of (p.y, p, at), k);
+    }
+}
+
+FUNCTION struct sums
+add_packet (struct sums sums, struct held held, const real *weights,
+            struct smx_gated_norm_params p)
+{
+  UNROLL
+  for (int i = 0; i < PACKET; i++)
+    {
+      real x = entry_of (held.x, i);
+      real u = x * gate_of (p, entry_of (held.z, i)).value;
+      real v = p.gate_first ? u : x;
+      sums.squares += v * v;
+      sums.dot += entry_of (held.dy, i) * weights[i] * u;
+    }
+  return sums;
+}
+
 /* The output gives u the gradient dy weight r, and r gives v the gradient
-   -v r^2 mean (dy y).  A team owns one group of a block of tokens, and adds
-   up the block's terms of the weight's gradient, dy u r.  */
+   -v r^2 MEAN, where that is the mean of dy y.  The weight's is dy u r.  */
+FUNCTION void
+packet_grads (struct held held, const real *weights,
+              struct smx_gated_norm_params p, real r, real mean, real *dx,
+              real *dz, real *terms)
+{
+  real through_u = p.gate_first ? -mean : 0,
+       through_x = p.gate_first ? 0 : -mean;
+  UNROLL
+  for (int i = 0; i < PACKET; i++)
+    {
+      struct gate gate = gate_of (p, entry_of (held.z, i));
+      real xr = entry_of (held.x, i) * r, ur = xr * gate.value;
+      real dy = entry_of (held.dy, i);
+      real ur_grad = dy * weights[i] + ur * through_u;
+      dx[i] = (ur_grad * gate.value + xr * through_x) * r;
+      dz[i] = ur_grad * xr * gate.slope;
+      terms[i] += dy * ur;
+    }
+}
+
+/* A team owns one group of a block, which is every BLOCKS-th token, and adds
+   up the block's terms of the weight's gradient: in registers, or if it takes
+   several rounds, in memory.  */
 KERNEL (gated_norm_grads)
 (GLOBAL const element *RESTRICT x, GLOBAL const element *RESTRICT z,
  GLOBAL const real *RESTRICT weight, GLOBAL const element *RESTRICT dy,
@@ -204,41 +304,58 @@ KERNEL (gated_norm_grads)
  GLOBAL real *RESTRICT weight_terms, struct smx_gated_norm_params p)
 {
   LOCAL_ARRAY struct sum_space space;
-  struct sources from = { x, z, dy, weight };
   struct place at;
   int64_t block = find_group (&at, p), done = 0;
-  int64_t terms_row = AT2 (p.weight_terms, block, at.group * p.width);
+  bool has_block = block < p.blocks;
+  struct row block_terms
+      = { AT2 (p.weight_terms, block, at.group * p.width), 1,
+          p.weight_terms.dtype && has_block ? (channel)p.width : 0 };
+  channel rounds = (channel)p.rounds;
+  real terms[PACKETS][PACKET];
   do
     {
-      find_token (&at, p, block * p.block_tokens + done);
-      real squares = 0, dot = 0;
-      sum_channels (from, p, at, &squares, &dot);
-      real r = scale_of (p, team_sum (squares, (int)p.lanes, &space));
-      real mean = team_sum (dot, (int)p.lanes, &space) * r / (real)p.width;
-      for (int64_t k = at.first; k < at.end; k += 4 * p.lanes)
+      find_token (&at, p, has_block ? block + done * p.blocks : p.tokens);
+      struct held held[PACKETS];
+      struct sums sums = { 0, 0 };
+      real weights[PACKET];
+      channel round = 0;
+      do
         {
-          struct channels in = load_sources (from, p, at, k);
-          struct quad x_grad, z_grad, terms = quad_of (0);
-          if (done > 0 && p.weight_terms.dtype)
-            terms
-                = load_wide_quad (weight_terms, terms_row + k, 1, p.width - k);
+          load_round (held, x, z, dy, p, at, round);
           UNROLL
-          for (int i = 0; i < 4; i++)
+          for (int n = 0; n < PACKETS; n++)
             {
-              struct gate gate = gate_of (p, in.z.at[i]);
-              real u = in.x.at[i] * gate.value;
-              real v_grad = -(p.gate_first ? u : in.x.at[i]) * r * mean * r;
-              real u_grad = in.dy.at[i] * in.weight.at[i] * r
-                            + (p.gate_first ? v_grad : 0);
-              x_grad.at[i] = u_grad * gate.value + (p.gate_first ? 0 : v_grad);
-              z_grad.at[i] = u_grad * in.x.at[i] * gate.slope;
-              terms.at[i] += in.dy.at[i] * u * r;
+              load_wide_channels (weight, weights_of (p, at),
+                                  channel_of (p, round, n), weights);
+              sums = add_packet (sums, held[n], weights, p);
             }
-          store_channels (dx, p.x_grad, p, at, k, x_grad);
-          store_channels (dz, p.z_grad, p, at, k, z_grad);
-          if (p.weight_terms.dtype)
-            store_wide_quad (weight_terms, terms_row + k, 1, p.width - k,
-                             terms);
+        }
+      while (++round < rounds);
+      sums = team_sums (sums, p, &space);
+      real r = at.has_token ? scale_of (p, sums.squares) : 0;
+      real mean = sums.dot * r * real_of (p.inverse_width);
+      while (round-- > 0)
+        {
+          if (round < rounds - 1)
+            load_round (held, x, z, dy, p, at, round);
+          UNROLL
+          for (int n = 0; n < PACKETS; n++)
+            {
+              channel k = channel_of (p, round, n);
+              if (done == 0 || rounds > 1)
+                load_wide_packet (weight_terms, block_terms.start + k, 1,
+                                  done > 0 ? left_of (block_terms, k) : 0,
+                                  terms[n]);
+              real x_grad[PACKET], z_grad[PACKET];
+              load_wide_channels (weight, weights_of (p, at), k, weights);
+              packet_grads (held[n], weights, p, r, mean, x_grad, z_grad,
+                            terms[n]);
+              store_channels (dx, row_of (p.x_grad, p, at), k, x_grad);
+              store_channels (dz, row_of (p.z_grad, p, at), k, z_grad);
+              if (done == p.block_tokens - 1 || rounds > 1)
+                store_wide_packet (weight_terms, block_terms.start + k, 1,
+                                   left_of (block_terms, k), terms[n]);
+            }
         }
     }
   while (++done < p.block_tokens);

@@ -29,11 +29,9 @@ struct smx_kalman_params
   int64_t H, K;
   int64_t k_factor; /* [B,T,H], with a_log */
   int64_t maps;     /* [chunks,H,K,4] */
-  int64_t edges;    /* [chunks,H,K]: what the scan brings to each chunk */
-  /* Backward.  */
-  int64_t marks; /* [chunks,tiles,H,K]: the variance before each tile */
-  int64_t tiles;
-  int64_t notes; /* [B,T,H,2]: 1 / kappa's denominator, and its gradient */
+  int64_t edges;    /* [chunks,H,K]: the variance at each chunk's start */
+  /* Backward, [B,T,H,2]: 1 / kappa's denominator, and its gradient.  */
+  int64_t notes;
 };
 
 /* A chunk's terms of the parameters' gradients.  */
@@ -51,7 +49,8 @@ struct smx_kalman_grad_params
   struct smx_view k, log_decay, omega, r; /* gradients */
   /* [B,T,H,K], with a_log: the memory's gradients.  */
   int64_t memory_k, memory_log_decay;
-  int64_t terms; /* [SMX_KALMAN_TERMS,chunks,H,K] */
+  int64_t edge_grads; /* [chunks,H,K]: the variance's, at each chunk's end */
+  int64_t terms;      /* [SMX_KALMAN_TERMS,chunks,H,K] */
 };
 
 struct smx_kalman_scan_params

@@ -11,21 +11,11 @@
 
 #include "kalman_walk.h"
 
-FUNCTION int64_t
-mark_of (struct smx_kalman_params p, struct walk walk, struct lane lane,
-         int first)
-{
-  return p.marks
-         + ((walk.chunk * p.tiles + first / TILE) * p.H + walk.head) * p.K
-         + lane.channel;
-}
-
 /* The chunk's map, as a Moebius map with a denominator of 1.  It also leaves
-   the marks and the notes, from which kalman_grads can start at any tile.  */
+   the notes, which spare kalman_grads these sums.  */
 KERNEL (kalman_grad_maps)
 (SOURCE_BUFFERS, GLOBAL const real *edges, GLOBAL const void *kappa_grad,
- GLOBAL real *maps, GLOBAL real *marks, GLOBAL real *notes,
- struct smx_kalman_params p)
+ GLOBAL real *maps, GLOBAL real *notes, struct smx_kalman_params p)
 {
   LOCAL_ARRAY struct token tokens[SMX_KALMAN_CHUNK];
   LOCAL_ARRAY real parts[2 * TILE * PITCH];
@@ -45,8 +35,6 @@ KERNEL (kalman_grad_maps)
           fetched given[TILE];
           fetch_column (kappa_grad, p.kappa, walk, lane, first, given);
           load_tile (&tile, p, from, walk, lane, first, tokens);
-          if (lane.uses)
-            marks[mark_of (p, walk, lane, first)] = variance;
           variance = filter_tile (&filtered, &tile, token, variance);
           UNROLL
           for (int i = 0; i < TILE; i++)
@@ -153,6 +141,25 @@ unwind_tile (struct tile_grads *grads, struct running *running,
     }
 }
 
+/* Filters the chunk from VARIANCE up to its tile that starts at token LAST,
+   and returns the variance there.  The one before tile i goes to the
+   work-item's entry in row i of MARKS.  */
+FUNCTION real
+mark_tiles (LOCAL real *marks, real variance, struct smx_kalman_params p,
+            struct sources from, struct walk walk, struct lane lane, int last,
+            LOCAL const struct token *tokens)
+{
+  for (int first = 0; first < last; first += TILE)
+    {
+      struct tile tile;
+      struct filtered filtered;
+      marks[first / TILE * LOCAL_SIZE + LOCAL_ID] = variance;
+      load_tile (&tile, p, from, walk, lane, first, tokens);
+      variance = filter_tile (&filtered, &tile, tokens + first, variance);
+    }
+  return variance;
+}
+
 /* Left alone, nvcc takes so many registers that only two work-groups fit in a
    multiprocessor.  */
 #if defined __CUDACC__ && IS_16_BIT
@@ -164,16 +171,18 @@ unwind_tile (struct tile_grads *grads, struct running *running,
 
 /* The gradients of k, log_decay, omega and r, through the norm and the
    activations if there are any, and the chunk's terms of the parameters'.
-   EDGES has the variance's gradient at the chunk's end.  */
+   It filters the chunk again, and then takes the tiles last first.  */
 KERNEL (kalman_grads)
-(SOURCE_BUFFERS, GLOBAL const real *edges, GLOBAL const void *kappa_grad,
- GLOBAL const real *marks, GLOBAL const real *notes,
+(SOURCE_BUFFERS, GLOBAL const real *edges, GLOBAL const real *edge_grads,
+ GLOBAL const void *kappa_grad, GLOBAL const real *notes,
  GLOBAL const real *memory_k, GLOBAL const real *memory_log_decay,
  GLOBAL element *k_grad, GLOBAL void *log_decay_grad, GLOBAL void *omega_grad,
  GLOBAL void *r_grad, GLOBAL real *terms, struct smx_kalman_grad_params g)
 {
   LOCAL_ARRAY struct token tokens[SMX_KALMAN_CHUNK];
   LOCAL_ARRAY real parts[2 * TILE * PITCH];
+  LOCAL_ARRAY real
+      marks[(SMX_KALMAN_CHUNK / TILE - 1) * SMX_KALMAN_THREADS (TYPE)];
   struct smx_kalman_params p = g.walk;
   struct sources from = SOURCES;
   struct walk walk = begin_walk (p, from, tokens);
@@ -188,16 +197,20 @@ KERNEL (kalman_grads)
   for (int64_t pass = 0; pass < 2 * walk.slabs - 1; pass++)
     {
       struct lane lane = begin_pass (p, from, walk, pass);
+      real variance = lane.exists ? edges[p.edges + lane.entry] : 0;
+      variance
+          = mark_tiles (marks, variance, p, from, walk, lane, last, tokens);
       struct running running
-          = { lane.exists ? edges[p.edges + lane.entry] : 0, { 0, 0, 0 } };
+          = { lane.exists ? edge_grads[g.edge_grads + lane.entry] : 0,
+              { 0, 0, 0 } };
       for (int first = last; first >= 0; first -= TILE)
         {
           LOCAL struct token *token = tokens + first;
           struct brought brought;
           struct tile tile;
           struct tile_grads grads;
-          real variance
-              = lane.exists ? marks[mark_of (p, walk, lane, first)] : 0;
+          if (first < last)
+            variance = marks[first / TILE * LOCAL_SIZE + LOCAL_ID];
           fetch_column (kappa_grad, p.kappa, walk, lane, first, brought.kappa);
           fetch_column (memory_k, memory_view (p, g.memory_k), walk, lane,
                         first, brought.k);

@@ -1,6 +1,7 @@
 /* What Mamba-2 adds to the scalar-decay scan, and its step.  */
 
 #define VARIANTS 2
+#define ROWS SMX_MAMBA2_STEP_ROWS
 
 #include "step_rows.h"
 
@@ -110,7 +111,7 @@ KERNEL (mamba2_weight_grads)
 /* What a work-item holds of the state, b and c.  */
 struct strip
 {
-  struct quad state[SMX_STEP_ROWS], b, c;
+  struct quad state[ROWS], b, c;
 };
 
 /* B and C start at the group's row.  */
@@ -131,17 +132,17 @@ load_strip (struct strip *strip, struct smx_mamba2_step_params p,
 
 /* state = exp (log decay) state + delta x (x) b, and
    y = (state . c + d x) silu (z).  A work-group owns a band of one head's
-   rows; a team of its work-items shares SMX_STEP_ROWS of them, four columns
+   rows; a team of its work-items shares ROWS of them, four columns
    each at a time.  An element of the state is read and written by one
    work-item, so it may be updated in place.  Loads come before the
    arithmetic that needs none of them, so that their waits overlap.  */
-KERNEL (mamba2_step)
+KERNEL_AHEAD (mamba2_step)
 (GLOBAL const real *state_in, GLOBAL real *state_out, GLOBAL const element *b,
  GLOBAL const element *c, GLOBAL const element *x, GLOBAL const void *dt,
  GLOBAL const real *dt_bias, GLOBAL const real *a_log, GLOBAL const real *d,
  GLOBAL const element *z, GLOBAL element *y, struct smx_mamba2_step_params p)
 {
-  LOCAL_ARRAY real parts[SMX_STEP_ROWS][SMX_STEP_THREADS + 1];
+  LOCAL_ARRAY real parts[ROWS][SMX_STEP_THREADS];
   int lanes = 1 << p.shape.lane_bits, lane = LOCAL_ID & (lanes - 1);
   uint32_t bands = (uint32_t)p.shape.bands, H = (uint32_t)p.shape.H;
   uint32_t band = (uint32_t)GROUP_ID % bands,
@@ -149,18 +150,29 @@ KERNEL (mamba2_step)
   uint32_t batch = unit / H, head = unit % H;
   uint32_t group = head / (uint32_t)p.shape.group_heads;
   uint32_t first
-      = ((band * LOCAL_SIZE + LOCAL_ID) >> p.shape.lane_bits) * SMX_STEP_ROWS;
+      = ((band * LOCAL_SIZE + LOCAL_ID) >> p.shape.lane_bits) * ROWS;
   struct cursor at = cursor_at (p.shape, batch, head, first, 4 * lane);
   b += AT3 (p.b, batch, 0, group);
   c += AT3 (p.c, batch, 0, group);
 
   /* The first lanes finish a row each.  */
   uint32_t row = first + lane;
-  bool finishes = lane < SMX_STEP_ROWS && lane < at.rows;
-  element raw[SMX_STEP_ROWS], gate = 0;
+  bool finishes = lane < ROWS && lane < at.rows;
   int64_t index = AT4 (p.x, batch, 0, head, first);
+  prefetch_state (p.shape, at, state_in);
+  if (finishes)
+    {
+      PREFETCH (a_log + AT1 (p.rates.a_log, head));
+      if (dt_bias)
+        PREFETCH (dt_bias + AT1 (p.rates.dt_bias, head));
+      if (d)
+        PREFETCH (d + AT2 (p.d, head, row));
+    }
+  AWAIT_EARLIER_KERNELS ();
+
+  element raw[ROWS], gate = 0;
   UNROLL
-  for (int i = 0; i < SMX_STEP_ROWS; i++, index += p.x.stride[3])
+  for (int i = 0; i < ROWS; i++, index += p.x.stride[3])
     raw[i] = i < at.rows ? x[index] : (element)0;
   real skip = finishes && p.d.dtype ? d[AT2 (p.d, head, row)] : 0;
   if (finishes && p.z.dtype)
@@ -172,9 +184,9 @@ KERNEL (mamba2_step)
 
   struct rates rates = find_rates (p.rates, given);
   real decay = exp (-rates.speed * rates.delta);
-  real inputs[SMX_STEP_ROWS], sums[SMX_STEP_ROWS], out = 0;
+  real inputs[ROWS], sums[ROWS], out = 0;
   UNROLL
-  for (int i = 0; i < SMX_STEP_ROWS; i++)
+  for (int i = 0; i < ROWS; i++)
     {
       inputs[i] = rates.delta * widen (raw[i]);
       sums[i] = 0;
@@ -190,12 +202,12 @@ KERNEL (mamba2_step)
     }
 
   UNROLL
-  for (int i = 0; i < SMX_STEP_ROWS; i++)
+  for (int i = 0; i < ROWS; i++)
     parts[i][LOCAL_ID] = sums[i];
   BARRIER ();
   if (!finishes)
     return;
-  out = add_parts (out, parts[lane] + LOCAL_ID - lane, lanes);
+  out += add_parts (parts[lane] + LOCAL_ID - lane, lanes, lane);
   store (y, AT4 (p.y, batch, 0, head, row),
          p.z.dtype ? out * silu (widen (gate)) : out);
 }

@@ -83,6 +83,9 @@ struct smx_slim_view
   int64_t stride[3];
 };
 
+/* The most work-items in a step's group.  */
+#define SMX_MAMBA3_STEP_THREADS(dtype) ((dtype) == SMX_F64 ? 64 : 256)
+
 struct smx_mamba3_step_params
 {
   struct smx_step_shape shape;

@@ -1,167 +1,276 @@
-/* One step of Mamba-3.  */
+/* One step of Mamba-3:
+
+       state = alpha (state + (1 - lambda) Delta last_x (x) last_k)
+               + lambda Delta x (x) k
+       y = (state . q + d x) silu (z)
+
+   Every row needs the old phase and last_k, which may be replaced in place, so
+   a work-group owns a whole head.  It takes that in tiles, of the layout of
+   step_rows.h; usual sizes have only one.  While the state is on its way, the
+   first work-items prepare a pair of columns each, and the last ones a row.
+   They alone read and write those entries of the small states.  */
 
 #define VARIANTS 2
+#define ROWS SMX_MAMBA3_STEP_ROWS
+#define THREADS SMX_MAMBA3_STEP_THREADS (TYPE)
 
+#include "fetched.h"
 #include "mamba3_rates.h"
+#include "quick_math.h"
 #include "step_rows.h"
 
-/* One head's row of a tensor.  It is all zeros if that is absent.  */
-struct row
+struct tensors
 {
-  GLOBAL const void *data;
-  int64_t offset, stride;
+  GLOBAL const element *b, *c, *x, *z;
+  GLOBAL const void *dt, *a, *trap, *angle;
+  GLOBAL const real *dt_bias, *b_bias, *c_bias, *d;
+  GLOBAL const real *phase_in, *last_k_in, *last_x_in;
 };
 
-FUNCTION struct row
-row_of (GLOBAL const void *data, struct smx_slim_view view, uint32_t batch,
-        uint32_t head)
+/* Of a tile.  */
+struct place
 {
-  struct row row = { data, AT2 (view, batch, head), view.stride[2] };
-  return row;
+  uint32_t batch, head;
+  int row, column;
+};
+
+/* Where entry I of the head's row lies, or null if the tensor is absent.  */
+#define ENTRY(data, view, at, i)                                              \
+  ((data) ? (data) + AT3 (view, (at).batch, (at).head, i) : 0)
+
+/* The same for a tensor of DTYPE, the call's type or the wide one.  */
+FUNCTION GLOBAL const void *
+either_entry (GLOBAL const void *data, int64_t dtype,
+              struct smx_slim_view view, struct place at, int i)
+{
+  int size = dtype == TYPE ? sizeof (element) : sizeof (real);
+  return (GLOBAL const char *)data + AT3 (view, at.batch, at.head, i) * size;
 }
 
-/* Four entries from FIRST, of which LEFT exist.  */
-
-FUNCTION struct quad
-wide_entries (struct row row, int first, int left)
+FUNCTION void
+prefetch_present (GLOBAL const void *entry)
 {
-  return gather_quad ((GLOBAL const real *)row.data,
-                      row.offset + first * row.stride, row.stride,
-                      row.data ? left : 0);
+  if (entry)
+    PREFETCH (entry);
 }
 
-FUNCTION struct quad
-entries (struct row row, int first, int left)
+FUNCTION real
+real_or_zero (GLOBAL const real *entry)
 {
-  GLOBAL const element *data = (GLOBAL const element *)row.data;
-  struct quad quad;
+  return entry ? *entry : 0;
+}
+
+/* The inputs of a pair of columns, and of a row.  */
+
+struct pair_inputs
+{
+  fetched b[2], c[2], angle, dt;
+  real b_bias[2], c_bias[2], last_k[2], phase, dt_bias;
+};
+
+struct row_inputs
+{
+  fetched x, z, dt, a, trap;
+  real last_x, d, dt_bias;
+};
+
+/* Both of these find their addresses while earlier kernels run.  */
+
+FUNCTION struct pair_inputs
+fetch_pair (struct smx_mamba3_step_params p, struct tensors from,
+            struct place at, int column)
+{
+  uint32_t group = at.head / (uint32_t)p.shape.group_heads;
+  bool turns = column / 2 < p.R, is_whole = column + 1 < p.shape.N;
+  GLOBAL const element *b = from.b + AT3 (p.b, at.batch, group, column);
+  GLOBAL const element *c = from.c + AT3 (p.c, at.batch, group, column);
+  GLOBAL const real *b_bias = ENTRY (from.b_bias, p.b_bias, at, column);
+  GLOBAL const real *c_bias = ENTRY (from.c_bias, p.c_bias, at, column);
+  GLOBAL const real *last_k = ENTRY (from.last_k_in, p.last_k_in, at, column);
+  GLOBAL const real *phase = ENTRY (from.phase_in, p.phase_in, at, column / 2);
+  GLOBAL const real *dt_bias = ENTRY (from.dt_bias, p.dt_bias, at, 0);
+  GLOBAL const void *dt = either_entry (from.dt, p.dt_type, p.dt, at, 0);
+  GLOBAL const void *angle
+      = either_entry (from.angle, p.angle_type, p.angle, at, column / 2);
+  PREFETCH (b);
+  PREFETCH (c);
+  prefetch_present (b_bias);
+  prefetch_present (c_bias);
+  prefetch_present (last_k);
+  if (turns)
+    {
+      PREFETCH (dt);
+      PREFETCH (angle);
+      prefetch_present (phase);
+      prefetch_present (dt_bias);
+    }
+  AWAIT_EARLIER_KERNELS ();
+
+  struct pair_inputs given = { { 0 } };
+  if (turns)
+    {
+      given.dt = fetch_bits (dt, p.dt_type, 0);
+      given.dt_bias = real_or_zero (dt_bias);
+      given.angle = fetch_bits (angle, p.angle_type, 0);
+      given.phase = real_or_zero (phase);
+    }
   UNROLL
-  for (int i = 0; i < 4; i++)
-    quad.at[i] = widen (i < left ? data[row.offset + (first + i) * row.stride]
-                                 : (element)0);
+  for (int i = 0; i < 2; i++)
+    if (i == 0 || is_whole)
+      {
+        given.b[i] = b[i * p.b.stride[2]];
+        given.c[i] = c[i * p.c.stride[2]];
+        given.b_bias[i] = b_bias ? b_bias[i * p.b_bias.stride[2]] : 0;
+        given.c_bias[i] = c_bias ? c_bias[i * p.c_bias.stride[2]] : 0;
+        given.last_k[i] = last_k ? last_k[i * p.last_k_in.stride[2]] : 0;
+      }
+  return given;
+}
+
+FUNCTION struct row_inputs
+fetch_row (struct smx_mamba3_step_params p, struct tensors from,
+           struct place at, int row)
+{
+  GLOBAL const element *x = from.x + AT3 (p.x, at.batch, at.head, row);
+  GLOBAL const element *z = ENTRY (from.z, p.z, at, row);
+  GLOBAL const real *last_x = ENTRY (from.last_x_in, p.last_x_in, at, row);
+  GLOBAL const real *d = ENTRY (from.d, p.d, at, row);
+  GLOBAL const real *dt_bias = ENTRY (from.dt_bias, p.dt_bias, at, 0);
+  GLOBAL const void *dt = either_entry (from.dt, p.dt_type, p.dt, at, 0);
+  GLOBAL const void *a = either_entry (from.a, p.a_type, p.a, at, 0);
+  GLOBAL const void *trap
+      = either_entry (from.trap, p.trap_type, p.trap, at, 0);
+  PREFETCH (x);
+  PREFETCH (dt);
+  PREFETCH (a);
+  PREFETCH (trap);
+  prefetch_present (z);
+  prefetch_present (last_x);
+  prefetch_present (d);
+  prefetch_present (dt_bias);
+  AWAIT_EARLIER_KERNELS ();
+
+  struct row_inputs given;
+  given.dt = fetch_bits (dt, p.dt_type, 0);
+  given.dt_bias = real_or_zero (dt_bias);
+  given.a = fetch_bits (a, p.a_type, 0);
+  given.trap = fetch_bits (trap, p.trap_type, 0);
+  given.x = *x;
+  given.last_x = real_or_zero (last_x);
+  given.d = real_or_zero (d);
+  given.z = z ? *z : 0;
+  return given;
+}
+
+struct __attribute__ ((aligned (16))) tile
+{
+  real k[4 * SMX_STEP_LANES], q[4 * SMX_STEP_LANES];
+  real last_k[4 * SMX_STEP_LANES];
+  real x[THREADS], last_x[THREADS]; /* weighted */
+  real parts[ROWS * THREADS];       /* [rows,lanes] */
+  real decay;
+};
+
+/* k and q, turned by the phase once that has moved on.  */
+struct keys
+{
+  struct pair k, q;
+  real phase;
+};
+
+FUNCTION struct keys
+find_keys (struct smx_mamba3_step_params p, struct pair_inputs given,
+           bool turns)
+{
+  struct keys keys = { { value_of (given.b[0], TYPE) + given.b_bias[0],
+                         value_of (given.b[1], TYPE) + given.b_bias[1] },
+                       { value_of (given.c[0], TYPE) + given.c_bias[0],
+                         value_of (given.c[1], TYPE) + given.c_bias[1] },
+                       0 };
+  if (turns)
+    {
+      real delta = softplus (value_of (given.dt, p.dt_type) + given.dt_bias);
+      real phase = wrapped (
+          turns_of (given.phase)
+          + phase_step (value_of (given.angle, p.angle_type), delta));
+      struct pair by = direction_of (phase);
+      keys.k = turn (keys.k, by);
+      keys.q = turn (keys.q, by);
+      keys.phase = radians_of (phase);
+    }
+  return keys;
+}
+
+FUNCTION void
+share_pair (LOCAL real *row, real first, real second)
+{
+  row[2 * LOCAL_ID] = first;
+  row[2 * LOCAL_ID + 1] = second;
+}
+
+FUNCTION void
+store_keys (struct smx_mamba3_step_params p, struct place at, int column,
+            struct keys keys, GLOBAL real *phase, GLOBAL real *last_k)
+{
+  if (phase && column / 2 < p.R)
+    phase[AT3 (p.phase_out, at.batch, at.head, column / 2)] = keys.phase;
+  if (!last_k)
+    return;
+  last_k += AT3 (p.last_k_out, at.batch, at.head, column);
+  last_k[0] = keys.k.x;
+  if (column + 1 < p.shape.N)
+    last_k[p.last_k_out.stride[2]] = keys.k.y;
+}
+
+FUNCTION void
+share_row (struct smx_mamba3_step_params p, struct row_inputs given, int row,
+           LOCAL struct tile *tile)
+{
+  real delta = quick_softplus (value_of (given.dt, p.dt_type) + given.dt_bias);
+  real a = value_of (given.a, p.a_type);
+  real trap = value_of (given.trap, p.trap_type);
+  real heavy_tail = a >= 0 ? 1 + a : quick_inverse (1 - a);
+  real speed = p.activation.heavy_tail ? heavy_tail : quick_softplus (a);
+  speed = clamped (speed, real_of (p.activation.floor), INFINITY);
+  tile->x[row] = quick_sigmoid (trap) * delta * value_of (given.x, TYPE);
+  tile->last_x[row] = quick_sigmoid (-trap) * delta * given.last_x;
+  real decay = quick_exp (-speed * delta);
+  if (row == 0)
+    tile->decay = decay;
+}
+
+FUNCTION struct quad
+shared_quad (LOCAL const real *entries)
+{
+  struct quad quad;
+  unpack4 (*(LOCAL const real4 *)entries, quad.at);
   return quad;
 }
 
+/* A work-item's part, which starts at ROW and COLUMN of the tile.  */
 FUNCTION void
-store_entries (struct row row, int first, int left, struct quad quad)
-{
-  scatter_quad ((GLOBAL real *)row.data, row.offset + first * row.stride,
-                row.stride, row.data ? left : 0, quad);
-}
-
-struct key_rows
-{
-  struct row b, c, b_bias, c_bias, angle, phase, last_k;
-};
-
-/* A work-item's four columns, which are two pairs.  */
-struct keys
-{
-  struct quad k, q, last_k, phase;
-  real angle[2];
-};
-
-FUNCTION int
-pairs_left (struct smx_mamba3_step_params p, int column)
-{
-  int left = (int)p.R - column / 2;
-  return left < 2 ? left : 2;
-}
-
-FUNCTION struct keys
-load_keys (struct smx_mamba3_step_params p, struct key_rows rows, int column)
-{
-  int left = (int)p.shape.N - column, pairs = pairs_left (p, column);
-  struct keys keys;
-  keys.k = add_product (wide_entries (rows.b_bias, column, left),
-                        entries (rows.b, column, left), quad_of (1));
-  keys.q = add_product (wide_entries (rows.c_bias, column, left),
-                        entries (rows.c, column, left), quad_of (1));
-  keys.last_k = wide_entries (rows.last_k, column, left);
-  keys.phase = wide_entries (rows.phase, column / 2, pairs);
-  UNROLL
-  for (int i = 0; i < 2; i++)
-    keys.angle[i]
-        = i < pairs ? load_either (rows.angle.data, p.angle_type,
-                                   rows.angle.offset
-                                       + (column / 2 + i) * rows.angle.stride)
-                    : 0;
-  return keys;
-}
-
-FUNCTION void
-turn_in_quad (struct quad *quad, int i, struct pair by)
-{
-  struct pair u = { quad->at[2 * i], quad->at[2 * i + 1] };
-  u = turn (u, by);
-  quad->at[2 * i] = u.x;
-  quad->at[2 * i + 1] = u.y;
-}
-
-/* Moves the phase on, and turns k and q by it.  */
-FUNCTION struct keys
-turn_keys (struct keys keys, int pairs, real delta)
-{
-  UNROLL
-  for (int i = 0; i < 2; i++)
-    if (i < pairs)
-      {
-        real turns = wrapped (turns_of (keys.phase.at[i])
-                              + phase_step (keys.angle[i], delta));
-        struct pair by = direction_of (turns);
-        turn_in_quad (&keys.k, i, by);
-        turn_in_quad (&keys.q, i, by);
-        keys.phase.at[i] = radians_of (turns);
-      }
-  return keys;
-}
-
-/* What a work-item needs to start on a band of rows.  */
-struct band
-{
-  struct cursor at;
-  struct quad state[SMX_STEP_ROWS], x, last_x;
-};
-
-FUNCTION void
-load_band (struct band *band, struct smx_step_shape shape, struct cursor at,
-           GLOBAL const real *state_in, struct row x, struct row last_x)
-{
-  int first = (int)shape.P - at.rows;
-  band->at = at;
-  if (at.columns <= 0)
-    at.rows = 0;
-  load_state (band->state, shape, at, state_in);
-  band->x = entries (x, first, band->at.rows);
-  band->last_x = wide_entries (last_x, first, band->at.rows);
-}
-
-FUNCTION void
-update_band (struct band *band, struct smx_step_shape shape,
-             struct rates rates, real decay, struct keys keys, real *sums,
+update_tile (struct quad *state, struct smx_step_shape shape, struct cursor at,
+             LOCAL const struct tile *tile, int row, int column, real *sums,
              GLOBAL real *state_out)
 {
-  real inputs[SMX_STEP_ROWS];
+  struct quad last_k = shared_quad (tile->last_k + column);
+  real inputs[ROWS];
   UNROLL
-  for (int i = 0; i < SMX_STEP_ROWS; i++)
+  for (int i = 0; i < ROWS; i += 4)
     {
-      inputs[i] = rates.lambda * rates.delta * band->x.at[i];
-      band->state[i] = add_product (
-          band->state[i], keys.last_k,
-          quad_of (rates.rest * rates.delta * band->last_x.at[i]));
+      struct quad last_x = shared_quad (tile->last_x + row + i);
+      unpack4 (*(LOCAL const real4 *)(tile->x + row + i), inputs + i);
+      UNROLL
+      for (int j = 0; j < 4; j++)
+        state[i + j]
+            = add_product (state[i + j], last_k, quad_of (last_x.at[j]));
     }
-  update_state (band->state, shape, band->at, decay, inputs, keys.k, keys.q,
+  update_state (state, shape, at, tile->decay, inputs,
+                shared_quad (tile->k + column), shared_quad (tile->q + column),
                 sums, state_out);
 }
 
-/* state = alpha (state + (1 - lambda) Delta last_x (x) last_k)
-           + lambda Delta x (x) k
-
-   and y = (state . q + d x) silu (z), with the layout of step_rows.h.  Every
-   row needs the old phase and last_k, which may be replaced in place, so a
-   work-group owns a whole head, takes its bands in turn, and writes those two
-   at the end.  A band's loads start before the previous one is summed.  */
-KERNEL (mamba3_step)
+KERNEL_AHEAD (mamba3_step)
 (GLOBAL const real *state_in, GLOBAL real *state_out, GLOBAL const element *b,
  GLOBAL const element *c, GLOBAL const element *x, GLOBAL const element *z,
  GLOBAL element *y, GLOBAL const void *dt, GLOBAL const void *a,
@@ -171,93 +280,76 @@ KERNEL (mamba3_step)
  GLOBAL const real *last_x_in, GLOBAL real *phase_out, GLOBAL real *last_k_out,
  GLOBAL real *last_x_out, struct smx_mamba3_step_params p)
 {
-  LOCAL_ARRAY real parts[SMX_STEP_ROWS][SMX_MAX_GROUP_SIZE + 1];
-  int lanes = 1 << p.shape.lane_bits, lane = LOCAL_ID & (lanes - 1);
-  int N = (int)p.shape.N,
-      height = (LOCAL_SIZE >> p.shape.lane_bits) * SMX_STEP_ROWS;
+  LOCAL_ARRAY struct tile tile;
+  struct tensors from
+      = { b,       c,      x,      z, dt,       a,         trap,     angle,
+          dt_bias, b_bias, c_bias, d, phase_in, last_k_in, last_x_in };
+  int P = (int)p.shape.P, N = (int)p.shape.N,
+      lane_bits = (int)p.shape.lane_bits;
+  int lanes = 1 << lane_bits, lane = LOCAL_ID & (lanes - 1);
+  int width = 4 * lanes, height = (LOCAL_SIZE >> lane_bits) * ROWS;
+  int first = (LOCAL_ID >> lane_bits) * ROWS;
+  int own_column = 2 * LOCAL_ID, own_row = LOCAL_SIZE - 1 - LOCAL_ID;
   uint32_t H = (uint32_t)p.shape.H;
-  uint32_t batch = (uint32_t)GROUP_ID / H, head = (uint32_t)GROUP_ID % H;
-  uint32_t group = head / (uint32_t)p.shape.group_heads;
-  struct key_rows rows = { row_of (b, p.b, batch, group),
-                           row_of (c, p.c, batch, group),
-                           row_of (b_bias, p.b_bias, 0, head),
-                           row_of (c_bias, p.c_bias, 0, head),
-                           row_of (angle, p.angle, batch, head),
-                           row_of (phase_in, p.phase_in, batch, head),
-                           row_of (last_k_in, p.last_k_in, batch, head) };
-  struct row inputs = row_of (x, p.x, batch, head);
-  struct row last_inputs = row_of (last_x_in, p.last_x_in, batch, head);
-
-  int first = (LOCAL_ID >> p.shape.lane_bits) * SMX_STEP_ROWS;
-  struct band band;
-  load_band (&band, p.shape, cursor_at (p.shape, batch, head, first, 4 * lane),
-             state_in, inputs, last_inputs);
-  struct keys keys = load_keys (p, rows, 4 * lane);
-  real bias = dt_bias ? dt_bias[AT2 (p.dt_bias, 0, head)] : 0;
-  struct rates rates = find_rates (
-      p.activation,
-      load_either (dt, p.dt_type, AT2 (p.dt, batch, head)) + bias,
-      load_either (a, p.a_type, AT2 (p.a, batch, head)),
-      load_either (trap, p.trap_type, AT2 (p.trap, batch, head)));
-  real decay = exp (-rates.speed * rates.delta);
-  keys = turn_keys (keys, pairs_left (p, 4 * lane), rates.delta);
-  /* Otherwise a work-item keeps its keys throughout.  */
-  bool reloads = N > 4 * lanes;
-
-  int bands = (int)p.shape.bands;
+  struct place at = { (uint32_t)GROUP_ID / H, (uint32_t)GROUP_ID % H, 0, 0 };
+  real out = 0;
   do
     {
-      /* The first lanes finish a row each.  */
-      int row = first + lane;
-      bool finishes = lane < SMX_STEP_ROWS && row < p.shape.P;
-      real input = entries (inputs, row, finishes).at[0];
-      real skip = finishes && d ? d[AT3 (p.d, 0, head, row)] : 0;
-      element gate
-          = finishes && z ? z[AT3 (p.z, batch, head, row)] : (element)0;
+      int row = at.row + own_row, column = at.column + own_column;
+      bool has_row = own_row < height && row < P;
+      bool has_pair = own_column < width && column < N;
+      bool ends_rows = at.column + width >= N;
+      struct cursor cursor = cursor_at (p.shape, at.batch, at.head,
+                                        at.row + first, at.column + 4 * lane);
+      prefetch_state (p.shape, cursor, state_in);
+      struct pair_inputs pair_given = { { 0 } };
+      struct row_inputs row_given = { 0 };
+      if (has_pair)
+        pair_given = fetch_pair (p, from, at, column);
+      if (has_row)
+        row_given = fetch_row (p, from, at, row);
+      AWAIT_EARLIER_KERNELS ();
+      struct quad state[ROWS];
+      load_state (state, p.shape, cursor, state_in);
 
-      real sums[SMX_STEP_ROWS] = { 0 };
-      while (band.at.columns > 0)
+      if (own_column < width)
         {
-          int column = N - band.at.columns;
-          if (reloads)
-            keys = turn_keys (load_keys (p, rows, column),
-                              pairs_left (p, column), rates.delta);
-          update_band (&band, p.shape, rates, decay, keys, sums, state_out);
-          advance (&band.at, p.shape, 4 * lanes);
-          if (band.at.columns > 0)
-            load_state (band.state, p.shape, band.at, state_in);
+          struct keys keys = find_keys (p, pair_given, column / 2 < p.R);
+          share_pair (tile.k, keys.k.x, keys.k.y);
+          share_pair (tile.q, keys.q.x, keys.q.y);
+          share_pair (tile.last_k, pair_given.last_k[0], pair_given.last_k[1]);
+          if (has_pair && at.row + height >= P)
+            store_keys (p, at, column, keys, phase_out, last_k_out);
         }
-      first += height;
-      load_band (&band, p.shape,
-                 cursor_at (p.shape, batch, head, first, 4 * lane), state_in,
-                 inputs, last_inputs);
-
+      if (own_row < height)
+        share_row (p, row_given, own_row, &tile);
       BARRIER ();
-      UNROLL
-      for (int i = 0; i < SMX_STEP_ROWS; i++)
-        parts[i][LOCAL_ID] = sums[i];
-      GLOBAL_BARRIER ();
-      if (finishes)
-        {
-          real out = add_parts (d ? skip * input : 0,
-                                parts[lane] + LOCAL_ID - lane, lanes);
-          store (y, AT3 (p.y, batch, head, row),
-                 z ? out * silu (widen (gate)) : out);
-          if (last_x_out)
-            last_x_out[AT3 (p.last_x_out, batch, head, row)] = input;
-        }
-    }
-  while (--bands > 0);
 
-  for (int column = 4 * LOCAL_ID; column < N && LOCAL_ID < lanes;
-       column += 4 * lanes)
-    {
-      int pairs = pairs_left (p, column);
-      if (reloads)
-        keys = turn_keys (load_keys (p, rows, column), pairs, rates.delta);
-      store_entries (row_of (phase_out, p.phase_out, batch, head), column / 2,
-                     pairs, keys.phase);
-      store_entries (row_of (last_k_out, p.last_k_out, batch, head), column,
-                     N - column, keys.k);
+      real sums[ROWS] = { 0 };
+      if (cursor.columns > 0)
+        update_tile (state, p.shape, cursor, &tile, first, 4 * lane, sums,
+                     state_out);
+      UNROLL
+      for (int i = 0; i < ROWS; i++)
+        tile.parts[((first + i) << lane_bits) + lane] = sums[i];
+      BARRIER ();
+
+      if (has_row)
+        out += add_parts (tile.parts + (own_row << lane_bits), lanes, own_row);
+      if (has_row && ends_rows)
+        {
+          real input = value_of (row_given.x, TYPE);
+          real gate = value_of (row_given.z, TYPE);
+          if (d)
+            out += row_given.d * input;
+          store (y, AT3 (p.y, at.batch, at.head, row),
+                 z ? out * (gate * quick_sigmoid (gate)) : out);
+          if (last_x_out)
+            last_x_out[AT3 (p.last_x_out, at.batch, at.head, row)] = input;
+          out = 0;
+        }
+      at.column = ends_rows ? 0 : at.column + width;
+      at.row += ends_rows ? height : 0;
     }
+  while (at.row < P);
 }

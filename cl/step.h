@@ -5,10 +5,13 @@
 
 #include "shared.h"
 
-/* The rows of a state that a work-item of a step holds, and the usual number
-   of work-items in its group.  */
-#define SMX_STEP_ROWS 4
+/* The rows of a state that a work-item of a step holds.  */
+#define SMX_MAMBA2_STEP_ROWS 4
+#define SMX_MAMBA3_STEP_ROWS 8
+
+/* The usual number of work-items in a group, and the most that share a row. */
 #define SMX_STEP_THREADS 128
+#define SMX_STEP_LANES 64
 
 struct smx_step_shape
 {

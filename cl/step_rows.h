@@ -1,6 +1,7 @@
 /* How the steps of both Mambas move a state.  A team of work-items shares
-   SMX_STEP_ROWS of its rows, four columns each at a time.  An element is read
-   and written by one work-item, so it may be updated in place.  */
+   ROWS of its rows, four columns each at a time; the including file defines
+   that number.  An element is read and written by one work-item, so it may be
+   updated in place.  */
 
 #ifndef SMX_CL_STEP_ROWS_H
 #define SMX_CL_STEP_ROWS_H
@@ -36,12 +37,23 @@ cursor_at (struct smx_step_shape p, uint32_t batch, uint32_t head,
 }
 
 FUNCTION void
+prefetch_state (struct smx_step_shape p, struct cursor at,
+                GLOBAL const real *state_in)
+{
+  int rows = p.state_in.dtype && at.columns > 0 ? at.rows : 0;
+  UNROLL
+  for (int i = 0; i < ROWS; i++, at.state_in += p.state_in.stride[2])
+    if (i < rows)
+      PREFETCH (state_in + at.state_in);
+}
+
+FUNCTION void
 load_state (struct quad *state, struct smx_step_shape p, struct cursor at,
             GLOBAL const real *state_in)
 {
-  int rows = p.state_in.dtype ? at.rows : 0;
+  int rows = p.state_in.dtype && at.columns > 0 ? at.rows : 0;
   UNROLL
-  for (int i = 0; i < SMX_STEP_ROWS; i++)
+  for (int i = 0; i < ROWS; i++)
     {
       state[i] = quad_of (0);
       if (i < rows)
@@ -59,7 +71,7 @@ update_state (const struct quad *state, struct smx_step_shape p,
 {
   int rows = p.state_out.dtype ? at.rows : 0;
   UNROLL
-  for (int i = 0; i < SMX_STEP_ROWS; i++)
+  for (int i = 0; i < ROWS; i++)
     {
       struct quad row = state[i];
       UNROLL
@@ -76,12 +88,17 @@ update_state (const struct quad *state, struct smx_step_shape p,
     }
 }
 
-/* SUM plus a team's PARTS of a row's product.  */
+/* The sum of a team's PARTS of a row's product.  Neighbouring rows start at
+   different places, and so in different banks.  */
 FUNCTION real
-add_parts (real sum, LOCAL const real *parts, int lanes)
+add_parts (LOCAL const real *parts, int lanes, int row)
 {
-  for (int i = 0; i < lanes; i += 4)
-    sum += (parts[i] + parts[i + 1]) + (parts[i + 2] + parts[i + 3]);
+  real sum = 0;
+  _Pragma ("unroll 8") for (int i = 0; i < lanes; i += 4)
+  {
+    real4 four = *(LOCAL const real4 *)(parts + ((i + 4 * row) & (lanes - 1)));
+    sum += (four.x + four.y) + (four.z + four.w);
+  }
   return sum;
 }
 

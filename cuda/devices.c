@@ -116,6 +116,7 @@ read_limits (struct smx_cuda *cuda)
   cuda->capability = 10 * properties.major + properties.minor;
   cuda->multiprocessors = properties.multiProcessorCount;
   cuda->most_shared_bytes = (int)properties.sharedMemPerBlockOptin;
+  cuda->launches_early = smx_cuda_can_launch_early ();
   cuda->gpu.limits = (struct smx_gpu_limits){
     .local_bytes = (int64_t)properties.sharedMemPerBlock,
     .group_size = properties.maxThreadsPerBlock,

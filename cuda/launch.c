@@ -1,7 +1,7 @@
 /* Launches the portable kernels.  */
 
-#include "cuda/device.h"
 #include "cuda/kernels.h"
+#include "cuda/plugin.h"
 
 /* Null if the build has no such kernel.  */
 static const void *
@@ -17,6 +17,24 @@ find_function (const struct smx_launch *launch)
         && strcmp (kernel->name, launch->kernel) == 0)
       return kernel->function;
   return NULL;
+}
+
+/* The kernels wait only if they were compiled for sm_90 or later, whatever the
+   device is, and graphs keep such launches only from CUDA 12.3 on.  */
+bool
+smx_cuda_can_launch_early (void)
+{
+  const int least_cuda = 12030;
+  const void *any_kernel = smx_cuda_homes[0].kernels[0].function;
+  struct cudaFuncAttributes attributes;
+  int driver = 0;
+  bool can = CUDART_VERSION >= least_cuda
+             && cudaDriverGetVersion (&driver) == cudaSuccess
+             && driver >= least_cuda
+             && cudaFuncGetAttributes (&attributes, any_kernel) == cudaSuccess
+             && attributes.ptxVersion >= 90;
+  cudaGetLastError ();
+  return can;
 }
 
 uint64_t
@@ -53,10 +71,16 @@ smx_plugin_launch (struct smx_gpu *gpu, const struct smx_launch *launch,
       arguments[i] = &buffers[i];
     }
   arguments[buffer_count] = (void *)launch->params;
-  dim3 grid = { (unsigned)launch->groups, 1, 1 };
-  dim3 block = { (unsigned)launch->group_size, 1, 1 };
-  return smx_cuda_check (
-      cuda,
-      cudaLaunchKernel (function, grid, block, arguments, 0, cuda->stream),
-      launch->kernel);
+  cudaLaunchAttribute early
+      = { .id = cudaLaunchAttributeProgrammaticStreamSerialization,
+          .val.programmaticStreamSerializationAllowed = 1 };
+  cudaLaunchConfig_t config
+      = { .gridDim = { (unsigned)launch->groups, 1, 1 },
+          .blockDim = { (unsigned)launch->group_size, 1, 1 },
+          .stream = cuda->stream,
+          .attrs = &early,
+          .numAttrs = cuda->launches_early };
+  return smx_cuda_check (cuda,
+                         cudaLaunchKernelExC (&config, function, arguments),
+                         launch->kernel);
 }

@@ -61,6 +61,9 @@ void smx_cuda_describe (int index, seqmix_device_info *info);
 /* Sets the context, stream and limits, and leaves the context current.  */
 seqmix_status smx_cuda_attach (struct smx_cuda_plugin *plugin);
 
+/* launch.c */
+bool smx_cuda_can_launch_early (void);
+
 /* memory.c: members of the backend.  */
 
 seqmix_status smx_cuda_allocate (struct smx_device *device, int64_t bytes,

@@ -34,6 +34,7 @@ core_tests = \
   tests/judging.test \
   tests/overlap.test \
   tests/probe.test \
+  tests/rows.test \
   tests/signals.test \
   tests/steps.test \
   tests/structs.test \
@@ -82,6 +83,9 @@ tests_probe_test_LDADD = $(trial_libraries)
 
 tests_steps_test_SOURCES = tests/steps.c
 tests_steps_test_LDADD = $(trial_libraries)
+
+tests_rows_test_SOURCES = tests/rows.c
+tests_rows_test_LDADD = $(trial_libraries)
 
 tests_structs_test_SOURCES = tests/structs.c
 tests_structs_test_LDADD = $(trial_libraries)

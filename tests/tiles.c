@@ -106,6 +106,23 @@ draw_problem (const struct smx_operator *op, const struct family *family,
   return problem;
 }
 
+/* On 132 multiprocessors, backward takes two slabs, a sequence is cut between
+   them, and some chunks are shared among blocks.  */
+static void
+test_crowd (seqmix_context *context, const seqmix_device_info *device,
+            const struct smx_operator *op)
+{
+  static const int64_t offsets[]
+      = { 0, 1, 601, 601, 671, 674, 1774, 1838, 2288, 2418 };
+  struct trial_problem problem = full_problem (
+      op, SEQMIX_BF16,
+      (struct smx_sizes){ .H = 48, .G = 8, .P = 16, .N = 16, .R = 4 });
+  pack_problem (&problem, offsets, SMX_COUNT_OF (offsets) - 1);
+  struct tally tally = { 0 };
+  check_problem (&tally, context, &problem);
+  report_tally (&tally, device, "%s: mixed lengths that fill a GPU", op->name);
+}
+
 static void
 test_operator (seqmix_context *context, const seqmix_device_info *device,
                const struct smx_operator *op)
@@ -129,6 +146,8 @@ test_operator (seqmix_context *context, const seqmix_device_info *device,
         }
       report_tally (&tally, device, "%s: %s", op->name, families[i].name);
     }
+  if (device->is_gpu && !has_delta_rule (op))
+    test_crowd (context, device, op);
 }
 
 /* check_problem fails if such a head does not reach tensor cores.  With one

@@ -48,16 +48,17 @@ template <int panels> struct Readout
   Tile p;         /* transposed */
 };
 
-template <int panels> struct alignas (1024) Prepared
+template <int panels> struct Prepared
 {
   Readout<panels> readout;
   Transition<panels> transition;
 };
 
-/* What only backward needs of the preparation.  */
+/* What only backward needs of the preparation.  For correlated keys, T's
+   rounding errors would repeat along its diagonals and add up.  */
 struct Solved
 {
-  Tile t;                                         /* transposed */
+  Tile t[2]; /* transposed; the high part and the low */
   float q_factor[tile_size], k_factor[tile_size]; /* of the norms */
 };
 
@@ -152,6 +153,10 @@ with_shape (const smx_call &call, Use use)
                                     : use (type, Constant<1> ());
   });
 }
+
+/* What a block gets on the smallest GPUs with tensor cores.  One panel fits.
+ */
+constexpr int least_shared_bytes = 99 << 10;
 
 /* No other kernel needs more.  */
 int64_t gradient_shared_bytes (const smx_call &call);

@@ -44,6 +44,8 @@ template <int panels> struct Layout
   TokenScalars scalars;
 };
 
+static_assert (sizeof (Layout<1>) <= least_shared_bytes);
+
 #if SMX_HAS_TILES
 
 template <typename T, int panels> struct Team

@@ -337,8 +337,10 @@ solve (Layout<panels> &shared, int warp, Prepared<panels> &out, Solved *solved)
   for (int panel = 0; panel < panels; panel++)
     save_tile (out.transition.z[panel], shared.k[panel], narrow<T> (z[panel]));
   save_tile (out.readout.p, shared.q[0], narrow<T> (p));
-  if (solved)
-    save_tile (solved->t, shared.q[1], x.high);
+  if (!solved)
+    return;
+  save_tile (solved->t[0], shared.q[1], x.high);
+  save_tile (solved->t[1], shared.q[1], x.low);
 }
 
 #endif

@@ -23,10 +23,15 @@ enum class Pass
   reverse  /* the second halves, and the gradient of v */
 };
 
-template <int panels> struct Stage
+template <int panels> struct alignas (1024) Stage
 {
-  Prepared<panels> chunk;  /* with T for P, in the pass for states */
+  union
+  {
+    Readout<panels> readout;
+    Tile t[2]; /* in the pass for states */
+  };
   Tile values[most_teams]; /* v or dy; then y or dv */
+  Transition<panels> transition;
 };
 
 template <int panels> struct Layout
@@ -34,6 +39,8 @@ template <int panels> struct Layout
   uint64_t mailboxes[most_stages];
   Stage<panels> stages[most_stages]; /* as many as are allocated */
 };
+
+static_assert (sizeof (Layout<1>) - sizeof (Stage<1>) <= least_shared_bytes);
 
 struct Walk
 {
@@ -127,12 +134,12 @@ template <typename T, int panels, Pass pass> struct Walker
   {
     if (walked < sequence.chunks)
       {
-        Prepared<panels> &to = shared.stages[stage].chunk;
+        Stage<panels> &to = shared.stages[stage];
         const auto &from = static_cast<const Prepared<panels> *> (
             memory.prepared)[index_of (walked)];
         uint64_t *mailbox = &shared.mailboxes[stage];
         if constexpr (pass == Pass::states)
-          fetch_two (mailbox, to.transition, from.transition, to.readout.p,
+          fetch_two (mailbox, to.transition, from.transition, to.t,
                      memory.solved[index_of (walked)].t);
         else
           fetch_two (mailbox, to.transition, from.transition, to.readout,
@@ -202,8 +209,8 @@ template <typename T, int panels, Pass pass> struct Walker
   SMX_INLINE void
   advance (int walked, int stage)
   {
-    Readout<panels> &readout = shared.stages[stage].chunk.readout;
-    Transition<panels> &transition = shared.stages[stage].chunk.transition;
+    Readout<panels> &readout = shared.stages[stage].readout;
+    Transition<panels> &transition = shared.stages[stage].transition;
     Tile &value_tile = shared.stages[stage].values[team];
     bool saves = pass != Pass::outputs && slice < memory.slices;
     Fragment values = load_transposed (value_tile), rounded[panels];
@@ -236,8 +243,11 @@ template <typename T, int panels, Pass pass> struct Walker
 
     Fragment r = narrow<T> (residual);
     begin_products (r, state);
-    if constexpr (!reverse)
-      multiply<T> (y, r, readout.p, pass == Pass::outputs);
+    if constexpr (pass == Pass::outputs)
+      multiply<T> (y, r, readout.p);
+    SMX_UNROLL
+    for (int part = 0; part < 2 && pass == Pass::states; part++)
+      multiply<T> (y, r, shared.stages[stage].t[part], part > 0);
     SMX_UNROLL
     for (int panel = 0; panel < panels; panel++)
       {

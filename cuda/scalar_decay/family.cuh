@@ -76,15 +76,16 @@ struct Scan
   }
 };
 
-/* What backward leaves for one slice of one chunk of one head.  Side 0 is a
-   token as the sink t of the sums above, and side 1 as the source u, for which
-   the factor w_u is left out.  Terms are weighted by the gradient of y.  */
+/* What backward leaves for one slice of one chunk of one head: a token's
+   terms in the sums above, weighted by the gradient of y.  */
 struct ChunkSums
 {
-  float inside[2][tile_size]; /* its terms with other tokens of the chunk */
-  float edge[2][tile_size];   /* its term with the state, undecayed */
-  float diagonal[tile_size];  /* the gradient of e */
-  float across[8];            /* parts of S . dS, undecayed */
+  float sinking[tile_size];  /* as t, but for that with itself */
+  float sourced[tile_size];  /* as u, with later tokens, and without w_u */
+  float leaving[tile_size];  /* as u, with dS, and without w_u or the decay */
+  float diagonal[tile_size]; /* the gradient of e */
+  float across[8];           /* parts of S . dS, undecayed */
+  float skipped[4];          /* parts of dy . x */
 };
 
 /* For one turned panel of those: the gradient of each token's phase step, as
@@ -99,7 +100,7 @@ struct Gradients
 {
   Rows q, k, x, z;
   ChunkSums *sums;        /* [chunks,H,slices] */
-  Skip *skips;            /* [chunks,H,slices] */
+  Skip *skips;            /* [chunks,H,slices], if d is [H,P] */
   Bias *biases;           /* [chunks,H,slices] */
   PhaseGradients *phases; /* [chunks,H,slices,turned] */
 };

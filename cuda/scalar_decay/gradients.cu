@@ -16,6 +16,7 @@
    where a prime marks the other side's.  */
 
 #include "cuda/scalar_decay/plan.cuh"
+#include "cuda/scalar_decay/triangle.cuh"
 #include "cuda/scalar_decay/turned_gradients.cuh"
 
 namespace smx
@@ -29,14 +30,23 @@ struct Job
 {
   Scan scan;
   Gradients out;
-  const Tile *states[2]; /* [chunks,H,slices,panels] */
-  int G;
-  int shares;           /* blocks to a chunk and group */
-  SpilledTile *partial; /* if several: [chunks,G,shares,2,panels] */
+  int first_chunk, G;
+  const Tile *states[2]; /* from that chunk on; [chunks,H,slices,panels] */
+  /* A task is a chunk of a group.  The first WHOLE have a block each, and the
+     others SHARES.  */
+  int whole, shares;
+  SpilledTile *partial; /* of those; [tasks,shares,2,panels] */
   int stages;           /* 2, or 1 where shared memory is short */
+
+  SMX_INLINE Chunk
+  chunk_of (int task) const
+  {
+    int index = first_chunk + task / G;
+    return scan.time.sequence_of_chunk (index).chunk (index);
+  }
 };
 
-/* One slice of one head.  */
+/* An item's operands.  */
 template <int panels> struct alignas (1024) Stage
 {
   Tile values[2], z, states[2][panels];
@@ -61,6 +71,25 @@ write_key_gradient (const Job &job, int side, const Chunk &chunk, int group,
 
 #if SMX_HAS_TILES
 
+struct Weighted
+{
+  Fragment scores, products;
+  float joint[2]; /* a thread's part of each row's terms with other tokens */
+};
+
+/* One slice of one head, numbered through all heads.  */
+struct Item
+{
+  int index, head, slice;
+
+  SMX_INLINE Item
+  next (int slices) const
+  {
+    bool last = slice + 1 == slices;
+    return { index + 1, head + last, last ? 0 : slice + 1 };
+  }
+};
+
 template <typename T, int panels, int turned> struct Team
 {
   const Job &job;
@@ -72,7 +101,6 @@ template <typename T, int panels, int turned> struct Team
   Accumulator total[panels];
   OwnPhases<threads, turned> phases;
 
-  /* An item is a head times the number of slices, plus a slice.  */
   SMX_INLINE int64_t
   record (int item) const
   {
@@ -80,10 +108,9 @@ template <typename T, int panels, int turned> struct Team
   }
 
   SMX_INLINE Window
-  slice_of (const Rows &rows, int item) const
+  slice_of (const Rows &rows, Item item) const
   {
-    return rows.window (chunk, item / job.scan.slices)
-        .panel (item % job.scan.slices);
+    return rows.window (chunk, item.head).panel (item.slice);
   }
 
   SMX_INLINE void
@@ -94,20 +121,21 @@ template <typename T, int panels, int turned> struct Team
   }
 
   SMX_INLINE void
-  fetch (Stage<panels> &stage, int item)
+  fetch (Stage<panels> &stage, Item item)
   {
     const Scan &scan = job.scan;
-    int64_t index = scan.chunk_head (chunk.index, item / scan.slices);
+    int64_t index = scan.chunk_head (chunk.index, item.head);
     fetch_tile<threads> (stage.values[0], slice_of (scan.y, item));
     fetch_tile<threads> (stage.values[1], slice_of (scan.x, item));
     if (scan.z.width > 0)
       fetch_tile<threads> (stage.z, slice_of (scan.z, item));
-    fetch_object<threads> (stage.states[0],
-                           job.states[0] + record (item) * panels);
-    fetch_object<threads> (stage.states[1],
-                           job.states[1] + record (item) * panels);
+    int64_t saved
+        = scan.chunk_head (chunk.index - job.first_chunk, 0) * scan.slices
+          + item.index;
+    fetch_object<threads> (stage.states[0], job.states[0] + saved * panels);
+    fetch_object<threads> (stage.states[1], job.states[1] + saved * panels);
     fetch_object<threads> (stage.weights, scan.weights + index);
-    fetch_object<threads> (stage.skip, scan.skips + item);
+    fetch_object<threads> (stage.skip, scan.skips + item.index);
     phases.read (scan.phases + index * turned);
   }
 
@@ -121,18 +149,18 @@ template <typename T, int panels, int turned> struct Team
 
   /* Ends with the item's operands in shared memory.  */
   SMX_INLINE void
-  receive (Stage<panels> &stage, int item, [[maybe_unused]] bool first)
+  receive (Stage<panels> &stage, Item item, [[maybe_unused]] bool first)
   {
     if constexpr (turned > 0)
       {
-        const Bias &biases = job.scan.biases[item / job.scan.slices];
+        const Bias &biases = job.scan.biases[item.head];
         OwnBias<panels> bias[2]
             = { OwnBias<panels> (biases.q), OwnBias<panels> (biases.k) };
         __syncthreads ();
         if (first)
           await_copies ();
         else
-          write_turning_sums (item - 1);
+          write_turning_sums (item.index - 1);
         shared.turning.template turn_keys<T> (shared.keys, bias, phases);
       }
     await_copies ();
@@ -148,61 +176,51 @@ template <typename T, int panels, int turned> struct Team
                                     shared.keys[1 - side]);
   }
 
-  /* Applies L to the scores and to PRODUCTS, and sums their joint terms.  Both
-     sides must round each weighted product alike.  */
-  SMX_INLINE void
-  weigh (const Weights &weights, const Accumulator &products,
-         Fragment &weighted_scores, Fragment &weighted_products,
-         ChunkSums &sums)
+  /* Applies L to the scores and to PRODUCTS.  Both sides must round each
+     weighted product alike.  */
+  SMX_INLINE Weighted
+  weigh (const Weights &weights, const Accumulator &products, ChunkSums &sums)
   {
-    float sign = side ? -1 : 1;
-    SMX_UNROLL
-    for (int h = 0; h < 2; h++)
+    Weighted weighted = {};
+    float diagonal[2] = {}, skipped = 0;
+    auto visit = [&] (int j, int h, const Links &links) {
+      const float *score = &scores.v[j][2 * h],
+                  *product = &products.v[j][2 * h];
+      weighted.scores.v[j][h] = links.weigh<T> (scores, j, h);
+      weighted.products.v[j][h] = links.weigh<T> (products, j, h);
+      weighted.joint[h] += score[0] * product[0] * links.decay[0];
+      weighted.joint[h] += score[1] * product[1] * links.decay[1];
+      if (links.in_diagonal_block)
+        {
+          bool odd_row = lane () & 4;
+          float own = choose (odd_row, product[1], product[0]);
+          diagonal[h] = choose (odd_row, score[1], score[0]) * own;
+          skipped += own;
+        }
+    };
+    if (side == 1)
+      each_link<1> (weights, visit);
+    else
       {
-        int row = team_row (h);
-        float gamma_row = sign * weights.gamma[row], e = weights.e[row];
-        float w_row = side ? weights.w[row] : 1;
-        float inside = 0, diagonal = 0;
-        SMX_UNROLL
-        for (int j = 0; j < 8; j++)
-          {
-            float2 gamma = column_values (weights.gamma, j);
-            float2 w = side ? float2{ 1, 1 } : column_values (weights.w, j);
-            float weight[2];
-            SMX_UNROLL
-            for (int i = 0; i < 2; i++)
-              {
-                int column = team_column (j) + i;
-                float decay
-                    = fast_exp2 (gamma_row - sign * (i ? gamma.y : gamma.x))
-                      * (i ? w.y : w.x);
-                decay = (side ? column > row : column < row) ? decay : 0;
-                float term = scores.v[j][2 * h + i] * products.v[j][2 * h + i];
-                inside += term * decay;
-                diagonal = column == row ? term : diagonal;
-                weight[i] = column == row ? e : decay * w_row;
-              }
-            weighted_scores.v[j][h]
-                = pack<T> (scores.v[j][2 * h] * weight[0],
-                           scores.v[j][2 * h + 1] * weight[1]);
-            weighted_products.v[j][h]
-                = pack<T> (products.v[j][2 * h] * weight[0],
-                           products.v[j][2 * h + 1] * weight[1]);
-          }
-        inside = row_sum (inside);
+        each_link<0> (weights, visit);
         /* Of a row's four lanes, this one has the diagonal.  */
-        if ((lane () & 3) == lane () >> 3)
+        bool holding = (lane () & 3) == lane () >> 3;
+        skipped = warp_sum (choose (holding, skipped, 0));
+        if (holding)
           {
-            sums.inside[side][row] = inside;
-            if (side == 0)
-              sums.diagonal[row] = diagonal;
+            sums.diagonal[team_row (0)] = diagonal[0];
+            sums.diagonal[team_row (1)] = diagonal[1];
           }
+        if (lane () == 0)
+          sums.skipped[team_warp ()] = skipped;
       }
+    return weighted;
   }
 
-  /* Notes each row's term with the state, and returns scale times value.  */
+  /* Notes each row's sums, and returns scale times value.  */
   SMX_INLINE Fragment
-  meet_state (Stage<panels> &stage, Accumulator &result, ChunkSums &sums)
+  meet_state (Stage<panels> &stage, Accumulator &result,
+              const float (&joint)[2], ChunkSums &sums)
   {
     const Weights &weights = stage.weights;
     Fragment values = load_fragment (stage.values[side]);
@@ -224,9 +242,12 @@ template <typename T, int panels, int turned> struct Team
             edge += value.y * result.v[j][2 * h + 1];
             values.v[j][h] = pack<T> (scale[h] * value.x, scale[h] * value.y);
           }
+        float total = row_sum (side ? joint[h] : joint[h] + scale[h] * edge);
         edge = row_sum (edge);
         if ((lane () & 3) == 0)
-          sums.edge[side][row] = edge;
+          (side ? sums.sourced : sums.sinking)[row] = total;
+        if ((lane () & 3) == 0 && side == 1)
+          sums.leaving[row] = edge;
       }
     scale_and_skip<T> (result, scale, stage.skip, stage.values[1 - side]);
     return values;
@@ -234,7 +255,7 @@ template <typename T, int panels, int turned> struct Team
 
   /* S . dS, a panel to each side, and dy . x for each column.  */
   SMX_INLINE void
-  sum_columns (Stage<panels> &stage, int item, ChunkSums &sums)
+  sum_columns (Stage<panels> &stage, Item item, ChunkSums &sums)
   {
     float across = 0;
     if (side < panels)
@@ -255,15 +276,15 @@ template <typename T, int panels, int turned> struct Team
         ColumnDots dots = column_dots<T> (stage.values[0], stage.values[1]);
         if (dots.holding)
           {
-            job.out.skips[record (item)].d[team_row (0)] = dots.same[0];
-            job.out.skips[record (item)].d[team_row (1)] = dots.same[1];
+            job.out.skips[record (item.index)].d[team_row (0)] = dots.same[0];
+            job.out.skips[record (item.index)].d[team_row (1)] = dots.same[1];
           }
       }
   }
 
   /* dx, or dz from y.  */
   SMX_INLINE void
-  write_result (Stage<panels> &stage, int item, Accumulator &result)
+  write_result (Stage<panels> &stage, Item item, Accumulator &result)
   {
     const Rows &rows = side ? job.out.x : job.out.z;
     if (rows.width == 0)
@@ -318,9 +339,9 @@ template <typename T, int panels, int turned> struct Team
   /* NEXT runs once the first products are under way.  */
   template <typename Next>
   SMX_INLINE void
-  work (Stage<panels> &stage, int item, Next next)
+  work (Stage<panels> &stage, Item item, Next next)
   {
-    ChunkSums &sums = job.out.sums[record (item)];
+    ChunkSums &sums = job.out.sums[record (item.index)];
     Accumulator products, result;
     begin_products ();
     if constexpr (turned > 0)
@@ -333,27 +354,26 @@ template <typename T, int panels, int turned> struct Team
     end_products ();
     next ();
 
-    Fragment weighted_scores, weighted_products;
     await_products<1> (scores, products);
-    weigh (stage.weights, products, weighted_scores, weighted_products, sums);
+    Weighted weighted = weigh (stage.weights, products, sums);
     await_products<0> (result);
-    Fragment scaled_values = meet_state (stage, result, sums);
+    Fragment scaled_values = meet_state (stage, result, weighted.joint, sums);
 
-    begin_products (weighted_scores, weighted_products, scaled_values, result,
+    begin_products (weighted.scores, weighted.products, scaled_values, result,
                     total);
-    multiply<T> (result, weighted_scores, stage.values[1 - side]);
+    multiply<T> (result, weighted.scores, stage.values[1 - side]);
     end_products ();
     if constexpr (turned == 0)
       {
         multiply_panels (total, scaled_values, stage.states[side], true);
-        multiply_panels (total, weighted_products, shared.keys[1 - side],
+        multiply_panels (total, weighted.products, shared.keys[1 - side],
                          true);
         end_products ();
       }
     await_products<turned == 0> (result);
     write_result (stage, item, result);
     if constexpr (turned > 0)
-      add_turned_key_gradient (stage, scaled_values, weighted_products);
+      add_turned_key_gradient (stage, scaled_values, weighted.products);
     else
       await_products<0> (total);
     sum_columns (stage, item, sums);
@@ -374,18 +394,20 @@ template <typename T, int panels, int turned> struct Team
         end_products ();
         await_products<0> (scores);
       }
-    for (int item = first; item < end; item++)
+    int slices = job.scan.slices;
+    for (Item item = { first, first / slices, first % slices };
+         item.index < end; item = item.next (slices))
       {
-        int half = item & (job.stages - 1);
-        if (item == first || job.stages == 1)
+        int half = item.index & (job.stages - 1);
+        if (item.index == first || job.stages == 1)
           {
             __syncthreads ();
             fetch (shared.stages[half], item);
           }
-        receive (shared.stages[half], item, item == first);
+        receive (shared.stages[half], item, item.index == first);
         work (shared.stages[half], item, [&] {
-          if (job.stages == 2 && item + 1 < end)
-            fetch (shared.stages[1 - half], item + 1);
+          if (job.stages == 2 && item.index + 1 < end)
+            fetch (shared.stages[1 - half], item.next (slices));
         });
       }
     __syncthreads ();
@@ -402,55 +424,55 @@ __launch_bounds__ (threads, 1)
 {
 #if SMX_HAS_TILES
   const Scan &scan = job.scan;
-  int share = blockIdx.x % job.shares, group = blockIdx.x / job.shares % job.G;
-  int index = blockIdx.x / job.shares / job.G;
+  int part = int (blockIdx.x) - job.whole;
+  int shares = part < 0 ? 1 : job.shares, share = part % shares;
+  int task = job.whole + part / shares, group = task % job.G;
   /* The shuffle tells the compiler that a warp agrees on it.  */
   int side = __shfl_sync (all_lanes, threadIdx.x / team_size, 0);
-  Chunk chunk = scan.time.sequence_of_chunk (index).chunk (index);
+  Chunk chunk = job.chunk_of (task);
   Team<T, panels, turned> team{
     job, shared_memory<Layout<panels, turned>> (), side, chunk, group, {}, {},
     {}
   };
   int64_t items = scan.heads_per_group * scan.slices;
-  team.run (int (group * items + share * items / job.shares),
-            int (group * items + (share + 1) * items / job.shares));
+  team.run (int (group * items + share * items / shares),
+            int (group * items + (share + 1) * items / shares));
   SMX_UNROLL
   for (int panel = 0; panel < panels; panel++)
-    if (job.shares == 1)
+    if (shares == 1)
       write_key_gradient (job, side, chunk, group, panel,
                           narrow<T> (team.total[panel]));
     else
-      job.partial[(int64_t (blockIdx.x) * 2 + side) * panels + panel].write (
+      job.partial[(int64_t (part) * 2 + side) * panels + panel].write (
           team.total[panel]);
 #endif
 }
 
-/* A block owns one panel of one side of one chunk of one group.  */
+/* A block owns one panel of one side of one shared task.  */
 template <typename T>
 __global__ void
 __launch_bounds__ (team_size)
     join_shares (const __grid_constant__ Job job, int panels)
 {
   int tiles = 2 * panels, tile = blockIdx.x % tiles;
-  int chunk_group = blockIdx.x / tiles, index = chunk_group / job.G;
+  int shared = blockIdx.x / tiles, task = job.whole + shared;
   Accumulator total = {};
   for (int share = 0; share < job.shares; share++)
-    job.partial[(int64_t (chunk_group) * job.shares + share) * tiles + tile]
+    job.partial[(int64_t (shared) * job.shares + share) * tiles + tile]
         .add_to (total);
-  write_key_gradient (job, tile / panels,
-                      job.scan.time.sequence_of_chunk (index).chunk (index),
-                      chunk_group % job.G, tile % panels, narrow<T> (total));
+  write_key_gradient (job, tile / panels, job.chunk_of (task), task % job.G,
+                      tile % panels, narrow<T> (total));
 }
 
 /* The number of shares that should finish soonest, with one block to a
    multiprocessor.  */
 int
-choose_shares (int64_t chunk_groups, int64_t items, int64_t multiprocessors)
+choose_shares (int64_t tasks, int64_t items, int64_t multiprocessors)
 {
   /* Starting and finishing a block cost about as much as this many items.  */
   auto overhead = [] (int64_t shares) { return shares == 1 ? 1 : 3; };
   auto cost = [&] (int64_t shares) {
-    return smx_ceil_div (chunk_groups * shares, multiprocessors)
+    return smx_ceil_div (tasks * shares, multiprocessors)
            * (smx_ceil_div (items, shares) + overhead (shares));
   };
   int64_t best = 1;
@@ -473,28 +495,31 @@ gradients_shared_bytes (const Shape &shape, int stages)
 }
 
 void
-Plan::backward (const Tile *states, const Tile *state_gradients,
-                const Gradients &out)
+Plan::run_gradients (const Walk &walk, const Gradients &out)
 {
-  int G = scan.H / scan.heads_per_group;
-  int64_t chunk_groups = int64_t (scan.time.chunks) * G;
-  int shares = choose_shares (chunk_groups,
-                              int64_t (scan.heads_per_group) * scan.slices,
-                              cuda->multiprocessors);
-  int64_t tiles = chunk_groups * 2 * shape.panels;
+  int G = scan.H / scan.heads_per_group, tasks = walk.slab.chunks * G;
+  /* Only a last round would leave multiprocessors idle.  */
+  int left = tasks % cuda->multiprocessors;
+  int shares
+      = choose_shares (left, int64_t (scan.heads_per_group) * scan.slices,
+                       cuda->multiprocessors);
+  int64_t tiles = shares > 1 ? left * 2 * shape.panels : 0;
   Job job
       = { scan,
           out,
-          { states, state_gradients },
+          walk.slab.first_chunk,
           G,
+          { walk.courses[0].saved, walk.courses[1].saved },
+          tasks - left,
           shares,
-          shares > 1 ? take<SpilledTile> (tiles * shares) : nullptr,
+          take<SpilledTile> (tiles * shares),
           gradients_shared_bytes (shape, 2) <= cuda->most_shared_bytes ? 2
                                                                        : 1 };
   with_shape (shape, [&] (auto type, auto panels, auto turned) {
     using T = decltype (type);
-    launch (chunk_gradients<T, panels (), turned ()>, chunk_groups * shares,
-            threads, gradients_shared_bytes (shape, job.stages), job);
+    launch (chunk_gradients<T, panels (), turned ()>,
+            job.whole + left * shares, threads,
+            gradients_shared_bytes (shape, job.stages), job);
     if (shares > 1)
       launch (join_shares<T>, tiles, team_size, 0, job, shape.panels);
   });

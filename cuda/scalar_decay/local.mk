@@ -14,4 +14,5 @@ cuda_cuda_la_SOURCES += \
   cuda/scalar_decay/state.cuh \
   cuda/scalar_decay/states.cu \
   cuda/scalar_decay/tokens.cuh \
+  cuda/scalar_decay/triangle.cuh \
   cuda/scalar_decay/turned_gradients.cuh

@@ -84,7 +84,7 @@ __launch_bounds__ (token_threads)
         dt_bias += raw;
       }
   HeadGradients part
-      = { warp_sum (dt_bias), own.skip_gradient (in.scan, out.skips),
+      = { warp_sum (dt_bias), own.skip_gradient (in.scan, out.sums),
           warp_sum (a_log) };
   if (lane () == 0)
     parts[own.index] = part;
@@ -94,11 +94,9 @@ void
 backward (Plan &plan, const Inputs &in, const seqmix_mamba2_scan_args &args,
           const seqmix_mamba2_scan_args &grads)
 {
-  const Tile *states = plan.save_states (false, view_of (args.state_in), {});
-  const Tile *state_gradients = plan.save_states (
-      true, view_of (grads.state_out), view_of (grads.state_in));
   Gradients out = take_gradients (plan, grads);
-  plan.backward (states, state_gradients, out);
+  plan.backward ({ view_of (args.state_in), {} },
+                 { view_of (grads.state_out), view_of (grads.state_in) }, out);
 
   auto *parts = plan.take<HeadGradients> (plan.chunk_heads ());
   with_type (plan.shape.dtype, [&] (auto type) {
@@ -140,6 +138,6 @@ smx_scalar_decay_mamba2 (smx_cuda *cuda, smx_call *call)
   if (grads)
     backward (plan, in, args, *grads);
   else
-    plan.forward (view_of (args.state_in), view_of (args.state_out));
+    plan.forward ({ view_of (args.state_in), view_of (args.state_out) });
   return plan.finish ();
 }

@@ -217,7 +217,7 @@ first_m_gradient (const Scan &scan, const ChunkHead &own,
   float sum = 0;
   for (int slice = 0; slice < scan.slices; slice++)
     sum += sums[(own.index - scan.H) * scan.slices + slice]
-               .edge[1][tile_size - 1];
+               .leaving[tile_size - 1];
   return sum;
 }
 
@@ -261,7 +261,7 @@ __launch_bounds__ (token_threads)
                             token.m () * token.lambda * (e - m.at[i]));
       }
   HeadGradients part
-      = { warp_sum (dt_bias), own.skip_gradient (scan, out.skips), 0 };
+      = { warp_sum (dt_bias), own.skip_gradient (scan, out.sums), 0 };
   if (lane () == 0)
     wanted.parts[own.index] = part;
 }
@@ -292,18 +292,15 @@ backward (Plan &plan, const Mamba3 &in, Ends &ends, Steps *steps,
           const seqmix_mamba3_scan_args &grads)
 {
   const Scan &scan = plan.scan;
-  const Tile *states
-      = plan.save_states (false, ends.data.first, ends.data.last);
-  ends.leave_backward ();
-  const Tile *state_gradients = plan.save_states (
-      true, ends.data.last_gradient, ends.data.first_gradient);
-  ends.enter_backward ();
-
   int64_t records = plan.chunk_heads () * scan.slices;
   Gradients out = take_gradients (plan, grads);
   out.biases = plan.take<Bias> (records);
   out.phases = plan.take<PhaseGradients> (records * in.turned);
-  plan.backward (states, state_gradients, out);
+  ends.leave_backward ();
+  plan.backward ({ ends.data.first, ends.data.last },
+                 { ends.data.last_gradient, ends.data.first_gradient }, out);
+  ends.cross_last ();
+  ends.enter_backward ();
   ends.add_to_last_token (out);
 
   int heads = args.angle.rank == 4 ? 1 : scan.H;
@@ -369,7 +366,7 @@ smx_scalar_decay_mamba3 (smx_cuda *cuda, smx_call *call)
     backward (plan, in, ends, steps, args, *grads);
   else
     {
-      plan.forward (ends.data.first, ends.data.last);
+      plan.forward ({ ends.data.first, ends.data.last });
       ends.leave ();
     }
   return plan.finish ();

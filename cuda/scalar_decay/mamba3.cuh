@@ -77,6 +77,8 @@ public:
   void enter ();
   void leave ();
   void leave_backward ();
+  /* Adds the last state's part to the final phase's gradient.  */
+  void cross_last ();
   void enter_backward ();
   /* Adds what last_k and last_x give the last token's b and x.  */
   void add_to_last_token (const Gradients &out);

@@ -232,18 +232,14 @@ __launch_bounds__ (token_threads)
       if (own.sequence.length == 0)
         return;
       float2 by = cosine_and_sine (own.final_turns (ends.in.phase));
-      float crossed = 0;
       for (int p = own.warp; p < scan.P; p += token_warps)
         {
           float2 row = own.get (given.state, p);
-          row = turn (row.x, row.y, by, true);
-          own.set (ends.last_gradient, row, p);
-          crossed += cross (own.get (ends.last, p), row.x, row.y);
+          own.set (ends.last_gradient, turn (row.x, row.y, by, true), p);
         }
       float2 key = own.get (given.last_k);
       key = turn (key.x, key.y, by, true);
-      float phase = float (across_warps (crossed))
-                    + cross (own.last_key<T> (), key.x, key.y)
+      float phase = cross (own.last_key<T> (), key.x, key.y)
                     + own.get_phase (given.phase);
       int64_t index = int64_t (blockIdx.x) * most_pairs + own.pair;
       if (own.warp == 0)
@@ -252,6 +248,28 @@ __launch_bounds__ (token_threads)
           ends.key_gradient[2 * index] = key.x;
           ends.key_gradient[2 * index + 1] = key.y;
         }
+    }
+}
+
+__global__ void
+__launch_bounds__ (token_threads)
+    cross_last_state (const __grid_constant__ Ends::Data ends)
+{
+  for (int panel = 0; panel * tile_size < ends.inputs.scan.N; panel++)
+    {
+      Own own (ends.inputs, panel);
+      if (own.sequence.length == 0)
+        return;
+      float crossed = 0;
+      for (int p = own.warp; p < own.in.scan.P; p += token_warps)
+        {
+          float2 row = own.get (ends.last_gradient, p);
+          crossed += cross (own.get (ends.last, p), row.x, row.y);
+        }
+      crossed = float (across_warps (crossed));
+      if (own.warp == 0)
+        ends.phase_gradient[int64_t (blockIdx.x) * most_pairs + own.pair]
+            += crossed;
     }
 }
 
@@ -438,6 +456,12 @@ Ends::leave_backward ()
   run_for (data.last_gradient, [] (auto type) {
     return leave_sequence_backward<decltype (type)>;
   });
+}
+
+void
+Ends::cross_last ()
+{
+  run_for (data.last_gradient, [] (auto) { return cross_last_state; });
 }
 
 void

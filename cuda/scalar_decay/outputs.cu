@@ -6,6 +6,7 @@
 
 #include "cuda/scalar_decay/plan.cuh"
 #include "cuda/scalar_decay/rework.cuh"
+#include "cuda/scalar_decay/triangle.cuh"
 
 namespace smx
 {
@@ -27,18 +28,9 @@ template <typename T>
 SMX_INLINE Fragment
 mixing_matrix (const Accumulator &scores, const Weights &weights)
 {
-  Fragment mixing;
-  each_pair ([&] (int j, int h) {
-    int t = team_row (h);
-    float2 gamma = column_values (weights.gamma, j);
-    float2 w = column_values (weights.w, j);
-    auto weight = [&] (int u, float gamma_u, float w_u) {
-      float past = fast_exp2 (weights.gamma[t] - gamma_u) * w_u;
-      return u < t ? past : u == t ? weights.e[t] : 0;
-    };
-    mixing.v[j][h] = pack<T> (
-        scores.v[j][2 * h] * weight (team_column (j), gamma.x, w.x),
-        scores.v[j][2 * h + 1] * weight (team_column (j) + 1, gamma.y, w.y));
+  Fragment mixing = {};
+  each_link<0> (weights, [&] (int j, int h, const Links &links) {
+    mixing.v[j][h] = links.weigh<T> (scores, j, h);
   });
   return mixing;
 }
@@ -160,7 +152,7 @@ __launch_bounds__ (team_size, 2)
 {
 #if SMX_HAS_TILES
   const Scan &scan = walk.scan;
-  Place place (walk);
+  Place place (walk, 1);
   Walker<T, panels, turned> walker{
     scan, place, shared_memory<Layout<panels, turned>> (), {}, {}
   };
@@ -189,12 +181,12 @@ outputs_shared_bytes (const Shape &shape)
 }
 
 void
-Plan::forward (const View &first, const View &last)
+Plan::forward (const Terminals &states)
 {
-  Walk walk = carry_segments (false, first, last);
+  Walk walk = carry_segments ({ states });
   with_shape (shape, [&] (auto type, auto panels, auto turned) {
-    launch (walk_outputs<decltype (type), panels (), turned ()>, walkers (),
-            team_size, outputs_shared_bytes (shape), walk);
+    launch (walk_outputs<decltype (type), panels (), turned ()>,
+            walk.blocks (), team_size, outputs_shared_bytes (shape), walk);
   });
 }
 

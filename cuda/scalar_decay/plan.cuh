@@ -47,6 +47,12 @@ struct ChunkSum
   int columns, parts, record;
 };
 
+/* Where a walk starts from, and what it leaves; [S,H,P,N].  */
+struct Terminals
+{
+  View first, last;
+};
+
 class Plan : public Planner
 {
 public:
@@ -58,14 +64,10 @@ public:
   Plan (smx_cuda *cuda, smx_call *call);
 
   /* outputs.cu */
-  void forward (const View &first, const View &last);
+  void forward (const Terminals &states);
 
-  /* states.cu */
-  Walk carry_segments (bool reverse, const View &first, const View &last);
-  const Tile *save_states (bool reverse, const View &first, const View &last);
-
-  /* gradients.cu */
-  void backward (const Tile *states, const Tile *state_gradients,
+  /* plan.cu */
+  void backward (const Terminals &states, const Terminals &gradients,
                  const Gradients &out);
 
   /* chunk_sums.cu */
@@ -77,11 +79,22 @@ public:
     return int64_t (scan.time.chunks) * scan.H;
   }
 
-  int64_t
-  walkers () const
-  {
-    return int64_t (scan.time.segments) * scan.H * scan.slices;
-  }
+private:
+  /* Backward saves the states of one at a time.  The second may be empty.  */
+  Slab slabs[2] = {};
+  const Turn *order = nullptr;
+
+  /* plan.cu */
+  template <typename Visit> void each_segment (Visit visit) const;
+  void cut_slabs ();
+  void order_segments ();
+
+  /* states.cu */
+  Walk carry_segments (std::initializer_list<Terminals> directions);
+  void run_walk (const Walk &walk);
+
+  /* gradients.cu: for a slab whose states WALK has saved.  */
+  void run_gradients (const Walk &walk, const Gradients &out);
 };
 
 }

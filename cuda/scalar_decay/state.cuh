@@ -11,19 +11,46 @@
 namespace smx
 {
 
-struct Walk
+/* Consecutive segments, and the chunks that they hold.  */
+struct Slab
 {
-  Scan scan;
-  bool reverse;
+  int first_segment, segments, first_chunk, chunks;
+};
+
+/* An entry in the order of a packed call's segments.  A slab's longest go
+   first, since one that started late would finish alone.  */
+struct Turn
+{
+  int chunks, segment;
+};
+
+/* What belongs to one direction.  */
+struct Course
+{
   View first, last; /* [S,H,P,N], in the order of the walk */
   /* The state after each segment, [segments,H,slices,panels].  */
   SpilledTile *carried;
   /* What a segment multiplies each pair of a state by, as a complex number;
      [segments,H,slices,64].  */
   float2 *factors;
-  /* The state as it meets each chunk, [chunks,H,slices,panels].  If this is
-     null, the walk fills the two above instead.  */
+  /* The state as it meets each of the slab's chunks, [chunks,H,slices,panels].
+     If this is null, the walk fills the two above instead.  */
   Tile *saved;
+};
+
+struct Walk
+{
+  Scan scan;
+  const Turn *order; /* null unless packed */
+  Slab slab;
+  int directions;
+  Course courses[2]; /* forward, and in reverse */
+
+  int64_t
+  blocks () const
+  {
+    return int64_t (directions) * slab.segments * scan.H * scan.slices;
+  }
 };
 
 /* What a block walks.  Heads vary fastest, so that blocks that run together
@@ -31,27 +58,36 @@ struct Walk
 struct Place
 {
   Sequence sequence;
-  int segment, head, slice, group;
+  int head, slice, group;
+  int64_t walker; /* in [segments,H,slices] */
+  bool reverse;
   int first_chunk, chunks, step; /* in the order of the walk */
   bool opens, closes;            /* its sequence, in that order */
 
-  SMX_INLINE explicit Place (const Walk &walk)
+  SMX_INLINE
+  Place (const Walk &walk, int directions)
   {
     const Scan &scan = walk.scan;
     slice = blockIdx.x % scan.slices;
     head = blockIdx.x / scan.slices % scan.H;
-    segment = blockIdx.x / scan.slices / scan.H;
     group = head / scan.heads_per_group;
+    int turn = blockIdx.x / scan.slices / scan.H;
+    reverse = directions == 2
+              && (walk.order ? turn % 2 : turn / walk.slab.segments);
+    int segment
+        = walk.order
+              ? walk.order[walk.slab.first_segment + turn / directions].segment
+              : walk.slab.first_segment + turn % walk.slab.segments;
+    walker = (int64_t (segment) * scan.H + head) * scan.slices + slice;
     sequence = scan.time.sequence_of_segment (segment);
     int ordinal = segment - sequence.first_segment;
     int before = ordinal * scan.time.segment_chunks;
     chunks = min (scan.time.segment_chunks, sequence.chunks - before);
-    step = walk.reverse ? -1 : 1;
-    first_chunk
-        = sequence.first_chunk + before + (walk.reverse ? chunks - 1 : 0);
+    step = reverse ? -1 : 1;
+    first_chunk = sequence.first_chunk + before + (reverse ? chunks - 1 : 0);
     bool earliest = ordinal == 0, latest = ordinal == sequence.segments - 1;
-    opens = walk.reverse ? latest : earliest;
-    closes = walk.reverse ? earliest : latest;
+    opens = reverse ? latest : earliest;
+    closes = reverse ? earliest : latest;
   }
 
   SMX_INLINE StatePart
@@ -76,15 +112,16 @@ template <typename T, int panels, int turned> struct State
   SMX_INLINE void
   begin (const Walk &walk, const Place &place, bool carried)
   {
+    const Course &course = walk.courses[place.reverse];
     if (place.opens)
-      read_state (s, place.part_of (walk.scan, walk.first));
+      read_state (s, place.part_of (walk.scan, course.first));
     else if (carried)
       {
-        int64_t previous = int64_t (blockIdx.x)
-                           - place.step * walk.scan.H * walk.scan.slices;
+        int64_t previous
+            = place.walker - place.step * walk.scan.H * walk.scan.slices;
         SMX_UNROLL
         for (int panel = 0; panel < panels; panel++)
-          walk.carried[previous * panels + panel].add_to (s[panel]);
+          course.carried[previous * panels + panel].add_to (s[panel]);
       }
   }
 
@@ -92,7 +129,8 @@ template <typename T, int panels, int turned> struct State
   end (const Walk &walk, const Place &place)
   {
     if (place.closes)
-      write_state (place.part_of (walk.scan, walk.last), s);
+      write_state (place.part_of (walk.scan, walk.courses[place.reverse].last),
+                   s);
   }
 
   /* Starts a batch of products that takes in a chunk.  */
@@ -101,13 +139,18 @@ template <typename T, int panels, int turned> struct State
   {
     float last = weights.gamma[tile_size - 1];
     Fragment weighted = load_transposed (x);
+    /* A lane works out the weights of two tokens, for the whole warp.  */
+    float2 gamma = reinterpret_cast<const float2 *> (weights.gamma)[lane ()];
+    float2 own = reverse
+                     ? float2{ 1, 1 }
+                     : reinterpret_cast<const float2 *> (weights.w)[lane ()];
+    own.x *= fast_exp2 (reverse ? gamma.x : last - gamma.x);
+    own.y *= fast_exp2 (reverse ? gamma.y : last - gamma.y);
     SMX_UNROLL
     for (int j = 0; j < 8; j++)
       {
-        float2 gamma = column_values (weights.gamma, j);
-        float2 w = reverse ? float2{ 1, 1 } : column_values (weights.w, j);
-        w.x *= fast_exp2 (reverse ? gamma.x : last - gamma.x);
-        w.y *= fast_exp2 (reverse ? gamma.y : last - gamma.y);
+        float2 w = { __shfl_sync (all_lanes, own.x, team_column (j) / 2),
+                     __shfl_sync (all_lanes, own.y, team_column (j) / 2) };
         SMX_UNROLL
         for (uint32_t &pair : weighted.v[j])
           pair = pack<T> (unpack<T> (pair).x * w.x, unpack<T> (pair).y * w.y);

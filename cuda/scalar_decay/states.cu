@@ -2,8 +2,9 @@
 
    When there are too few heads to fill the GPU, a first walk finds what each
    segment adds to the state and what it multiplies it by, and these are
-   chained, so that every segment's walk can start at once.  For backward, a
-   walk saves the state at each chunk, rounded, as images of tiles.
+   chained, so that every segment's walk can start at once.  For backward, both
+   directions are walked together, and save the state and its gradient at each
+   chunk of a slab, rounded, as images of tiles.
 
    A block of one team walks one segment of one slice of one head.  */
 
@@ -28,6 +29,7 @@ template <typename T, int panels, int turned> struct Walker
 {
   const Walk &walk;
   const Place &place;
+  Tile *saved;
   Layout<panels, turned> &shared;
   State<T, panels, turned> state;
   OwnPhases<team_size, turned> phases;
@@ -36,7 +38,7 @@ template <typename T, int panels, int turned> struct Walker
   SMX_INLINE bool
   gated () const
   {
-    return walk.reverse && walk.scan.z.width > 0;
+    return place.reverse && walk.scan.z.width > 0;
   }
 
   SMX_INLINE void
@@ -46,8 +48,8 @@ template <typename T, int panels, int turned> struct Walker
     Chunk chunk = place.chunk (walked);
     int half = walked & 1;
     int64_t index = scan.chunk_head (chunk.index, place.head);
-    const Rows &x = walk.reverse ? scan.y : scan.x;
-    const Rows &k = walk.reverse ? scan.q : scan.k;
+    const Rows &x = place.reverse ? scan.y : scan.x;
+    const Rows &k = place.reverse ? scan.q : scan.k;
     fetch_tile<team_size> (shared.x[half],
                            x.window (chunk, place.head).panel (place.slice));
     if (gated ())
@@ -65,7 +67,7 @@ template <typename T, int panels, int turned> struct Walker
     if constexpr (turned > 0)
       {
         const Bias &biases = walk.scan.biases[place.head];
-        OwnBias<panels> bias (walk.reverse ? biases.q : biases.k);
+        OwnBias<panels> bias (place.reverse ? biases.q : biases.k);
         await_copies ();
         SMX_UNROLL
         for (int panel = 0; panel < panels; panel++)
@@ -85,13 +87,12 @@ template <typename T, int panels, int turned> struct Walker
   SMX_INLINE void
   save (int walked)
   {
-    int64_t index
-        = walk.scan.chunk_head (place.chunk (walked).index, place.head)
-              * walk.scan.slices
-          + place.slice;
+    int chunk = place.chunk (walked).index - walk.slab.first_chunk;
+    int64_t index = walk.scan.chunk_head (chunk, place.head) * walk.scan.slices
+                    + place.slice;
     SMX_UNROLL
     for (int panel = 0; panel < panels; panel++)
-      save_tile (walk.saved[index * panels + panel], shared.spare,
+      save_tile (saved[index * panels + panel], shared.spare,
                  narrow<T> (state.s[panel]));
   }
 
@@ -101,8 +102,9 @@ template <typename T, int panels, int turned> struct Walker
     float decay = fast_exp2 (scalars.weights.gamma[tile_size - 1]);
     factor = { factor.x * decay, factor.y * decay };
     if (team_warp () < turned)
-      factor = turn (factor.x, factor.y,
-                     scalars.spins[team_warp ()].pair[lane ()], !walk.reverse);
+      factor
+          = turn (factor.x, factor.y,
+                  scalars.spins[team_warp ()].pair[lane ()], !place.reverse);
   }
 
   SMX_INLINE void
@@ -113,16 +115,16 @@ template <typename T, int panels, int turned> struct Walker
     receive (half);
     if (walked + 1 < place.chunks)
       fetch (walked + 1);
-    if (walk.reverse)
+    if (place.reverse)
       state.rotate (scalars.spins, false);
-    if (walk.saved)
+    if (saved)
       save (walked);
     else
       extend_factor (scalars);
     state.absorb (shared.x[half], shared.k[half], scalars.weights,
-                  walk.reverse);
+                  place.reverse);
     await_products<0> (state.s);
-    if (!walk.reverse)
+    if (!place.reverse)
       state.rotate (scalars.spins, true);
   }
 };
@@ -135,29 +137,30 @@ __launch_bounds__ (team_size, 2)
     walk_states (const __grid_constant__ Walk walk)
 {
 #if SMX_HAS_TILES
-  Place place (walk);
-  if (!walk.saved && place.closes)
+  Place place (walk, walk.directions);
+  const Course &course = walk.courses[place.reverse];
+  if (!course.saved && place.closes)
     return;
   Walker<T, panels, turned> walker{
-    walk, place, shared_memory<Layout<panels, turned>> (), {}, {}, { 1, 0 }
+    walk, place, course.saved, shared_memory<Layout<panels, turned>> (),
+    {},   {},    { 1, 0 }
   };
   if (place.chunks > 0)
     walker.fetch (0);
-  walker.state.begin (walk, place, walk.saved != nullptr);
+  walker.state.begin (walk, place, course.saved != nullptr);
   for (int walked = 0; walked < place.chunks; walked++)
     walker.advance (walked);
-  if (walk.saved)
+  if (course.saved)
     {
       walker.state.end (walk, place);
       return;
     }
   SMX_UNROLL
   for (int panel = 0; panel < panels; panel++)
-    walk.carried[int64_t (blockIdx.x) * panels + panel].write (
+    course.carried[place.walker * panels + panel].write (
         walker.state.s[panel]);
   if (threadIdx.x < tile_size)
-    walk.factors[int64_t (blockIdx.x) * tile_size + threadIdx.x]
-        = walker.factor;
+    course.factors[place.walker * tile_size + threadIdx.x] = walker.factor;
 #endif
 }
 
@@ -165,24 +168,25 @@ __launch_bounds__ (team_size, 2)
    block owns one of the eight blocks of a panel of a sequence's state.  */
 __global__ void
 __launch_bounds__ (team_size)
-    chain_segments (const __grid_constant__ Walk walk, int panels)
+    chain_segments (const __grid_constant__ Walk walk, int panels,
+                    bool reverse)
 {
   const Scan &scan = walk.scan;
+  const Course &course = walk.courses[reverse];
   int j = blockIdx.x % 8, panel = blockIdx.x / 8 % panels;
   int slices = scan.H * scan.slices, own = blockIdx.x / 8 / panels;
   Sequence sequence = scan.time.sequence (own / slices);
-  int first
-      = sequence.first_segment + (walk.reverse ? sequence.segments - 1 : 0);
+  int first = sequence.first_segment + (reverse ? sequence.segments - 1 : 0);
   float4 state = {};
   for (int walked = 0; walked < sequence.segments - 1; walked++)
     {
       int64_t index
-          = int64_t (walk.reverse ? first - walked : first + walked) * slices
+          = int64_t (reverse ? first - walked : first + walked) * slices
             + own % slices;
-      float2 factor = walk.factors[index * tile_size + panel * panel_pairs
-                                   + team_column (j) / 2];
+      float2 factor = course.factors[index * tile_size + panel * panel_pairs
+                                     + team_column (j) / 2];
       float4 &carried
-          = walk.carried[index * panels + panel].blocks[j][threadIdx.x];
+          = course.carried[index * panels + panel].blocks[j][threadIdx.x];
       float2 upper = turn (state.x, state.y, factor);
       float2 lower = turn (state.z, state.w, factor);
       float4 added = carried;
@@ -191,42 +195,35 @@ __launch_bounds__ (team_size)
     }
 }
 
+}
+
 void
-launch_walk (Plan &plan, const Walk &walk)
+Plan::run_walk (const Walk &walk)
 {
-  with_shape (plan.shape, [&] (auto type, auto panels, auto turned) {
-    plan.launch (walk_states<decltype (type), panels (), turned ()>,
-                 plan.walkers (), team_size,
-                 sizeof (Layout<panels (), turned ()>), walk);
+  with_shape (shape, [&] (auto type, auto panels, auto turned) {
+    launch (walk_states<decltype (type), panels (), turned ()>, walk.blocks (),
+            team_size, sizeof (Layout<panels (), turned ()>), walk);
   });
 }
 
-}
-
 Walk
-Plan::carry_segments (bool reverse, const View &first, const View &last)
+Plan::carry_segments (std::initializer_list<Terminals> directions)
 {
-  Walk walk = { scan, reverse, first, last, nullptr, nullptr, nullptr };
-  if (most_segments == 1)
-    return walk;
-  walk.carried = take<SpilledTile> (walkers () * shape.panels);
-  walk.factors = take<float2> (walkers () * tile_size);
-  launch_walk (*this, walk);
-  if (most_segments > 2)
-    launch (chain_segments,
-            int64_t (scan.time.sequences) * scan.H * scan.slices * shape.panels
-                * 8,
-            team_size, 0, walk, shape.panels);
+  Walk walk
+      = { scan, order, { 0, scan.time.segments, 0, scan.time.chunks }, 0, {} };
+  int64_t slices = int64_t (scan.H) * scan.slices;
+  int64_t carriers = most_segments > 1 ? scan.time.segments * slices : 0;
+  for (const Terminals &states : directions)
+    walk.courses[walk.directions++]
+        = { states.first, states.last,
+            take<SpilledTile> (carriers * shape.panels),
+            take<float2> (carriers * tile_size), nullptr };
+  if (most_segments > 1)
+    run_walk (walk);
+  for (int way = 0; way < walk.directions && most_segments > 2; way++)
+    launch (chain_segments, scan.time.sequences * slices * shape.panels * 8,
+            team_size, 0, walk, shape.panels, way == 1);
   return walk;
-}
-
-const Tile *
-Plan::save_states (bool reverse, const View &first, const View &last)
-{
-  Walk walk = carry_segments (reverse, first, last);
-  walk.saved = take<Tile> (chunk_heads () * scan.slices * shape.panels);
-  launch_walk (*this, walk);
-  return walk.saved;
 }
 
 }

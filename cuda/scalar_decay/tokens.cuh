@@ -122,16 +122,14 @@ struct ChunkHead
     for (int slice = 0; slice < scan.slices; slice++)
       {
         ChunkSums &sums = all_sums[index * scan.slices + slice];
-        Two sinking = Two::in (sums.inside[0]),
-            entering = Two::in (sums.edge[0]);
-        Two sourced = Two::in (sums.inside[1]), left = Two::in (sums.edge[1]);
+        Two sinking = Two::in (sums.sinking), sourced = Two::in (sums.sourced);
+        Two left = Two::in (sums.leaving);
         Two diagonal = Two::in (sums.diagonal);
         SMX_UNROLL
         for (int i = 0; i < 2; i++)
           {
             float to_state = left.at[i] * fast_exp2 (last - gamma.at[i]);
-            net.at[i] += sinking.at[i] - w.at[i] * sourced.at[i]
-                         + entering.at[i] * fast_exp2 (gamma.at[i]);
+            net.at[i] += sinking.at[i] - w.at[i] * sourced.at[i];
             leaving.at[i] += w.at[i] * to_state;
             result.w.at[i] += sourced.at[i] + to_state;
             result.e.at[i] += diagonal.at[i];
@@ -148,14 +146,11 @@ struct ChunkHead
 
   /* This chunk's part of the gradient of a d of shape [H].  */
   SMX_INLINE float
-  skip_gradient (const Scan &scan, Skip *skips) const
+  skip_gradient (const Scan &scan, const ChunkSums *sums) const
   {
     float sum = 0;
-    for (int slice = 0; slice < scan.slices && skips; slice++)
-      {
-        Two own = Two::in (skips[index * scan.slices + slice].d);
-        sum += own.at[0] + own.at[1];
-      }
+    for (int slice = 0; slice < scan.slices && lane () < 4; slice++)
+      sum += sums[index * scan.slices + slice].skipped[lane ()];
     return warp_sum (sum);
   }
 };
@@ -216,7 +211,7 @@ take_gradients (Plan &plan, const Args &grads)
            plan.write_rows (grads.x),
            plan.write_rows (grads.z),
            plan.take<ChunkSums> (records),
-           smx_present (&grads.d) ? plan.take<Skip> (records) : nullptr,
+           grads.d.rank == 2 ? plan.take<Skip> (records) : nullptr,
            nullptr,
            nullptr };
 }

@@ -17,7 +17,9 @@ bool
 has_tile_code ()
 {
   cudaFuncAttributes attributes;
-  return cudaFuncGetAttributes (&attributes, witness) == cudaSuccess
+  return cudaFuncGetAttributes (&attributes,
+                                reinterpret_cast<const void *> (witness))
+             == cudaSuccess
          && attributes.ptxVersion >= 80;
 }
 
@@ -92,25 +94,18 @@ Planner::cut_time (int64_t walkers)
   if (!call->offsets)
     return time;
 
-  seqmix_tensor table;
-  int64_t *words;
-  status = smx_gpu_begin_table (&cuda->gpu, call, 3 * (sizes.S + 1), &table,
-                                &words);
-  if (status != SEQMIX_OK)
-    return time;
-  auto *entries = reinterpret_cast<Timeline::Entry *> (words);
-  entries[0] = {};
-  for (int64_t sequence = 0; sequence < sizes.S; sequence++)
-    {
-      int64_t own = chunks_of (sequence);
-      entries[sequence + 1]
-          = { call->offsets[sequence + 1], entries[sequence].chunk + own,
-              entries[sequence].segment
-                  + smx_max (smx_ceil_div (own, segment_chunks), 1) };
-    }
-  time.segments = int (entries[sizes.S].segment);
-  time.table = static_cast<const Timeline::Entry *> (smx_data (&table));
-  status = smx_gpu_send_table (&cuda->gpu, call, &table);
+  time.table = make_table<Timeline::Entry> (sizes.S + 1, [&] (auto *entries) {
+    entries[0] = {};
+    for (int64_t sequence = 0; sequence < sizes.S; sequence++)
+      {
+        int64_t own = chunks_of (sequence);
+        entries[sequence + 1]
+            = { call->offsets[sequence + 1], entries[sequence].chunk + own,
+                entries[sequence].segment
+                    + smx_max (smx_ceil_div (own, segment_chunks), 1) };
+      }
+    time.segments = int (entries[sizes.S].segment);
+  });
   return time;
 }
 

@@ -66,6 +66,24 @@ protected:
   smx_call *call;
   int64_t most_segments = 1; /* of one sequence */
 
+  /* COUNT entries in the scratch, which FILL writes in host memory.  */
+  template <typename Entry, typename Fill>
+  const Entry *
+  make_table (int64_t count, Fill fill)
+  {
+    constexpr int64_t entry_words = sizeof (Entry) / sizeof (uint64_t);
+    seqmix_tensor table;
+    int64_t *words;
+    if (status == SEQMIX_OK)
+      status = smx_gpu_begin_table (&cuda->gpu, call, count * entry_words,
+                                    &table, &words);
+    if (status != SEQMIX_OK)
+      return nullptr;
+    fill (reinterpret_cast<Entry *> (words));
+    status = smx_gpu_send_table (&cuda->gpu, call, &table);
+    return static_cast<const Entry *> (smx_data (&table));
+  }
+
 private:
   struct StandIn
   {

@@ -37,24 +37,34 @@ each_own_cell (Visit visit)
            static_cast<int> (threadIdx.x & 7));
 }
 
-template <int threads>
-SMX_INLINE void
-fetch_tile (Tile &tile, Window from)
-{
-  each_own_cell<threads> ([&] (int, int row, int column) {
-    copy_async (&tile.cell (row, column),
-                from.data + row * from.stride + 8 * column,
-                row < from.rows && 8 * column < from.columns);
-  });
-}
-
+/* One address is stepped down the rows, since the compiler would work out
+   each cell's in 64 bits.  */
 template <int threads, int panels>
 SMX_INLINE void
 fetch_panels (Tile (&tiles)[panels], Window from)
 {
+  constexpr int step = threads / 8;
+  static_assert (step % 8 == 0, "the swizzle repeats after eight rows");
+  int row = threadIdx.x >> 3, column = threadIdx.x & 7;
+  const uint16_t *source = from.data + row * from.stride + 8 * column;
   SMX_UNROLL
-  for (int panel = 0; panel < panels; panel++)
-    fetch_tile<threads> (tiles[panel], from.panel (panel));
+  for (int below = 0; below < tile_size;
+       below += step, source += step * from.stride)
+    {
+      SMX_UNROLL
+      for (int panel = 0; panel < panels; panel++)
+        copy_async (&tiles[panel].cell (row, column) + 8 * below,
+                    source + panel * tile_size,
+                    below < from.rows - row
+                        && panel * tile_size < from.columns - 8 * column);
+    }
+}
+
+template <int threads>
+SMX_INLINE void
+fetch_tile (Tile &tile, Window from)
+{
+  fetch_panels<threads> (reinterpret_cast<Tile (&)[1]> (tile), from);
 }
 
 /* Any object that is a whole number of cells.  */
@@ -124,13 +134,17 @@ template <typename Visit>
 SMX_INLINE void
 each_traded (Window window, Visit visit)
 {
-  each_pair ([&] (int j, int h) {
-    int column = 8 * j + 8 * (lane () & 1) + 2 * (lane () & 2);
-    if (j % 2 == 0 && team_row (h) < window.rows && column < window.columns)
-      visit (j, h,
-             reinterpret_cast<uint2 *> (
-                 window.data + team_row (h) * window.stride + column));
-  });
+  int column = 8 * (lane () & 1) + 2 * (lane () & 2);
+  uint16_t *row = window.data + team_row (0) * window.stride + column;
+  SMX_UNROLL
+  for (int h = 0; h < 2; h++, row += 8 * window.stride)
+    {
+      int room = team_row (h) < window.rows ? window.columns - column : 0;
+      SMX_UNROLL
+      for (int j = 0; j < 8; j += 2)
+        if (8 * j < room)
+          visit (j, h, reinterpret_cast<uint2 *> (row + 8 * j));
+    }
 }
 
 SMX_INLINE void

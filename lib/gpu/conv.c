@@ -5,11 +5,14 @@
 
 #include "cl/conv.h"
 
-/* Backward, enough work-items to fill a large GPU.  More would only add to
-   the terms that must be summed.  */
 enum
 {
-  BACKWARD_ITEMS = 1 << 18
+  LEAST_CHUNK = 32,
+  MOST_CHUNK = 1 << 20,
+  /* Backward, the work-items whose registers fill a large GPU.  More would
+     only add to the terms that must be summed.  */
+  NARROW_ITEMS = 3 << 14,
+  WIDE_ITEMS = 1 << 18
 };
 
 struct conv
@@ -74,13 +77,21 @@ narrow_backward (const struct conv *conv, const seqmix_tensor *weight_terms,
                  const seqmix_tensor *bias_terms)
 {
   const seqmix_conv_args *args = conv->args, *grads = conv->call->grads;
-  struct smx_launch launch
+  const struct smx_conv_params *p = &conv->p;
+  struct smx_launch walk
       = { .kernel = "conv_narrow_grads",
-          .buffers
-          = { &args->x, &conv->dy, &grads->x, &args->weight, &args->bias,
-              &args->history_in, &grads->history_out, &grads->history_in,
-              weight_terms, bias_terms, &conv->cuts.table } };
-  return launch_quads (conv, &launch, 3, conv->p.blocks);
+          .buffers = { &args->x, &conv->dy, &grads->x, &args->weight,
+                       &args->bias, &args->history_in, weight_terms,
+                       bias_terms, &conv->cuts.table } };
+  SMX_TRY (launch_quads (conv, &walk, 3, p->blocks));
+  if (!smx_present (&grads->history_in) && !smx_present (&grads->history_out))
+    return SEQMIX_OK;
+  struct smx_launch ends
+      = { .kernel = "conv_narrow_ends",
+          .buffers = { &args->x, &conv->dy, &grads->x, &args->weight,
+                       &args->bias, &args->history_in, &grads->history_out,
+                       &grads->history_in, &conv->cuts.table } };
+  return launch_quads (conv, &ends, 3, p->chunks.sequences * 2 * (p->W - 1));
 }
 
 static seqmix_status
@@ -103,15 +114,35 @@ wide_backward (struct conv *conv, const seqmix_tensor *weight_terms,
   return launch_quads (conv, &second, 1, conv->p.chunks.count);
 }
 
+static int64_t
+most_blocks (const struct smx_call *call)
+{
+  int64_t items = call->sizes.W <= SMX_CONV_WINDOW ? NARROW_ITEMS : WIDE_ITEMS;
+  return smx_max (items / smx_ceil_div (call->sizes.C, 4), 1);
+}
+
+/* A narrow backward goes over the start of a chunk twice, so a block has just
+   one if it can.  Each sequence may end with a short one.  */
+static int64_t
+chunk_length (const struct smx_call *call)
+{
+  const struct smx_sizes *sizes = &call->sizes;
+  if (!call->grads || sizes->W > SMX_CONV_WINDOW)
+    return LEAST_CHUNK;
+  int64_t blocks = most_blocks (call);
+  int64_t full = smx_max (blocks - sizes->S + 1, smx_ceil_div (blocks, 2));
+  int64_t length = smx_ceil_div (sizes->B * sizes->T, full);
+  return smx_min (smx_max (length, LEAST_CHUNK), MOST_CHUNK);
+}
+
 static seqmix_status
 backward (struct conv *conv)
 {
   struct smx_call *call = conv->call;
   const seqmix_conv_args *grads = call->grads;
   struct smx_conv_params *p = &conv->p;
-  int64_t block_chunks = smx_ceil_div (
-      smx_product (p->chunks.count, smx_ceil_div (p->C, 4)), BACKWARD_ITEMS);
-  p->blocks = smx_ceil_div (p->chunks.count, block_chunks);
+  p->blocks = smx_ceil_div (
+      p->chunks.count, smx_ceil_div (p->chunks.count, most_blocks (call)));
   seqmix_tensor weight_terms = SMX_TAKE_WIDE (call, p->blocks, p->W, p->C);
   seqmix_tensor bias_terms = SMX_TAKE_WIDE (call, p->blocks, p->C);
   SMX_TRY (smx_gpu_or_zeros (conv->gpu, call, &grads->y, &conv->dy));
@@ -137,7 +168,7 @@ smx_gpu_conv (struct smx_gpu *gpu, struct smx_call *call)
   const seqmix_conv_args *args = call->args;
   const seqmix_conv_args *outputs = call->grads ? call->grads : args;
   struct conv conv = { .gpu = gpu, .call = call, .args = args };
-  SMX_TRY (smx_gpu_cut (gpu, call, SMX_CONV_CHUNK, &conv.cuts));
+  SMX_TRY (smx_gpu_cut (gpu, call, chunk_length (call), &conv.cuts));
   conv.p = (struct smx_conv_params){
     .chunks = conv.cuts.chunks,
     .x = smx_gpu_view (&args->x),

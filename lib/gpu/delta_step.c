@@ -5,11 +5,13 @@
 
 #include "cl/delta_family.h"
 
-/* Enough work-items for a head's channels, while a head still spreads over
-   several multiprocessors.  */
 enum
 {
-  SPLIT_THREADS = 128
+  /* Enough work-items for a head's channels, while a head still spreads over
+     several multiprocessors.  */
+  SPLIT_THREADS = 128,
+  /* With this many in all, whole heads fill the GPU, and repeat less work.  */
+  MANY_HEADS = 2048
 };
 
 /* Sets the lanes and the splits, and returns the size of a work-group.  A
@@ -18,9 +20,10 @@ static int64_t
 divide_head (const struct smx_gpu *gpu, const struct smx_call *call,
              bool whole, struct smx_delta_step_params *p)
 {
+  bool is_large = whole || call->sizes.B * p->H >= MANY_HEADS;
   int64_t size = smx_gpu_group_size (
       gpu, smx_min (SMX_DELTA_STEP_THREADS (call->dtype),
-                    whole ? SMX_MAX_GROUP_SIZE : SPLIT_THREADS));
+                    is_large ? SMX_MAX_GROUP_SIZE : SPLIT_THREADS));
   int64_t teams = smx_gpu_lanes (smx_ceil_div (p->K, SMX_DELTA_STEP_ROWS),
                                  SMX_DELTA_STEP_K);
   size = smx_max (size, teams);

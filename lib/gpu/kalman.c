@@ -69,10 +69,11 @@ precision_of (const struct smx_gpu_gain *gain)
              : &gain->args.precision;
 }
 
-/* Backward unless PRECISION_TERMS is null.  */
+/* Fills EDGES.  Backward unless PRECISION_TERMS is null.  */
 static seqmix_status
 scan_maps (const struct smx_gpu_gain *gain, const seqmix_tensor *first,
-           const seqmix_tensor *last, const seqmix_tensor *precision_terms)
+           const seqmix_tensor *last, const seqmix_tensor *edges,
+           const seqmix_tensor *precision_terms)
 {
   const struct smx_sizes *sizes = &gain->call->sizes;
   const seqmix_tensor *terms = precision_terms ? precision_terms : &absent;
@@ -85,7 +86,7 @@ scan_maps (const struct smx_gpu_gain *gain, const seqmix_tensor *first,
           .H = sizes->H,
           .K = sizes->K,
           .maps = smx_gpu_offset (&gain->maps),
-          .edges = smx_gpu_offset (&gain->edges),
+          .edges = smx_gpu_offset (edges),
           .precision_terms = smx_gpu_offset (terms),
           .backward = precision_terms != NULL,
           .zero_is_new = gain->zero_is_new };
@@ -93,7 +94,7 @@ scan_maps (const struct smx_gpu_gain *gain, const seqmix_tensor *first,
       = { .kernel = "kalman_scan",
           .buffers
           = { first, last, precision_of (gain), &gain->args.variance_in,
-              &gain->cuts.table, &gain->maps, &gain->edges, terms },
+              &gain->cuts.table, &gain->maps, edges, terms },
           SMX_PARAMS (p) };
   return smx_gpu_launch_items (
       gain->gpu, gain->call, &launch,
@@ -115,7 +116,8 @@ smx_gpu_gain_forward (struct smx_gpu_gain *gain)
                              .buffers = { SOURCES (gain), &gain->maps },
                              SMX_PARAMS (p) };
   SMX_TRY (launch_heads (gain, &maps, chunks));
-  SMX_TRY (scan_maps (gain, &args->variance_in, &args->variance_out, NULL));
+  SMX_TRY (scan_maps (gain, &args->variance_in, &args->variance_out,
+                      &gain->edges, NULL));
   if (!smx_present (&args->kappa))
     return SEQMIX_OK;
   struct smx_launch gains
@@ -139,18 +141,19 @@ sum_terms (const struct smx_gpu_gain *gain, const seqmix_tensor *to,
   return smx_gpu_sum (gain->gpu, call, to, &channels, K, 1);
 }
 
-/* Leaves the variance's gradient at each chunk's end in the edges.  */
+/* Leaves the variance's gradient at each chunk's end in EDGE_GRADS.  */
 static seqmix_status
 scan_backward (const struct smx_gpu_gain *gain,
-               const struct smx_gain_tensors *grads)
+               const struct smx_gain_tensors *grads,
+               const seqmix_tensor *edge_grads)
 {
   struct smx_call *call = gain->call;
   const struct smx_sizes *sizes = &call->sizes;
   seqmix_tensor terms = absent;
   if (smx_present (precision_of (gain)))
     terms = SMX_TAKE_WIDE (call, sizes->S, sizes->H, sizes->K);
-  SMX_TRY (
-      scan_maps (gain, &grads->variance_out, &grads->variance_in, &terms));
+  SMX_TRY (scan_maps (gain, &grads->variance_out, &grads->variance_in,
+                      edge_grads, &terms));
   if (smx_present (&terms))
     return sum_terms (gain, &grads->precision, &terms, sizes->S);
   return smx_gpu_assign (gain->gpu, call, &grads->precision, &absent, false);
@@ -180,8 +183,7 @@ smx_gpu_gain_backward (const struct smx_gpu_gain *gain,
   struct smx_call *call = gain->call;
   int64_t H = call->sizes.H, K = call->sizes.K;
   int64_t chunks = gain->cuts.chunks.count;
-  int64_t tiles = smx_ceil_div (gain->cuts.longest, SMX_KALMAN_TILE);
-  seqmix_tensor marks = SMX_TAKE_WIDE (call, chunks, tiles, H, K);
+  seqmix_tensor edge_grads = SMX_TAKE_WIDE (call, chunks, H, K);
   seqmix_tensor notes
       = SMX_TAKE_WIDE (call, call->sizes.B, call->sizes.T, H, 2);
   seqmix_tensor terms = SMX_TAKE_WIDE (call, SMX_KALMAN_TERMS, chunks, H, K);
@@ -193,22 +195,20 @@ smx_gpu_gain_backward (const struct smx_gpu_gain *gain,
           .r = smx_gpu_view (&grads->r),
           .memory_k = smx_gpu_offset (&gain->memory_k),
           .memory_log_decay = smx_gpu_offset (&gain->memory_log_decay),
+          .edge_grads = smx_gpu_offset (&edge_grads),
           .terms = smx_gpu_offset (&terms) };
-  p.walk.marks = smx_gpu_offset (&marks);
-  p.walk.tiles = tiles;
   p.walk.notes = smx_gpu_offset (&notes);
 
-  struct smx_launch maps
-      = { .kernel = "kalman_grad_maps",
-          .buffers = { SOURCES (gain), &gain->edges, &grads->kappa,
-                       &gain->maps, &marks, &notes },
-          SMX_PARAMS (p.walk) };
+  struct smx_launch maps = { .kernel = "kalman_grad_maps",
+                             .buffers = { SOURCES (gain), &gain->edges,
+                                          &grads->kappa, &gain->maps, &notes },
+                             SMX_PARAMS (p.walk) };
   SMX_TRY (launch_heads (gain, &maps, chunks));
-  SMX_TRY (scan_backward (gain, grads));
+  SMX_TRY (scan_backward (gain, grads, &edge_grads));
   struct smx_launch walk
       = { .kernel = "kalman_grads",
           .buffers
-          = { SOURCES (gain), &gain->edges, &grads->kappa, &marks, &notes,
+          = { SOURCES (gain), &gain->edges, &edge_grads, &grads->kappa, &notes,
               &gain->memory_k, &gain->memory_log_decay, &grads->k,
               &grads->log_decay, &grads->omega, &grads->r, &terms },
           SMX_PARAMS (p) };

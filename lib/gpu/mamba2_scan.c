@@ -24,8 +24,8 @@ step (struct smx_gpu *gpu, struct smx_call *call)
   int64_t size = smx_gpu_group_size (gpu, SMX_STEP_THREADS);
   struct smx_mamba2_step_params p
       = { .rates = rates_of (call),
-          .shape
-          = smx_gpu_step_shape (call, &args->state_in, &args->state_out, size),
+          .shape = smx_gpu_step_shape (call, &args->state_in, &args->state_out,
+                                       size, SMX_MAMBA2_STEP_ROWS),
           .b = smx_gpu_view (&args->b),
           .c = smx_gpu_view (&args->c),
           .x = smx_gpu_view (&args->x),

@@ -2,13 +2,6 @@
 
 #include "gpu/mamba3.h"
 
-/* A head has one work-group.  With fewer heads than this in all, a larger one
-   shortens the wait.  */
-enum
-{
-  MANY_HEADS = 512
-};
-
 /* Of a view [B,T,H,...].  */
 static struct smx_slim_view
 without_time (struct smx_view view)
@@ -47,8 +40,8 @@ params_of (const struct smx_call *call, int64_t size)
 {
   const seqmix_mamba3_scan_args *args = call->args;
   return (struct smx_mamba3_step_params){
-    .shape
-    = smx_gpu_step_shape (call, &args->state_in, &args->state_out, size),
+    .shape = smx_gpu_step_shape (call, &args->state_in, &args->state_out, size,
+                                 SMX_MAMBA3_STEP_ROWS),
     .activation = smx_gpu_mamba3_activation (call),
     .b = token_view (&args->b),
     .c = token_view (&args->c),
@@ -81,15 +74,18 @@ seqmix_status
 smx_gpu_mamba3_step (struct smx_gpu *gpu, struct smx_call *call)
 {
   const seqmix_mamba3_scan_args *args = call->args;
-  int64_t heads = call->sizes.B * call->sizes.H;
-  int64_t size = smx_gpu_group_size (
-      gpu, heads < MANY_HEADS && gpu->limits.is_gpu ? SMX_MAX_GROUP_SIZE
-                                                    : SMX_STEP_THREADS);
+  /* A head has one work-group, which is quickest if it holds all of it.  */
+  int64_t items = smx_ceil_div (call->sizes.P, SMX_MAMBA3_STEP_ROWS)
+                  * smx_ceil_div (call->sizes.N, 4);
+  int64_t size
+      = smx_gpu_group_size (gpu, SMX_MAMBA3_STEP_THREADS (call->dtype));
+  if (items <= SMX_STEP_THREADS || !gpu->limits.is_gpu)
+    size = smx_min (size, SMX_STEP_THREADS);
   struct smx_mamba3_step_params p = params_of (call, size);
   struct smx_launch launch
       = { .kernel = "mamba3_step",
           .dtype = call->dtype,
-          .groups = heads,
+          .groups = call->sizes.B * call->sizes.H,
           .group_size = size,
           .buffers
           = { &args->state_in,  &args->state_out,  &args->b,

@@ -6,7 +6,7 @@ gpu_kernels += cl/conv.cl cl/conv_grads.cl cl/gated_norm.cl cl/mamba2.cl \
   cl/sum.cl
 gpu_kernel_headers += cl/chunks.h cl/conv.h cl/conv_rows.h cl/gated_norm.h \
   cl/mamba2.h cl/mamba3.h cl/mamba3_ends.h cl/mamba3_rates.h \
-  cl/matrix.h cl/pairs.h \
+  cl/fetched.h cl/matrix.h cl/packets.h cl/pairs.h cl/quick_math.h \
   cl/quads.h cl/rotary.h cl/scan.h cl/scan_chunk.h cl/scan_keys.h \
   cl/scan_mix.h cl/step.h cl/step_rows.h cl/sum.h cl/tile.h
 gpu_planners += lib/gpu/chunks.c lib/gpu/chunks.h lib/gpu/conv.c \

@@ -50,7 +50,7 @@ emulator::enrol (const void *kernel, Binder *binder) noexcept
 
 cudaError_t
 cudaFuncGetAttributes (cudaFuncAttributes *attributes,
-                       void (* /* kernel */) ())
+                       const void * /* kernel */)
 {
   attributes->ptxVersion = SMX_CAPABILITY;
   return cudaSuccess;
@@ -83,6 +83,22 @@ cudaLaunchKernel (const void *kernel, dim3 grid, dim3 block, void **arguments,
   std::shared_ptr<emulator::Body> body (known.binder (kernel, arguments));
   return emulator::enqueue (
       stream, [=] { emulator::run_grid (*body, grid, block, shared_bytes); });
+}
+
+cudaError_t
+cudaLaunchKernelExC (const cudaLaunchConfig_t *config, const void *kernel,
+                     void **arguments)
+{
+  return cudaLaunchKernel (kernel, config->gridDim, config->blockDim,
+                           arguments, config->dynamicSmemBytes,
+                           config->stream);
+}
+
+cudaError_t
+cudaDriverGetVersion (int *version)
+{
+  *version = CUDART_VERSION;
+  return cudaSuccess;
 }
 
 const char *

@@ -47,6 +47,7 @@ enum
   cudaEventRecordDefault,
   cudaEventRecordExternal,
   cudaFuncAttributeMaxDynamicSharedMemorySize,
+  cudaLaunchAttributeProgrammaticStreamSerialization,
   cudaMemcpyDefault,
   cudaStreamCaptureModeRelaxed
 };
@@ -63,6 +64,24 @@ struct cudaFuncAttributes
   int ptxVersion;
 };
 
+typedef struct cudaLaunchAttribute
+{
+  int id;
+  union
+  {
+    int programmaticStreamSerializationAllowed;
+  } val;
+} cudaLaunchAttribute;
+
+typedef struct cudaLaunchConfig_t
+{
+  dim3 gridDim, blockDim;
+  size_t dynamicSmemBytes;
+  cudaStream_t stream;
+  cudaLaunchAttribute *attrs;
+  unsigned numAttrs;
+} cudaLaunchConfig_t;
+
 #ifdef __cplusplus
 extern "C"
 {
@@ -72,6 +91,7 @@ extern "C"
   const char *cudaGetErrorString (cudaError_t error);
   cudaError_t cudaGetLastError (void);
 
+  cudaError_t cudaDriverGetVersion (int *version);
   cudaError_t cudaGetDeviceCount (int *count);
   cudaError_t cudaGetDeviceProperties (struct cudaDeviceProp *properties,
                                        int device);
@@ -86,12 +106,14 @@ extern "C"
                                int kind, cudaStream_t stream);
 
   cudaError_t cudaFuncGetAttributes (struct cudaFuncAttributes *attributes,
-                                     void (*kernel) (void));
+                                     const void *kernel);
   cudaError_t cudaFuncSetAttribute (const void *kernel, int attribute,
                                     int value);
   cudaError_t cudaLaunchKernel (const void *kernel, dim3 grid, dim3 block,
                                 void **arguments, size_t shared_bytes,
                                 cudaStream_t stream);
+  cudaError_t cudaLaunchKernelExC (const cudaLaunchConfig_t *config,
+                                   const void *kernel, void **arguments);
 
   cudaError_t cudaStreamCreate (cudaStream_t *stream);
   cudaError_t cudaStreamDestroy (cudaStream_t stream);
