@@ -102,6 +102,9 @@ struct smx_call
   /* Forward, T = 1 and not packed.  Only then may a state's output be its
      input.  */
   bool step;
+  /* Only a layer's calls: the gradient of an f32 input of a 16-bit call may
+     have the call's type.  */
+  bool may_round_gradients;
   bool measuring;
   struct smx_scratch scratch;
   const char *path; /* set by the backend: a literal that names the kernels */

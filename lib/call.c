@@ -58,12 +58,13 @@ simplify (struct job *job, void *args, bool is_gradient)
 
 static seqmix_status
 prepare (struct job *job, const struct smx_operator *op, const void *args,
-         const void *grads)
+         const void *grads, bool for_layer)
 {
   seqmix_context *context = job->context;
   job->call = (struct smx_call){ .op = op,
                                  .args = &job->args,
-                                 .grads = grads ? &job->grads : NULL };
+                                 .grads = grads ? &job->grads : NULL,
+                                 .may_round_gradients = for_layer };
   job->offsets = (seqmix_tensor){ 0 };
   if (grads && !op->has_backward)
     return SMX_REFUSE (context, "it has no backward pass");
@@ -206,11 +207,12 @@ gather_offsets (struct job *job)
 /* With BYTES, only measures.  */
 static seqmix_status
 run_or_measure (seqmix_context *context, const struct smx_operator *op,
-                const void *args, const void *grads, int64_t *bytes)
+                const void *args, const void *grads, int64_t *bytes,
+                bool for_layer)
 {
   struct job job;
   job.context = context;
-  SMX_TRY (prepare (&job, op, args, grads));
+  SMX_TRY (prepare (&job, op, args, grads, for_layer));
   if (!has_tokens (&job) && !bytes)
     return run_empty (&job);
 
@@ -227,12 +229,19 @@ seqmix_status
 smx_run (seqmix_context *context, const struct smx_operator *op,
          const void *args, const void *grads)
 {
-  return run_or_measure (context, op, args, grads, NULL);
+  return run_or_measure (context, op, args, grads, NULL, false);
 }
 
 seqmix_status
 smx_measure (seqmix_context *context, const struct smx_operator *op,
              const void *args, const void *grads, int64_t *bytes)
 {
-  return run_or_measure (context, op, args, grads, bytes);
+  return run_or_measure (context, op, args, grads, bytes, false);
+}
+
+seqmix_status
+smx_run_for_layer (seqmix_context *context, const struct smx_operator *op,
+                   const void *args, const void *grads, int64_t *bytes)
+{
+  return run_or_measure (context, op, args, grads, bytes, true);
 }

@@ -104,7 +104,8 @@ check_type (seqmix_context *context, const struct smx_call *call,
   seqmix_dtype wanted
       = type == SMX_WIDE_TYPE ? smx_wide_dtype (call->dtype) : call->dtype;
   bool or_f32 = type == SMX_CALL_OR_F32 && smx_is_16_bit (call->dtype);
-  if (or_f32 && operand->is_gradient && !smx_is_output (operand->spec))
+  if (or_f32 && operand->is_gradient && !smx_is_output (operand->spec)
+      && !call->may_round_gradients)
     {
       wanted = smx_tensor_in (call->args, operand->spec)->dtype;
       or_f32 = false;

@@ -147,5 +147,10 @@ seqmix_status smx_run (seqmix_context *context, const struct smx_operator *op,
 seqmix_status smx_measure (seqmix_context *context,
                            const struct smx_operator *op, const void *args,
                            const void *grads, int64_t *bytes);
+/* Runs, or with BYTES measures, a call that may_round_gradients.  */
+seqmix_status smx_run_for_layer (seqmix_context *context,
+                                 const struct smx_operator *op,
+                                 const void *args, const void *grads,
+                                 int64_t *bytes);
 
 #endif

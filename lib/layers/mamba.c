@@ -72,16 +72,16 @@ last_columns (seqmix_tensor rows, int64_t count)
 /* Returns whether GATED still needs memory of its own.  */
 static bool
 take_activations (struct smx_pass *pass, struct smx_region *region,
-                  seqmix_tensor *rows)
+                  seqmix_dtype controls_dtype, seqmix_tensor *rows)
 {
   const struct smx_plan *plan = pass->plan;
   struct smx_mamba_widths widths = mamba_of (pass)->widths (&plan->layer);
   rows[SMX_PROJECTED]
       = smx_take_rows (pass, region, plan->dtype, widths.projected);
   rows[SMX_CONTROLS]
-      = plan->dtype == plan->wide
+      = controls_dtype == plan->dtype
             ? last_columns (rows[SMX_PROJECTED], widths.controls)
-            : smx_take_rows (pass, region, plan->wide, widths.controls);
+            : smx_take_rows (pass, region, controls_dtype, widths.controls);
   rows[SMX_PREPARED]
       = smx_take_rows (pass, region, plan->dtype, widths.prepared);
   rows[SMX_SCANNED] = smx_take_rows (pass, region, plan->dtype, widths.E);
@@ -92,7 +92,7 @@ take_activations (struct smx_pass *pass, struct smx_region *region,
 void
 smx_mamba_keep (struct smx_pass *pass, seqmix_tensor *kept)
 {
-  if (take_activations (pass, &pass->kept, kept))
+  if (take_activations (pass, &pass->kept, pass->plan->wide, kept))
     kept[SMX_GATED] = smx_take_rows (pass, &pass->kept, pass->plan->dtype,
                                      kept[SMX_SCANNED].shape[1]);
 }
@@ -145,7 +145,7 @@ smx_mamba_backward (struct smx_pass *pass, const struct smx_layer *layer,
   int64_t E = layer->kept[SMX_SCANNED].shape[1];
   seqmix_tensor rows[SMX_MAMBA_ROWS];
   /* The norm has read the one before another operator writes the other.  */
-  if (take_activations (pass, &pass->temporary, rows))
+  if (take_activations (pass, &pass->temporary, pass->plan->dtype, rows))
     rows[SMX_GATED] = smx_slice (rows[SMX_PROJECTED], 1, E, E);
 
   struct smx_mamba_operands values, gradients = { .rows = rows };
@@ -162,9 +162,5 @@ smx_mamba_backward (struct smx_pass *pass, const struct smx_layer *layer,
   SMX_TRY (mamba_of (pass)->backward (pass, &values, &gradients));
   for (int i = SMX_LINEAR_ENTRIES; i < out_proj; i++)
     SMX_TRY (smx_add_gradient (pass, &parameters[i], gradients.parameters[i]));
-  /* Only in 16-bit are these two apart.  */
-  seqmix_tensor controls = rows[SMX_CONTROLS];
-  SMX_TRY (smx_pass_copy (
-      pass, last_columns (rows[SMX_PROJECTED], controls.shape[1]), controls));
   return smx_linear_backward (pass, parameters, x, rows[SMX_PROJECTED], dx);
 }

@@ -17,7 +17,7 @@
 enum smx_mamba_rows
 {
   SMX_PROJECTED,
-  SMX_CONTROLS, /* wide: the last columns of PROJECTED, except in 16-bit */
+  SMX_CONTROLS, /* PROJECTED's last columns, but 16-bit values are f32 */
   SMX_PREPARED, /* what the scan takes from the operators before it */
   SMX_SCANNED,
   SMX_GATED, /* SCANNED itself, in a layer without a norm after its scan */

@@ -87,10 +87,10 @@ smx_pass_run (struct smx_pass *pass, const struct smx_operator *op,
               const void *args, const void *grads)
 {
   if (pass->phase == SMX_RUNNING)
-    return smx_run (pass->context, op, args, grads);
+    return smx_run_for_layer (pass->context, op, args, grads, NULL);
   int64_t bytes = 0;
   if (pass->phase == SMX_REHEARSING)
-    SMX_TRY (smx_measure (pass->context, op, args, grads, &bytes));
+    SMX_TRY (smx_run_for_layer (pass->context, op, args, grads, &bytes));
   pass->workspace = smx_max (pass->workspace, bytes);
   return SEQMIX_OK;
 }

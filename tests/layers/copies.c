@@ -90,10 +90,9 @@ expect (const seqmix_layer_config *config, const char *what, int64_t columns)
   memset (&seen, 0, sizeof seen);
 }
 
-/* CONTROLS is the columns that the layer keeps in f32.  */
 static void
 test_layer (seqmix_context *context, seqmix_mixer mixer, int64_t width,
-            int64_t heads, int64_t head_size, int64_t controls)
+            int64_t heads, int64_t head_size)
 {
   seqmix_layer_config config;
   seqmix_layer_config_init (&config, sizeof config);
@@ -119,8 +118,7 @@ test_layer (seqmix_context *context, seqmix_mixer mixer, int64_t width,
   tap_require (context, seqmix_module_forward (context, layer, &args, tape));
   expect (&config, "a tape copies only x", width);
   tap_require (context, seqmix_module_backward (context, layer, tape, &args));
-  expect (&config, "backward only rounds the f32 columns' gradients",
-          controls);
+  expect (&config, "backward copies nothing", 0);
 
   seqmix_tensor_free (context, &args.x);
   seqmix_tensor_free (context, &args.y);
@@ -139,13 +137,13 @@ main (void)
   witness.run = note_call;
   context->device->backend = &witness;
 
-  test_layer (context, SEQMIX_MIXER_MAMBA2, 2048, 64, 64, 64);
-  test_layer (context, SEQMIX_MIXER_MAMBA3, 2048, 64, 64, 3 * 64 + 32);
-  test_layer (context, SEQMIX_MIXER_KDN, 2304, 18, 128, 0);
+  test_layer (context, SEQMIX_MIXER_MAMBA2, 2048, 64, 64);
+  test_layer (context, SEQMIX_MIXER_MAMBA3, 2048, 64, 64);
+  test_layer (context, SEQMIX_MIXER_KDN, 2304, 18, 128);
   /* These projections need their rows padded.  */
-  test_layer (context, SEQMIX_MIXER_MAMBA2, 160, 5, 64, 5);
-  test_layer (context, SEQMIX_MIXER_MAMBA3, 160, 5, 64, 3 * 5 + 32);
-  test_layer (context, SEQMIX_MIXER_KDN, 320, 5, 64, 0);
+  test_layer (context, SEQMIX_MIXER_MAMBA2, 160, 5, 64);
+  test_layer (context, SEQMIX_MIXER_MAMBA3, 160, 5, 64);
+  test_layer (context, SEQMIX_MIXER_KDN, 320, 5, 64);
   seqmix_context_destroy (context);
   return tap_done ();
 }
