@@ -1,6 +1,7 @@
 /* The parameters of the delta rule's chunked kernels: delta_prepare.cl,
-   delta_memory.cl and delta_memory_grads.cl.  Chunks, tiles and states are
-   those of the scalar-decay scan, so the kernels see states as [S,H,V,K].  */
+   delta_solve.cl, delta_pass.cl, delta_memory.cl and delta_memory_grads.cl.
+   Chunks, tiles and states are those of the scalar-decay scan, so the kernels
+   see states as [S,H,V,K].  */
 
 #ifndef SMX_CL_DELTA_MEMORY_H
 #define SMX_CL_DELTA_MEMORY_H
@@ -9,6 +10,8 @@
 
 /* The blocks of tokens in a full chunk.  */
 #define SMX_DELTA_BLOCKS 8
+/* The channels of V that a work-group of delta_pass owns.  */
+#define SMX_DELTA_PASS_WIDTH 32
 
 struct smx_delta_shape
 {

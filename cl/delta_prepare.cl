@@ -22,14 +22,7 @@ put_strip (LOCAL real4 *channel, int block, struct strip strip)
 {
   UNROLL
   for (int i = 0; i < SPAN / 4; i++)
-    {
-      real4 four;
-      four.x = strip.at[4 * i];
-      four.y = strip.at[4 * i + 1];
-      four.z = strip.at[4 * i + 2];
-      four.w = strip.at[4 * i + 3];
-      channel[block + LANES * i] = four;
-    }
+    channel[block + LANES * i] = pack4 (strip.at + 4 * i);
 }
 
 FUNCTION struct strip
@@ -266,78 +259,4 @@ KERNEL_OF_SIZE (delta_prepare, THREADS)
   else if (pair.exists)
     store_far_pairs (q_pairs, p.pairs.q, site, pair, &far);
   store_near_pairs (m_pairs, q_pairs, p.pairs, site, &near, parts);
-}
-
-/* SUM, less what the solved blocks before the site contribute, solved.  */
-FUNCTION struct strip
-substitute_forward (struct strip sum, GLOBAL const real *m,
-                    GLOBAL const real *to, struct smx_delta_solve_params p,
-                    struct site site)
-{
-  for (int first = 0; first < site.first; first += SPAN)
-    {
-      struct strip known = times (
-          load_strip (to, p.to, at_token (site, first), 0), strip_of (-1));
-      UNROLL_ON_GPU
-      for (int t = 0; t < SPAN; t++)
-        sum.at[t] = add_dot (sum.at[t],
-                             load_pairs (m, p.m, site, site.first + t, first),
-                             known);
-    }
-  UNROLL_ON_GPU
-  for (int t = 1; t < SPAN; t++)
-    {
-      struct strip row = load_pairs (m, p.m, site, site.first + t, site.first);
-      UNROLL_ON_GPU
-      for (int u = 0; u < SPAN; u++)
-        if (u < t)
-          sum.at[t] -= row.at[u] * sum.at[u];
-    }
-  return sum;
-}
-
-/* The same for M transposed, from the blocks after the site.  */
-FUNCTION struct strip
-substitute_back (struct strip sum, GLOBAL const real *m, GLOBAL const real *to,
-                 struct smx_delta_solve_params p, struct site site)
-{
-  for (int first = site.first + SPAN; first < site.chunk.length; first += SPAN)
-    {
-      struct strip known = load_strip (to, p.to, at_token (site, first), 0);
-      UNROLL_ON_GPU
-      for (int t = 0; t < SPAN; t++)
-        sum = add_multiple (sum, -known.at[t],
-                            load_pairs (m, p.m, site, first + t, site.first));
-    }
-  UNROLL_ON_GPU
-  for (int t = SPAN - 1; t > 0; t--)
-    {
-      struct strip row = load_pairs (m, p.m, site, site.first + t, site.first);
-      UNROLL_ON_GPU
-      for (int u = 0; u < SPAN; u++)
-        if (u < t)
-          sum.at[u] -= row.at[u] * sum.at[t];
-    }
-  return sum;
-}
-
-/* TO = (I + M)^-1 FROM, or in reverse (I + M^T)^-1 FROM, by substitution,
-   which stays accurate for correlated keys.  They may be the same.  A
-   work-item owns one column of a head's chunk.  */
-KERNEL (delta_solve)
-(GLOBAL const int64_t *table, GLOBAL const real *m, GLOBAL const void *from,
- GLOBAL real *to, struct smx_delta_solve_params p)
-{
-  int64_t index;
-  struct site site = find_site (p.shape, table, p.columns, 1, &index);
-  for (int done = 0; done < site.chunk.length; done += SPAN)
-    {
-      site.first = p.reverse ? last_block_start (site.chunk) - done : done;
-      struct strip sum = load_either_strip (from, p.from, site);
-      if (p.reverse)
-        sum = substitute_back (sum, m, to, p, site);
-      else
-        sum = substitute_forward (sum, m, to, p, site);
-      store_strip (to, p.to, site, sum);
-    }
 }

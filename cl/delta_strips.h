@@ -236,6 +236,15 @@ chunk_decays_at (int64_t offset, struct smx_delta_shape shape, int64_t index,
   return offset + (index * shape.H + head) * shape.K;
 }
 
+FUNCTION struct matrix
+wide_rows (GLOBAL const real *data, struct smx_view view, struct chunk chunk,
+           int64_t head, int64_t columns)
+{
+  struct matrix m = as_reals (token_rows (data, view, chunk, head, columns));
+  m.column_stride = 1;
+  return m;
+}
+
 /* The V x K state before the chunk, or AFTER it: see state_matrix.  */
 FUNCTION struct matrix
 state_at (GLOBAL const real *edge, struct smx_view edge_view,

@@ -4,7 +4,7 @@
    results.  A group too wide for that takes several rounds, and is read twice.
    A work-group has one team or several.  */
 
-#define VARIANTS 2
+#define VARIANTS 3
 
 #include "quick_math.h"
 
@@ -15,6 +15,11 @@
 
 #define PACKETS (SMX_NORM_HELD / PACKET)
 #define LEADERS 16
+/* Variant 2 is variant 1 for one round without z.  That moves so few bytes
+   that the instructions for the rest would set its pace.  */
+#define IS_LEAN (VARIANT == 2)
+#define HAS_GATE(p) (!IS_LEAN && (p).z.dtype)
+#define ROUNDS(p) (IS_LEAN ? 1 : (channel)(p).rounds)
 
 /* Counts channels within a group.  */
 #if ALIGNED
@@ -134,6 +139,16 @@ load_channels (GLOBAL const element *data, struct row row, channel k)
 }
 
 FUNCTION void
+prefetch_round (GLOBAL const element *data, struct row row,
+                struct smx_gated_norm_params p)
+{
+  UNROLL
+  for (int n = 0; n < PACKETS; n++)
+    if (channel_of (p, 0, n) < row.width)
+      PREFETCH (data + row.start + channel_of (p, 0, n) * row.stride);
+}
+
+FUNCTION void
 store_channels (GLOBAL element *data, struct row row, channel k,
                 const real *values)
 {
@@ -161,7 +176,8 @@ gate_of (struct smx_gated_norm_params p, real z)
   bool silu = p.silu && p.z.dtype;
   real s = quick_sigmoid (z), value = (silu ? z : p.z.dtype ? 1 : 2) * s;
   struct gate gate = { value, value * (1 - s) + (real)silu * s };
-  return gate;
+  struct gate open = { 1, 0 };
+  return IS_LEAN ? open : gate;
 }
 
 FUNCTION real
@@ -191,15 +207,16 @@ gate_round (GLOBAL const element *x, GLOBAL const element *z,
       u[i] = entry_of (xs[i / PACKET], i % PACKET);
       of_x += u[i] * u[i];
     }
-  if (!p.z.dtype)
-    return of_x;
-  UNROLL
-  for (int i = 0; i < SMX_NORM_HELD; i++)
+  if (HAS_GATE (p))
     {
-      u[i] *= gate_of (p, entry_of (zs[i / PACKET], i % PACKET)).value;
-      of_u += u[i] * u[i];
+      UNROLL
+      for (int i = 0; i < SMX_NORM_HELD; i++)
+        {
+          u[i] *= gate_of (p, entry_of (zs[i / PACKET], i % PACKET)).value;
+          of_u += u[i] * u[i];
+        }
     }
-  return p.gate_first ? of_u : of_x;
+  return HAS_GATE (p) && p.gate_first ? of_u : of_x;
 }
 
 KERNEL (gated_norm_outputs)
@@ -211,7 +228,13 @@ KERNEL (gated_norm_outputs)
   struct place at;
   int64_t token = find_group (&at, p);
   find_token (&at, p, token);
-  channel rounds = (channel)p.rounds, round = 0;
+  if (IS_LEAN)
+    {
+      struct place later = at;
+      find_token (&later, p, token + p.tokens_at_once);
+      prefetch_round (x, row_of (p.x, p, later), p);
+    }
+  channel rounds = ROUNDS (p), round = 0;
   real u[SMX_NORM_HELD];
   struct sums sums = { 0, 0 };
   do
@@ -254,6 +277,16 @@ load_round (struct held *held, GLOBAL const element *x,
       held[n].z = load_channels (z, row_of (p.z, p, at), k);
       held[n].dy = load_channels (dy, row_of (p.y, p, at), k);
     }
+}
+
+FUNCTION void
+load_weights (real (*weights)[PACKET], GLOBAL const real *weight,
+              struct smx_gated_norm_params p, struct place at, channel round)
+{
+  UNROLL
+  for (int n = 0; n < PACKETS; n++)
+    load_wide_channels (weight, weights_of (p, at), channel_of (p, round, n),
+                        weights[n]);
 }
 
 FUNCTION struct sums
@@ -310,25 +343,29 @@ KERNEL (gated_norm_grads)
   struct row block_terms
       = { AT2 (p.weight_terms, block, at.group * p.width), 1,
           p.weight_terms.dtype && has_block ? (channel)p.width : 0 };
-  channel rounds = (channel)p.rounds;
-  real terms[PACKETS][PACKET];
+  channel rounds = ROUNDS (p);
+  real weights[PACKETS][PACKET], terms[PACKETS][PACKET];
   do
     {
       find_token (&at, p, has_block ? block + done * p.blocks : p.tokens);
+      if (IS_LEAN)
+        {
+          struct place later = at;
+          find_token (&later, p, block + (done + 1) * p.blocks);
+          prefetch_round (x, row_of (p.x, p, later), p);
+          prefetch_round (dy, row_of (p.y, p, later), p);
+        }
       struct held held[PACKETS];
       struct sums sums = { 0, 0 };
-      real weights[PACKET];
       channel round = 0;
       do
         {
           load_round (held, x, z, dy, p, at, round);
+          if (done == 0 || rounds > 1)
+            load_weights (weights, weight, p, at, round);
           UNROLL
           for (int n = 0; n < PACKETS; n++)
-            {
-              load_wide_channels (weight, weights_of (p, at),
-                                  channel_of (p, round, n), weights);
-              sums = add_packet (sums, held[n], weights, p);
-            }
+            sums = add_packet (sums, held[n], weights[n], p);
         }
       while (++round < rounds);
       sums = team_sums (sums, p, &space);
@@ -337,7 +374,10 @@ KERNEL (gated_norm_grads)
       while (round-- > 0)
         {
           if (round < rounds - 1)
-            load_round (held, x, z, dy, p, at, round);
+            {
+              load_round (held, x, z, dy, p, at, round);
+              load_weights (weights, weight, p, at, round);
+            }
           UNROLL
           for (int n = 0; n < PACKETS; n++)
             {
@@ -347,11 +387,11 @@ KERNEL (gated_norm_grads)
                                   done > 0 ? left_of (block_terms, k) : 0,
                                   terms[n]);
               real x_grad[PACKET], z_grad[PACKET];
-              load_wide_channels (weight, weights_of (p, at), k, weights);
-              packet_grads (held[n], weights, p, r, mean, x_grad, z_grad,
+              packet_grads (held[n], weights[n], p, r, mean, x_grad, z_grad,
                             terms[n]);
               store_channels (dx, row_of (p.x_grad, p, at), k, x_grad);
-              store_channels (dz, row_of (p.z_grad, p, at), k, z_grad);
+              if (HAS_GATE (p))
+                store_channels (dz, row_of (p.z_grad, p, at), k, z_grad);
               if (done == p.block_tokens - 1 || rounds > 1)
                 store_wide_packet (weight_terms, block_terms.start + k, 1,
                                    left_of (block_terms, k), terms[n]);

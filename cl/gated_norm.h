@@ -18,8 +18,9 @@ struct smx_gated_norm_params
   int64_t weight_step;   /* from group to group: the width, or 0 */
   int64_t gate_first, silu;
   smx_real_bits eps, inverse_width;
-  int64_t lane_bits; /* a team has 2 to this many work-items */
-  int64_t rounds;    /* in which a team covers the width */
+  int64_t lane_bits;      /* a team has 2 to this many work-items */
+  int64_t rounds;         /* in which a team covers the width */
+  int64_t tokens_at_once; /* on the whole device, roughly */
 
   /* Only backward.  */
   struct smx_view x_grad, z_grad;

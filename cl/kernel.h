@@ -140,14 +140,21 @@ unpack4 (real4 four, real *values)
   values[3] = four.w;
 }
 
-FUNCTION void
-store_reals4 (GLOBAL real *to, const real *values)
+FUNCTION real4
+pack4 (const real *values)
 {
   real4 four;
   four.x = values[0];
   four.y = values[1];
   four.z = values[2];
   four.w = values[3];
+  return four;
+}
+
+FUNCTION void
+store_reals4 (GLOBAL real *to, const real *values)
+{
+  real4 four = pack4 (values);
 #if defined __CUDACC__ && TYPE != SMX_F64
   __stwb ((real4 *)to, four); /* CUDA's float4 is a struct */
 #else

@@ -23,9 +23,10 @@ struct token
 };
 
 FUNCTION struct token
-own_token (struct smx_mamba3_weight_params p, GLOBAL const int64_t *table)
+find_token (struct smx_mamba3_weight_params p, GLOBAL const int64_t *table,
+            int64_t number)
 {
-  int64_t head = GLOBAL_ID, t = peel (&head, p.longest);
+  int64_t head = number, t = peel (&head, p.longest);
   int64_t index = peel (&head, p.shape.chunks.count);
   struct chunk chunk = find_chunk (p.shape.chunks, table, index);
   struct token token = { chunk.sequence,
@@ -69,7 +70,7 @@ KERNEL (mamba3_weights)
  GLOBAL const void *trap, GLOBAL const real *dt_bias, GLOBAL real *weights,
  GLOBAL real *steps, struct smx_mamba3_weight_params p)
 {
-  struct token at = own_token (p, table), next = at;
+  struct token at = find_token (p, table, GLOBAL_ID), next = at;
   if (!at.exists)
     return;
   struct rate_data data = { dt, a, trap, dt_bias };
@@ -88,8 +89,8 @@ KERNEL (mamba3_weights)
   steps[SMX_EARLIER_WEIGHT * p.steps.stride[3]] = rates.rest * rates.delta;
 }
 
-/* Replaces the token's PHASE_GRADS with its terms of the angle's gradient, and
-   returns what they give to that of Delta.  */
+/* Replaces this lane's share of the token's PHASE_GRADS with its terms of the
+   angle's gradient, and returns what they give to that of Delta.  */
 FUNCTION real
 split_phase_grads (struct smx_mamba3_weight_params p, struct token at,
                    real delta, GLOBAL const void *RESTRICT angle,
@@ -97,7 +98,7 @@ split_phase_grads (struct smx_mamba3_weight_params p, struct token at,
                    GLOBAL const real *RESTRICT final_phase_grads)
 {
   real sum = 0;
-  for (int r = 0; r < p.shape.R; r++)
+  for (int r = LOCAL_ID % SMX_PAIR_LANES; r < p.shape.R; r += SMX_PAIR_LANES)
     {
       int64_t index = AT3 (p.phase_grads, at.batch, at.t, at.head) + r;
       real grad = phase_grads[index];
@@ -117,8 +118,9 @@ split_phase_grads (struct smx_mamba3_weight_params p, struct token at,
 }
 
 /* The same backward, and the phase's steps too.  The log decay's gradient, in
-   GRADS, is replaced with the token's term of that of dt_bias.  */
-KERNEL (mamba3_weight_grads)
+   GRADS, is replaced with the token's term of that of dt_bias.  SMX_PAIR_LANES
+   work-items share a token, so that they read its pairs side by side.  */
+KERNEL_OF_SIZE (mamba3_weight_grads, THREADS)
 (GLOBAL const int64_t *table, GLOBAL const void *dt, GLOBAL const void *a,
  GLOBAL const void *trap, GLOBAL const real *dt_bias, GLOBAL const void *angle,
  GLOBAL real *grads, GLOBAL real *phase_grads,
@@ -126,11 +128,19 @@ KERNEL (mamba3_weight_grads)
  GLOBAL void *dt_grad, GLOBAL void *a_grad, GLOBAL void *trap_grad,
  struct smx_mamba3_weight_params p)
 {
-  struct token at = own_token (p, table);
-  if (!at.exists)
-    return;
+  LOCAL_ARRAY real through_phase[THREADS];
+  struct token at = find_token (p, table, GLOBAL_ID / SMX_PAIR_LANES);
   struct rate_data data = { dt, a, trap, dt_bias };
-  struct rates rates = rates_at (p, data, at);
+  struct rates rates = { 0 };
+  if (at.exists)
+    {
+      rates = rates_at (p, data, at);
+      through_phase[LOCAL_ID] = split_phase_grads (
+          p, at, rates.delta, angle, phase_grads, final_phase_grads);
+    }
+  BARRIER ();
+  if (!at.exists || LOCAL_ID % SMX_PAIR_LANES)
+    return;
   int64_t field = p.weight_grads.stride[3];
   grads += AT3 (p.weight_grads, at.batch, at.t, at.head);
   real decay_grad = grads[SMX_LOG_DECAY * field];
@@ -144,9 +154,9 @@ KERNEL (mamba3_weight_grads)
         = first_weight_grads[AT2 (p.first_weight_grads, at.sequence, at.head)];
 
   real delta_grad = rates.lambda * own_grad + rates.rest * earlier_grad
-                    - rates.speed * decay_grad
-                    + split_phase_grads (p, at, rates.delta, angle,
-                                         phase_grads, final_phase_grads);
+                    - rates.speed * decay_grad;
+  for (int lane = 0; lane < SMX_PAIR_LANES; lane++)
+    delta_grad += through_phase[LOCAL_ID + lane];
   grads[SMX_LOG_DECAY * field] = delta_grad * rates.delta_slope;
   store_token (dt_grad, p.rate_grads.dt, at, delta_grad * rates.delta_slope);
   store_token (a_grad, p.rate_grads.a, at,

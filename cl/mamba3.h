@@ -14,6 +14,8 @@ enum smx_mamba3_step_field
   SMX_STEP_FIELDS
 };
 
+#define SMX_PAIR_LANES 8
+
 struct smx_mamba3_activation
 {
   int64_t heavy_tail;

@@ -211,7 +211,7 @@ KERNEL_OF_SIZE (mamba3_leave_grads, THREADS)
         sum += cross_of (
             turned_pair (k, 0, 2 * r),
             pair_at (last_row (k_grad, p.out.last_k, last, at.head, p.shape.N),
-                     0, 2 * r));
+                     0, 2 * r, true));
       store_end (final_phase_grads, p.final_phase_grads, at, r, sum);
       sum += phase_grads[AT4 (p.phase_grads, last.batch, at.sequence.start,
                               at.head, r)];

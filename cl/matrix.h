@@ -97,22 +97,27 @@ as_elements (struct matrix m)
   return m;
 }
 
-/* Entries N and N + 1 of a row, which are inside M.  */
+/* Entries N and N + 1 of a row, or zeros unless they are WANTED.  */
 FUNCTION struct pair
-pair_at (struct matrix m, int row, int n)
+pair_at (struct matrix m, int row, int n, bool wanted)
 {
-  struct pair u = { load_entry (m, entry_at (m, row, n), true),
-                    load_entry (m, entry_at (m, row, n + 1), true) };
+  struct pair u = { load_entry (m, entry_at (m, row, n), wanted),
+                    load_entry (m, entry_at (m, row, n + 1), wanted) };
   return u;
 }
 
 /* The rest are for q or k, with a row for each token T.  N is even.  */
 
 FUNCTION real
+bias_at (struct matrix m, int n)
+{
+  return n < m.turning.biased ? m.turning.bias[n * m.turning.bias_stride] : 0;
+}
+
+FUNCTION real
 biased_entry (struct matrix m, int t, int n)
 {
-  real bias
-      = n < m.turning.biased ? m.turning.bias[n * m.turning.bias_stride] : 0;
+  real bias = bias_at (m, n);
   bool inside = t < m.rows && n < m.columns;
   real entry = load_entry (m, entry_at (m, t, n), inside);
   return inside ? entry + bias : 0;

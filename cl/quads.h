@@ -8,7 +8,7 @@
 
 #include "kernel.h"
 
-#define ALIGNED (VARIANT == 1)
+#define ALIGNED (VARIANT > 0)
 
 struct quad
 {

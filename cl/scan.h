@@ -5,10 +5,9 @@
 #define SMX_CL_SCAN_H
 
 #include "chunks.h"
+#include "tiling.h"
 
 #define SMX_SCAN_THREADS 64
-/* The length of a chunk, and the side of a tile.  */
-#define SMX_SCAN_TILE(dtype) ((dtype) == SMX_F64 ? 32 : 64)
 /* What one work-item owns: elements of a state in scan_pass, and tokens in
    scan_gate_grads.  */
 #define SMX_SCAN_PASS_RUN 4

@@ -137,8 +137,14 @@ FUNCTION real
 cross_of_rows (struct matrix a, struct matrix b, int n)
 {
   real sum = 0;
-  for (int row = 0; row < a.rows && row < b.rows; row++)
-    sum += cross_of (pair_at (a, row, n), pair_at (b, row, n));
+  int rows = min (a.rows, b.rows);
+  for (int first = 0; first < rows; first += SPAN)
+    {
+      UNROLL_ON_GPU
+      for (int i = 0, row = first; i < SPAN; i++, row++)
+        sum += cross_of (pair_at (a, row, n, row < rows),
+                         pair_at (b, row, n, row < rows));
+    }
   return sum;
 }
 

@@ -330,12 +330,42 @@ KERNEL_OF_SIZE (scan_key_grads, THREADS)
 
 #if TURNED
 
+/* A work-item loads this many tokens before it stores any, so that their waits
+   overlap.  */
+#define RUN 4
+
+/* A work-item's pair in a tensor [B,T,H,R].  */
+struct pair_column
+{
+  GLOBAL real *data;
+  int64_t stride;
+  int length;
+};
+
+FUNCTION void
+load_run (struct pair_column column, int first, int count, real *values)
+{
+  UNROLL_ON_GPU
+  for (int i = 0; i < count; i++)
+    values[i] = first + i < column.length
+                    ? column.data[(first + i) * column.stride]
+                    : 0;
+}
+
+FUNCTION void
+store_run (struct pair_column column, int first, int count, const real *values)
+{
+  UNROLL_ON_GPU
+  for (int i = 0; i < count; i++)
+    if (first + i < column.length)
+      column.data[(first + i) * column.stride] = values[i];
+}
+
 /* Adds to each GRADS[t] the sum over u < t <= v of G[v,u] cross (q_v, k_u),
    for the BAND tokens u from FIRST.  */
 FUNCTION void
-add_band_crosses (GLOBAL real *grads, int64_t stride,
-                  struct matrix score_grads, struct matrix q, struct matrix k,
-                  int n, int first)
+add_band_crosses (struct pair_column grads, struct matrix score_grads,
+                  struct matrix q, struct matrix k, int n, int first)
 {
   struct pair keys[BAND];
   real sums[BAND];
@@ -345,20 +375,62 @@ add_band_crosses (GLOBAL real *grads, int64_t stride,
       keys[i] = turned_pair (k, first + i, n);
       sums[i] = 0;
     }
-  for (int v = q.rows - 1; v > first; v--)
+  for (int start = (q.rows - 1) / RUN * RUN; start >= first; start -= RUN)
     {
-      GLOBAL const real *row
-          = (GLOBAL const real *)entry_at (score_grads, v, first);
-      real total = grads[v * stride];
-      struct pair query = turned_pair (q, v, n);
+      real totals[RUN], rows[RUN][BAND];
+      struct pair queries[RUN];
+      load_run (grads, start, RUN, totals);
+      UNROLL_ON_GPU
+      for (int j = 0, v = start; j < RUN; j++, v++)
+        {
+          GLOBAL const real *row
+              = (GLOBAL const real *)entry_at (score_grads, v, first);
+          int earlier = v < q.rows ? v - first : 0;
+          UNROLL_ON_GPU
+          for (int i = 0; i < BAND; i++)
+            rows[j][i] = i < earlier ? row[i] : 0;
+          queries[j] = turned_pair (q, v, n);
+        }
+      UNROLL_ON_GPU
+      for (int j = RUN - 1; j >= 0; j--)
+        {
+          UNROLL_ON_GPU
+          for (int i = 0; i < BAND; i++)
+            {
+              sums[i] += rows[j][i] * cross_of (queries[j], keys[i]);
+              totals[j] += first + i < start + j ? sums[i] : 0;
+            }
+        }
+      store_run (grads, start, RUN, totals);
+    }
+}
+
+/* GRADS[t] = the sum of GRADS from t on - BEFORE - that of CROSSES before t.
+ */
+FUNCTION void
+sum_both_ways (struct pair_column grads, real before,
+               struct pair_column crosses)
+{
+  real after = 0, values[BAND], terms[BAND];
+  for (int first = (grads.length - 1) / BAND * BAND; first >= 0; first -= BAND)
+    {
+      load_run (grads, first, BAND, values);
+      UNROLL_ON_GPU
+      for (int i = BAND - 1; i >= 0; i--)
+        values[i] = after += values[i];
+      store_run (grads, first, BAND, values);
+    }
+  for (int first = 0; first < grads.length; first += BAND)
+    {
+      load_run (grads, first, BAND, values);
+      load_run (crosses, first, BAND, terms);
       UNROLL_ON_GPU
       for (int i = 0; i < BAND; i++)
         {
-          bool before = first + i < v;
-          sums[i] += (before ? row[i] : 0) * cross_of (query, keys[i]);
-          total += before ? sums[i] : 0;
+          values[i] -= before;
+          before += terms[i];
         }
-      grads[v * stride] = total;
+      store_run (grads, first, BAND, values);
     }
 }
 
@@ -378,8 +450,8 @@ KERNEL (scan_phase_grads)
  GLOBAL const real *final_grad, GLOBAL const real *between_grad,
  GLOBAL const real *phases, GLOBAL const void *q, GLOBAL const real *q_bias,
  GLOBAL const void *k, GLOBAL const real *k_bias,
- GLOBAL const real *score_grads, GLOBAL real *grads,
- GLOBAL const real *k_crosses, struct smx_scan_phase_params p)
+ GLOBAL const real *score_grads, GLOBAL real *grads, GLOBAL real *k_crosses,
+ struct smx_scan_phase_params p)
 {
   int64_t rest = GLOBAL_ID;
   int pair = (int)peel (&rest, p.shape.R);
@@ -387,13 +459,12 @@ KERNEL (scan_phase_grads)
   if (rest >= p.shape.chunks.count)
     return;
   struct chunk chunk = find_chunk (p.shape.chunks, table, rest);
-  grads += AT4 (p.grads, chunk.batch, chunk.start, head, pair);
-  k_crosses += AT4 (p.k_crosses, chunk.batch, chunk.start, head, pair);
-  int64_t stride = p.grads.stride[1];
-  real after = 0;
-  for (int t = chunk.length - 1; t >= 0; t--)
-    grads[t * stride] = after += grads[t * stride];
-
+  struct pair_column column
+      = { grads + AT4 (p.grads, chunk.batch, chunk.start, head, pair),
+          p.grads.stride[1], chunk.length };
+  struct pair_column crosses
+      = { k_crosses + AT4 (p.k_crosses, chunk.batch, chunk.start, head, pair),
+          p.k_crosses.stride[1], chunk.length };
   real before = cross_of_rows (
       state_matrix (initial, p.states.initial, between, p.states.between,
                     p.shape, chunk, head, false),
@@ -402,18 +473,13 @@ KERNEL (scan_phase_grads)
       2 * pair);
   before *= decay_to (
       weights_of (weights, p.shape.weights, chunk, head, chunk.length - 1));
-  for (int t = 0; t < chunk.length; t++)
-    {
-      grads[t * stride] -= before;
-      before += k_crosses[t * p.k_crosses.stride[1]];
-    }
+  sum_both_ways (column, before, crosses);
 
   struct key_data queries = { q, q_bias, phases },
                   keys = { k, k_bias, phases };
   for (int first = 0; first < chunk.length - 1; first += BAND)
     add_band_crosses (
-        grads, stride,
-        pair_matrix (score_grads, p.score_grads, chunk, head, false),
+        column, pair_matrix (score_grads, p.score_grads, chunk, head, false),
         key_rows (queries, p.q, p.shape, chunk, head, 0),
         key_rows (keys, p.k, p.shape, chunk, head, 0), 2 * pair, first);
 }

@@ -24,7 +24,7 @@
 /* Whether q and k have a turning.  */
 #define TURNED (VARIANT == 1)
 #define THREADS SMX_SCAN_THREADS
-#define TILE SMX_SCAN_TILE (TYPE)
+#define TILE SMX_TILE (SMX_DEVICE_CLASS, TYPE)
 #define LANES 8
 #define SPAN (TILE / LANES)
 #define DEPTH 16
@@ -33,7 +33,7 @@
 
 /* On a GPU an array stays in registers only if every loop over it is
    unrolled.  On a CPU that would only slow the compiler.  */
-#if !defined __CUDACC__ && (defined __x86_64__ || defined __aarch64__)
+#if SMX_DEVICE_CLASS == SMX_CPU
 #define UNROLL_ON_GPU
 #else
 #define UNROLL_ON_GPU UNROLL
@@ -139,15 +139,32 @@ fetch_turned (struct matrix m, int first, real *share)
   struct matrix keys = m.row_major ? m : transposed (m);
   struct spot origin = turned_spot_of (m.row_major, 0);
   int n = m.row_major ? first + origin.k : origin.row;
+  int t = m.row_major ? origin.row : first + origin.k;
+  int step = THREADS / ((m.row_major ? DEPTH : TILE) / 2);
+  int rows = keys.rows - t;
+  int x_rows = n < keys.columns ? rows : 0;
+  int y_rows = n + 1 < keys.columns ? rows : 0;
+  int phase_rows = has_phase (keys, n) ? rows : 0;
+  struct pair bias = { bias_at (keys, n), bias_at (keys, n + 1) };
+  GLOBAL const char *x = entry_at (keys, t, n), *y = entry_at (keys, t, n + 1);
+  GLOBAL const real *phase
+      = keys.turning.phases + t * keys.turning.phase_stride + n / 2;
   real phases[SHARE / 2];
   UNROLL_ON_GPU
-  for (int i = 0; i < SHARE; i += 2)
+  for (int i = 0, down = 0; i < SHARE; i += 2, down += step)
     {
-      struct spot spot = turned_spot_of (m.row_major, i);
-      int t = m.row_major ? spot.row : first + spot.k;
-      share[i] = biased_entry (keys, t, n);
-      share[i + 1] = biased_entry (keys, t, n + 1);
-      phases[i / 2] = phase_at (keys, t, n);
+      share[i] = load_entry (keys, x, down < x_rows);
+      share[i + 1] = load_entry (keys, y, down < y_rows);
+      phases[i / 2] = down < phase_rows ? *phase : 0;
+      x += step * keys.row_stride * entry_bytes (keys);
+      y += step * keys.row_stride * entry_bytes (keys);
+      phase += step * keys.turning.phase_stride;
+    }
+  UNROLL_ON_GPU
+  for (int i = 0, down = 0; i < SHARE; i += 2, down += step)
+    {
+      share[i] += down < x_rows ? bias.x : 0;
+      share[i + 1] += down < y_rows ? bias.y : 0;
     }
   if (!has_phase (keys, n) || n >= keys.columns)
     return;

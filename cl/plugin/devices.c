@@ -93,14 +93,15 @@ limits_of (cl_device_id device)
                    NULL);
   int64_t most = smx_min (number (device, CL_DEVICE_MAX_WORK_GROUP_SIZE),
                           (int64_t)sizes[0]);
+  /* A simulator claims to be of every type.  */
+  int64_t type = number (device, CL_DEVICE_TYPE)
+                 & (CL_DEVICE_TYPE_GPU | CL_DEVICE_TYPE_CPU);
   struct smx_gpu_limits limits = {
     .local_bytes = number (device, CL_DEVICE_LOCAL_MEM_SIZE),
     .group_size = 1,
     .compute_units = number (device, CL_DEVICE_MAX_COMPUTE_UNITS),
-    /* A simulator claims to be of every type.  */
-    .is_gpu = (number (device, CL_DEVICE_TYPE)
-               & (CL_DEVICE_TYPE_GPU | CL_DEVICE_TYPE_CPU))
-              == CL_DEVICE_TYPE_GPU,
+    .is_gpu = type == CL_DEVICE_TYPE_GPU,
+    .is_cpu = type == CL_DEVICE_TYPE_CPU,
     .has_f64 = number (device, CL_DEVICE_DOUBLE_FP_CONFIG) != 0,
   };
   while (limits.group_size * 2 <= most)

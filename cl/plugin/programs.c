@@ -76,9 +76,10 @@ obtain_program (struct smx_cl *cl, struct smx_cl_kernel *entry)
       }
 
   /* Without -w, some compilers print a count of warnings.  */
-  char options[64];
-  snprintf (options, sizeof options, "-cl-std=CL1.2 -w -DTYPE=%d -DVARIANT=%d",
-            (int)entry->dtype, entry->variant);
+  char options[96];
+  snprintf (options, sizeof options,
+            "-cl-std=CL1.2 -w -DTYPE=%d -DVARIANT=%d -DSMX_DEVICE_CLASS=%d",
+            (int)entry->dtype, entry->variant, smx_gpu_class (&cl->gpu));
   uint64_t key = smx_cl_cache_key (cl->id, text, options);
   /* PoCL has a cache of its own.  Without it, processes that load one binary
      would share a folder, which the first to finish removes.  */

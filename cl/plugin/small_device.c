@@ -63,8 +63,8 @@ smx_cl_fit_clblast (struct smx_cl *cl)
   const struct smx_gpu_limits *limits = &cl->gpu.limits;
   if (limits->group_size >= ASSUMED_GROUP_SIZE
       && limits->local_bytes >= ASSUMED_LOCAL_BYTES)
-    return !limits->is_gpu && smx_cl_is_pocl (cl->id) ? fit_cpu (cl)
-                                                      : SEQMIX_OK;
+    return limits->is_cpu && smx_cl_is_pocl (cl->id) ? fit_cpu (cl)
+                                                     : SEQMIX_OK;
   size_t side = 8; /* of a square work-group */
   while (side * side > (size_t)limits->group_size)
     side /= 2;

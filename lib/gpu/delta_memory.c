@@ -82,7 +82,7 @@ pair_views (const struct memory *memory)
 static int64_t
 tiles_in (const struct memory *memory, int64_t size)
 {
-  return smx_ceil_div (size, SMX_SCAN_TILE (memory->call->dtype));
+  return smx_ceil_div (size, smx_gpu_tile (memory->gpu, memory->call->dtype));
 }
 
 /* EACH work-groups for every head of COUNT chunks or sequences.  */
@@ -92,7 +92,8 @@ launch_groups (const struct memory *memory, struct smx_launch *launch,
 {
   launch->dtype = memory->call->dtype;
   launch->groups = smx_product (smx_product (count, memory->shape.H), each);
-  launch->group_size = SMX_SCAN_THREADS;
+  if (!launch->group_size)
+    launch->group_size = SMX_SCAN_THREADS;
   return smx_gpu_launch (memory->gpu, memory->call, launch);
 }
 
@@ -116,7 +117,7 @@ begin (struct memory *memory, bool backward)
                      "a head of %" PRId64
                      " channels is too large for this backend",
                      smx_max (sizes->K, sizes->V));
-  int64_t length = SMX_SCAN_TILE (call->dtype);
+  int64_t length = smx_gpu_tile (memory->gpu, call->dtype);
   int64_t block = length / SMX_DELTA_BLOCKS;
   SMX_TRY (smx_gpu_cut (memory->gpu, call, length, &memory->cuts));
   memory->shape
@@ -183,7 +184,10 @@ solve (const struct memory *memory, const seqmix_tensor *to,
       = { .kernel = "delta_solve",
           .buffers = { &memory->cuts.table, &memory->m_pairs, from, to },
           SMX_PARAMS (p) };
-  return launch_items (memory, &launch, p.columns);
+  int64_t width = (int64_t)SMX_SCAN_THREADS
+                  * SMX_SOLVE_COLUMNS (smx_gpu_class (memory->gpu));
+  return launch_groups (memory, &launch, p.shape.chunks.count,
+                        smx_ceil_div (p.columns, width));
 }
 
 static seqmix_status
@@ -203,12 +207,13 @@ pass (const struct memory *memory, const struct states *states,
           .reverse = reverse };
   struct smx_launch launch
       = { .kernel = "delta_pass",
+          .group_size = SMX_PASS_THREADS (smx_gpu_class (memory->gpu)),
           .buffers = { &memory->cuts.table, &states->initial, &states->between,
                        &states->final, readers, writers, values,
                        &memory->chunk_decays },
           SMX_PARAMS (p) };
   return launch_groups (memory, &launch, p.shape.chunks.sequences,
-                        tiles_in (memory, p.shape.V));
+                        smx_ceil_div (p.shape.V, SMX_DELTA_PASS_WIDTH));
 }
 
 /* Y from the states and U, or in REVERSE, the start of their gradients from

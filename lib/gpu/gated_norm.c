@@ -9,6 +9,10 @@ enum
   /* Backward, the work-items that a large GPU holds at once.  More would only
      add to the terms that must be summed.  */
   BACKWARD_ITEMS = 1 << 16,
+  /* Forward, those that one compute unit holds.  */
+  UNIT_ITEMS = 1024,
+  /* Teams wait for each other, so a work-group has few.  */
+  LEAST_GROUP_SIZE = 128,
   /* More terms than this are first summed into this many columns, which keeps
      the whole device busy.  */
   MOST_TERMS = 512,
@@ -42,7 +46,10 @@ launch_teams (struct smx_gpu *gpu, const struct smx_call *call,
   const struct smx_gated_norm_params *p = launch->params;
   launch->dtype = call->dtype;
   launch->variant = variant_of (launch, buffers, p->width);
-  launch->group_size = smx_gpu_group_size (gpu, SMX_MAX_GROUP_SIZE);
+  if (launch->variant && !p->z.dtype && p->rounds == 1 && !gpu->limits.is_cpu)
+    launch->variant = 2;
+  launch->group_size
+      = smx_max (lanes_of (p), smx_gpu_group_size (gpu, LEAST_GROUP_SIZE));
   launch->groups
       = smx_ceil_div (count * p->groups, launch->group_size / lanes_of (p));
   return smx_gpu_launch (gpu, call, launch);
@@ -119,7 +126,9 @@ smx_gpu_gated_norm (struct smx_gpu *gpu, struct smx_call *call)
           .eps = smx_gpu_real (call->dtype, args->eps),
           .inverse_width = smx_gpu_real (call->dtype, 1 / (double)width),
           .lane_bits = __builtin_ctzll ((uint64_t)lanes),
-          .rounds = smx_ceil_div (shares, lanes) };
+          .rounds = smx_ceil_div (shares, lanes),
+          .tokens_at_once = smx_ceil_div (
+              gpu->limits.compute_units * UNIT_ITEMS, sizes->G * lanes) };
   call->path = "rows";
   if (call->grads)
     return backward (gpu, call, &p);

@@ -6,7 +6,7 @@
 
 #include "backend.h"
 
-#include "cl/shared.h"
+#include "cl/tiling.h"
 
 SEQMIX_BEGIN_DECLS
 
@@ -15,7 +15,7 @@ struct smx_gpu_limits
   int64_t local_bytes;   /* of a work-group */
   int64_t group_size;    /* the most work-items in one; a power of two */
   int64_t compute_units; /* or multiprocessors */
-  bool is_gpu;           /* false for a CPU behind OpenCL */
+  bool is_gpu, is_cpu;   /* a simulator is neither */
   bool has_f64;
 };
 
@@ -80,6 +80,25 @@ static inline int64_t
 smx_gpu_group_size (const struct smx_gpu *gpu, int64_t wanted)
 {
   return smx_min (wanted, gpu->limits.group_size);
+}
+
+/* SMX_LARGE_GPU, SMX_SMALL_GPU or SMX_CPU.  */
+static inline int
+smx_gpu_class (const struct smx_gpu *gpu)
+{
+  const struct smx_gpu_limits *limits = &gpu->limits;
+  if (limits->is_cpu)
+    return SMX_CPU;
+  return limits->local_bytes >= SMX_LARGE_LOCAL_BYTES
+                 && limits->group_size >= SMX_LARGE_GROUP_SIZE
+             ? SMX_LARGE_GPU
+             : SMX_SMALL_GPU;
+}
+
+static inline int64_t
+smx_gpu_tile (const struct smx_gpu *gpu, seqmix_dtype dtype)
+{
+  return SMX_TILE (smx_gpu_class (gpu), dtype);
 }
 
 /* Whether the last axis is contiguous and can be moved COUNT elements at a

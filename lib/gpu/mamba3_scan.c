@@ -280,7 +280,10 @@ find_rate_grads (const struct mamba3 *m)
               &m->final_phase_grads, &m->first_weight_grads, &grads->dt,
               &grads->a, &grads->trap },
           SMX_PARAMS (p) };
-  SMX_TRY (launch_for_heads (scan, &launch, p.shape.chunks.count * p.longest));
+  int64_t items = smx_product (p.shape.chunks.count * p.longest,
+                               p.shape.H * SMX_PAIR_LANES);
+  SMX_TRY (smx_gpu_scan_launch_groups (
+      scan, &launch, smx_ceil_div (items, SMX_SCAN_THREADS)));
   SMX_TRY (smx_gpu_sum (scan->gpu, scan->call, &grads->dt_bias,
                         &m->weight_grads, sizes->B * sizes->T, 1));
   return smx_gpu_sum (scan->gpu, scan->call, &grads->angle, phase_grads,

@@ -8,7 +8,7 @@ gpu_kernel_headers += cl/chunks.h cl/conv.h cl/conv_rows.h cl/gated_norm.h \
   cl/mamba2.h cl/mamba3.h cl/mamba3_ends.h cl/mamba3_rates.h \
   cl/fetched.h cl/matrix.h cl/packets.h cl/pairs.h cl/quick_math.h \
   cl/quads.h cl/rotary.h cl/scan.h cl/scan_chunk.h cl/scan_keys.h \
-  cl/scan_mix.h cl/step.h cl/step_rows.h cl/sum.h cl/tile.h
+  cl/scan_mix.h cl/step.h cl/step_rows.h cl/sum.h cl/tile.h cl/tiling.h
 gpu_planners += lib/gpu/chunks.c lib/gpu/chunks.h lib/gpu/conv.c \
   lib/gpu/gated_norm.c lib/gpu/mamba2_scan.c lib/gpu/mamba3_scan.c \
   lib/gpu/mamba3.h lib/gpu/mamba3_step.c \
@@ -17,7 +17,8 @@ gpu_planners += lib/gpu/chunks.c lib/gpu/chunks.h lib/gpu/conv.c \
   lib/gpu/scan_grads.c
 
 # The delta rule's memory.
-gpu_kernels += cl/delta_memory.cl cl/delta_memory_grads.cl cl/delta_prepare.cl
+gpu_kernels += cl/delta_memory.cl cl/delta_memory_grads.cl cl/delta_pass.cl \
+  cl/delta_prepare.cl cl/delta_solve.cl
 gpu_kernel_headers += cl/delta_memory.h cl/delta_strips.h
 gpu_planners += lib/gpu/delta_memory.c lib/gpu/delta_rows.c
 

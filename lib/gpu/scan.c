@@ -51,8 +51,8 @@ smx_gpu_scan_begin (struct smx_gpu_scan *scan)
   struct smx_call *call = scan->call;
   const struct smx_sizes *sizes = &call->sizes;
   call->path = "chunked";
-  SMX_TRY (
-      smx_gpu_cut (scan->gpu, call, SMX_SCAN_TILE (call->dtype), &scan->cuts));
+  SMX_TRY (smx_gpu_cut (scan->gpu, call, smx_gpu_tile (scan->gpu, call->dtype),
+                        &scan->cuts));
   scan->weights = smx_gpu_scan_take_by_head (call, SMX_SCAN_WEIGHTS);
   int64_t group_heads = sizes->H / scan->args.k->shape[2];
   scan->shape

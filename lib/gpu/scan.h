@@ -86,7 +86,7 @@ seqmix_status smx_gpu_scan_launch (const struct smx_gpu_scan *scan,
 static inline int64_t
 smx_gpu_scan_tiles (const struct smx_gpu_scan *scan, int64_t size)
 {
-  return smx_ceil_div (size, SMX_SCAN_TILE (scan->call->dtype));
+  return smx_ceil_div (size, smx_gpu_tile (scan->gpu, scan->call->dtype));
 }
 
 /* q, or else k.  */
