@@ -117,32 +117,51 @@ transfer (struct smx_gpu *gpu, const struct smx_call *call,
              : smx_gpu_assign (gpu, call, to, from, false);
 }
 
-/* CLBlast wants a whole buffer to pad matrices in, and would allocate one.  */
+struct matrices
+{
+  seqmix_tensor a, b, c;
+};
+
+/* CLBlast pads matrices in a temporary, which must start a buffer.  So that
+   is taken first.  */
+static seqmix_tensor
+take_scratch (struct smx_call *call, const struct job *job,
+              struct matrices *matrices)
+{
+  const smx_gemm_args *args = call->args;
+  int64_t room = smx_ceil_div ((int64_t)job->temporary_bytes
+                                   + job->cl->sub_buffer_alignment,
+                               sizeof (float));
+  seqmix_tensor space = smx_take (&call->scratch, SEQMIX_F32, 1, &room);
+  matrices->a = stand_in (call, &args->a);
+  matrices->b = stand_in (call, &args->b);
+  matrices->c = stand_in (call, &args->c);
+  return space;
+}
+
+/* A new sub-buffer costs NVIDIA's driver milliseconds.  Only a call with
+   tensors in host memory, which lie before SPACE, needs one.  */
 static seqmix_status
-multiply_in_scratch (struct job *job, struct smx_call *call)
+multiply_in (struct job *job, const seqmix_tensor *space)
 {
   struct smx_cl *cl = job->cl;
-  if (job->temporary_bytes > 0)
+  bool is_inside = job->temporary_bytes > 0 && space->offset > 0;
+  job->temporary = space->handle;
+  if (is_inside)
     {
-      int64_t room = (int64_t)job->temporary_bytes + cl->sub_buffer_alignment;
-      room = smx_ceil_div (room, sizeof (float));
-      seqmix_tensor space = smx_take (&call->scratch, SEQMIX_F32, 1, &room);
       cl_buffer_region region
-          = { (size_t)smx_round_up (space.offset, cl->sub_buffer_alignment),
+          = { (size_t)smx_round_up (space->offset, cl->sub_buffer_alignment),
               job->temporary_bytes };
-      cl_int code = CL_SUCCESS;
-      if (!call->measuring)
-        job->temporary
-            = clCreateSubBuffer (space.handle, CL_MEM_READ_WRITE,
-                                 CL_BUFFER_CREATE_TYPE_REGION, &region, &code);
+      cl_int code;
+      job->temporary
+          = clCreateSubBuffer (space->handle, CL_MEM_READ_WRITE,
+                               CL_BUFFER_CREATE_TYPE_REGION, &region, &code);
       SMX_TRY (smx_cl_check (cl, code, "clCreateSubBuffer"));
     }
-  if (call->measuring)
-    return SEQMIX_OK;
   /* Any call may compile: another context may have cleared the cache.  */
   seqmix_status status
       = smx_cl_exclusively (cl, true, build_and_multiply, job);
-  if (job->temporary)
+  if (is_inside)
     clReleaseMemObject (job->temporary);
   return status;
 }
@@ -151,25 +170,31 @@ seqmix_status
 smx_plugin_gemm (struct smx_gpu *gpu, struct smx_call *call)
 {
   const smx_gemm_args *args = call->args;
-  seqmix_tensor a = stand_in (call, &args->a);
-  seqmix_tensor b = stand_in (call, &args->b);
-  seqmix_tensor c = stand_in (call, &args->c);
   struct job job = { .cl = (struct smx_cl *)gpu,
-                     .product = smx_blas_product (&a, &b, &c),
                      .f64 = call->dtype == SEQMIX_F64,
                      .accumulate = args->accumulate };
+  /* The temporary's size depends on which matrices start a buffer, but not on
+     where the others lie.  */
+  struct matrices m;
+  struct smx_scratch untouched = call->scratch;
+  take_scratch (call, &job, &m);
+  job.product = smx_blas_product (&m.a, &m.b, &m.c);
   SMX_TRY (smx_cl_exclusively (job.cl, false, measure_temporary, &job));
-  if (!within_reach (&a) || !within_reach (&b) || !within_reach (&c)
-      || (int64_t)job.temporary_bytes > INT32_MAX * smx_dtype_size (c.dtype))
+  call->scratch = untouched;
+  seqmix_tensor space = take_scratch (call, &job, &m);
+  job.product = smx_blas_product (&m.a, &m.b, &m.c);
+  if (!within_reach (&m.a) || !within_reach (&m.b) || !within_reach (&m.c)
+      || (int64_t)job.temporary_bytes > INT32_MAX * smx_dtype_size (m.c.dtype))
     return SMX_FAIL (&gpu->device, SEQMIX_ERROR_UNSUPPORTED,
                      "CLBlast cannot address matrices of 2^31 elements");
   call->path = "clblast";
-  SMX_TRY (transfer (gpu, call, &a, &args->a));
-  SMX_TRY (transfer (gpu, call, &b, &args->b));
+  SMX_TRY (transfer (gpu, call, &m.a, &args->a));
+  SMX_TRY (transfer (gpu, call, &m.b, &args->b));
   if (args->accumulate)
-    SMX_TRY (transfer (gpu, call, &c, &args->c));
-  SMX_TRY (multiply_in_scratch (&job, call));
-  return transfer (gpu, call, &args->c, &c);
+    SMX_TRY (transfer (gpu, call, &m.c, &args->c));
+  if (!call->measuring)
+    SMX_TRY (multiply_in (&job, &space));
+  return transfer (gpu, call, &args->c, &m.c);
 }
 
 static seqmix_status
