@@ -49,14 +49,14 @@ print_details (struct bench *bench, const struct bench_case *bench_case,
                const struct measurement *measured, bool backward)
 {
   const struct bench_case *plain = bench_case->plain;
-  if (bench_case->mixer)
-    printf ("%8s  %s, %.0f%% in GEMM", "", measured->path,
-            100 * measured->gemm_ms / measured->ms);
+  if (measured->least_traffic)
+    printf (" %6.1f%%", 100 * (double)measured->least_traffic / measured->ms
+                            / bench->copy_rate);
   else
-    printf (" %6.1f%%  %s",
-            100 * (double)measured->least_traffic / measured->ms
-                / bench->copy_rate,
-            measured->path);
+    printf ("%8s", "");
+  printf ("  %s", measured->path);
+  if (bench_case->mixer)
+    printf (", %.0f%% in GEMM", 100 * measured->gemm_ms / measured->ms);
   if (plain && *cost_of (bench, plain, backward) > 0)
     printf (", %.2f times %s",
             *cost_of (bench, bench_case, backward)

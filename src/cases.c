@@ -10,6 +10,7 @@ enum
 {
   TRAIN_B = 4,
   TRAIN_T = 4096,
+  CELLS = 10000,
   /* The widths of the layers' first projections.  */
   MAMBA2_PROJECTION = 8512,
   MAMBA3_PROJECTION = 8672,
@@ -104,6 +105,7 @@ static const struct scan
 };
 
 #define TRAINING .B = TRAIN_B, .T = TRAIN_T
+#define SMALL_STEP .B = CELLS, .T = 1, .C = 32
 #define SLICED(name, width) .projected = { name }, .projection_width = (width)
 
 static const struct bench_case other_cases[] = {
@@ -131,6 +133,15 @@ static const struct bench_case other_cases[] = {
   { "kdn_layer/train", &smx_kdn_scan_operator, "", NULL, delta_rule_flops,
     { TRAINING, .C = 2304, .H = 18, .K = 128, .V = 128 }, ON_GPU,
     .mixer = SEQMIX_MIXER_KDN },
+  { "mamba2_layer/cells", &smx_mamba2_scan_operator, "", NULL,
+    scalar_decay_flops, { SMALL_STEP, .H = 4, .P = 16, .N = 16 }, ON_CPU,
+    .mixer = SEQMIX_MIXER_MAMBA2 },
+  { "mamba3_layer/cells", &smx_mamba3_scan_operator, "", NULL,
+    scalar_decay_flops, { SMALL_STEP, .H = 4, .P = 16, .N = 16 }, ON_CPU,
+    .mixer = SEQMIX_MIXER_MAMBA3 },
+  { "kdn_layer/cells", &smx_kdn_scan_operator, "", NULL, delta_rule_flops,
+    { SMALL_STEP, .H = 2, .K = 16, .V = 16 }, ON_CPU,
+    .mixer = SEQMIX_MIXER_KDN },
   { "gemm/2048", &smx_gemm_operator, "", NULL, gemm_flops,
     { .M = 2048, .N = 2048, .K = 2048 }, .suits = ON_CPU | ON_GPU },
   /* clang-format on */
@@ -138,7 +149,7 @@ static const struct bench_case other_cases[] = {
 
 /* These two write at *END, and advance it.  */
 
-static const struct bench_case *
+static struct bench_case *
 add_plain (struct bench_case **end, const struct scan *scan, const char *name,
            int64_t B, int64_t T, int64_t H, int suits)
 {
@@ -205,6 +216,12 @@ add_scan (struct bench_case **end, const struct scan *scan)
   add_plain (end, scan, "cpu", 1, 2048, scan->cpu_heads, ON_CPU);
   add_plain (end, scan, "step1", 1, 1, scan->train_heads, ON_CPU | ON_GPU);
   add_plain (end, scan, "step128", 128, 1, scan->train_heads, ON_GPU);
+
+  struct smx_sizes *small
+      = &add_plain (end, scan, "cells", CELLS, 1, 2, ON_CPU)->sizes;
+  small->P = small->N = scan->head.P ? 16 : 0;
+  small->K = small->V = scan->head.K ? 16 : 0;
+  small->R = scan->head.R ? 4 : 0;
 }
 
 void

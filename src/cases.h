@@ -14,7 +14,7 @@ enum
 
 enum
 {
-  MOST_CASES = 64
+  MOST_CASES = 80
 };
 
 struct bench_case

@@ -10,7 +10,7 @@ struct measurement
 {
   double ms, flops;
   int64_t bytes;         /* of outputs, gradients and workspace */
-  int64_t least_traffic; /* of an operator */
+  int64_t least_traffic; /* of an operator, or a step */
   double gemm_ms;        /* of a layer */
   const char *path;
 };

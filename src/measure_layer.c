@@ -41,8 +41,17 @@ layer_create (seqmix_context *context, const struct bench_case *bench_case,
 }
 
 static void
+carry_states (seqmix_context *context, struct layer *layer, int64_t sequences)
+{
+  require (context, seqmix_state_create (context, layer->module, sequences,
+                                         &layer->args.state_in));
+  layer->args.state_out = layer->args.state_in;
+}
+
+static void
 layer_destroy (struct layer *layer)
 {
+  seqmix_state_destroy (layer->args.state_in);
   seqmix_tape_destroy (layer->tape);
   seqmix_module_destroy (layer->module);
 }
@@ -65,18 +74,21 @@ train (seqmix_context *context, const void *data)
                                             layer->tape, &layer->grads));
 }
 
+/* Of a step, the last sequences.  */
 static seqmix_tensor
-last_sequence (seqmix_tensor tokens, int64_t first, int64_t count)
+sampled_part (seqmix_tensor tokens)
 {
-  return smx_slice (smx_slice (tokens, 0, tokens.shape[0] - 1, 1), 1, first,
-                    count);
+  int64_t B = tokens.shape[0];
+  if (tokens.shape[1] == 1)
+    return smx_slice (tokens, 0, B - sampled_tokens, sampled_tokens);
+  return smx_slice (smx_slice (tokens, 0, B - 1, 1), 1, 0, sampled_tokens);
 }
 
 /* A copy on the host, to be freed.  */
 static seqmix_tensor
 sample_of (seqmix_context *context, seqmix_tensor tokens, seqmix_dtype dtype)
 {
-  tokens = last_sequence (tokens, 0, sampled_tokens);
+  tokens = sampled_part (tokens);
   seqmix_tensor copy = seqmix_host_tensor (NULL, dtype, 3, tokens.shape);
   copy.handle = allocate ((size_t)smx_bytes (&copy), 1);
   require (context, seqmix_copy (context, &copy, &tokens));
@@ -110,8 +122,10 @@ check_sample (seqmix_context *context, const struct bench_case *bench_case,
               const struct layer *layer)
 {
   static const double zero = 0;
-  seqmix_tensor rest = last_sequence (layer->grads.y, sampled_tokens,
-                                      bench_case->sizes.T - sampled_tokens);
+  const struct smx_sizes *sizes = &bench_case->sizes;
+  seqmix_tensor rest
+      = smx_slice (smx_slice (layer->grads.y, 0, sizes->B - 1, 1), 1,
+                   sampled_tokens, sizes->T - sampled_tokens);
   require (context, trial_spread (context, &rest, &zero));
   train (context, layer);
 
@@ -131,6 +145,30 @@ check_sample (seqmix_context *context, const struct bench_case *bench_case,
   free (twin.grads.y.handle);
   layer_destroy (&twin);
   seqmix_context_destroy (cpu);
+  return right;
+}
+
+/* Compares the second of two steps with the oracle's.  */
+static bool
+check_step (seqmix_context *context, const struct bench_case *bench_case,
+            const struct layer *layer)
+{
+  seqmix_dtype wide = smx_wide_dtype (layer->args.x.dtype);
+  seqmix_context *oracle = open_device ("oracle", wide);
+  struct layer twin = layer_create (oracle, bench_case, wide);
+  carry_states (oracle, &twin, sampled_tokens);
+  twin.args.x = sample_of (context, layer->args.x, wide);
+  twin.args.y = sample_of (context, layer->args.x, wide);
+  for (int step = 0; step < 2; step++)
+    {
+      infer (context, layer);
+      infer (oracle, &twin);
+    }
+  bool right = agrees (context, bench_case, layer->args.y, twin.args.y, false);
+  free (twin.args.x.handle);
+  free (twin.args.y.handle);
+  layer_destroy (&twin);
+  seqmix_context_destroy (oracle);
   return right;
 }
 
@@ -242,6 +280,49 @@ measure_pass (const struct stopwatch *watch,
   return measured;
 }
 
+/* These two return the count of their passes.  */
+
+static int
+measure_training (const struct stopwatch *watch,
+                  const struct bench_case *bench_case,
+                  const struct layer *layer, struct trial *tokens,
+                  struct measurement passes[2])
+{
+  /* Forward goes first, while the workspace holds only what that needs.  */
+  passes[0] = measure_pass (watch, bench_case, layer, false);
+  if (!check_sample (watch->context, bench_case, layer))
+    return 0;
+  if (!trial_fill (tokens))
+    fail ("%s", tokens->report);
+  passes[1] = measure_pass (watch, bench_case, layer, true);
+  add_matrices (watch, layer, passes);
+  return 2;
+}
+
+static int
+measure_step (const struct stopwatch *watch,
+              const struct bench_case *bench_case, struct layer *layer,
+              struct measurement passes[2])
+{
+  carry_states (watch->context, layer, bench_case->sizes.B);
+  if (!check_step (watch->context, bench_case, layer))
+    return 0;
+  passes[0] = passes[1] = measure_pass (watch, bench_case, layer, false);
+  add_matrices (watch, layer, passes);
+  int64_t bytes = smx_bytes (&layer->args.x);
+  const seqmix_state *state = layer->args.state_in;
+  const char *name;
+  for (int64_t i = 0; (name = seqmix_state_name (state, i)); i++)
+    {
+      seqmix_tensor part;
+      require (watch->context,
+               seqmix_state_tensor (watch->context, state, name, &part));
+      bytes += smx_bytes (&part);
+    }
+  passes[0].least_traffic = 2 * bytes;
+  return 1;
+}
+
 int
 measure_layer (const struct stopwatch *watch,
                const struct bench_case *bench_case, seqmix_dtype dtype,
@@ -269,19 +350,13 @@ measure_layer (const struct stopwatch *watch,
   layer.grads.x = grads->x;
   layer.grads.y = grads->y;
 
-  /* Forward goes first, while the workspace holds only what that needs.  */
-  passes[0] = measure_pass (&own, bench_case, &layer, false);
-  bool right = check_sample (context, bench_case, &layer);
-  if (right)
-    {
-      if (!trial_fill (&tokens))
-        fail ("%s", tokens.report);
-      passes[1] = measure_pass (&own, bench_case, &layer, true);
-      add_matrices (&own, &layer, passes);
-    }
+  int count
+      = is_step (bench_case)
+            ? measure_step (&own, bench_case, &layer, passes)
+            : measure_training (&own, bench_case, &layer, &tokens, passes);
   trial_destroy (&tokens);
   layer_destroy (&layer);
   stopwatch_destroy (&own);
   seqmix_context_destroy (context);
-  return right ? 2 : 0;
+  return count;
 }
