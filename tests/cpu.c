@@ -52,6 +52,18 @@ static const struct
   { &smx_kdn_scan_operator,
     "whole sequences",
     { .B = 3, .T = 300, .H = 3, .K = 21, .V = 5 } },
+  { &smx_delta_scan_operator,
+    "shares of one head",
+    { .B = 1, .T = 610, .H = 1, .G = 1, .K = 45, .V = 131 } },
+  { &smx_kdn_scan_operator,
+    "shares of two heads",
+    { .B = 1, .T = 420, .H = 2, .K = 21, .V = 70 } },
+  { &smx_delta_scan_operator,
+    "a step of many sequences",
+    { .B = 250, .T = 1, .H = 4, .G = 2, .K = 19, .V = 16 } },
+  { &smx_kdn_scan_operator,
+    "a step of many sequences",
+    { .B = 250, .T = 1, .H = 3, .K = 19, .V = 16 } },
   { &smx_rotary_operator,
     "many tokens",
     { .B = 3, .T = 130, .H = 3, .N = 41, .R = 19 } },
@@ -61,11 +73,15 @@ static const struct
   { &smx_conv_operator,
     "a step of many sequences",
     { .B = 700, .T = 1, .C = 70, .W = 4 } },
+  { &smx_conv_operator,
+    "a step of whole vectors",
+    { .B = 300, .T = 1, .C = 144, .W = 4 } },
   { &smx_gated_norm_operator,
     "many tokens",
     { .B = 3, .T = 900, .C = 35, .K = 35 } },
   { &smx_squared_error_operator, "many tokens", { .B = 7, .T = 999, .C = 3 } },
   { &smx_gemm_operator, "many tiles", { .M = 530, .N = 135, .K = 230 } },
+  { &smx_gemm_operator, "one slab", { .M = 1030, .N = 80, .K = 33 } },
   { &smx_column_sum_operator, "many rows", { .M = 700, .C = 270 } },
   { &smx_clip_operator, "many runs", { .C = 140001 } },
   { &smx_adamw_operator, "many runs", { .C = 70001 } },
@@ -251,6 +267,22 @@ test_openmp (seqmix_context *context)
 }
 #endif
 
+/* Beside the long sequence, an empty one and a short one leave shares idle. */
+static void
+test_idle_shares (const seqmix_device_info *device)
+{
+  static const int64_t offsets[] = { 0, 0, 20, 620 };
+  seqmix_context *context = context_of (12);
+  struct tally tally = { 0 };
+  struct trial_problem problem
+      = full_problem (&smx_delta_scan_operator, SEQMIX_F32,
+                      (struct smx_sizes){ .H = 1, .G = 1, .K = 45, .V = 131 });
+  pack_problem (&problem, offsets, SMX_COUNT_OF (offsets) - 1);
+  check_problem (&tally, context, &problem);
+  report_tally (&tally, device, "delta_scan: shares of packed sequences");
+  seqmix_context_destroy (context);
+}
+
 static void
 test_device (seqmix_context *context, const seqmix_device_info *device)
 {
@@ -259,6 +291,7 @@ test_device (seqmix_context *context, const seqmix_device_info *device)
   test_segments (context, device, &smx_mamba3_scan_operator);
   test_segments (context, device, &smx_kalman_gain_operator);
   test_segments (context, device, &smx_kdn_scan_operator);
+  test_idle_shares (device);
   test_blas (context, device);
 #ifdef _OPENMP
   test_openmp (context);

@@ -9,6 +9,7 @@
 #define SMX_CPU_CONV_H
 
 #include "cpu/kernels/functions.h"
+#include "cpu/kernels/prefetch.h"
 #include "cpu/kernels/sums.h"
 
 enum
@@ -74,6 +75,50 @@ conv_slide (struct tile window, int64_t by, int64_t M)
            (size_t)(M * window.pitch) * sizeof (real));
 }
 
+/* Whether a step can use the tensors where they lie.  */
+static bool
+conv_steps_in_place (const struct conv_strip *strip)
+{
+  const seqmix_conv_args *args = strip->call->args;
+  const seqmix_tensor *tensors[]
+      = { &args->x, &args->y, &args->history_in, &args->history_out };
+  bool plain = strip->call->step && strip->width % LANES == 0;
+  for (size_t i = 0; i < SMX_COUNT_OF (tensors); i++)
+    plain &= is_plain (conv_rows (strip, tensors[i], 0, 0).row);
+  return plain;
+}
+
+static void
+conv_step (const struct conv_strip *strip, int64_t s)
+{
+  const seqmix_conv_args *args = strip->call->args;
+  struct grid past = conv_rows (strip, &args->history_in, s, 0);
+  struct grid next = conv_rows (strip, &args->history_out, s, 0);
+  struct tile from = { (real *)past.row.data, past.pitch };
+  struct tile to = { (real *)next.row.data, next.pitch }, taps = strip->taps;
+  const real *x = (real *)conv_rows (strip, &args->x, s, 0).row.data;
+  real *y = (real *)conv_rows (strip, &args->y, s, 0).row.data;
+  int64_t M = strip->call->sizes.M, activation = args->activation;
+  int64_t later = smx_min (s + ROWS_AHEAD, strip->call->sizes.S - 1);
+  prefetch_row (conv_rows (strip, &args->x, later, 0).row, strip->width);
+  prefetch_row (conv_rows (strip, &args->y, later, 0).row, strip->width);
+  for (int64_t j = 0; j < M; j++)
+    prefetch_row (conv_rows (strip, &args->history_in, later, j).row,
+                  strip->width);
+  for (int64_t c = 0, width = strip->width; c < width; c += LANES)
+    {
+      vec sum = load (at (taps, M + 1) + c);
+      sum += load (taps.data + c) * load (from.data + c);
+      for (int64_t j = 1; j <= M; j++)
+        {
+          vec input = load (j < M ? at (from, j) + c : x + c);
+          sum += load (at (taps, j) + c) * input;
+          store (at (to, j - 1) + c, input);
+        }
+      store (y + c, activate (sum, activation).value);
+    }
+}
+
 static void
 conv_forward (const struct conv_strip *strip, int64_t s)
 {
@@ -88,13 +133,17 @@ conv_forward (const struct conv_strip *strip, int64_t s)
         conv_slide (window, count, M);
       count = smx_min (CONV_BLOCK, sequence.length - done);
       int64_t start = sequence.start + done;
-      load_tile (tile_from (window, M),
-                 conv_rows (strip, &args->x, sequence.batch, start), count,
-                 width);
+      struct grid x = conv_rows (strip, &args->x, sequence.batch, start);
+      load_tile (tile_from (window, M), x, count, width);
       struct grid y = conv_rows (strip, &args->y, sequence.batch, start);
       for (int64_t t = 0; t < count; t++)
         {
           struct smx_row row = row_in (y, t);
+          if (done + count + t < sequence.length)
+            {
+              prefetch_row (row_in (x, count + t), width);
+              prefetch_row (row_in (y, count + t), width);
+            }
           for (int64_t c = 0; c < width; c += LANES)
             deposit (row, c, width,
                      activate (conv_sum (taps, window, M + 1, t, c),
@@ -223,9 +272,13 @@ conv_task (const void *data, int64_t first, int64_t end,
           strip.dtaps.data += c;
           load_tile (strip.dtaps, (struct grid){ 0 }, W + 1, strip.width);
         }
+      void (*walk) (const struct conv_strip *, int64_t)
+          = job->call->grads               ? conv_backward
+            : conv_steps_in_place (&strip) ? conv_step
+                                           : conv_forward;
       for (int64_t s = part * job->sequences.each;
            s < smx_part_end (&job->sequences, part); s++)
-        (job->call->grads ? conv_backward : conv_forward) (&strip, s);
+        walk (&strip, s);
     }
 }
 

@@ -27,9 +27,8 @@ struct decay_gradients
 
 static void
 decay_take_gradients (struct decay_gradients *g, struct smx_scratch *scratch,
-                      int64_t P, int64_t N)
+                      int64_t L, int64_t P, int64_t N)
 {
-  int64_t L = decay_chunk_length (P, N);
   *g = (struct decay_gradients){ .dy = take_tile (scratch, L, P) };
   g->dx = take_tile (scratch, L, P);
   g->dq = take_tile (scratch, L, N);

@@ -41,19 +41,26 @@ struct decay_chunk
   struct upcoming *upcoming;   /* the operator's, or null */
 };
 
-/* Work inside a chunk grows with its length, and pays only beside a large
-   state.  */
-static int64_t
-decay_chunk_length (int64_t P, int64_t N)
+INLINE bool
+has_large_states (const struct smx_sizes *sizes)
 {
-  return smx_product (P, N) >= 4096 ? LONGEST_CHUNK : LONGEST_CHUNK / 2;
+  return smx_product (sizes->P, sizes->N) >= 4096;
+}
+
+/* Work inside a chunk grows with its length.  It pays only beside a large
+   state, and if the heads share q.k, which Mamba-3's do not.  */
+static int64_t
+decay_chunk_length (const struct smx_call *call)
+{
+  return has_large_states (&call->sizes) && call->op->id == SMX_MAMBA2_SCAN
+             ? LONGEST_CHUNK
+             : LONGEST_CHUNK / 2;
 }
 
 static void
-decay_take (struct decay_chunk *chunk, struct smx_scratch *scratch, int64_t P,
-            int64_t N)
+decay_take (struct decay_chunk *chunk, struct smx_scratch *scratch, int64_t L,
+            int64_t P, int64_t N)
 {
-  int64_t L = decay_chunk_length (P, N);
   *chunk = (struct decay_chunk){ .P = P, .N = N };
   chunk->q = take_tile (scratch, L, N);
   chunk->k = take_tile (scratch, L, N);

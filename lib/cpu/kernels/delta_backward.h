@@ -201,23 +201,20 @@ delta_through_decays (const struct delta_chunk *chunk,
     delta_through_strip (&c, &g, i, 1);
 }
 
-/* Finds dv, once U and dy are in place.  STATE is the one
-   before the chunk.  DSTATE goes from after the chunk to before it.  */
+/* Finds dv, once dy and the inverse are in place.  DSTATE goes from after the
+   chunk to before it.  */
 static void
 delta_backward_values (const struct delta_chunk *chunk,
-                       const struct delta_gradients *g, struct tile state,
-                       struct tile dstate)
+                       const struct delta_gradients *g, struct tile dstate)
 {
-  flip_tile (g->state_t, state, chunk->V, chunk->K);
   delta_recall (chunk, g->du, chunk->writing, dstate, false);
   delta_blend (chunk, g->du, chunk->mix, true, g->dy, true);
   delta_blend (chunk, g->dv, chunk->inverse, true, g->du, false);
-  flip_tile (g->dstate_t, dstate, chunk->V, chunk->K);
   delta_imprint (chunk, dstate, chunk->whole, dstate, chunk->reading, g->dy);
   delta_imprint (chunk, dstate, NULL, dstate, chunk->erasing, g->dv);
 }
 
-/* Then the other gradients.  */
+/* Then the other gradients, which need U, state_t and dstate_t.  */
 static void
 delta_backward_keys (const struct delta_chunk *chunk,
                      const struct delta_gradients *g)

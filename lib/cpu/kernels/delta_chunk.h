@@ -49,7 +49,7 @@ delta_chunk_length (int64_t K, int64_t V)
   return smx_product (K, V) > 4096 ? LONGEST_PIECE : LONGEST_PIECE / 2;
 }
 
-/* All that a step needs, with L = 1.  */
+/* All that a step needs.  */
 static void
 delta_take_ends (struct delta_chunk *chunk, struct smx_scratch *scratch,
                  int64_t L)

@@ -18,12 +18,12 @@ enum
 /* VECTORS of columns from LEFT on.  That count and PLAIN are constants.  If
    PLAIN, both states are, and the vectors are whole.  */
 INLINE void
-delta_step_strip (const struct delta_chunk *token, struct grid to,
+delta_step_strip (const struct delta_chunk *tokens, int64_t t, struct grid to,
                   struct grid from, int64_t left, int vectors, bool plain)
 {
-  const real *q = token->q.data, *k = token->k.data;
-  const real *kappa = token->kappa.data, *decay = token->decay.data;
-  int64_t K = token->K, V = token->V;
+  const real *q = at (tokens->q, t), *k = at (tokens->k, t);
+  const real *kappa = at (tokens->kappa, t), *decay = at (tokens->decay, t);
+  int64_t K = tokens->K, V = tokens->V;
   vec u[WIDEST_STRIP], y[WIDEST_STRIP];
   UNROLL
   for (int j = 0; j < vectors; j++)
@@ -39,7 +39,7 @@ delta_step_strip (const struct delta_chunk *token, struct grid to,
     }
   UNROLL
   for (int j = 0; j < vectors; j++)
-    u[j] = load (token->v.data + left + j * LANES) - u[j];
+    u[j] = load (at (tokens->v, t) + left + j * LANES) - u[j];
   for (int64_t i = 0; i < K; i++)
     {
       real kept = decay[i], gain = kappa[i], query = q[i];
@@ -60,23 +60,24 @@ delta_step_strip (const struct delta_chunk *token, struct grid to,
     }
   UNROLL
   for (int j = 0; j < vectors; j++)
-    store (token->y.data + left + j * LANES, y[j]);
+    store (at (tokens->y, t) + left + j * LANES, y[j]);
 }
 
-/* TOKEN is a chunk of one, and gets its y.  */
+/* For row T of TOKENS, which gets its y.  */
 OUTLINE void
-delta_step (const struct delta_chunk *token, struct grid to, struct grid from)
+delta_step (const struct delta_chunk *tokens, int64_t t, struct grid to,
+            struct grid from)
 {
-  int64_t left = 0, V = token->V;
+  int64_t left = 0, V = tokens->V;
   if (is_plain (to.row) && is_plain (from.row))
     {
       for (; left + WIDEST_STRIP * LANES <= V; left += WIDEST_STRIP * LANES)
-        delta_step_strip (token, to, from, left, WIDEST_STRIP, true);
+        delta_step_strip (tokens, t, to, from, left, WIDEST_STRIP, true);
       for (; left + 2 * LANES <= V; left += 2 * LANES)
-        delta_step_strip (token, to, from, left, 2, true);
+        delta_step_strip (tokens, t, to, from, left, 2, true);
     }
   for (; left < V; left += LANES)
-    delta_step_strip (token, to, from, left, 1, false);
+    delta_step_strip (tokens, t, to, from, left, 1, false);
 }
 
 #endif

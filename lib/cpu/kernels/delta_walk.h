@@ -1,11 +1,17 @@
 /* Takes the delta rule through a sequence: forward, backward or by one step.
    An item is one head of one sequence, whose state stays in scratch.  This
    file handles q, k, v, y and the state.  An operator supplies the gain and
-   the decay, and may carry a row of K of its own from chunk to chunk.
+   the decay, and may carry a row of K of its own from chunk to chunk.  In a
+   step of small heads an item has several sequences, which are the rows of its
+   one chunk, so that their activations overlap.
 
    Backward goes through the sequence twice.  On the way out it keeps each
    chunk's state, inverse and U, in memory that the thread's next item uses
-   again.  */
+   again.
+
+   With more threads than heads, a head has several shares, which give the same
+   bits as one.  Forward a share has some of the V columns.  Backward it has
+   some of the chunks, and itself brings the state and its gradient there.  */
 
 #ifndef SMX_CPU_DELTA_WALK_H
 #define SMX_CPU_DELTA_WALK_H
@@ -33,6 +39,7 @@ struct delta_job
   const struct smx_call *call;
   struct delta_tensors args, grads;
   struct unit_rule q_rule, k_rule;
+  bool has_row;                    /* then a head has one share */
   const seqmix_tensor *streams[2]; /* its [B,T,H,K] inputs, to prefetch */
   /* Fills the chunk's kappa, log_decay and decay, once k is in place, and
      takes the operator's row from FROM to TO, which may be the same.  */
@@ -41,7 +48,7 @@ struct delta_job
   void (*unpack) (struct delta_worker *worker);
 
   /* From delta_plan.  */
-  int64_t L, most_chunks;
+  int64_t L, most_chunks, shares;
   struct shared_gradient dq, dk;
   struct smx_team team;
 };
@@ -51,7 +58,7 @@ struct delta_worker
 {
   const struct delta_job *job;
   struct crew crew; /* of one head */
-  int64_t h;
+  int64_t h, share, first_column;
   struct smx_sequence piece; /* the chunk's tokens */
   struct delta_chunk chunk;
   struct delta_gradients g;
@@ -75,11 +82,20 @@ delta_rows (const struct delta_worker *worker, const seqmix_tensor *tensor)
   return piece_rows (tensor, &worker->piece, worker->h);
 }
 
+/* From the share's first column on.  */
+static struct grid
+delta_columns (const struct delta_worker *worker, struct grid grid)
+{
+  grid.row = row_from (grid.row, worker->first_column);
+  return grid;
+}
+
 static struct grid
 delta_head_state (const struct delta_worker *worker,
                   const seqmix_tensor *states)
 {
-  return grid_of (states, 2, 3, worker->crew.s, worker->h, 0);
+  return delta_columns (worker,
+                        grid_of (states, 2, 3, worker->crew.s, worker->h, 0));
 }
 
 static void
@@ -162,7 +178,8 @@ delta_enter_chunk (struct delta_worker *worker, int64_t index, real *to,
   struct delta_chunk *chunk = &worker->chunk;
   const struct smx_sequence *piece = &worker->piece;
   int64_t group = worker->crew.group;
-  worker->piece = piece_of (worker->crew.sequence, index, job->L);
+  if (!job->call->step)
+    worker->piece = piece_of (worker->crew.sequence, index, job->L);
   chunk->length = piece->length;
   load_unit_rows (chunk->k, worker->raw_k,
                   piece_rows (job->args.k, piece, group), chunk->length,
@@ -182,15 +199,32 @@ delta_enter_chunk (struct delta_worker *worker, int64_t index, real *to,
 static void
 delta_load_v (const struct delta_worker *worker)
 {
-  load_tile (worker->chunk.v, delta_rows (worker, worker->job->args.v),
+  load_tile (worker->chunk.v,
+             delta_columns (worker, delta_rows (worker, worker->job->args.v)),
              worker->chunk.length, worker->chunk.V);
 }
 
 static void
 delta_store_y (const struct delta_worker *worker)
 {
-  store_tile (delta_rows (worker, worker->job->args.y), worker->chunk.y,
-              worker->chunk.length, worker->chunk.V);
+  store_tile (delta_columns (worker, delta_rows (worker, worker->job->args.y)),
+              worker->chunk.y, worker->chunk.length, worker->chunk.V);
+}
+
+/* What the head's step of sequence S reads.  */
+INLINE void
+delta_expect_step (const struct delta_worker *worker, int64_t s)
+{
+  const struct delta_job *job = worker->job;
+  const struct smx_sizes *sizes = &job->call->sizes;
+  if (s >= sizes->S)
+    return;
+  prefetch_state (job->args.state_in, s, worker->h);
+  prefetch_row (row_of (job->args.q, 3, s, 0, worker->crew.group), sizes->K);
+  prefetch_row (row_of (job->args.k, 3, s, 0, worker->crew.group), sizes->K);
+  prefetch_row (row_of (job->args.v, 3, s, 0, worker->h), sizes->V);
+  for (size_t i = 0; i < SMX_COUNT_OF (job->streams); i++)
+    prefetch_row (row_of (job->streams[i], 3, s, 0, worker->h), sizes->K);
 }
 
 static void
@@ -199,8 +233,13 @@ delta_walk_step (struct delta_worker *worker)
   const struct delta_tensors *args = &worker->job->args;
   delta_enter_chunk (worker, 0, worker->state, worker->state, true);
   delta_load_v (worker);
-  delta_step (&worker->chunk, delta_head_state (worker, args->state_out),
-              delta_head_state (worker, args->state_in));
+  for (int64_t t = 0; t < worker->piece.length; t++, worker->crew.s++)
+    {
+      delta_expect_step (worker, worker->crew.s + worker->job->L);
+      delta_step (&worker->chunk, t,
+                  delta_head_state (worker, args->state_out),
+                  delta_head_state (worker, args->state_in));
+    }
   delta_store_y (worker);
 }
 
@@ -242,6 +281,23 @@ delta_replay (struct delta_worker *worker, int64_t index)
                  delta_memory (worker, from));
 }
 
+/* Takes the state's gradient back through another share's chunk.  */
+static void
+delta_skip_back (struct delta_worker *worker, int64_t index)
+{
+  const struct delta_job *job = worker->job;
+  const struct delta_chunk *chunk = &worker->chunk;
+  delta_enter_chunk (worker, index, NULL, NULL, true);
+  load_tile (worker->g.dy, delta_rows (worker, job->grads.y), chunk->length,
+             chunk->V);
+  delta_expect_afresh (worker);
+  delta_expect_inputs (worker, index - 1, job->args.q, job->grads.y);
+  delta_accept_keys (chunk, true);
+  delta_invert (chunk->inverse, chunk->m, chunk->length);
+  delta_backward_values (chunk, &worker->g,
+                         delta_memory (worker, worker->dstate));
+}
+
 /* The LAST chunk has not been replayed.  */
 static void
 delta_retreat (struct delta_worker *worker, int64_t index, bool last)
@@ -263,8 +319,10 @@ delta_retreat (struct delta_worker *worker, int64_t index, bool last)
       delta_load_v (worker);
       delta_solve (chunk, delta_memory (worker, state));
     }
-  delta_backward_values (chunk, g, delta_memory (worker, state),
-                         delta_memory (worker, worker->dstate));
+  struct tile dstate = delta_memory (worker, worker->dstate);
+  flip_tile (g->state_t, delta_memory (worker, state), chunk->V, chunk->K);
+  flip_tile (g->dstate_t, dstate, chunk->V, chunk->K);
+  delta_backward_values (chunk, g, dstate);
   delta_expect_afresh (worker);
   delta_expect_inputs (worker, index - 1, job->args.q, job->grads.y);
   delta_backward_keys (chunk, g);
@@ -283,13 +341,20 @@ static void
 delta_walk_backward (struct delta_worker *worker, int64_t chunks)
 {
   const struct delta_job *job = worker->job;
+  int64_t first = smx_ceil_div (chunks * worker->share, job->shares);
+  int64_t end = smx_ceil_div (chunks * (worker->share + 1), job->shares);
+  if (first == end && worker->share > 0)
+    return;
   delta_load_memory (worker, worker->state, job->args.state_in);
   delta_load_memory (worker, worker->dstate, job->grads.state_out);
-  for (int64_t index = 0; index < chunks - 1; index++)
+  for (int64_t index = chunks - 1; index >= end; index--)
+    delta_skip_back (worker, index);
+  for (int64_t index = 0; index < end - 1; index++)
     delta_replay (worker, index);
-  for (int64_t index = chunks - 1; index >= 0; index--)
-    delta_retreat (worker, index, index == chunks - 1);
-  delta_store_memory (worker, job->grads.state_in, worker->dstate);
+  for (int64_t index = end - 1; index >= first; index--)
+    delta_retreat (worker, index, index == end - 1);
+  if (worker->share == 0)
+    delta_store_memory (worker, job->grads.state_in, worker->dstate);
 }
 
 OUTLINE void
@@ -337,11 +402,21 @@ delta_enter_head (struct delta_worker *worker, int64_t item)
 {
   const struct smx_call *call = worker->job->call;
   int64_t H = call->sizes.H, group_heads = H / call->sizes.G;
+  int64_t shares = worker->job->shares;
+  worker->share = item % shares;
+  item /= shares;
+  int64_t V = call->sizes.V, width = padded (smx_ceil_div (V, shares));
+  worker->first_column = call->grads ? 0 : smx_min (worker->share * width, V);
+  if (!call->grads)
+    worker->chunk.V = smx_min (width, V - worker->first_column);
+  int64_t run = call->step ? worker->job->L : 1, s = item / H * run;
   worker->h = item % H;
-  worker->crew = (struct crew){ .s = item / H,
+  worker->piece
+      = (struct smx_sequence){ s, 0, smx_min (run, call->sizes.S - s) };
+  worker->crew = (struct crew){ .s = s,
                                 .group = worker->h / group_heads,
                                 .index = worker->h % group_heads,
-                                .sequence = smx_sequence_of (call, item / H) };
+                                .sequence = smx_sequence_of (call, s) };
 }
 
 /* Takes the operator's row in state from the sequence's start to its end, or
@@ -369,6 +444,23 @@ delta_work (const struct smx_call *call)
          * (for_channel * (double)padded (sizes->V) + 8 * SMX_ELEMENT_WORK);
 }
 
+/* Each share repeats about a third of the head's work, so more would gain
+   little.  */
+static int64_t
+delta_shares (const struct delta_job *job, const struct smx_device *device)
+{
+  const struct smx_call *call = job->call;
+  const int64_t most = 4, least_columns = 32, least_chunks = 4;
+  if (call->step || job->has_row)
+    return 1;
+  int64_t heads = call->sizes.S * call->sizes.H;
+  int64_t threads
+      = smx_team_for (device, heads * most, delta_work (call)).threads;
+  int64_t parts = call->grads ? job->most_chunks / least_chunks
+                              : call->sizes.V / least_columns;
+  return smx_max (smx_min (threads / heads, parts), 1);
+}
+
 /* Completes JOB, which is what TASK is given, and takes its scratch.  */
 OUTLINE void
 delta_plan (struct delta_job *job, const struct smx_device *device,
@@ -376,14 +468,21 @@ delta_plan (struct delta_job *job, const struct smx_device *device,
 {
   const struct smx_sizes *sizes = &call->sizes;
   call->path = call->step ? "step" : "chunked";
-  job->L = call->step ? 1 : delta_chunk_length (sizes->K, sizes->V);
+  job->L = delta_chunk_length (sizes->K, sizes->V);
+  if (call->step)
+    job->L = smx_product (sizes->K, sizes->V) < 4096
+                 ? smx_min (sizes->S, job->L)
+                 : 1;
+  int64_t runs = call->step ? smx_ceil_div (sizes->S, job->L) : sizes->S;
   if (call->grads)
     {
       job->most_chunks = smx_ceil_div (longest_sequence (call), job->L);
       job->dq = take_shared_gradient (call, sizes->H / sizes->G, job->grads.q);
       job->dk = take_shared_gradient (call, sizes->H / sizes->G, job->grads.k);
     }
-  job->team = smx_team_for (device, sizes->S * sizes->H, delta_work (call));
+  job->shares = delta_shares (job, device);
+  job->team = smx_team_for (device, runs * sizes->H * job->shares,
+                            delta_work (call));
   smx_team_equip (&job->team, call, task, job);
 }
 

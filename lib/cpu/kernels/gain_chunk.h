@@ -67,32 +67,39 @@ gain_info (double info_scale, const seqmix_tensor *log_info_scale, int64_t h,
   return (real)(smx_info_scale (info_scale, sizes) * exp ((double)logarithm));
 }
 
-/* Takes the variance from FROM to TO, which may be the same.  */
+/* Takes the variance through token T, from FROM to TO, which may be the same.
+ */
+INLINE void
+gain_through_token (struct gain_chunk *gain, int64_t t, real *to,
+                    const real *from)
+{
+  int64_t K = gain->K;
+  const real *keys = at (gain->k, t), *fade = at (gain->fade, t);
+  const real *omega = at (gain->omega, t);
+  real *kappa = at (gain->kappa, t), *faded = at (gain->faded, t);
+  real weight = gain->info / gain->r[t];
+  vec spread = { 0 };
+  for (int64_t i = 0; i < K; i += LANES)
+    {
+      vec k = load (keys + i), old = load (fade + i) * load (from + i);
+      vec prior = old + load (omega + i), share = prior * k * k;
+      store (faded + i, old);
+      store (kappa + i, prior * k);
+      store (to + i, prior / (1 + weight * share));
+      spread += share;
+    }
+  real inverse = 1 / (gain->r[t] + sum_lanes (spread));
+  for (int64_t i = 0; i < K; i += LANES)
+    store (kappa + i, inverse * load (kappa + i));
+  gain->inverse[t] = inverse;
+}
+
+/* The same through them all.  */
 OUTLINE void
 gain_forward (struct gain_chunk *gain, real *to, const real *from)
 {
-  int64_t K = gain->K;
   for (int64_t t = 0; t < gain->length; t++, from = to)
-    {
-      const real *keys = at (gain->k, t), *fade = at (gain->fade, t);
-      const real *omega = at (gain->omega, t);
-      real *kappa = at (gain->kappa, t), *faded = at (gain->faded, t);
-      real weight = gain->info / gain->r[t];
-      vec spread = { 0 };
-      for (int64_t i = 0; i < K; i += LANES)
-        {
-          vec k = load (keys + i), old = load (fade + i) * load (from + i);
-          vec prior = old + load (omega + i), share = prior * k * k;
-          store (faded + i, old);
-          store (kappa + i, prior * k);
-          store (to + i, prior / (1 + weight * share));
-          spread += share;
-        }
-      real inverse = 1 / (gain->r[t] + sum_lanes (spread));
-      for (int64_t i = 0; i < K; i += LANES)
-        store (kappa + i, inverse * load (kappa + i));
-      gain->inverse[t] = inverse;
-    }
+    gain_through_token (gain, t, to, from);
 }
 
 /* What both backward kernels need of token T.  */

@@ -6,6 +6,7 @@
 #define SMX_CPU_GATED_NORM_H
 
 #include "cpu/kernels/functions.h"
+#include "cpu/kernels/prefetch.h"
 #include "cpu/kernels/sums.h"
 
 struct norm
@@ -104,6 +105,14 @@ norm_token (const struct norm *job, struct tile rows, int64_t part,
   const seqmix_gated_norm_args *args = job->call->args;
   const seqmix_gated_norm_args *grads = job->call->grads;
   int64_t b = token / job->call->sizes.T, t = token % job->call->sizes.T;
+  /* Short rows of a wide projection lie far apart.  */
+  if (job->call->step && b + ROWS_AHEAD < job->call->sizes.B)
+    {
+      prefetch_row (row_of (&args->x, 2, b + ROWS_AHEAD, 0, 0),
+                    job->call->sizes.C);
+      prefetch_row (row_of (&args->z, 2, b + ROWS_AHEAD, 0, 0),
+                    job->call->sizes.C);
+    }
   for (int64_t g = 0; g < args->groups; g++)
     {
       int64_t c = g * job->size, own = job->weights > 1 ? g : 0;

@@ -56,7 +56,12 @@ gemm_tile (const struct gemm *job, const struct gemm_space *space, int64_t row,
                        .c = space->c,
                        .a_transposed = job->a_transposed };
   struct grid c = grid_of (&args->c, 0, 1, row, column, 0);
-  if (args->accumulate)
+  /* One slab needs no tile to sum in.  */
+  bool in_place
+      = is_plain (c.row) && p.columns % LANES == 0 && sizes->K <= GEMM_DEPTH;
+  if (in_place)
+    p.c = (struct tile){ (real *)c.row.data, c.pitch };
+  else if (args->accumulate)
     load_tile (p.c, c, p.rows, p.columns);
   for (int64_t k = 0; k < sizes->K; k += GEMM_DEPTH)
     {
@@ -65,13 +70,16 @@ gemm_tile (const struct gemm *job, const struct gemm_space *space, int64_t row,
       p.base = k > 0 || args->accumulate ? p.c.data : NULL;
       if (p.a_transposed)
         load_tile (p.a, flipped (a), p.depth, p.rows);
+      else if (is_plain (a.row) && sizes->K <= GEMM_DEPTH)
+        p.a = (struct tile){ (real *)a.row.data, a.pitch };
       else
         load_tile (p.a, a, p.rows, p.depth);
       load_tile (p.b, grid_of (&args->b, 0, 1, k, column, 0), p.depth,
                  p.columns);
       multiply (&p);
     }
-  store_tile (c, p.c, p.rows, p.columns);
+  if (!in_place)
+    store_tile (c, p.c, p.rows, p.columns);
 }
 
 static void

@@ -14,9 +14,8 @@ static const struct unit_rule kdn_key_rule
 struct kdn_gain_job
 {
   struct gain_job scan;
-  /* [B,T,H,K]: what the gain and the memory hand each other.  The memory
-     replaces kappa with its gradient.  */
-  seqmix_tensor kappa, dk, dlog_decay;
+  /* [B,T,H,K]: what the gain and the memory hand each other.  */
+  seqmix_tensor kappa, dkappa, dk, dlog_decay;
   struct kdn_sums sums;
 };
 
@@ -106,7 +105,7 @@ kdn_plan_gain (struct kdn_gain_job *job, const struct smx_device *device,
   const seqmix_kdn_scan_args *args = call->args;
   job->scan = (struct gain_job){ .call = call,
                                  .kappa = &job->kappa,
-                                 .dkappa = &job->kappa,
+                                 .dkappa = &job->dkappa,
                                  .pack = kdn_gain_pack,
                                  .unpack = kdn_gain_unpack };
   gain_cut_time (&job->scan);
@@ -117,6 +116,7 @@ kdn_plan_gain (struct kdn_gain_job *job, const struct smx_device *device,
   job->kappa = smx_take (&call->scratch, REAL_DTYPE, 4, args->k.shape);
   if (call->grads)
     {
+      job->dkappa = smx_take (&call->scratch, REAL_DTYPE, 4, args->k.shape);
       job->dk = smx_take (&call->scratch, REAL_DTYPE, 4, args->k.shape);
       job->dlog_decay
           = smx_take (&call->scratch, REAL_DTYPE, 4, args->k.shape);

@@ -35,7 +35,8 @@ struct kdn_head
   const struct smx_call *call;
   const seqmix_kdn_scan_args *args, *grads;
   int64_t s, h;
-  real rate;                     /* the head's exp (a_log) */
+  real rate; /* the head's exp (a_log) */
+  real first_variance;
   real *dt_bias;                 /* its row */
   struct tile biased, log_decay; /* retention + dt_bias; without the floor */
   struct tile raw_omega;         /* forward: the gain's omega */
@@ -208,9 +209,20 @@ kdn_store_variance (const struct kdn_head *head, real *variance)
 {
   int64_t K = head->gain->K;
   if (head->args->zero_is_new)
-    for (int64_t i = 0; i < K; i++)
-      variance[i] = variance[i] < FLT_MIN ? FLT_MIN : variance[i];
+    for (int64_t i = 0; i < K; i += LANES)
+      store (variance + i, at_least (load (variance + i), FLT_MIN));
   store_row (kdn_variance (head, &head->args->variance_out), variance, K);
+}
+
+static void
+kdn_start_variance (const struct kdn_head *head, real *variance)
+{
+  if (!kdn_load_variance (head, variance))
+    return;
+  for (int64_t i = 0; i < head->gain->K; i += LANES)
+    store (variance + i,
+           pick (load (variance + i) == 0, splat (head->first_variance),
+                 load (variance + i)));
 }
 
 /* VARIANCE gets the sequence's first.  */
@@ -226,11 +238,21 @@ kdn_enter_head (struct kdn_head *head, int64_t s, int64_t h, real *variance)
   head->gain->info = gain_info (args->info_scale, &args->log_info_scale, h,
                                 &head->call->sizes);
   load_row (head->dt_bias, row_of (&args->dt_bias, 1, h, 0, 0), K);
-  if (!kdn_load_variance (head, variance))
-    return;
-  real first = kdn_first_variance (head).value[0];
-  for (int64_t i = 0; i < K; i++)
-    variance[i] = variance[i] == 0 ? first : variance[i];
+  head->first_variance = kdn_first_variance (head).value[0];
+  kdn_start_variance (head, variance);
+}
+
+/* The gains of a step's sequences.  VARIANCE is a row to work in.  */
+static void
+kdn_step_gains (struct kdn_head *head, real *variance)
+{
+  for (int64_t t = 0; t < head->piece->length; t++)
+    {
+      head->s = head->piece->batch + t;
+      kdn_start_variance (head, variance);
+      gain_through_token (head->gain, t, variance, variance);
+      kdn_store_variance (head, variance);
+    }
 }
 
 /* DVARIANCE gets that of the sequence's end.  */

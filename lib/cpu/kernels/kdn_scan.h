@@ -40,7 +40,10 @@ kdn_pack (struct delta_worker *walker, real *to, const real *from)
     }
   worker->gain.length = chunk->length;
   kdn_pack_noises (&worker->head);
-  gain_forward (&worker->gain, to, from);
+  if (job->delta.call->step)
+    kdn_step_gains (&worker->head, to);
+  else
+    gain_forward (&worker->gain, to, from);
 }
 
 static void
@@ -54,7 +57,7 @@ kdn_unpack (struct delta_worker *walker)
     }
   const struct delta_gradients *g = &walker->g;
   int64_t length = walker->chunk.length, K = walker->chunk.K;
-  store_tile (delta_rows (walker, &job->gain.kappa), g->dkappa, length, K);
+  store_tile (delta_rows (walker, &job->gain.dkappa), g->dkappa, length, K);
   store_tile (delta_rows (walker, &job->gain.dk), g->dk, length, K);
   store_tile (delta_rows (walker, &job->gain.dlog_decay), g->dlog_decay,
               length, K);
@@ -113,7 +116,7 @@ kdn_task (const void *data, int64_t first, int64_t end,
     {
       delta_enter_head (walker, item);
       kdn_enter_head (&worker.head, walker->crew.s, walker->h, walker->state);
-      if (job->scanned)
+      if (job->scanned || job->delta.call->step)
         delta_walk (walker);
       else
         kdn_walk_both (&worker, &job->gain.sums);
@@ -138,6 +141,7 @@ kdn_scan (const struct smx_device *device, struct smx_call *call)
   if (grads)
     job.delta.grads = DELTA_TENSORS (grads);
   job.scanned = kdn_plan_gain (&job.gain, device, call);
+  job.delta.has_row = !job.scanned;
   if (job.scanned)
     {
       job.delta.streams[1] = &job.gain.kappa;

@@ -13,6 +13,7 @@ mamba2_step_heads (const struct smx_call *call, struct tile keys,
   const seqmix_mamba2_scan_args *args = call->args;
   const struct mamba_tensors tensors = MAMBA_TENSORS (args);
   const struct smx_sizes *sizes = &call->sizes;
+  step_look_ahead (&tensors, heads);
   vec biased = step_tokens (&args->dt, heads)
                + step_parameters (&args->dt_bias, heads);
   vec delta = mamba2_clamp (args, softplus (biased));

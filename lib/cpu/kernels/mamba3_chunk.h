@@ -19,6 +19,7 @@ struct mamba3_worker
   struct tile tangents;        /* tanh (angle), [length,R] */
   struct spins spins;          /* the head's */
   real *keys, *values, *turns; /* spare: [N], [P] and [R] */
+  real *bias;                  /* of b or c, or its gradient, [N] */
   /* These reach one token past the chunk.  */
   real delta[LONGEST_CHUNK + LANE_COUNT], m[LONGEST_CHUNK + 1 + LANE_COUNT];
 };
@@ -155,14 +156,21 @@ mamba3_form_keys (const struct mamba3_worker *own, struct tile to,
                   struct tile from, const seqmix_tensor *biases, int64_t h)
 {
   struct spins spins = own->spins;
-  struct smx_row head_bias = row_of (biases, 1, h, 0, 0);
   int64_t N = own->base.chunk.N, length = own->base.chunk.length;
-  for (int64_t n = 0; n < N; n += LANES)
+  int64_t whole = 2 * spins.R / LANES * LANES; /* turned in every lane */
+  real *bias = own->bias;
+  load_row (bias, row_of (biases, 1, h, 0, 0), N);
+  for (int64_t t = 0; t < length; t++)
     {
-      vec bias = fetch (head_bias, n, N);
-      for (int64_t t = 0; t < length; t++)
-        store (at (to, t) + n,
-               turned (load (at (from, t) + n) + bias, spins, t, n, ONWARD));
+      const real *row = at (from, t);
+      real *key = at (to, t);
+      int64_t n = 0;
+      for (; n < whole; n += LANES)
+        store (key + n, wholly_turned (load (row + n) + load (bias + n), spins,
+                                       t, n, ONWARD));
+      for (; n < N; n += LANES)
+        store (key + n,
+               turned (load (row + n) + load (bias + n), spins, t, n, ONWARD));
     }
 }
 

@@ -54,18 +54,17 @@ mamba3_through_keys (const struct mamba3_rewinder *back, struct tile sums,
   int64_t N = worker->chunk.N, length = worker->chunk.length;
   struct smx_row part
       = as_row (bias.pitch ? at (bias, mamba_part (worker)) + h * N : NULL);
-  for (int64_t n = 0; n < N; n += LANES)
-    {
-      vec total = last ? load (last + n) : splat (0);
-      add_to (at (sums, length - 1) + n, total);
-      for (int64_t t = 0; t < length; t++)
-        {
-          vec gradient = turned (load (at (dkeys, t) + n), spins, t, n, BACK);
-          add_to (at (sums, t) + n, gradient);
-          total += gradient;
-        }
-      deposit (part, n, N, fetch (part, n, N) + total);
-    }
+  real *total = back->forward.bias;
+  load_row (total, as_row (last), N);
+  copy_row (as_row (at (sums, length - 1)), as_row (total), N, true);
+  for (int64_t t = 0; t < length; t++)
+    for (int64_t n = 0; n < N; n += LANES)
+      {
+        vec gradient = turned (load (at (dkeys, t) + n), spins, t, n, BACK);
+        add_to (at (sums, t) + n, gradient);
+        add_to (total + n, gradient);
+      }
+  copy_row (part, as_row (total), N, true);
 }
 
 /* A phase step is pi tanh (angle) delta.  Adds to dangle, and sets

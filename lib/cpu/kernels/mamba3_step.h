@@ -11,28 +11,35 @@ struct mamba3_stepper
 {
   const struct smx_call *call;
   struct spins spins;
-  real *q, *k, *last_k, *last_x;
+  real *q, *k, *last_k, *last_x, *tangents;
 };
+
+static void
+mamba3_step_tangents (const struct mamba3_stepper *own, int64_t s, int64_t h)
+{
+  const seqmix_mamba3_scan_args *args = own->call->args;
+  struct smx_row angle = mamba3_angle_rows (&args->angle, s, 0, h).row;
+  for (int64_t r = 0, R = own->spins.R; r < R; r += LANES)
+    store (own->tangents + r, hyperbolic_tangent (fetch (angle, r, R)));
+}
 
 static void
 mamba3_step_phase (const struct mamba3_stepper *own, int64_t s, int64_t h,
                    real delta)
 {
   const seqmix_mamba3_scan_args *args = own->call->args;
-  struct smx_row angle = mamba3_angle_rows (&args->angle, s, 0, h).row;
   struct smx_row from = row_of (&args->phase_in, 2, s, h, 0);
   struct smx_row to = row_of (&args->phase_out, 2, s, h, 0);
   for (int64_t r = 0, R = own->spins.R; r < R; r += LANES)
     {
-      vec step = mamba3_phase_step (hyperbolic_tangent (fetch (angle, r, R)),
-                                    delta);
+      vec step = mamba3_phase_step (load (own->tangents + r), delta);
       vec phase = phase_after (fetch (from, r, R), step);
       deposit (to, r, R, phase);
       set_spins (own->spins, 0, r, phase * (real)(1 / FULL_TURN));
     }
 }
 
-static void
+INLINE void
 mamba3_step_key (const struct mamba3_stepper *own, real *to,
                  struct smx_row from, struct smx_row bias)
 {
@@ -56,10 +63,13 @@ mamba3_step_inputs (const struct mamba3_stepper *own, int64_t s, int64_t h,
   load_row (own->last_k, row_of (&args->last_k_in, 2, s, h, 0), sizes->N);
   store_row (row_of (&args->last_k_out, 2, s, h, 0), own->k, sizes->N);
   struct smx_row last_x = row_of (&args->last_x_in, 2, s, h, 0);
+  struct smx_row next_x = row_of (&args->last_x_out, 2, s, h, 0);
+  struct smx_row x = row_of (&args->x, 3, s, 0, h);
   for (int64_t p = 0; p < P; p += LANES)
-    store (own->last_x + p, last_weight * fetch (last_x, p, P));
-  copy_row (row_of (&args->last_x_out, 2, s, h, 0),
-            row_of (&args->x, 3, s, 0, h), P, false);
+    {
+      store (own->last_x + p, last_weight * fetch (last_x, p, P));
+      deposit (next_x, p, P, fetch (x, p, P));
+    }
 }
 
 static void
@@ -67,6 +77,7 @@ mamba3_step_heads (const struct mamba3_stepper *own, struct step_heads heads)
 {
   const seqmix_mamba3_scan_args *args = own->call->args;
   const struct mamba_tensors tensors = MAMBA_TENSORS (args);
+  step_look_ahead (&tensors, heads);
   struct trapezoid token = mamba3_trapezoid (
       step_tokens (&args->dt, heads) + step_parameters (&args->dt_bias, heads),
       step_tokens (&args->trap, heads));
@@ -79,6 +90,8 @@ mamba3_step_heads (const struct mamba3_stepper *own, struct step_heads heads)
   };
   for (int64_t h = heads.first, i = 0; h < heads.end; h++, i++)
     {
+      if (i == 0 || !mamba3_shares_angle (args))
+        mamba3_step_tangents (own, heads.s, h);
       mamba3_step_phase (own, heads.s, h, token.delta[i]);
       mamba3_step_inputs (own, heads.s, h, last_weight[i]);
       step.decay = decay[i];
@@ -97,6 +110,7 @@ mamba3_step_task (const void *data, int64_t first, int64_t end,
   own.q = take_reals (scratch, sizes->N);
   own.k = take_reals (scratch, sizes->N);
   own.last_k = take_reals (scratch, sizes->N);
+  own.tangents = take_reals (scratch, sizes->R);
   own.last_x = take_reals (scratch, sizes->P);
   for (int64_t item = first; item < end; item++)
     mamba3_step_heads (&own, step_heads_at (sizes, item));

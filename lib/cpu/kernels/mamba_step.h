@@ -41,6 +41,23 @@ step_parameters (const seqmix_tensor *tensor, struct step_heads heads)
   return fetch (row_of (tensor, 0, 0, 0, 0), heads.first, heads.end);
 }
 
+/* The same heads' inputs in a later sequence.  In a wide projection they lie
+   far apart.  */
+INLINE void
+step_look_ahead (const struct mamba_tensors *args, struct step_heads heads)
+{
+  int64_t s = heads.s + ROWS_AHEAD, count = heads.end - heads.first;
+  if (s >= args->x->shape[0])
+    return;
+  prefetch_row (row_of (args->dt, 2, s, 0, heads.first), count);
+  prefetch_row (row_of (args->x, 3, s, 0, heads.first),
+                count * args->x->shape[3]);
+  prefetch_row (row_of (args->z, 3, s, 0, heads.first),
+                count * args->x->shape[3]);
+  prefetch_row (row_of (args->b, 3, s, 0, 0), args->b->shape[3]);
+  prefetch_row (row_of (args->c, 3, s, 0, 0), args->b->shape[3]);
+}
+
 /* With STEP's keys and decay in place.  LAST_X is weighted already, and null
    where STEP has no last_k.  */
 static void
@@ -52,12 +69,14 @@ mamba_step_head (const struct mamba_tensors *args, struct decay_step *step,
   struct smx_row zs = row_of (args->z, 3, s, 0, h);
   struct smx_row ys = row_of (args->y, 3, s, 0, h);
   struct smx_row skip = mamba_skip (args->d, h);
+  vec head_skip = splat (args->d->rank == 1 ? *(const real *)skip.data : 0);
+  prefetch_state (args->state_in, s + ROWS_AHEAD, h);
   step->from = grid_of (args->state_in, 2, 3, s, h, 0);
   step->to = grid_of (args->state_out, 2, 3, s, h, 0);
   for (int64_t p = 0; p < P; p += LANES)
     {
       vec x = fetch (xs, p, P);
-      vec y = fetch (skip, p, P) * x;
+      vec y = (args->d->rank == 1 ? head_skip : fetch (skip, p, P)) * x;
       y += decay_step (step, p, smx_min (LANES, P - p), weight * x,
                        last_x ? load (last_x + p) : splat (0));
       if (zs.data)

@@ -114,7 +114,7 @@ mamba_plan (struct smx_call *call, struct mamba_tensors args)
   struct mamba_job job
       = { .call = call,
           .args = args,
-          .crews = crews_of (call, decay_chunk_length (sizes->P, sizes->N)) };
+          .crews = crews_of (call, decay_chunk_length (call)) };
   job.surveying = job.crews.segments > 1;
   job.passages = take_tile (&call->scratch, mamba_surveyed_heads (&job),
                             PASSAGE_GAINS + sizes->R);
@@ -140,13 +140,14 @@ mamba_take (struct mamba_worker *worker, const struct mamba_kind *kind,
   *worker = (struct mamba_worker){
     .kind = kind, .job = job, .args = job->args, .R = sizes->R
   };
-  decay_take (&worker->chunk, scratch, sizes->P, sizes->N);
+  decay_take (&worker->chunk, scratch, job->crews.chunk_length, sizes->P,
+              sizes->N);
   worker->skip = take_reals (scratch, sizes->P);
   worker->gains = take_reals (scratch, sizes->R);
   worker->passages
       = take_tile (scratch, job->crews.heads, PASSAGE_GAINS + sizes->R);
   /* A small head's products are too short to hide anything behind.  */
-  if (job->crews.chunk_length == LONGEST_CHUNK)
+  if (has_large_states (sizes))
     worker->chunk.upcoming = &worker->upcoming;
 }
 
@@ -274,10 +275,10 @@ mamba_look_ahead (struct mamba_worker *worker, int64_t i, int direction,
     return;
   upcoming->next = upcoming->count = 0;
   int64_t P = worker->chunk.P, N = worker->chunk.N, b = crew->sequence.batch;
-  int64_t next = worker->start + direction * (int64_t)LONGEST_CHUNK;
+  int64_t L = worker->job->crews.chunk_length;
+  int64_t next = worker->start + direction * L;
   int64_t left = crew->sequence.start + crew->sequence.length - next;
-  int64_t rows
-      = next < crew->sequence.start ? 0 : smx_min (LONGEST_CHUNK, left);
+  int64_t rows = next < crew->sequence.start ? 0 : smx_min (L, left);
   for (; *tensors; tensors++)
     if (i + 1 < crew->heads)
       upcoming_add (upcoming,

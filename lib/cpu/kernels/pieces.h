@@ -20,12 +20,20 @@ piece_of (struct smx_sequence whole, int64_t index, int64_t length)
                                 smx_min (length, whole.length - skipped) };
 }
 
+/* In a step, a piece is instead a run of sequences, from its batch on.  */
+INLINE int
+piece_axis (const seqmix_tensor *tensor)
+{
+  return tensor->shape[1] == 1 ? 0 : 1;
+}
+
 /* Of a tensor of rank 4, for one head or group.  */
 static struct grid
 piece_rows (const seqmix_tensor *tensor, const struct smx_sequence *piece,
             int64_t h)
 {
-  return grid_of (tensor, 1, 3, piece->batch, piece->start, h);
+  return grid_of (tensor, piece_axis (tensor), 3, piece->batch, piece->start,
+                  h);
 }
 
 /* Of a [B,T,H] tensor.  */
@@ -33,7 +41,7 @@ static struct smx_row
 piece_scalars (const seqmix_tensor *tensor, const struct smx_sequence *piece,
                int64_t h)
 {
-  return row_of (tensor, 1, piece->batch, piece->start, h);
+  return row_of (tensor, piece_axis (tensor), piece->batch, piece->start, h);
 }
 
 /* An odd number of vectors, so that a walk down a column spreads over all the

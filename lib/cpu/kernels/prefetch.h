@@ -10,7 +10,8 @@ enum
 {
   CACHE_LINE = 64,
   PREFETCH_PIECE = 256, /* bytes */
-  MOST_UPCOMING = 512
+  MOST_UPCOMING = 512,
+  ROWS_AHEAD = 4 /* for a kernel that spends little on each */
 };
 
 /* Into the second-level cache.  A request for a bad address is ignored.  */
@@ -21,6 +22,30 @@ prefetch_piece (const char *start)
   for (int i = 0; i < PREFETCH_PIECE; i += CACHE_LINE)
     __builtin_prefetch (start + i, 0, 2);
   __builtin_prefetch (start + PREFETCH_PIECE - 1, 0, 2);
+}
+
+/* The start of a row of COUNT.  The processor foresees the rest of a long
+   one.  */
+INLINE void
+prefetch_row (struct smx_row row, int64_t count)
+{
+  if (!row.data || row.stride != 1)
+    return;
+  int64_t bytes = smx_min (count * smx_dtype_size (row.dtype),
+                           (int64_t)4 * PREFETCH_PIECE);
+  for (int64_t i = 0; i < bytes; i += CACHE_LINE)
+    __builtin_prefetch (row.data + i, 0, 2);
+  __builtin_prefetch (row.data + bytes - 1, 0, 2);
+}
+
+/* A small head's state in sequence S, if there is one and it is dense.  A step
+   has too little work between two states for its loads to run ahead.  */
+INLINE void
+prefetch_state (const seqmix_tensor *states, int64_t s, int64_t h)
+{
+  if (s < states->shape[0] && states->strides[2] == states->shape[3])
+    prefetch_row (row_of (states, 3, s, h, 0),
+                  states->shape[2] * states->shape[3]);
 }
 
 /* Pieces that will be needed soon.  Asking for many at once would stall, so

@@ -175,7 +175,17 @@ store_first (real *to, int64_t count, vec value)
 #if VECTOR_BYTES == 64
   X86_REAL (mask_storeu) (to, (1U << count) - 1, value);
 #elif VECTOR_BYTES == 32
-  X86_REAL (maskstore) (to, (__m256i)first_lanes (count), value);
+  /* A masked store takes some processors dozens of cycles.  */
+  real values[LANE_COUNT];
+  store (values, value);
+  int64_t done = 0;
+  UNROLL
+  for (int64_t piece = LANES / 2; piece > 0; piece /= 2)
+    if (count & piece)
+      {
+        memcpy (to + done, values + done, (size_t)piece * sizeof (real));
+        done += piece;
+      }
 #else
   for (int64_t i = 0; i < count; i++)
     to[i] = value[i];

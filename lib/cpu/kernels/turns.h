@@ -100,16 +100,24 @@ set_spins (struct spins spins, int64_t t, int64_t r, vec turns)
   store_twice (at (spins.sines, t) + 2 * r, by.sine);
 }
 
-/* U, the elements from N on, turned by row T.  */
+/* U, the elements from N on, turned by row T, which has an angle for each of
+   their pairs.  */
+INLINE vec
+wholly_turned (vec u, struct spins spins, int64_t t, int64_t n,
+               enum sense sense)
+{
+  return u * load (at (spins.cosines, t) + n)
+         + (real)sense * perpendicular (u) * load (at (spins.sines, t) + n);
+}
+
+/* The same where it may not.  */
 INLINE vec
 turned (vec u, struct spins spins, int64_t t, int64_t n, enum sense sense)
 {
   int64_t left = 2 * spins.R - n;
   if (left <= 0)
     return u;
-  vec result
-      = u * load (at (spins.cosines, t) + n)
-        + (real)sense * perpendicular (u) * load (at (spins.sines, t) + n);
+  vec result = wholly_turned (u, spins, t, n, sense);
   return left >= LANES ? result : pick (first_lanes (left), result, u);
 }
 
