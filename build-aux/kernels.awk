@@ -83,7 +83,8 @@ function list_kernels(file,    i, name)
       }
 }
 
-function write_sources(    i, j)
+# With ONE_KERNEL defined, only the kernel whose BUILD_ macro is too remains.
+function write_sources(    i, j, name, inside)
 {
   print "#include \"cl/plugin/opencl.h\""
   for (i = 1; i < ARGC; i++)
@@ -92,7 +93,20 @@ function write_sources(    i, j)
       list_kernels(stem(ARGV[i]))
       print "static const char smx_kernels_" stem(ARGV[i]) "[] ="
       for (j = 1; j <= count; j++)
-        print quoted(lines[j])
+        {
+          if ((name = kernel_of(lines[j])) != "")
+            {
+              print quoted("#if !defined ONE_KERNEL || defined BUILD_" name)
+              print quoted("#line " numbers[j])
+              inside = 1
+            }
+          print quoted(lines[j])
+          if (inside && lines[j] == "}")
+            {
+              print quoted("#endif") quoted("#line " (numbers[j] + 1))
+              inside = 0
+            }
+        }
       print ";"
     }
   print "const struct smx_cl_source smx_cl_sources[] = {\n" list "{ 0, 0 } };"

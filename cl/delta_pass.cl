@@ -40,7 +40,7 @@ union pass_space
   struct
   {
     real4 values[TILE][CHANNEL_LANES];
-    real4 writers[ROUND_TOKENS][OWN_KEYS / 4][TEAM];
+    real4 writers[ROUND_TOKENS * 2 * TEAM];
   } writing;
 };
 
@@ -170,21 +170,21 @@ put_writers (LOCAL union pass_space *space, real (*share)[4])
 {
   UNROLL_ON_GPU
   for (int i = 0; i < ROUND_TOKENS / 4; i++)
-    ((LOCAL real4 *)space->writing.writers)[LOCAL_ID + ITEMS * i]
-        = pack4 (share[i]);
+    space->writing.writers[LOCAL_ID + ITEMS * i] = pack4 (share[i]);
 }
 
 FUNCTION void
 add_writings (real (*sums)[OWN_KEYS], LOCAL const union pass_space *space,
               int first)
 {
+  int key = LOCAL_ID % TEAM;
   UNROLL_ON_GPU
   for (int t = 0; t < ROUND_TOKENS; t++)
     {
       real values[4], keys[OWN_KEYS];
       unpack4 (space->writing.values[first + t][LOCAL_ID / TEAM], values);
-      unpack4 (space->writing.writers[t][0][LOCAL_ID % TEAM], keys);
-      unpack4 (space->writing.writers[t][1][LOCAL_ID % TEAM], keys + 4);
+      unpack4 (space->writing.writers[2 * t * TEAM + key], keys);
+      unpack4 (space->writing.writers[(2 * t + 1) * TEAM + key], keys + 4);
       UNROLL
       for (int n = 0; n < 4 * OWN_KEYS; n++)
         sums[n / OWN_KEYS][n % OWN_KEYS]

@@ -5,14 +5,16 @@
    - No vector types: `(float4)(a, b, c, d)' compiles in CUDA, and is wrong.
    - No bare double literals: write REAL (0.5), or an integer.
    - No `clamp', `sincos', `mad', `select' or `native_' functions.
+   - No x / n beside x % n for a variable n, and no RESTRICT outside a kernel's
+     arguments: Oclgrind cannot check the code that they give.
    - At most 1024 bytes of arguments, counting 8 for each buffer.
-   - At most 48 KiB of local memory, in every type and variant.
+   - At most 16 KiB of local memory, or on a large GPU (tiling.h) 32.
 
    A file is compiled once for each TYPE (SMX_F64 to SMX_F16) and VARIANT.  It
    has one variant, 0, unless it has a line `#define VARIANTS n'.  A kernel
    starts at the margin, with KERNEL, KERNEL_OF_SIZE or KERNEL_AHEAD, and its
-   name is unique in the library.  `#if' may leave it out for some types or
-   variants.
+   name is unique in the library; it ends at the next brace at the margin.
+   `#if' may leave it out for some types or variants.
 
    From sm_90 on, a kernel is launched while the one before still runs.  The
    build makes each BEGIN_IN_TURN, except a KERNEL_AHEAD.  There every
@@ -70,7 +72,9 @@ typedef ulong uint64_t;
 #define GLOBAL_BARRIER() barrier (CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 #define GROUP_ID ((int64_t)get_group_id (0))
 #define GROUP_COUNT ((int64_t)get_num_groups (0))
-#define LOCAL_ID ((int)get_local_id (0))
+/* The mask shows the compiler that it is not negative, so that dividing it is
+   a shift.  */
+#define LOCAL_ID ((int)(get_local_id (0) & 1023))
 #define LOCAL_SIZE ((int)get_local_size (0))
 #define AS_FLOAT(bits) as_float (bits)
 #define AS_UINT(value) as_uint (value)

@@ -3,6 +3,7 @@
 #define VARIANTS 2
 #define ROWS SMX_MAMBA2_STEP_ROWS
 
+#include "fetched.h"
 #include "step_rows.h"
 
 #include "mamba2.h"
@@ -21,11 +22,10 @@ struct rates
   bool at_limit;
 };
 
-/* As they lie in memory: converting would wait for the loads.  */
 struct rate_inputs
 {
-  real a_log, dt_bias, wide_dt;
-  element dt;
+  real a_log, dt_bias;
+  fetched dt;
 };
 
 FUNCTION struct rate_inputs
@@ -33,14 +33,10 @@ load_rates (struct smx_mamba2_rates p, GLOBAL const void *dt,
             GLOBAL const real *dt_bias, GLOBAL const real *a_log,
             int64_t batch, int64_t t, int64_t head)
 {
-  struct rate_inputs given = { a_log[AT1 (p.a_log, head)], 0, 0, 0 };
-  int64_t index = AT3 (p.dt, batch, t, head);
+  struct rate_inputs given = { a_log[AT1 (p.a_log, head)], 0, 0 };
   if (p.dt_bias.dtype)
     given.dt_bias = dt_bias[AT1 (p.dt_bias, head)];
-  if (p.dt.dtype == TYPE)
-    given.dt = ((GLOBAL const element *)dt)[index];
-  else
-    given.wide_dt = ((GLOBAL const real *)dt)[index];
+  given.dt = fetch_bits (dt, p.dt.dtype, AT3 (p.dt, batch, t, head));
   return given;
 }
 
@@ -48,8 +44,7 @@ FUNCTION struct rates
 find_rates (struct smx_mamba2_rates p, struct rate_inputs given)
 {
   struct rates rates;
-  rates.raw = (p.dt.dtype == TYPE ? widen (given.dt) : given.wide_dt)
-              + given.dt_bias;
+  rates.raw = value_of (given.dt, p.dt.dtype) + given.dt_bias;
   real free = softplus (rates.raw);
   rates.delta = clamped (free, real_of (p.dt_min), real_of (p.dt_max));
   rates.at_limit = free < rates.delta || free > rates.delta;
@@ -145,9 +140,8 @@ KERNEL_AHEAD (mamba2_step)
   LOCAL_ARRAY real parts[ROWS][SMX_STEP_THREADS];
   int lanes = 1 << p.shape.lane_bits, lane = LOCAL_ID & (lanes - 1);
   uint32_t bands = (uint32_t)p.shape.bands, H = (uint32_t)p.shape.H;
-  uint32_t band = (uint32_t)GROUP_ID % bands,
-           unit = (uint32_t)GROUP_ID / bands;
-  uint32_t batch = unit / H, head = unit % H;
+  uint32_t unit = (uint32_t)GROUP_ID / bands, batch = unit / H;
+  uint32_t band = (uint32_t)GROUP_ID - unit * bands, head = unit - batch * H;
   uint32_t group = head / (uint32_t)p.shape.group_heads;
   uint32_t first
       = ((band * LOCAL_SIZE + LOCAL_ID) >> p.shape.lane_bits) * ROWS;

@@ -93,9 +93,9 @@ KERNEL (mamba3_weights)
    angle's gradient, and returns what they give to that of Delta.  */
 FUNCTION real
 split_phase_grads (struct smx_mamba3_weight_params p, struct token at,
-                   real delta, GLOBAL const void *RESTRICT angle,
-                   GLOBAL real *RESTRICT phase_grads,
-                   GLOBAL const real *RESTRICT final_phase_grads)
+                   real delta, GLOBAL const void *angle,
+                   GLOBAL real *phase_grads,
+                   GLOBAL const real *final_phase_grads)
 {
   real sum = 0;
   for (int r = LOCAL_ID % SMX_PAIR_LANES; r < p.shape.R; r += SMX_PAIR_LANES)

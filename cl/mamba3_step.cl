@@ -290,8 +290,8 @@ KERNEL_AHEAD (mamba3_step)
   int width = 4 * lanes, height = (LOCAL_SIZE >> lane_bits) * ROWS;
   int first = (LOCAL_ID >> lane_bits) * ROWS;
   int own_column = 2 * LOCAL_ID, own_row = LOCAL_SIZE - 1 - LOCAL_ID;
-  uint32_t H = (uint32_t)p.shape.H;
-  struct place at = { (uint32_t)GROUP_ID / H, (uint32_t)GROUP_ID % H, 0, 0 };
+  uint32_t H = (uint32_t)p.shape.H, batch = (uint32_t)GROUP_ID / H;
+  struct place at = { batch, (uint32_t)GROUP_ID - batch * H, 0, 0 };
   real out = 0;
   do
     {

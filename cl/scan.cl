@@ -124,6 +124,14 @@ chunk_decay (GLOBAL const real *weights, struct smx_view view,
   return decay_to (weights_of (weights, view, chunk, head, chunk.length - 1));
 }
 
+/* Of element number AT of a head's state, whose rows are N long.  */
+FUNCTION int64_t
+element_index (struct smx_view view, int64_t s, int64_t head, int at, int N)
+{
+  int row = at / N;
+  return AT4 (view, s, head, row, at - row * N);
+}
+
 /* state = exp (gamma_last) state + what the chunk adds, from chunk to chunk,
    in place.  A work-item owns SMX_SCAN_PASS_RUN elements of one head's state,
    THREADS apart, for a whole sequence.  */
@@ -146,7 +154,7 @@ KERNEL_OF_SIZE (scan_pass, THREADS)
   UNROLL
   for (int i = 0, at = first; i < SMX_SCAN_PASS_RUN; i++, at += THREADS)
     state[i] = p.states.initial.dtype && at < size
-                   ? initial[AT4 (p.states.initial, s, head, at / N, at % N)]
+                   ? initial[element_index (p.states.initial, s, head, at, N)]
                    : 0;
   for (int64_t step = 0; step < boundaries; step++)
     {
@@ -170,7 +178,7 @@ KERNEL_OF_SIZE (scan_pass, THREADS)
   UNROLL
   for (int i = 0, at = first; i < SMX_SCAN_PASS_RUN; i++, at += THREADS)
     if (at < size)
-      final[AT4 (p.final, s, head, at / N, at % N)] += decay * state[i];
+      final[element_index (p.final, s, head, at, N)] += decay * state[i];
 }
 
 #endif

@@ -12,7 +12,7 @@ KERNEL (sum_terms)
 {
   LOCAL_ARRAY real parts[SMX_MAX_GROUP_SIZE];
   int lanes = (int)p.lanes, run = LOCAL_SIZE / lanes, lane = LOCAL_ID / run;
-  int64_t place = GROUP_ID * run + LOCAL_ID % run;
+  int64_t place = (GROUP_ID - lane) * run + LOCAL_ID;
   real sum = 0;
   if (place < p.count)
     {

@@ -1,4 +1,4 @@
-/* Builds a kernel's file when a call first needs it in some type and variant,
+/* Builds a kernel when a call first needs it in some type and variant,
    and launches kernels.  */
 
 #include <stdio.h>
@@ -60,12 +60,14 @@ report_log (struct smx_cl *cl, const struct smx_cl_kernel *entry, cl_int code)
   return status;
 }
 
-/* From another kernel of the file, the disk, or the source.  */
+/* From the disk, or the source.  PoCL compiles a kernel only when it is first
+   launched, and is slow to read a file, so there kernels share a program.  */
 static seqmix_status
 obtain_program (struct smx_cl *cl, struct smx_cl_kernel *entry)
 {
   const char *text = entry->source->text;
-  for (const struct smx_cl_kernel *other = cl->kernels; other;
+  bool is_pocl = smx_cl_is_pocl (cl->id);
+  for (const struct smx_cl_kernel *other = cl->kernels; other && is_pocl;
        other = other->next)
     if (other->source->text == text && other->dtype == entry->dtype
         && other->variant == entry->variant)
@@ -76,14 +78,17 @@ obtain_program (struct smx_cl *cl, struct smx_cl_kernel *entry)
       }
 
   /* Without -w, some compilers print a count of warnings.  */
-  char options[96];
-  snprintf (options, sizeof options,
-            "-cl-std=CL1.2 -w -DTYPE=%d -DVARIANT=%d -DSMX_DEVICE_CLASS=%d",
-            (int)entry->dtype, entry->variant, smx_gpu_class (&cl->gpu));
+  char options[160];
+  snprintf (
+      options, sizeof options,
+      "-cl-std=CL1.2 -w -DTYPE=%d -DVARIANT=%d -DSMX_DEVICE_CLASS=%d%s%s",
+      (int)entry->dtype, entry->variant, smx_gpu_class (&cl->gpu),
+      is_pocl ? "" : " -DONE_KERNEL -DBUILD_",
+      is_pocl ? "" : entry->source->kernel);
   uint64_t key = smx_cl_cache_key (cl->id, text, options);
   /* PoCL has a cache of its own.  Without it, processes that load one binary
      would share a folder, which the first to finish removes.  */
-  bool cached = !smx_cl_is_pocl (cl->id);
+  bool cached = !is_pocl;
   entry->program = cached ? load_program (cl, key, options) : NULL;
   if (entry->program)
     return SEQMIX_OK;

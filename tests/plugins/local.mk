@@ -1,9 +1,11 @@
 plugin_tests = tests/plugins/blas.test tests/plugins/copy.test
-EXTRA_DIST += tests/plugins/oclgrind.sh
+EXTRA_DIST += tests/plugins/oclgrind.sh tests/plugins/other_gpus.sh
 
 if HAVE_OPENCL
 plugin_tests += tests/plugins/disk_cache.test tests/plugins/opencl.test
-TESTS += tests/plugins/oclgrind.sh
+TESTS += tests/plugins/oclgrind.sh tests/plugins/other_gpus.sh
+check_PROGRAMS += tests/plugins/tiny
+check_LTLIBRARIES += tests/plugins/whole_writes.la
 endif
 
 if HAVE_CUDA
@@ -31,3 +33,13 @@ tests_plugins_disk_cache_test_LDADD = $(trial_libraries)
 tests_plugins_opencl_test_SOURCES = tests/plugins/opencl.c
 tests_plugins_opencl_test_CPPFLAGS = $(AM_CPPFLAGS) $(OPENCL_CFLAGS)
 tests_plugins_opencl_test_LDADD = $(trial_libraries) $(OPENCL_LIBS)
+
+tests_plugins_tiny_SOURCES = tests/plugins/tiny.c
+tests_plugins_tiny_LDADD = $(trial_libraries)
+
+# The path makes libtool build a shared library, which is never installed.
+tests_plugins_whole_writes_la_SOURCES = tests/plugins/whole_writes.c
+tests_plugins_whole_writes_la_CPPFLAGS = $(AM_CPPFLAGS) $(OPENCL_CFLAGS)
+tests_plugins_whole_writes_la_LDFLAGS = -module -avoid-version -shared \
+  -rpath $(abs_builddir)
+tests_plugins_whole_writes_la_LIBADD = $(OPENCL_LIBS)

@@ -1,0 +1,48 @@
+/* Each mixer's operator at sizes that a simulator can afford: a few tokens
+   with every tensor and gradient, and a step.  */
+
+#include "../trials.h"
+
+static void
+test_operator (seqmix_context *context, const seqmix_device_info *device,
+               const struct smx_operator *op)
+{
+  struct tally tally = { 0 };
+  struct smx_sizes sizes = { .B = 1,
+                             .T = 10,
+                             .H = 1,
+                             .G = 1,
+                             .C = 6,
+                             .W = 3,
+                             .P = 3,
+                             .N = 5,
+                             .R = 2,
+                             .K = 6,
+                             .V = 3 };
+  struct trial_problem problem = full_problem (op, SEQMIX_F32, sizes);
+  check_problem (&tally, context, &problem);
+  if (has_states (op))
+    {
+      sizes.T = 1;
+      problem = full_problem (op, SEQMIX_BF16, sizes);
+      problem.backward = false;
+      problem.in_place = true;
+      check_problem (&tally, context, &problem);
+    }
+  report_tally (&tally, device, "%s", op->name);
+}
+
+static void
+test_device (seqmix_context *context, const seqmix_device_info *device)
+{
+  for (int id = 0; id < SMX_OPERATOR_COUNT; id++)
+    if (smx_operators[id]->has_backward && id != SMX_SQUARED_ERROR)
+      test_operator (context, device, smx_operators[id]);
+}
+
+int
+main (void)
+{
+  tap_each_device ("opencl", test_device);
+  return tap_done ();
+}
