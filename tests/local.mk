@@ -40,6 +40,7 @@ core_tests = \
   tests/structs.test \
   tests/sweep.test \
   tests/tiles.test \
+  tests/variants.test \
   tests/workspace.test
 
 check_PROGRAMS += $(core_tests)
@@ -95,6 +96,9 @@ tests_sweep_test_LDADD = $(trial_libraries)
 
 tests_tiles_test_SOURCES = tests/tiles.c
 tests_tiles_test_LDADD = $(trial_libraries)
+
+tests_variants_test_SOURCES = tests/variants.c
+tests_variants_test_LDADD = $(trial_libraries)
 
 tests_workspace_test_SOURCES = tests/workspace.c
 tests_workspace_test_LDADD = $(trial_libraries)

@@ -5,15 +5,6 @@
 
 static char **wanted;
 
-static bool
-is_wanted (const struct smx_operator *op)
-{
-  for (char **name = wanted; *name; name++)
-    if (strcmp (*name, op->name) == 0)
-      return true;
-  return !*wanted;
-}
-
 static int
 usual_cases (const seqmix_device_info *device, const struct smx_operator *op)
 {
@@ -52,7 +43,7 @@ test_device (seqmix_context *context, const seqmix_device_info *device)
       {
         const struct smx_operator *op = smx_operators[id];
         bool has_16_bit = op->tensors[0].type == SMX_CALL_TYPE;
-        if (is_wanted (op) && supports (device, dtype)
+        if (is_named_in (op, wanted) && supports (device, dtype)
             && (has_16_bit || !smx_is_16_bit (dtype)))
           sweep (context, device, op, dtype);
       }

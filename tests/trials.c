@@ -218,6 +218,15 @@ in_delta_family (const struct smx_operator *op)
 }
 
 bool
+is_named_in (const struct smx_operator *op, char *const *names)
+{
+  for (char *const *name = names; *name; name++)
+    if (strcmp (*name, op->name) == 0)
+      return true;
+  return !*names;
+}
+
+bool
 has_states (const struct smx_operator *op)
 {
   return trial_index (op, "offsets") >= 0;

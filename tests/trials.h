@@ -51,6 +51,8 @@ void each_typical (seqmix_context *context, const seqmix_device_info *device,
                    void (*test) (struct tally *tally, seqmix_context *context,
                                  struct trial_problem problem));
 
+/* Whether NAMES, which ends with a null, is empty or has OP's.  */
+bool is_named_in (const struct smx_operator *op, char *const *names);
 bool is_per_token (const struct smx_tensor_spec *spec);
 /* Whether its state is a matrix.  */
 bool is_scan (const struct smx_operator *op);
