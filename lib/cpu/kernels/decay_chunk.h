@@ -48,11 +48,13 @@ has_large_states (const struct smx_sizes *sizes)
 }
 
 /* Work inside a chunk grows with its length.  It pays only beside a large
-   state, and if the heads share q.k, which Mamba-3's do not.  */
+   state, and if the heads share q.k, which Mamba-3's do not.  Forward, it also
+   takes many registers.  */
 static int64_t
 decay_chunk_length (const struct smx_call *call)
 {
   return has_large_states (&call->sizes) && call->op->id == SMX_MAMBA2_SCAN
+                 && (call->grads || VECTOR_REGISTERS == 32)
              ? LONGEST_CHUNK
              : LONGEST_CHUNK / 2;
 }
