@@ -191,6 +191,10 @@ test_padding (seqmix_context *context, const seqmix_device_info *device)
       smx_gemm_args *attributes = (void *)&problem.attributes;
       attributes->accumulate = turn / 2;
       problem.tensors[turn % 3].layout = TRIAL_PERMUTED;
+      /* These two put matrices in the workspace, beside the padded ones.  */
+      problem.tensors[0].on_host = turn == 0;
+      if (turn == 2)
+        problem.dtype = SEQMIX_BF16;
       check_problem (&tally, context, &problem);
     }
   report_tally (&tally, device, "padded products");
