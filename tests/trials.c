@@ -218,6 +218,12 @@ in_delta_family (const struct smx_operator *op)
 }
 
 bool
+belongs_to_mixers (const struct smx_operator *op)
+{
+  return op->has_backward && op->id != SMX_SQUARED_ERROR;
+}
+
+bool
 is_named_in (const struct smx_operator *op, char *const *names)
 {
   for (char *const *name = names; *name; name++)

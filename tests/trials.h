@@ -54,6 +54,8 @@ void each_typical (seqmix_context *context, const seqmix_device_info *device,
 /* Whether NAMES, which ends with a null, is empty or has OP's.  */
 bool is_named_in (const struct smx_operator *op, char *const *names);
 bool is_per_token (const struct smx_tensor_spec *spec);
+/* Whether layers are made of it, as opposed to their products and training. */
+bool belongs_to_mixers (const struct smx_operator *op);
 /* Whether its state is a matrix.  */
 bool is_scan (const struct smx_operator *op);
 bool has_delta_rule (const struct smx_operator *op);

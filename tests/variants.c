@@ -77,8 +77,7 @@ test_device (seqmix_context *context, const seqmix_device_info *device)
   for (int id = 0; id < SMX_OPERATOR_COUNT; id++)
     {
       const struct smx_operator *op = smx_operators[id];
-      if (!op->has_backward || id == SMX_SQUARED_ERROR
-          || !is_named_in (op, wanted))
+      if (!belongs_to_mixers (op) || !is_named_in (op, wanted))
         continue;
       struct tally tally = { 0 };
       for (seqmix_dtype dtype = SEQMIX_F64; dtype <= SEQMIX_F16; dtype++)

@@ -13,6 +13,7 @@ lib_cpu_libcpu_la_SOURCES = \
   lib/cpu/kernels/decay_step.h \
   lib/cpu/kernels/delta_backward.h \
   lib/cpu/kernels/delta_chunk.h \
+  lib/cpu/kernels/delta_plan.h \
   lib/cpu/kernels/delta_scan.h \
   lib/cpu/kernels/delta_step.h \
   lib/cpu/kernels/delta_walk.h \

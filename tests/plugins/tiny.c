@@ -36,7 +36,7 @@ static void
 test_device (seqmix_context *context, const seqmix_device_info *device)
 {
   for (int id = 0; id < SMX_OPERATOR_COUNT; id++)
-    if (smx_operators[id]->has_backward && id != SMX_SQUARED_ERROR)
+    if (belongs_to_mixers (smx_operators[id]))
       test_operator (context, device, smx_operators[id]);
 }
 

@@ -4,7 +4,7 @@
 #ifndef SMX_CPU_DELTA_SCAN_H
 #define SMX_CPU_DELTA_SCAN_H
 
-#include "cpu/kernels/delta_walk.h"
+#include "cpu/kernels/delta_plan.h"
 
 struct delta_scan_worker
 {

@@ -1,17 +1,11 @@
 /* Takes the delta rule through a sequence: forward, backward or by one step.
-   An item is one head of one sequence, whose state stays in scratch.  This
+   A worker has one head at a time, whose state stays in scratch.  This
    file handles q, k, v, y and the state.  An operator supplies the gain and
-   the decay, and may carry a row of K of its own from chunk to chunk.  In a
-   step of small heads an item has several sequences, which are the rows of its
-   one chunk, so that their activations overlap.
+   the decay, and may carry a row of K of its own from chunk to chunk.
 
    Backward goes through the sequence twice.  On the way out it keeps each
    chunk's state, inverse and U, in memory that the thread's next item uses
-   again.
-
-   With more threads than heads, a head has several shares, which give the same
-   bits as one.  Forward a share has some of the V columns.  Backward it has
-   some of the chunks, and itself brings the state and its gradient there.  */
+   again.  */
 
 #ifndef SMX_CPU_DELTA_WALK_H
 #define SMX_CPU_DELTA_WALK_H
@@ -170,16 +164,15 @@ delta_expect_afresh (struct delta_worker *worker)
   worker->upcoming.next = worker->upcoming.count = 0;
 }
 
+/* Fills the chunk from the worker's piece.  */
 OUTLINE void
-delta_enter_chunk (struct delta_worker *worker, int64_t index, real *to,
-                   const real *from, bool with_q)
+delta_pack_piece (struct delta_worker *worker, real *to, const real *from,
+                  bool with_q)
 {
   const struct delta_job *job = worker->job;
   struct delta_chunk *chunk = &worker->chunk;
   const struct smx_sequence *piece = &worker->piece;
   int64_t group = worker->crew.group;
-  if (!job->call->step)
-    worker->piece = piece_of (worker->crew.sequence, index, job->L);
   chunk->length = piece->length;
   load_unit_rows (chunk->k, worker->raw_k,
                   piece_rows (job->args.k, piece, group), chunk->length,
@@ -189,6 +182,16 @@ delta_enter_chunk (struct delta_worker *worker, int64_t index, real *to,
     load_unit_rows (chunk->q, worker->raw_q,
                     piece_rows (job->args.q, piece, group), chunk->length,
                     chunk->K, &job->q_rule);
+}
+
+OUTLINE void
+delta_enter_chunk (struct delta_worker *worker, int64_t index, real *to,
+                   const real *from, bool with_q)
+{
+  const struct delta_job *job = worker->job;
+  struct delta_chunk *chunk = &worker->chunk;
+  worker->piece = piece_of (worker->crew.sequence, index, job->L);
+  delta_pack_piece (worker, to, from, with_q);
   if (job->call->grads)
     {
       chunk->inverse = tile_from (worker->inverses, index * job->L);
@@ -231,7 +234,10 @@ static void
 delta_walk_step (struct delta_worker *worker)
 {
   const struct delta_tensors *args = &worker->job->args;
-  delta_enter_chunk (worker, 0, worker->state, worker->state, true);
+  int64_t s = worker->crew.s, left = worker->job->call->sizes.S - s;
+  worker->piece
+      = (struct smx_sequence){ s, 0, smx_min (worker->job->L, left) };
+  delta_pack_piece (worker, worker->state, worker->state, true);
   delta_load_v (worker);
   for (int64_t t = 0; t < worker->piece.length; t++, worker->crew.s++)
     {
@@ -357,6 +363,12 @@ delta_walk_backward (struct delta_worker *worker, int64_t chunks)
     delta_store_memory (worker, job->grads.state_in, worker->dstate);
 }
 
+INLINE bool
+delta_has_large_heads (const struct smx_sizes *sizes)
+{
+  return smx_product (sizes->K, sizes->V) >= 4096;
+}
+
 OUTLINE void
 delta_take (struct delta_worker *worker, const struct delta_job *job,
             struct smx_scratch *scratch)
@@ -377,7 +389,7 @@ delta_take (struct delta_worker *worker, const struct delta_job *job,
     }
   delta_take_middle (&worker->chunk, scratch, job->L);
   /* A small head's products are too short to hide anything behind.  */
-  if (smx_product (K, V) >= 4096)
+  if (delta_has_large_heads (&call->sizes))
     worker->chunk.upcoming = &worker->upcoming;
   /* No memory holds a state of that limit, and the sum cannot overflow.  */
   int64_t size = padded (K)
@@ -397,28 +409,6 @@ delta_take (struct delta_worker *worker, const struct delta_job *job,
   worker->dstate = take_reals (scratch, size);
 }
 
-static void
-delta_enter_head (struct delta_worker *worker, int64_t item)
-{
-  const struct smx_call *call = worker->job->call;
-  int64_t H = call->sizes.H, group_heads = H / call->sizes.G;
-  int64_t shares = worker->job->shares;
-  worker->share = item % shares;
-  item /= shares;
-  int64_t V = call->sizes.V, width = padded (smx_ceil_div (V, shares));
-  worker->first_column = call->grads ? 0 : smx_min (worker->share * width, V);
-  if (!call->grads)
-    worker->chunk.V = smx_min (width, V - worker->first_column);
-  int64_t run = call->step ? worker->job->L : 1, s = item / H * run;
-  worker->h = item % H;
-  worker->piece
-      = (struct smx_sequence){ s, 0, smx_min (run, call->sizes.S - s) };
-  worker->crew = (struct crew){ .s = s,
-                                .group = worker->h / group_heads,
-                                .index = worker->h % group_heads,
-                                .sequence = smx_sequence_of (call, s) };
-}
-
 /* Takes the operator's row in state from the sequence's start to its end, or
    backward, the one in dstate from its end to its start.  */
 OUTLINE void
@@ -432,58 +422,6 @@ delta_walk (struct delta_worker *worker)
     delta_walk_backward (worker, chunks);
   else
     delta_walk_forward (worker, chunks);
-}
-
-static double
-delta_work (const struct smx_call *call)
-{
-  const struct smx_sizes *sizes = &call->sizes;
-  double for_channel = call->step ? SMX_ELEMENT_WORK / 2 : 6;
-  return (double)sizes->B * (double)sizes->T * (double)sizes->H
-         * (double)padded (sizes->K) * (call->grads ? 4 : 1)
-         * (for_channel * (double)padded (sizes->V) + 8 * SMX_ELEMENT_WORK);
-}
-
-/* Each share repeats about a third of the head's work, so more would gain
-   little.  */
-static int64_t
-delta_shares (const struct delta_job *job, const struct smx_device *device)
-{
-  const struct smx_call *call = job->call;
-  const int64_t most = 4, least_columns = 32, least_chunks = 4;
-  if (call->step || job->has_row)
-    return 1;
-  int64_t heads = call->sizes.S * call->sizes.H;
-  int64_t threads
-      = smx_team_for (device, heads * most, delta_work (call)).threads;
-  int64_t parts = call->grads ? job->most_chunks / least_chunks
-                              : call->sizes.V / least_columns;
-  return smx_max (smx_min (threads / heads, parts), 1);
-}
-
-/* Completes JOB, which is what TASK is given, and takes its scratch.  */
-OUTLINE void
-delta_plan (struct delta_job *job, const struct smx_device *device,
-            struct smx_call *call, smx_task *task)
-{
-  const struct smx_sizes *sizes = &call->sizes;
-  call->path = call->step ? "step" : "chunked";
-  job->L = delta_chunk_length (sizes->K, sizes->V);
-  if (call->step)
-    job->L = smx_product (sizes->K, sizes->V) < 4096
-                 ? smx_min (sizes->S, job->L)
-                 : 1;
-  int64_t runs = call->step ? smx_ceil_div (sizes->S, job->L) : sizes->S;
-  if (call->grads)
-    {
-      job->most_chunks = smx_ceil_div (longest_sequence (call), job->L);
-      job->dq = take_shared_gradient (call, sizes->H / sizes->G, job->grads.q);
-      job->dk = take_shared_gradient (call, sizes->H / sizes->G, job->grads.k);
-    }
-  job->shares = delta_shares (job, device);
-  job->team = smx_team_for (device, runs * sizes->H * job->shares,
-                            delta_work (call));
-  smx_team_equip (&job->team, call, task, job);
 }
 
 #endif

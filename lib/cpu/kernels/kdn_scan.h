@@ -7,7 +7,7 @@
 #ifndef SMX_CPU_KDN_SCAN_H
 #define SMX_CPU_KDN_SCAN_H
 
-#include "cpu/kernels/delta_walk.h"
+#include "cpu/kernels/delta_plan.h"
 #include "cpu/kernels/kdn_gain.h"
 
 struct kdn_job

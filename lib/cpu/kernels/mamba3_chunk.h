@@ -19,7 +19,6 @@ struct mamba3_worker
   struct tile tangents;        /* tanh (angle), [length,R] */
   struct spins spins;          /* the head's */
   real *keys, *values, *turns; /* spare: [N], [P] and [R] */
-  real *bias;                  /* of b or c, or its gradient, [N] */
   /* These reach one token past the chunk.  */
   real delta[LONGEST_CHUNK + LANE_COUNT], m[LONGEST_CHUNK + 1 + LANE_COUNT];
 };
@@ -158,7 +157,7 @@ mamba3_form_keys (const struct mamba3_worker *own, struct tile to,
   struct spins spins = own->spins;
   int64_t N = own->base.chunk.N, length = own->base.chunk.length;
   int64_t whole = 2 * spins.R / LANES * LANES; /* turned in every lane */
-  real *bias = own->bias;
+  real *bias = own->keys;
   load_row (bias, row_of (biases, 1, h, 0, 0), N);
   for (int64_t t = 0; t < length; t++)
     {

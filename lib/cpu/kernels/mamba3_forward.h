@@ -172,7 +172,6 @@ mamba3_take (struct mamba3_worker *own, const struct mamba_job *job,
   own->tangents = take_tile (scratch, L, sizes->R);
   own->spins = take_spins (scratch, L, sizes->R);
   own->keys = take_reals (scratch, sizes->N);
-  own->bias = take_reals (scratch, sizes->N);
   own->values = take_reals (scratch, sizes->P);
   own->turns = take_reals (scratch, sizes->R);
 }

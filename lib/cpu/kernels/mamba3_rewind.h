@@ -54,7 +54,7 @@ mamba3_through_keys (const struct mamba3_rewinder *back, struct tile sums,
   int64_t N = worker->chunk.N, length = worker->chunk.length;
   struct smx_row part
       = as_row (bias.pitch ? at (bias, mamba_part (worker)) + h * N : NULL);
-  real *total = back->forward.bias;
+  real *total = back->forward.keys;
   load_row (total, as_row (last), N);
   copy_row (as_row (at (sums, length - 1)), as_row (total), N, true);
   for (int64_t t = 0; t < length; t++)

@@ -220,8 +220,7 @@ mamba_backward_items (struct mamba_rewinder *back, int64_t first, int64_t end,
   int64_t P = worker->chunk.P, N = worker->chunk.N;
   struct rewind walk = { .advance = mamba_replay, .retreat = mamba_retreat };
   back->grads = back->job->grads;
-  decay_take_gradients (&back->g, scratch,
-                        back->worker->job->crews.chunk_length, P, N);
+  decay_take_gradients (&back->g, scratch, job->crews.chunk_length, P, N);
   back->dstates = mamba_take_states (job, scratch);
   rewind_take (&walk, scratch, job->crews.segment_chunks,
                smx_product (smx_product (job->crews.heads, N), padded (P)));
