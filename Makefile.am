@@ -27,6 +27,7 @@ include lib/oracle/local.mk
 include lib/cpu/local.mk
 include lib/layers/local.mk
 include lib/formats/local.mk
+include lib/checkpoints/local.mk
 include lib/gpu/local.mk
 include cl/local.mk
 include cuda/local.mk

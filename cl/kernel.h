@@ -215,6 +215,15 @@ store_either (GLOBAL void *data, int64_t dtype, int64_t index, real value)
     store ((GLOBAL element *)data, index, value);
 }
 
+/* Tensors of i64 or i32, as DTYPE says.  */
+FUNCTION int64_t
+load_index (GLOBAL const void *data, int64_t dtype, int64_t index)
+{
+  if (dtype == SMX_I32)
+    return ((GLOBAL const int32_t *)data)[index];
+  return ((GLOBAL const int64_t *)data)[index];
+}
+
 /* The index of an element of a struct smx_view.  Macros, since some compilers
    copy a kernel's whole argument if its address is taken.  */
 #define AT1(view, i) ((view).offset + (i) * (view).stride[0])

@@ -14,6 +14,7 @@
 #define SMX_F32 2
 #define SMX_BF16 3
 #define SMX_F16 4
+#define SMX_I32 6
 
 /* The most work-items in a group of a kernel that does not fix the number.  */
 #define SMX_MAX_GROUP_SIZE 256

@@ -1,4 +1,4 @@
-/* The parameters of squared_error.cl, column_sum.cl and optimizer.cl.  */
+/* The parameters of the losses' kernels, column_sum.cl and optimizer.cl.  */
 
 #ifndef SMX_CL_TRAINING_H
 #define SMX_CL_TRAINING_H
@@ -10,6 +10,14 @@ struct smx_squared_error_params
   struct smx_view prediction, target, loss, dprediction, dtarget;
   int64_t T, C, elements;
   int64_t partial, parts; /* the offset of [2,parts] */
+};
+
+struct smx_cross_entropy_params
+{
+  struct smx_view logits, target, loss, dlogits;
+  int64_t T, C, tokens, ignore_index;
+  int64_t terms; /* the offset of [tokens], or backward, of the scale */
+  int64_t backward;
 };
 
 struct smx_column_sum_params

@@ -233,6 +233,16 @@ smx_run (seqmix_context *context, const struct smx_operator *op,
 }
 
 seqmix_status
+smx_run_quietly (seqmix_context *context, const struct smx_operator *op,
+                 const void *args)
+{
+  const char *path = context->path;
+  seqmix_status status = smx_run (context, op, args, NULL);
+  context->path = path;
+  return status;
+}
+
+seqmix_status
 smx_measure (seqmix_context *context, const struct smx_operator *op,
              const void *args, const void *grads, int64_t *bytes)
 {

@@ -15,6 +15,9 @@ seqmix_status smx_check_form (seqmix_context *context, const char *name,
 seqmix_status smx_check_tensor (seqmix_context *context, const char *name,
                                 const seqmix_tensor *tensor, bool written);
 
+seqmix_status smx_check_index_type (seqmix_context *context, const char *name,
+                                    const seqmix_tensor *tensor);
+
 /* The arguments of smx_copy, either of which may be null.  */
 seqmix_status smx_check_copy (seqmix_context *context, const char *to_name,
                               const seqmix_tensor *to, const char *from_name,

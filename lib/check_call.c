@@ -101,6 +101,12 @@ check_type (seqmix_context *context, const struct smx_call *call,
 {
   enum smx_type_class type = operand->spec->type;
   seqmix_dtype found = operand->tensor->dtype;
+  if (type == SMX_INDEX_TYPE)
+    return operand->is_gradient
+               ? SMX_REFUSE (context, "%s has no gradient",
+                             operand->spec->field)
+               : smx_check_index_type (context, operand->spec->field,
+                                       operand->tensor);
   seqmix_dtype wanted
       = type == SMX_WIDE_TYPE ? smx_wide_dtype (call->dtype) : call->dtype;
   bool or_f32 = type == SMX_CALL_OR_F32 && smx_is_16_bit (call->dtype);

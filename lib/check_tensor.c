@@ -135,6 +135,16 @@ smx_check_copy (seqmix_context *context, const char *to_name,
   return SEQMIX_OK;
 }
 
+seqmix_status
+smx_check_index_type (seqmix_context *context, const char *name,
+                      const seqmix_tensor *tensor)
+{
+  if (smx_is_float (tensor->dtype))
+    return SMX_REFUSE (context, "%s is %s, but must be i64 or i32", name,
+                       seqmix_dtype_name (tensor->dtype));
+  return SEQMIX_OK;
+}
+
 static seqmix_status
 check_offset_values (seqmix_context *context, const seqmix_tensor *offsets,
                      int64_t tokens)

@@ -38,6 +38,7 @@ struct seqmix_context
   struct smx_host_buffer packing; /* for strided transfers */
   struct smx_host_buffer offsets; /* a dense copy of strided ones */
   struct smx_host_buffer first_variance;
+  struct smx_host_buffer chosen; /* a flag for each sequence of a state */
 
   bool timing;
   double timer_started;
@@ -143,6 +144,10 @@ seqmix_status smx_first_variance (seqmix_context *context,
 /* call.c: checks and runs an operator, backward unless GRADS is null.  */
 seqmix_status smx_run (seqmix_context *context, const struct smx_operator *op,
                        const void *args, const void *grads);
+/* Forward, leaving the path of the latest scan for seqmix_last_path.  */
+seqmix_status smx_run_quietly (seqmix_context *context,
+                               const struct smx_operator *op,
+                               const void *args);
 /* The workspace that smx_run would need.  */
 seqmix_status smx_measure (seqmix_context *context,
                            const struct smx_operator *op, const void *args,

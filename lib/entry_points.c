@@ -204,6 +204,27 @@ seqmix_squared_error_backward (seqmix_context *context,
   return run (context, &smx_squared_error_operator, args, grads, true);
 }
 
+void
+seqmix_cross_entropy_init (seqmix_cross_entropy_args *args, size_t size)
+{
+  init (&smx_cross_entropy_operator, args, size);
+}
+
+seqmix_status
+seqmix_cross_entropy (seqmix_context *context,
+                      const seqmix_cross_entropy_args *args)
+{
+  return run (context, &smx_cross_entropy_operator, args, NULL, false);
+}
+
+seqmix_status
+seqmix_cross_entropy_backward (seqmix_context *context,
+                               const seqmix_cross_entropy_args *args,
+                               const seqmix_cross_entropy_args *grads)
+{
+  return run (context, &smx_cross_entropy_operator, args, grads, true);
+}
+
 static seqmix_status
 find (seqmix_context *context, const char *name,
       const struct smx_operator **op)

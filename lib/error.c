@@ -29,6 +29,21 @@ seqmix_last_error (const seqmix_context *context)
                  : "there is no context: it is null, or memory ran out";
 }
 
+seqmix_status
+seqmix_set_error (seqmix_context *context, seqmix_status status,
+                  const char *message)
+{
+  if (context && message)
+    {
+      /* MESSAGE may be a part of the last one.  */
+      char *ours = context->error.message;
+      size_t length = strnlen (message, sizeof context->error.message - 1);
+      memmove (ours, message, length);
+      ours[length] = 0;
+    }
+  return status;
+}
+
 __attribute__ ((format (printf, 2, 0))) static void
 write_message (struct smx_error *error, const char *format, va_list values)
 {

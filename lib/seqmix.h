@@ -153,6 +153,10 @@ void seqmix_context_destroy (seqmix_context *context);
 
 /* The message of the latest call that failed.  Never null.  */
 const char *seqmix_last_error (const seqmix_context *context);
+/* For libraries built on this one: makes MESSAGE the context's last error, and
+   returns STATUS.  */
+seqmix_status seqmix_set_error (seqmix_context *context, seqmix_status status,
+                                const char *message);
 /* The kernels that the latest operator, layer or model ran on, such as
    "chunked", "step" or "tensor-core".  */
 const char *seqmix_last_path (const seqmix_context *context);
@@ -429,6 +433,26 @@ seqmix_squared_error_backward (seqmix_context *context,
                                const seqmix_squared_error_args *args,
                                const seqmix_squared_error_args *grads);
 
+/* The mean of -log softmax (logits)[target] over the targets that are not
+   ignored, or 0 if there is none.  Any other target outside [0, C) is refused
+   in host memory, and gives NaN from a device's.  */
+typedef struct seqmix_cross_entropy_args
+{
+  int64_t size;
+  seqmix_tensor logits; /* [B,T,C] */
+  seqmix_tensor target; /* [B,T]; i64 or i32, with no gradient */
+  seqmix_tensor loss;   /* rank 0; f32, or f64 in an f64 call */
+  int64_t ignore_index; /* -100 */
+} seqmix_cross_entropy_args;
+
+void seqmix_cross_entropy_init (seqmix_cross_entropy_args *args, size_t size);
+seqmix_status seqmix_cross_entropy (seqmix_context *context,
+                                    const seqmix_cross_entropy_args *args);
+seqmix_status
+seqmix_cross_entropy_backward (seqmix_context *context,
+                               const seqmix_cross_entropy_args *args,
+                               const seqmix_cross_entropy_args *grads);
+
 /* Any of the above by NAME, such as "conv": forward if GRADS is null, else
    backward.  */
 seqmix_status seqmix_call (seqmix_context *context, const char *name,
@@ -494,12 +518,16 @@ typedef struct seqmix_layer_config
   double scale;          /* (K) NaN: 1/sqrt (K) */
 } seqmix_layer_config;
 
+/* A model of series has inputs and outputs; one of tokens, a vocabulary.  */
 typedef struct seqmix_model_config
 {
   int64_t size;
-  int64_t blocks;  /* 1 */
-  int64_t inputs;  /* features of a token; no default */
-  int64_t outputs; /* no default */
+  int64_t blocks;     /* 1 */
+  int64_t inputs;     /* features of a token; 0 */
+  int64_t outputs;    /* 0 */
+  int64_t vocabulary; /* 0 */
+  int64_t tied_head;  /* 0; 1: the embedding is also lm_head */
+  int64_t mlp_width;  /* 0: the blocks have no MLP */
 } seqmix_model_config;
 
 void seqmix_layer_config_init (seqmix_layer_config *config, size_t size);
@@ -514,6 +542,12 @@ seqmix_status seqmix_model_create (seqmix_context *context,
                                    const seqmix_layer_config *layer,
                                    seqmix_module **module);
 void seqmix_module_destroy (seqmix_module *module);
+/* The configs that would create it again, with the defaults worked out.  Each
+   is null or has been through its _init.  A layer has 0 blocks.  */
+seqmix_status seqmix_module_config (seqmix_context *context,
+                                    const seqmix_module *module,
+                                    seqmix_model_config *config,
+                                    seqmix_layer_config *layer);
 
 /* Parameters and gradients are f32, or f64 in an f64 module, and have the
    names and shapes of the authors' PyTorch modules.  A null NAME means all
@@ -551,6 +585,8 @@ seqmix_status seqmix_state_create (seqmix_context *context,
                                    const seqmix_module *module,
                                    int64_t sequences, seqmix_state **state);
 void seqmix_state_destroy (seqmix_state *state);
+/* 0 if STATE is null.  */
+int64_t seqmix_state_sequences (const seqmix_state *state);
 seqmix_status seqmix_state_reset (seqmix_context *context,
                                   seqmix_state *state);
 /* Null past the last.  */
@@ -560,16 +596,50 @@ seqmix_status seqmix_state_tensor (seqmix_context *context,
                                    const seqmix_state *state, const char *name,
                                    seqmix_tensor *view);
 
+/* INDICES, in host memory, choose COUNT sequences, counting from 0.  Null
+   means 0, 1, and so on.  */
+
+seqmix_status seqmix_state_reset_sequences (seqmix_context *context,
+                                            seqmix_state *state,
+                                            const int64_t *indices,
+                                            int64_t count);
+/* TO[TO_INDICES[i]] = FROM[FROM_INDICES[i]].  TO_INDICES has no repeats.  TO
+   may be FROM: all is read before anything is written.  */
+seqmix_status seqmix_state_copy (seqmix_context *context, seqmix_state *to,
+                                 const int64_t *to_indices,
+                                 const seqmix_state *from,
+                                 const int64_t *from_indices, int64_t count);
+/* TO[i] = FROM[INDICES[i]].  */
+seqmix_status seqmix_state_gather (seqmix_context *context, seqmix_state *to,
+                                   const seqmix_state *from,
+                                   const int64_t *indices, int64_t count);
+/* TO[INDICES[i]] = FROM[i].  */
+seqmix_status seqmix_state_scatter (seqmix_context *context, seqmix_state *to,
+                                    const seqmix_state *from,
+                                    const int64_t *indices, int64_t count);
+
+/* The numbers in one sequence's state; 0 if MODULE is null.  */
+int64_t seqmix_state_size (const seqmix_module *module);
+/* ARRAY is [S, that size], in any floating-point type; the state's own loses
+   nothing.  A row has the tensors in the order of seqmix_state_name.  */
+seqmix_status seqmix_state_export (seqmix_context *context,
+                                   const seqmix_state *state,
+                                   const seqmix_tensor *array);
+seqmix_status seqmix_state_import (seqmix_context *context,
+                                   seqmix_state *state,
+                                   const seqmix_tensor *array);
+
 seqmix_status seqmix_tape_create (seqmix_context *context, seqmix_tape **tape);
 void seqmix_tape_destroy (seqmix_tape *tape);
 
-/* x and y have the module's type.  */
+/* x and y have the module's type, but tokens are i64 or i32.  One outside the
+   vocabulary is refused in host memory, and gives NaN from a device's.  */
 typedef struct seqmix_module_args
 {
   int64_t size;
-  seqmix_tensor x;         /* [B,T,D], or [B,T,inputs] */
+  seqmix_tensor x;         /* [B,T,D], [B,T,inputs], or tokens [B,T] */
   seqmix_tensor offsets;   /* [S+1]? */
-  seqmix_tensor y;         /* [B,T,D], or [B,T,outputs] */
+  seqmix_tensor y;         /* [B,T,D], [B,T,outputs] or [B,T,vocabulary] */
   seqmix_state *state_in;  /* null: new sequences */
   seqmix_state *state_out; /* null: not wanted; may be state_in */
 } seqmix_module_args;
@@ -603,11 +673,68 @@ seqmix_status seqmix_optimizer_create (seqmix_context *context,
                                        const seqmix_module *module,
                                        seqmix_optimizer **optimizer);
 void seqmix_optimizer_destroy (seqmix_optimizer *optimizer);
+/* Those taken so far; 0 if OPTIMIZER is null.  */
+int64_t seqmix_optimizer_steps (const seqmix_optimizer *optimizer);
 /* Counts its steps on the host, so a CUDA graph cannot capture it.  */
 seqmix_status seqmix_adamw_step (seqmix_context *context,
                                  seqmix_module *module,
                                  seqmix_optimizer *optimizer,
                                  const seqmix_adamw_config *config);
+
+/* Checkpoints.  Every load function leaves null on failure.  */
+
+/* Overrides what a checkpoint says or implies.  Null overrides nothing.  */
+typedef struct seqmix_load_options
+{
+  int64_t size;
+  int64_t dtype;        /* 0: f32, or the type of a module that seqmix saved */
+  int64_t norm_groups;  /* (2) 0 */
+  int64_t gate_first;   /* (2) -1; or 0, or 1 */
+  int64_t a_activation; /* (3) 0; or softplus, or heavy_tail */
+} seqmix_load_options;
+
+void seqmix_load_options_init (seqmix_load_options *options, size_t size);
+
+/* PATH is a folder that transformers or mamba_ssm saved, or a file that
+   seqmix_module_save wrote.  */
+seqmix_status seqmix_module_load (seqmix_context *context, const char *path,
+                                  const seqmix_load_options *options,
+                                  seqmix_module **module);
+/* DATA holds one safetensors file, and is not needed afterwards.  CONFIG is
+   the text of its config.json, or null if seqmix wrote the file.  */
+seqmix_status seqmix_module_load_memory (seqmix_context *context,
+                                         const void *data, size_t bytes,
+                                         const char *config,
+                                         const seqmix_load_options *options,
+                                         seqmix_module **module);
+/* The layer whose tensors' names start with PREFIX, in any safetensors file or
+   checkpoint folder.  Their names and shapes give the mixer and the sizes, and
+   CONFIG the rest, such as groups.  If that is null, the checkpoint's own
+   config does, or else the defaults.  */
+seqmix_status seqmix_layer_load (seqmix_context *context, const char *path,
+                                 const char *prefix,
+                                 const seqmix_layer_config *config,
+                                 const seqmix_load_options *options,
+                                 seqmix_module **module);
+/* Each makes a new object for MODULE, from a file that its _save wrote.  */
+seqmix_status seqmix_state_load (seqmix_context *context,
+                                 const seqmix_module *module, const char *path,
+                                 seqmix_state **state);
+seqmix_status seqmix_optimizer_load (seqmix_context *context,
+                                     const seqmix_module *module,
+                                     const char *path,
+                                     seqmix_optimizer **optimizer);
+
+/* Each writes one safetensors file.  Whatever happens, PATH holds either all
+   of it or what it held before.  */
+seqmix_status seqmix_module_save (seqmix_context *context,
+                                  const seqmix_module *module,
+                                  const char *path);
+seqmix_status seqmix_state_save (seqmix_context *context,
+                                 const seqmix_state *state, const char *path);
+seqmix_status seqmix_optimizer_save (seqmix_context *context,
+                                     const seqmix_optimizer *optimizer,
+                                     const char *path);
 
 SEQMIX_END_DECLS
 

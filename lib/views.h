@@ -72,6 +72,16 @@ smx_data (const seqmix_tensor *tensor)
   return (char *)tensor->handle + tensor->offset;
 }
 
+/* Element (B, T) of a matrix of i64 or i32 in host memory.  */
+static inline int64_t
+smx_index_at (const seqmix_tensor *indices, int64_t b, int64_t t)
+{
+  const char *data = (const char *)indices->handle + indices->offset;
+  int64_t position = b * indices->strides[0] + t * indices->strides[1];
+  return indices->dtype == SEQMIX_I32 ? ((const int32_t *)data)[position]
+                                      : ((const int64_t *)data)[position];
+}
+
 static inline seqmix_tensor
 smx_dense (const void *handle, int memory, int dtype, int rank,
            const int64_t *shape)
@@ -169,6 +179,16 @@ smx_slice (seqmix_tensor tensor, int axis, int64_t start, int64_t count)
       += start * tensor.strides[axis] * smx_dtype_size (tensor.dtype);
   tensor.shape[axis] = count;
   return tensor;
+}
+
+/* COUNT elements of a DENSE tensor, from START, as one axis.  */
+static inline seqmix_tensor
+smx_run_of (const seqmix_tensor *dense, int64_t start, int64_t count)
+{
+  seqmix_tensor run
+      = smx_dense (dense->handle, dense->memory, dense->dtype, 1, &count);
+  run.offset = dense->offset + start * smx_dtype_size (dense->dtype);
+  return run;
 }
 
 #endif

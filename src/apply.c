@@ -9,14 +9,27 @@ refuse_op (const struct job *job)
 {
   char known[512] = "", *end = known;
   for (int id = 0; id < SMX_OPERATOR_COUNT; id++)
-    if (smx_operators[id]->has_backward)
+    if (smx_is_public (smx_operators[id]))
       end = stpcpy (stpcpy (end, ", "), smx_operators[id]->name);
   for (const struct layer *layer = layers; layer->name; layer++)
     end = stpcpy (stpcpy (end, ", "), layer->name);
+  stpcpy (end, ", model");
   if (!job->op)
     JOB_FAIL (job, "its metadata has no \"op\", which must be one of%s",
               known + 1);
   JOB_FAIL (job, "op is \"%s\", but must be one of%s", job->op, known + 1);
+}
+
+static void
+run_model (struct job *job, const struct command_line *line)
+{
+  if (!line->model)
+    JOB_FAIL (job, "op is \"%s\", which needs --model", job->op);
+  if (job->op && strcmp (job->op, "model") != 0)
+    JOB_FAIL (job, "op is \"%s\", which takes no --model", job->op);
+  job->op = "model";
+  job->context = open_device (line->device, job->dtype);
+  apply_model (job, line->model);
 }
 
 static void
@@ -28,8 +41,7 @@ run_job (struct job *job, const char *device)
   const struct layer *layer = layers;
   while (layer->name && strcmp (layer->name, job->op) != 0)
     layer++;
-  /* The operators without a backward pass are not public.  */
-  if (op ? !op->has_backward : !layer->name)
+  if (op ? !smx_is_public (op) : !layer->name)
     refuse_op (job);
   job->context = open_device (device, job->dtype);
   if (op)
@@ -63,7 +75,10 @@ run_apply (const struct command_line *line)
   if (smx_safetensors_read (&path, &job.given) != SEQMIX_OK)
     fail ("%s", path.message);
   job.op = smx_safetensors_metadatum (&job.given, "op");
-  run_job (&job, line->device);
+  if (line->model || (job.op && strcmp (job.op, "model") == 0))
+    run_model (&job, line);
+  else
+    run_job (&job, line->device);
   write_results (&job, line->operands[1]);
   seqmix_context_destroy (job.context);
   smx_safetensors_clear (&job.results);

@@ -8,8 +8,9 @@
 struct layer
 {
   const char *name;
-  /* Fills in CONFIG from the attributes and the parameters' shapes.  */
-  void (*configure) (const struct job *job, seqmix_layer_config *config);
+  seqmix_mixer mixer;
+  const struct smx_attribute_spec *attributes;
+  size_t attribute_count;
 };
 
 /* Ends with a null name.  */
@@ -17,5 +18,6 @@ extern const struct layer layers[];
 
 void apply_operator (struct job *job, const struct smx_operator *op);
 void apply_layer (struct job *job, const struct layer *layer);
+void apply_model (struct job *job, const char *checkpoint);
 
 #endif

@@ -3,7 +3,7 @@ bin_PROGRAMS = src/seqmix
 src_seqmix_SOURCES = \
   src/apply.c \
   src/apply.h \
-  src/apply_layer.c \
+  src/apply_module.c \
   src/apply_operator.c \
   src/bench.c \
   src/cases.c \

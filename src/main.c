@@ -12,14 +12,15 @@
 static const char help[]
     = "Usage: seqmix devices\n"
       "  or:  seqmix check [--device=D]\n"
-      "  or:  seqmix apply [--device=D] [--dtype=T] IN OUT\n"
+      "  or:  seqmix apply [--device=D] [--dtype=T] [--model=DIR] IN OUT\n"
       "  or:  seqmix bench [--device=D] [--dtype=T] [--tsv] [CASE...]\n"
       "Run recurrent sequence mixers on a CPU or a GPU.\n"
       "\n"
       "Commands:\n"
       "  devices  list every device, why any is unusable, and auto's choice\n"
       "  check    compare a device with the oracle on random problems\n"
-      "  apply    run the operator or layer that the safetensors file IN\n"
+      "  apply    run the operator, layer or model that the safetensors file "
+      "IN\n"
       "             describes, and write its outputs and gradients to OUT\n"
       "  bench    time each CASE, such as mamba2_scan/train or '*/train*';\n"
       "             by default, those that suit the device\n"
@@ -29,6 +30,7 @@ static const char help[]
       "cuda[:N]\n"
       "  -t, --dtype=T   f64, f32, bf16 or f16; by default f32, but bf16 for\n"
       "                    bench on CUDA\n"
+      "  -m, --model=DIR the checkpoint folder, or the saved model, to apply\n"
       "      --tsv       print case, pass, ms, GFLOP/s and MiB between tabs\n"
       "  -h, --help      show this help and exit\n"
       "  -V, --version   show the version and exit\n"
@@ -41,13 +43,13 @@ static const struct command
 {
   const char *name;
   int (*run) (const struct command_line *line);
-  bool takes_device, takes_dtype, takes_tsv;
+  bool takes_device, takes_dtype, takes_model, takes_tsv;
   int least_operands, most_operands;
 } commands[] = {
-  { "devices", run_devices, false, false, false, 0, 0 },
-  { "check", run_check, true, false, false, 0, 0 },
-  { "apply", run_apply, true, true, false, 2, 2 },
-  { "bench", run_bench, true, true, true, 0, INT_MAX },
+  { "devices", run_devices, false, false, false, false, 0, 0 },
+  { "check", run_check, true, false, false, false, 0, 0 },
+  { "apply", run_apply, true, true, true, false, 2, 2 },
+  { "bench", run_bench, true, true, false, true, 0, INT_MAX },
 };
 
 enum
@@ -58,6 +60,7 @@ enum
 static const struct option options[] = {
   { "device", required_argument, NULL, 'd' },
   { "dtype", required_argument, NULL, 't' },
+  { "model", required_argument, NULL, 'm' },
   { "tsv", no_argument, NULL, OPTION_TSV },
   { "help", no_argument, NULL, 'h' },
   { "version", no_argument, NULL, 'V' },
@@ -87,7 +90,7 @@ static void
 parse_options (int argc, char **argv, struct command_line *line)
 {
   for (int option;
-       (option = getopt_long (argc, argv, ":d:t:hV", options, NULL)) != -1;)
+       (option = getopt_long (argc, argv, ":d:t:m:hV", options, NULL)) != -1;)
     switch (option)
       {
       case 'd':
@@ -95,6 +98,9 @@ parse_options (int argc, char **argv, struct command_line *line)
         break;
       case 't':
         line->dtype = parse_dtype (optarg);
+        break;
+      case 'm':
+        line->model = optarg;
         break;
       case OPTION_TSV:
         line->tsv = true;
@@ -132,6 +138,8 @@ check_usage (const struct command *command, const struct command_line *line)
     fail_usage ("%s does not take --device", command->name);
   if (line->dtype && !command->takes_dtype)
     fail_usage ("%s does not take --dtype", command->name);
+  if (line->model && !command->takes_model)
+    fail_usage ("%s does not take --model", command->name);
   if (line->tsv && !command->takes_tsv)
     fail_usage ("%s does not take --tsv", command->name);
   if (line->operand_count < command->least_operands)

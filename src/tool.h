@@ -16,6 +16,7 @@ struct command_line
 {
   const char *device; /* null: auto */
   seqmix_dtype dtype; /* 0: not given */
+  const char *model;  /* a checkpoint, or null */
   bool tsv;
   char **operands;
   int operand_count;

@@ -117,6 +117,9 @@ call_by_type (struct trial *trial)
     case SMX_ROTARY:
       return seqmix_rotary (context, args)
              | seqmix_rotary_backward (context, args, grads);
+    case SMX_CROSS_ENTROPY:
+      return seqmix_cross_entropy (context, args)
+             | seqmix_cross_entropy_backward (context, args, grads);
     case SMX_SQUARED_ERROR:
       return seqmix_squared_error (context, args)
              | seqmix_squared_error_backward (context, args, grads);

@@ -3,6 +3,7 @@
    result.  16-bit types are computed in float.  */
 
 #include "cpu/kernels/conv.h"
+#include "cpu/kernels/cross_entropy.h"
 #include "cpu/kernels/delta_scan.h"
 #include "cpu/kernels/gated_norm.h"
 #include "cpu/kernels/gemm.h"
@@ -14,6 +15,8 @@
 #include "cpu/kernels/mamba3_step.h"
 #include "cpu/kernels/optimizer.h"
 #include "cpu/kernels/rotary.h"
+#include "cpu/kernels/rows.h"
+#include "cpu/kernels/swiglu.h"
 
 #ifndef SMX_KERNELS
 #define SMX_KERNELS smx_baseline_f32
@@ -56,7 +59,11 @@ const struct smx_cpu_kernels SMX_KERNELS = {
     [SMX_DELTA_SCAN] = delta_scan,
     [SMX_KDN_SCAN] = kdn_scan,
     [SMX_SQUARED_ERROR] = smx_cpu_squared_error,
+    [SMX_CROSS_ENTROPY] = cross_entropy,
     [SMX_GEMM] = gemm,
+    [SMX_SWIGLU] = swiglu,
+    [SMX_GATHER_ROWS] = gather_rows,
+    [SMX_SCATTER_ROWS] = scatter_rows,
     [SMX_COLUMN_SUM] = column_sum,
     [SMX_CLIP] = clip,
     [SMX_ADAMW] = adamw,

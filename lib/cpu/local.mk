@@ -7,6 +7,7 @@ lib_cpu_libcpu_la_SOURCES = \
   lib/cpu/cpu.h \
   lib/cpu/gemm.c \
   lib/cpu/kernels/conv.h \
+  lib/cpu/kernels/cross_entropy.h \
   lib/cpu/kernels/decay_backward.h \
   lib/cpu/kernels/decay_chunk.h \
   lib/cpu/kernels/decay_phases.h \
@@ -44,9 +45,11 @@ lib_cpu_libcpu_la_SOURCES = \
   lib/cpu/kernels/prefetch.h \
   lib/cpu/kernels/product.h \
   lib/cpu/kernels/rotary.h \
+  lib/cpu/kernels/rows.h \
   lib/cpu/kernels/scan.h \
   lib/cpu/kernels/simd.h \
   lib/cpu/kernels/sums.h \
+  lib/cpu/kernels/swiglu.h \
   lib/cpu/kernels/tiles.h \
   lib/cpu/kernels/turns.h \
   lib/cpu/kernels/unit_rows.h \

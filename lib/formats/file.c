@@ -2,7 +2,6 @@
 
 #include "formats/file.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
 #include <stdarg.h>
@@ -31,6 +30,7 @@ smx_path_say (struct smx_path *path, const char *format, ...)
   vsnprintf (path->message + start, sizeof path->message - (size_t)start,
              format, values);
   va_end (values);
+  errno = cause;
 }
 
 static seqmix_status

@@ -4,6 +4,7 @@
 #ifndef SMX_FORMATS_FILE_H
 #define SMX_FORMATS_FILE_H
 
+#include <errno.h>
 #include <stdbool.h>
 #include <stdio.h>
 
@@ -28,7 +29,14 @@ void smx_path_say (struct smx_path *path, const char *format, ...)
   SMX_PATH_FAIL (path, SEQMIX_ERROR_MEMORY, "out of host memory")
 /* %m is the text for errno.  */
 #define SMX_CANNOT(path, verb)                                                \
-  SMX_PATH_FAIL (path, SEQMIX_ERROR_FILE, "cannot " verb ": %m")
+  SMX_PATH_FAIL (path,                                                        \
+                 errno == ENOMEM ? SEQMIX_ERROR_MEMORY : SEQMIX_ERROR_FILE,   \
+                 "cannot " verb ": %m")
+
+/* What a clone without Git LFS has in place of a large file.  */
+#define SMX_LFS_START "version "
+#define SMX_LFS_POINTER                                                       \
+  "a Git LFS pointer; \"git lfs pull\" fetches the real file"
 
 /* Writes DATA to STREAM.  On failure returns false, with errno set.  */
 typedef bool smx_emitter (FILE *stream, const void *data);

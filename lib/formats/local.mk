@@ -1,13 +1,18 @@
 noinst_LTLIBRARIES += lib/formats/libformats.la
+lib_libseqmix_la_LIBADD += lib/formats/libformats.la
 
 lib_formats_libformats_la_SOURCES = \
   lib/formats/file.c \
   lib/formats/file.h \
+  lib/formats/layer_shapes.c \
+  lib/formats/layer_shapes.h \
   lib/formats/safetensors.c \
   lib/formats/safetensors.h \
   lib/formats/safetensors_header.c \
   lib/formats/safetensors_header.h \
   lib/formats/safetensors_read.c \
+  lib/formats/safetensors_source.c \
+  lib/formats/safetensors_source.h \
   lib/formats/safetensors_write.c \
   lib/formats/strict_json.c \
   lib/formats/strict_json.h

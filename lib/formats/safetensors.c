@@ -12,7 +12,8 @@ smx_safetensors_clear (struct smx_safetensors *content)
   for (size_t i = 0; i < content->tensor_count; i++)
     {
       free (content->tensors[i].name);
-      free (content->tensors[i].tensor.handle);
+      if (!content->tensors[i].borrowed)
+        free (content->tensors[i].tensor.handle);
     }
   for (size_t i = 0; i < content->metadata_count; i++)
     {
@@ -54,27 +55,37 @@ with_room (void *items, size_t count, size_t item_size)
   return realloc (items, (count ? 2 * count : 1) * item_size);
 }
 
-const seqmix_tensor *
-smx_safetensors_add_tensor (struct smx_safetensors *content, const char *name,
-                            int dtype, int rank, const int64_t *shape)
+bool
+smx_safetensors_borrow (struct smx_safetensors *content, const char *name,
+                        const seqmix_tensor *tensor)
 {
   struct smx_stored_tensor *tensors
       = with_room (content->tensors, content->tensor_count, sizeof *tensors);
   if (!tensors)
-    return NULL;
+    return false;
   content->tensors = tensors;
-  struct smx_stored_tensor *added = &tensors[content->tensor_count];
-  added->name = strdup (name);
-  added->tensor = smx_dense (NULL, SEQMIX_HOST, dtype, rank, shape);
-  int64_t bytes = smx_max (smx_bytes (&added->tensor), 1);
-  if (added->name && bytes < PTRDIFF_MAX)
-    added->tensor.handle = calloc (1, (size_t)bytes);
-  if (!added->tensor.handle)
+  struct smx_stored_tensor added = { strdup (name), *tensor, true };
+  if (added.name)
+    tensors[content->tensor_count++] = added;
+  return added.name != NULL;
+}
+
+const seqmix_tensor *
+smx_safetensors_add_tensor (struct smx_safetensors *content, const char *name,
+                            int dtype, int rank, const int64_t *shape)
+{
+  seqmix_tensor tensor = smx_dense (NULL, SEQMIX_HOST, dtype, rank, shape);
+  int64_t bytes = smx_max (smx_bytes (&tensor), 1);
+  if (bytes < PTRDIFF_MAX)
+    tensor.handle = calloc (1, (size_t)bytes);
+  if (!tensor.handle || !smx_safetensors_borrow (content, name, &tensor))
     {
-      free (added->name);
+      free (tensor.handle);
       return NULL;
     }
-  content->tensor_count++;
+  struct smx_stored_tensor *added
+      = &content->tensors[content->tensor_count - 1];
+  added->borrowed = false;
   return &added->tensor;
 }
 

@@ -39,17 +39,13 @@ overflows (const seqmix_tensor *form)
 
 static seqmix_status
 decode_form (struct smx_path *path, const char *name, const json_object *value,
-             seqmix_tensor *form)
+             struct smx_header_entry *entry)
 {
-  const char *type = smx_json_text (json_object_object_get (value, "dtype"));
-  if (!type)
+  seqmix_tensor *form = &entry->form;
+  entry->type = smx_json_text (json_object_object_get (value, "dtype"));
+  if (!entry->type)
     return SMX_MALFORMED (path, "tensor \"%.200s\" has no dtype", name);
-  int dtype = dtype_from_name (type), rank;
-  if (!dtype)
-    return SMX_MALFORMED (path,
-                          "tensor \"%.200s\" has dtype \"%.20s\", which is "
-                          "none of F64, F32, BF16, F16, I64 and I32",
-                          name, type);
+  int dtype = dtype_from_name (entry->type), rank;
   int64_t shape[SEQMIX_MAX_RANK];
   if (!smx_json_sizes (json_object_object_get (value, "shape"),
                        SEQMIX_MAX_RANK, shape, &rank))
@@ -68,7 +64,7 @@ static seqmix_status
 decode_entry (struct smx_path *path, const char *name,
               const json_object *value, struct smx_header_entry *entry)
 {
-  seqmix_status status = decode_form (path, name, value, &entry->form);
+  seqmix_status status = decode_form (path, name, value, entry);
   if (status != SEQMIX_OK)
     return status;
   int64_t offsets[2];
@@ -83,7 +79,8 @@ decode_entry (struct smx_path *path, const char *name,
   entry->name = name;
   entry->begin = offsets[0];
   entry->end = offsets[1];
-  if (entry->end - entry->begin != smx_bytes (&entry->form))
+  if (entry->form.dtype
+      && entry->end - entry->begin != smx_bytes (&entry->form))
     return SMX_MALFORMED (path,
                           "tensor \"%.200s\" has %" PRId64 " bytes, but its "
                           "shape and dtype need %" PRId64,

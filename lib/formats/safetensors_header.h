@@ -11,15 +11,14 @@
 #endif
 
 #define SMX_METADATA_KEY "__metadata__"
-/* The format's own limit.  */
-#define SMX_MAX_HEADER_BYTES 100000000
+#define SMX_TRAILING_DATA "data follows the last tensor"
 
 /* What a header says of one tensor.  */
 struct smx_header_entry
 {
-  const char *name;   /* borrowed from the header */
-  seqmix_tensor form; /* with no data */
-  int64_t begin, end; /* bytes from the header's end */
+  const char *name, *type; /* borrowed from the header */
+  seqmix_tensor form;      /* with no data; of dtype 0 if seqmix lacks TYPE */
+  int64_t begin, end;      /* bytes from the header's end */
 };
 
 /* "F32" for f32, and so on.  */

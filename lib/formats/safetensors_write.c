@@ -12,6 +12,8 @@ struct layout
   struct smx_stored_tensor *tensors; /* in the file's order; borrowed data */
   size_t count;
   const char *header;
+  smx_tensor_emitter *emit;
+  void *data;
 };
 
 static int
@@ -21,16 +23,6 @@ by_width_and_name (const void *first, const void *second)
   int64_t narrower
       = smx_dtype_size (b->tensor.dtype) - smx_dtype_size (a->tensor.dtype);
   return narrower ? (int)narrower : strcmp (a->name, b->name);
-}
-
-/* Takes over VALUE, which is null if memory ran out.  */
-static bool
-set_member (json_object *object, const char *key, json_object *value)
-{
-  if (object && value && json_object_object_add (object, key, value) == 0)
-    return true;
-  json_object_put (value);
-  return false;
 }
 
 static json_object *
@@ -58,11 +50,11 @@ encode_tensor (json_object *header, const struct smx_stored_tensor *stored,
   const char *dtype = smx_header_dtype_name (tensor->dtype);
   int64_t offsets[] = { begin, begin + smx_bytes (tensor) };
   json_object *entry = json_object_new_object ();
-  return set_member (header, stored->name, entry)
-         && set_member (entry, "dtype", json_object_new_string (dtype))
-         && set_member (entry, "shape",
-                        encode_sizes (tensor->shape, tensor->rank))
-         && set_member (entry, "data_offsets", encode_sizes (offsets, 2));
+  return smx_json_set (header, stored->name, entry)
+         && smx_json_set (entry, "dtype", json_object_new_string (dtype))
+         && smx_json_set (entry, "shape",
+                          encode_sizes (tensor->shape, tensor->rank))
+         && smx_json_set (entry, "data_offsets", encode_sizes (offsets, 2));
 }
 
 static seqmix_status
@@ -77,15 +69,15 @@ encode_metadata (struct smx_path *path, json_object *header,
                  const struct smx_safetensors *content)
 {
   json_object *metadata = json_object_new_object ();
-  if (!set_member (header, SMX_METADATA_KEY, metadata))
+  if (!smx_json_set (header, SMX_METADATA_KEY, metadata))
     return SMX_NO_MEMORY_FOR (path);
   for (size_t i = 0; i < content->metadata_count; i++)
     {
       const struct smx_metadatum *item = &content->metadata[i];
       if (json_object_object_get_ex (metadata, item->key, NULL))
         return refuse_name (path, item->key);
-      if (!set_member (metadata, item->key,
-                       json_object_new_string (item->value)))
+      if (!smx_json_set (metadata, item->key,
+                         json_object_new_string (item->value)))
         return SMX_NO_MEMORY_FOR (path);
     }
   return SEQMIX_OK;
@@ -110,34 +102,32 @@ encode_tensors (struct smx_path *path, json_object *header,
       header, JSON_C_TO_STRING_PLAIN | JSON_C_TO_STRING_NOSLASHESCAPE);
   if (!layout->header)
     return SMX_NO_MEMORY_FOR (path);
-  if (strlen (layout->header) > SMX_MAX_HEADER_BYTES)
+  if (strlen (layout->header) > SMX_MAX_JSON_BYTES)
     return SMX_PATH_FAIL (path, SEQMIX_ERROR_ARGUMENT,
                           "the header would pass the limit of %d bytes",
-                          SMX_MAX_HEADER_BYTES);
+                          SMX_MAX_JSON_BYTES);
   return SEQMIX_OK;
 }
 
 static bool
-emit (FILE *stream, const void *data)
+emit_file (FILE *stream, const void *data)
 {
   const struct layout *layout = data;
   int64_t length = smx_round_up ((int64_t)strlen (layout->header), 8);
   bool written = fwrite (&length, sizeof length, 1, stream) == 1
                  && fprintf (stream, "%-*s", (int)length, layout->header) > 0;
   for (size_t i = 0; written && i < layout->count; i++)
-    {
-      const seqmix_tensor *tensor = &layout->tensors[i].tensor;
-      size_t bytes = (size_t)smx_bytes (tensor);
-      written = fwrite (tensor->handle, 1, bytes, stream) == bytes;
-    }
+    written = layout->emit (stream, &layout->tensors[i].tensor, layout->data);
   return written;
 }
 
 seqmix_status
-smx_safetensors_write (struct smx_path *path,
-                       const struct smx_safetensors *content)
+smx_safetensors_write_through (struct smx_path *path,
+                               const struct smx_safetensors *content,
+                               smx_tensor_emitter *emit, void *data)
 {
-  struct layout layout = { .count = content->tensor_count };
+  struct layout layout
+      = { .count = content->tensor_count, .emit = emit, .data = data };
   layout.tensors = calloc (layout.count + 1, sizeof *layout.tensors);
   if (!layout.tensors)
     return SMX_NO_MEMORY_FOR (path);
@@ -151,8 +141,23 @@ smx_safetensors_write (struct smx_path *path,
   if (status == SEQMIX_OK)
     status = encode_tensors (path, header, &layout);
   if (status == SEQMIX_OK)
-    status = smx_replace_file (path, emit, &layout);
+    status = smx_replace_file (path, emit_file, &layout);
   json_object_put (header);
   free (layout.tensors);
   return status;
+}
+
+static bool
+emit_from_host (FILE *stream, const seqmix_tensor *tensor, void *data)
+{
+  (void)data;
+  size_t bytes = (size_t)smx_bytes (tensor);
+  return fwrite (smx_data (tensor), 1, bytes, stream) == bytes;
+}
+
+seqmix_status
+smx_safetensors_write (struct smx_path *path,
+                       const struct smx_safetensors *content)
+{
+  return smx_safetensors_write_through (path, content, emit_from_host, NULL);
 }

@@ -2,7 +2,9 @@
 
 #include "formats/strict_json.h"
 
+#include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 enum
 {
@@ -10,6 +12,15 @@ enum
 };
 
 static const char white_space[] = " \t\r\n";
+
+bool
+smx_json_set (json_object *object, const char *key, json_object *value)
+{
+  if (object && value && json_object_object_add (object, key, value) == 0)
+    return true;
+  json_object_put (value);
+  return false;
+}
 
 bool
 smx_json_sizes (const json_object *value, int capacity, int64_t *sizes,
@@ -120,5 +131,54 @@ smx_parse_json (struct smx_path *path, const char *text, int length,
   else
     status = check_keys (path, tokener, text);
   json_tokener_free (tokener);
+  return status;
+}
+
+static seqmix_status
+parse_document (struct smx_path *path, const char *text, size_t length,
+                json_object **object)
+{
+  static const char mark[] = "\357\273\277";
+  if (length > SMX_MAX_JSON_BYTES)
+    return SMX_MALFORMED (path, "it is longer than the limit of %d bytes",
+                          SMX_MAX_JSON_BYTES);
+  if (strncmp (text, "\377\376", 2) == 0 || strncmp (text, "\376\377", 2) == 0)
+    return SMX_MALFORMED (path, "it is in UTF-16, but JSON must be in UTF-8");
+  if (strncmp (text, SMX_LFS_START, strlen (SMX_LFS_START)) == 0)
+    return SMX_MALFORMED (path, "not JSON, but " SMX_LFS_POINTER);
+  size_t start = strncmp (text, mark, strlen (mark)) == 0 ? strlen (mark) : 0;
+  return smx_parse_json (path, text + start, (int)(length - start), object);
+}
+
+static seqmix_status
+read_document (struct smx_path *path, FILE *stream, json_object **object)
+{
+  struct stat about;
+  if (fstat (fileno (stream), &about) != 0)
+    return SMX_CANNOT (path, "read");
+  if (about.st_size > SMX_MAX_JSON_BYTES)
+    return parse_document (path, "", (size_t)about.st_size, object);
+  char *text = calloc (1, (size_t)about.st_size + 1);
+  if (!text)
+    return SMX_NO_MEMORY_FOR (path);
+  size_t length = fread (text, 1, (size_t)about.st_size, stream);
+  seqmix_status status = ferror (stream)
+                             ? SMX_CANNOT (path, "read")
+                             : parse_document (path, text, length, object);
+  free (text);
+  return status;
+}
+
+seqmix_status
+smx_read_json (struct smx_path *path, const char *text, json_object **object)
+{
+  *object = NULL;
+  if (text)
+    return parse_document (path, text, strlen (text), object);
+  FILE *stream = fopen (path->name, "rbe");
+  if (!stream)
+    return SMX_CANNOT (path, "open");
+  seqmix_status status = read_document (path, stream, object);
+  fclose (stream);
   return status;
 }

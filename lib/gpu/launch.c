@@ -8,7 +8,8 @@
 #include "cl/copy.h"
 
 _Static_assert(SMX_F64 == SEQMIX_F64 && SMX_F32 == SEQMIX_F32
-                   && SMX_BF16 == SEQMIX_BF16 && SMX_F16 == SEQMIX_F16,
+                   && SMX_BF16 == SEQMIX_BF16 && SMX_F16 == SEQMIX_F16
+                   && SMX_I32 == SEQMIX_I32,
                "kernels number the types as seqmix.h does");
 
 enum

@@ -1,10 +1,12 @@
 # Both plugins compile the kernels, and link the planners.
 
-gpu_kernels = cl/column_sum.cl cl/copy.cl cl/optimizer.cl cl/squared_error.cl
-gpu_kernel_headers = cl/copy.h cl/dialect.h cl/kernel.h cl/shared.h \
-  cl/training.h
+gpu_kernels = cl/column_sum.cl cl/copy.cl cl/cross_entropy.cl cl/optimizer.cl \
+  cl/rows.cl cl/squared_error.cl cl/swiglu.cl
+gpu_kernel_headers = cl/blocks.h cl/copy.h cl/dialect.h cl/kernel.h \
+  cl/shared.h cl/training.h
 gpu_planners = \
   lib/gpu/blas.h \
+  lib/gpu/blocks.c \
   lib/gpu/copy.c \
   lib/gpu/gpu.h \
   lib/gpu/launch.c \

@@ -16,6 +16,13 @@ smx_gpu_run (struct smx_device *device, struct smx_call *call)
       return smx_plugin_gemm (gpu, call);
     case SMX_SQUARED_ERROR:
       return smx_gpu_squared_error (gpu, call);
+    case SMX_CROSS_ENTROPY:
+      return smx_gpu_cross_entropy (gpu, call);
+    case SMX_SWIGLU:
+      return smx_gpu_swiglu (gpu, call);
+    case SMX_GATHER_ROWS:
+    case SMX_SCATTER_ROWS:
+      return smx_gpu_rows (gpu, call);
     case SMX_COLUMN_SUM:
       return smx_gpu_column_sum (gpu, call);
     case SMX_CLIP:

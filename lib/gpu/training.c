@@ -81,6 +81,34 @@ smx_gpu_squared_error (struct smx_gpu *gpu, struct smx_call *call)
                  &grads->target);
 }
 
+seqmix_status
+smx_gpu_cross_entropy (struct smx_gpu *gpu, struct smx_call *call)
+{
+  const seqmix_cross_entropy_args *args = call->args, *grads = call->grads;
+  const seqmix_tensor absent = { 0 };
+  const seqmix_tensor *loss = grads ? &grads->loss : &args->loss;
+  const seqmix_tensor *dlogits = grads ? &grads->logits : &absent;
+  int64_t tokens = call->sizes.B * call->sizes.T;
+  seqmix_tensor terms = take_sums (call, 1, grads ? 1 : tokens);
+  struct smx_cross_entropy_params p = { .logits = smx_gpu_view (&args->logits),
+                                        .target = smx_gpu_view (&args->target),
+                                        .loss = smx_gpu_view (loss),
+                                        .dlogits = smx_gpu_view (dlogits),
+                                        .T = call->sizes.T,
+                                        .C = call->sizes.C,
+                                        .tokens = tokens,
+                                        .ignore_index = args->ignore_index,
+                                        .terms = smx_gpu_offset (&terms),
+                                        .backward = grads != NULL };
+  if (grads)
+    SMX_TRY (LAUNCH ("cross_entropy_mean", 1, p, &args->target, &terms, loss));
+  SMX_TRY (LAUNCH ("cross_entropy_tokens", tokens, p, &args->logits,
+                   &args->target, &terms, dlogits));
+  return grads ? SEQMIX_OK
+               : LAUNCH ("cross_entropy_mean", 1, p, &args->target, &terms,
+                         loss);
+}
+
 /* SUM is [parts,C].  */
 static seqmix_status
 sum_parts (struct smx_gpu *gpu, const struct smx_call *call,

@@ -37,9 +37,9 @@ import_args (seqmix_context *context, const char *name,
 
 /* TENSOR must be [B,T,COLUMNS], unless it is absent.  */
 static seqmix_status
-check_tokens (seqmix_context *context, const struct smx_request *request,
-              const char *name, const seqmix_tensor *tensor, int64_t columns,
-              bool written)
+check_rows (seqmix_context *context, const struct smx_request *request,
+            const char *name, const seqmix_tensor *tensor, int64_t columns,
+            bool written)
 {
   seqmix_dtype dtype = request->module->held.plan->dtype;
   if (!smx_present (tensor))
@@ -62,6 +62,31 @@ check_tokens (seqmix_context *context, const struct smx_request *request,
         name, found.text, request->batch.B, request->batch.T);
   if (smx_elements (tensor) > 0 && smx_needs_staging (context, tensor))
     return smx_prepare_transfer (context, name, tensor, dtype);
+  return SEQMIX_OK;
+}
+
+/* The x of a model of tokens.  */
+static seqmix_status
+check_tokens (seqmix_context *context, const struct smx_request *request)
+{
+  const seqmix_tensor *x = &request->args.x;
+  if (request->backward)
+    return smx_present (x)
+               ? SMX_REFUSE (context, "x is tokens, which have no gradient")
+               : SEQMIX_OK;
+  if (!smx_present (x))
+    return SMX_REFUSE (context, "x is required");
+  SMX_TRY (smx_check_tensor (context, "x", x, false));
+  SMX_TRY (smx_check_index_type (context, "x", x));
+  if (x->rank != 2)
+    return SMX_REFUSE (context, "x has shape %s, but must be tokens, [B,T]",
+                       smx_shape_text (x->rank, x->shape).text);
+  char problem[200];
+  if (!smx_indices_fit ("x", x, request->module->held.plan->model.vocabulary,
+                        NULL, problem, sizeof problem))
+    return SMX_REFUSE (context, "%s", problem);
+  if (smx_elements (x) > 0 && smx_needs_staging (context, x))
+    return smx_prepare_transfer (context, "x", x, x->dtype);
   return SEQMIX_OK;
 }
 
@@ -121,15 +146,18 @@ smx_check_request (seqmix_context *context, const seqmix_module_args *args,
   *batch = backward ? request->tape->batch
                     : (struct smx_batch){ .B = ours->x.shape[0],
                                           .T = ours->x.shape[1],
+                                          .x_dtype = ours->x.dtype,
                                           .offsets = ours->offsets };
   request->has_state
       = backward ? request->tape->has_state : ours->state_in != NULL;
 
   const struct smx_plan *plan = module->held.plan;
-  SMX_TRY (check_tokens (context, request, names->x, &ours->x,
-                         smx_inputs_of (plan), backward));
-  SMX_TRY (check_tokens (context, request, names->y, &ours->y,
-                         smx_outputs_of (plan), !backward));
+  SMX_TRY (smx_takes_tokens (plan)
+               ? check_tokens (context, request)
+               : check_rows (context, request, names->x, &ours->x,
+                             smx_inputs_of (plan), backward));
+  SMX_TRY (check_rows (context, request, names->y, &ours->y,
+                       smx_outputs_of (plan), !backward));
   if (!backward)
     SMX_TRY (smx_check_offsets (context, &batch->offsets, batch->B, batch->T,
                                 &batch->S));

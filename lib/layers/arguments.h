@@ -30,6 +30,8 @@ smx_inputs_of (const struct smx_plan *plan)
 static inline int64_t
 smx_outputs_of (const struct smx_plan *plan)
 {
+  if (smx_takes_tokens (plan))
+    return plan->model.vocabulary;
   return plan->model.blocks > 0 ? plan->model.outputs : plan->layer.width;
 }
 

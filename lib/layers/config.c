@@ -6,8 +6,6 @@
 
 enum
 {
-  /* Sums of products of two sizes cannot overflow.  */
-  LARGEST_SIZE = 1 << 24,
   MOST_BLOCKS = 4096
 };
 
@@ -22,7 +20,7 @@ enum
 };
 
 #define SIZE(name, initial, least)                                            \
-  SMX_NUMBER (name, SMX_INTEGER, initial, least, LARGEST_SIZE)
+  SMX_NUMBER (name, SMX_INTEGER, initial, least, SMX_LARGEST_SIZE)
 #define FLAG(name, initial) SMX_NUMBER (name, SMX_INTEGER, initial, 0, 1)
 
 /* Sets of mixers.  */
@@ -74,10 +72,36 @@ static const struct layer_field
 #define ARGS seqmix_model_config
 static const struct smx_attribute_spec model_fields[] = {
   SMX_NUMBER (blocks, SMX_INTEGER, 1, 1, MOST_BLOCKS),
-  SIZE (inputs, 0, 1),
-  SIZE (outputs, 0, 1),
+  SIZE (inputs, 0, 0),
+  SIZE (outputs, 0, 0),
+  SIZE (vocabulary, 0, 0),
+  FLAG (tied_head, 0),
+  SIZE (mlp_width, 0, 0),
 };
 #undef ARGS
+
+const struct smx_attribute_spec *
+smx_layer_field (size_t index, unsigned *applies_to)
+{
+  if (index >= SMX_COUNT_OF (layer_fields))
+    return NULL;
+  *applies_to = layer_fields[index].mixers;
+  return &layer_fields[index].spec;
+}
+
+const struct smx_attribute_spec *
+smx_model_field (size_t index)
+{
+  return index < SMX_COUNT_OF (model_fields) ? &model_fields[index] : NULL;
+}
+
+const char *
+smx_mixer_name (int64_t mixer)
+{
+  return mixer >= SEQMIX_MIXER_MAMBA2 && mixer <= LAST_MIXER
+             ? mixers[mixer]->name
+             : NULL;
+}
 
 void
 seqmix_layer_config_init (seqmix_layer_config *config, size_t size)
@@ -144,6 +168,15 @@ smx_read_model_config (seqmix_context *context,
   seqmix_model_config_init (model, sizeof *model);
   SMX_TRY (
       smx_import_struct (context, "config", model, sizeof *model, config));
-  return smx_check_attributes (context, model_fields,
-                               SMX_COUNT_OF (model_fields), model);
+  SMX_TRY (smx_check_attributes (context, model_fields,
+                                 SMX_COUNT_OF (model_fields), model));
+  if (model->vocabulary > 0 && (model->inputs > 0 || model->outputs > 0))
+    return SMX_REFUSE (context, "a model with a vocabulary has no %s",
+                       model->inputs > 0 ? "inputs" : "outputs");
+  if (model->vocabulary == 0 && (model->inputs == 0 || model->outputs == 0))
+    return SMX_REFUSE (context, "%s is 0, and there is no vocabulary",
+                       model->inputs == 0 ? "inputs" : "outputs");
+  if (model->vocabulary == 0 && model->tied_head)
+    return SMX_REFUSE (context, "tied_head needs a vocabulary");
+  return SEQMIX_OK;
 }

@@ -36,6 +36,14 @@ uniform (uint64_t *stream, double low, double high)
   return low + (high - low) * ((double)(next_bits (stream) >> 11) * 0x1p-53);
 }
 
+/* Box and Muller's.  */
+static double
+normal (uint64_t *stream)
+{
+  double radius = sqrt (-2 * log1p (-uniform (stream, 0, 1)));
+  return radius * cos (uniform (stream, 0, 2 * M_PI));
+}
+
 static double
 draw (const struct smx_entry *entry, uint64_t *stream)
 {
@@ -43,6 +51,8 @@ draw (const struct smx_entry *entry, uint64_t *stream)
     {
     case SMX_BY_FAN_IN:
       return uniform (stream, -1, 1) / sqrt ((double)entry->fan_in);
+    case SMX_SMALL_NORMAL:
+      return 0.02 * normal (stream);
     case SMX_LOG_RATE:
       return log (uniform (stream, 1, 16));
     case SMX_RAW_STEP: /* the inverse of softplus */

@@ -27,7 +27,7 @@ lies_as_rows (const struct smx_pass *pass, const seqmix_tensor *tensor,
 /* The caller's tensor as rows, or else a temporary.  */
 struct port
 {
-  seqmix_tensor rows;
+  seqmix_tensor rows; /* or tokens, as [B,T] */
   bool staged;
 };
 
@@ -45,9 +45,13 @@ port_for (struct smx_pass *pass, const seqmix_tensor *tensor, int64_t columns)
 static seqmix_status
 fill_port (struct smx_pass *pass, struct port port, const seqmix_tensor *from)
 {
-  return port.staged
-             ? smx_pass_copy (pass, smx_tokens (pass, port.rows), *from)
-             : SEQMIX_OK;
+  if (!port.staged)
+    return SEQMIX_OK;
+  return smx_pass_copy (pass,
+                        smx_is_float (port.rows.dtype)
+                            ? smx_tokens (pass, port.rows)
+                            : port.rows,
+                        *from);
 }
 
 static seqmix_status
@@ -67,7 +71,21 @@ take_taped_inputs (struct smx_pass *pass, bool has_state)
     pass->state_in = smx_take_dense (
         &pass->kept, plan->wide, 1,
         (int64_t[]){ pass->batch.S * plan->states.elements });
+  if (smx_takes_tokens (plan))
+    return smx_take_dense (&pass->kept, pass->batch.x_dtype, 2,
+                           (int64_t[]){ pass->batch.B, pass->batch.T });
   return smx_take_rows (pass, &pass->kept, plan->dtype, smx_inputs_of (plan));
+}
+
+static struct port
+input_port (struct smx_pass *pass, const struct smx_request *request)
+{
+  const seqmix_tensor *x = &request->args.x;
+  if (pass->taped)
+    return (struct port){ take_taped_inputs (pass, request->has_state), true };
+  if (smx_takes_tokens (pass->plan))
+    return (struct port){ *x, false };
+  return port_for (pass, x, x->shape[2]);
 }
 
 static seqmix_status
@@ -77,10 +95,7 @@ forward (struct smx_pass *pass, const struct smx_request *request)
   seqmix_tensor state_in = smx_values_of (args->state_in);
   pass->state_in = state_in;
   pass->state_out = smx_values_of (args->state_out);
-  struct port x
-      = pass->taped ? (
-            struct port){ take_taped_inputs (pass, request->has_state), true }
-                    : port_for (pass, &args->x, args->x.shape[2]);
+  struct port x = input_port (pass, request);
   struct port y = port_for (pass, &args->y, args->y.shape[2]);
   if (request->has_state)
     SMX_TRY (smx_pass_copy (pass, pass->state_in, state_in));

@@ -11,6 +11,7 @@ lib_libseqmix_la_SOURCES += \
   lib/layers/mamba2.c \
   lib/layers/mamba3.c \
   lib/layers/mixer.h \
+  lib/layers/mlp.c \
   lib/layers/module.c \
   lib/layers/module.h \
   lib/layers/network.c \
@@ -18,6 +19,10 @@ lib_libseqmix_la_SOURCES += \
   lib/layers/pass.h \
   lib/layers/plan.c \
   lib/layers/plan.h \
+  lib/layers/stages.c \
+  lib/layers/stages.h \
   lib/layers/state.c \
+  lib/layers/state_arrays.c \
+  lib/layers/state_moves.c \
   lib/layers/tape.c \
   lib/layers/training.c

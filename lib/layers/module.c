@@ -72,17 +72,24 @@ smx_parameters_changed (seqmix_context *context, seqmix_module *module,
   return SEQMIX_OK;
 }
 
-static seqmix_status
-fill_module (seqmix_context *context, seqmix_module *module)
+seqmix_status
+smx_module_create (seqmix_context *context, struct smx_plan *plan,
+                   seqmix_module **module)
 {
-  const struct smx_plan *plan = module->held.plan;
-  SMX_TRY (smx_allocate (context, plan->wide, 1, &plan->parameters.elements,
-                         &module->parameters));
-  if (plan->working_elements > 0)
-    SMX_TRY (smx_allocate (context, plan->dtype, 1, &plan->working_elements,
-                           &module->working));
-  SMX_TRY (smx_initialize (context, plan, &module->parameters));
-  return smx_parameters_changed (context, module, NULL);
+  seqmix_module *created = smx_object_create (context, plan, sizeof *created);
+  if (!created)
+    return SEQMIX_ERROR_MEMORY;
+  seqmix_status status
+      = smx_allocate (context, plan->wide, 1, &plan->parameters.elements,
+                      &created->parameters);
+  if (status == SEQMIX_OK && plan->working_elements > 0)
+    status = smx_allocate (context, plan->dtype, 1, &plan->working_elements,
+                           &created->working);
+  if (status == SEQMIX_OK)
+    *module = created;
+  else
+    seqmix_module_destroy (created);
+  return status;
 }
 
 static seqmix_status
@@ -92,12 +99,14 @@ create_module (seqmix_context *context, const struct smx_plan *draft,
   if (!module)
     return SMX_REFUSE (context, "module is null");
   struct smx_plan *plan = NULL;
+  seqmix_module *created = NULL;
   SMX_TRY (smx_plan_create (context, draft, &plan));
-  seqmix_module *created = smx_object_create (context, plan, sizeof *created);
+  seqmix_status status = smx_module_create (context, plan, &created);
+  if (status == SEQMIX_OK)
+    status = smx_initialize (context, plan, &created->parameters);
+  if (status == SEQMIX_OK)
+    status = smx_parameters_changed (context, created, NULL);
   smx_plan_release (plan);
-  if (!created)
-    return SEQMIX_ERROR_MEMORY;
-  seqmix_status status = fill_module (context, created);
   if (status == SEQMIX_OK)
     *module = created;
   else
@@ -147,6 +156,44 @@ seqmix_module_destroy (seqmix_module *module)
   seqmix_tensor *buffers[]
       = { &module->parameters, &module->gradients, &module->working };
   smx_object_destroy (&module->held, buffers, 3);
+}
+
+/* CALLERS may be null.  */
+static seqmix_status
+check_room (seqmix_context *context, const char *name, const void *callers)
+{
+  if (callers && !smx_has_size (callers))
+    return SMX_REFUSE (context,
+                       "%s has no size; call its _init function first", name);
+  return SEQMIX_OK;
+}
+
+static seqmix_status
+export_configs (seqmix_context *context, const seqmix_module *module,
+                seqmix_model_config *config, seqmix_layer_config *layer)
+{
+  if (!module)
+    return SMX_REFUSE (context, "module is null");
+  SMX_TRY (check_room (context, "config", config));
+  SMX_TRY (check_room (context, "layer", layer));
+  const struct smx_plan *plan = module->held.plan;
+  if (config)
+    smx_export_struct (config, (size_t)config->size, &plan->model,
+                       sizeof plan->model);
+  if (layer)
+    smx_export_struct (layer, (size_t)layer->size, &plan->layer,
+                       sizeof plan->layer);
+  return SEQMIX_OK;
+}
+
+seqmix_status
+seqmix_module_config (seqmix_context *context, const seqmix_module *module,
+                      seqmix_model_config *config, seqmix_layer_config *layer)
+{
+  fenv_t callers;
+  SMX_TRY (smx_enter (context, "module_config", &callers));
+  return smx_leave (context, &callers,
+                    export_configs (context, module, config, layer));
 }
 
 const char *

@@ -28,10 +28,18 @@ struct seqmix_state
   seqmix_tensor values; /* flat */
 };
 
+struct seqmix_optimizer
+{
+  struct smx_holding held;
+  seqmix_tensor mean, square; /* flat */
+  int64_t steps;
+};
+
 /* The sizes of one call.  */
 struct smx_batch
 {
   int64_t B, T, S;
+  int x_dtype;
   seqmix_tensor offsets;
 };
 
@@ -70,11 +78,33 @@ seqmix_status smx_named_view (seqmix_context *context,
 seqmix_status smx_parameters_changed (seqmix_context *context,
                                       seqmix_module *module, const char *name);
 
+/* Its parameters are zero until the caller has filled them, and called
+   smx_parameters_changed.  */
+seqmix_status smx_module_create (seqmix_context *context,
+                                 struct smx_plan *plan,
+                                 seqmix_module **module);
+
 /* training.c */
+
+seqmix_status smx_optimizer_create (seqmix_context *context,
+                                    const seqmix_module *module,
+                                    seqmix_optimizer **optimizer);
 seqmix_status smx_need_gradients (seqmix_context *context,
                                   seqmix_module *module);
 
-/* state.c: STATE may be null.  */
+/* state.c */
+
+seqmix_status smx_state_create (seqmix_context *context,
+                                const seqmix_module *module, int64_t sequences,
+                                seqmix_state **state);
+/* Refuses the state called NAME unless CONTEXT can use it.  */
+seqmix_status smx_check_lone_state (seqmix_context *context, const char *name,
+                                    const seqmix_state *state);
+/* Also unless it is laid out as those of PLAN are.  */
+seqmix_status smx_check_state_for (seqmix_context *context, const char *name,
+                                   const seqmix_state *state,
+                                   const struct smx_plan *plan);
+/* Also unless it has SEQUENCES.  Here it may be null.  */
 seqmix_status smx_check_state (seqmix_context *context, const char *name,
                                const seqmix_state *state,
                                const seqmix_module *module, int64_t sequences);

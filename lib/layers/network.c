@@ -1,101 +1,24 @@
-/* How a module is put together.  It is one layer, or a model:
+/* A pass through a whole module: one layer, or the stages of a model.  The
+   stream h and its norms are in the wide type.  */
 
-     h = input_proj (x)
-     for each block:  h += mixer (rms (h) norm.weight)
-     y = output_proj (rms (h) norm_f.weight)
+#include "layers/stages.h"
 
-   The stream h and its norms are in the wide type.  The last line has the
-   form of a block, so here it is one, with a linear map for its mixer.  */
-
-#include <stdio.h>
-
-#include "layers/mixer.h"
-
-/* The parameters are input_proj, then each block's norm and the rest.  */
-enum
+/* One stage's share of a pass.  */
+struct visit
 {
-  NORM_ENTRIES = 1
-};
-
-static struct smx_entry *
-block_parameters (const struct smx_plan *plan, int64_t block)
-{
-  return plan->parameters.entries + SMX_LINEAR_ENTRIES
-         + block * (NORM_ENTRIES + plan->mixer->parameter_count);
-}
-
-static struct smx_entry *
-block_states (const struct smx_plan *plan, int64_t block)
-{
-  return plan->states.entries + block * plan->mixer->state_count;
-}
-
-void
-smx_count_entries (struct smx_plan *plan)
-{
-  int64_t blocks = plan->model.blocks;
-  int64_t layers = smx_max (blocks, 1);
-  plan->states.count = layers * plan->mixer->state_count;
-  plan->parameters.count = layers * plan->mixer->parameter_count;
-  if (blocks > 0)
-    plan->parameters.count += SMX_LINEAR_ENTRIES + (blocks + 1) * NORM_ENTRIES
-                              + SMX_LINEAR_ENTRIES;
-}
-
-static void
-name_in_block (struct smx_entry *entries, int count, int64_t block,
-               const char *part)
-{
-  for (int i = 0; i < count; i++)
-    {
-      struct smx_entry bare = entries[i];
-      snprintf (entries[i].name, sizeof bare.name,
-                "backbone.layers.%d.%.6s%.40s", (int)block, part, bare.name);
-    }
-}
-
-void
-smx_declare_entries (struct smx_plan *plan)
-{
-  const struct smx_mixer *mixer = plan->mixer;
-  const seqmix_model_config *model = &plan->model;
-  int64_t D = plan->layer.width;
-  if (model->blocks == 0)
-    {
-      mixer->declare (&plan->layer, plan->parameters.entries,
-                      plan->states.entries);
-      return;
-    }
-  smx_declare_linear (plan->parameters.entries, "input_proj", D, model->inputs,
-                      true);
-  for (int64_t i = 0; i < model->blocks; i++)
-    {
-      struct smx_entry *norm = block_parameters (plan, i);
-      struct smx_entry *states = block_states (plan, i);
-      *norm = SMX_VECTOR_ENTRY ("norm.weight", D, SMX_ONES);
-      mixer->declare (&plan->layer, norm + NORM_ENTRIES, states);
-      name_in_block (norm, NORM_ENTRIES, i, "");
-      name_in_block (norm + NORM_ENTRIES, mixer->parameter_count, i, "mixer.");
-      name_in_block (states, mixer->state_count, i, "mixer.");
-    }
-  struct smx_entry *norm = block_parameters (plan, model->blocks);
-  *norm = SMX_VECTOR_ENTRY ("backbone.norm_f.weight", D, SMX_ONES);
-  smx_declare_linear (norm + NORM_ENTRIES, "output_proj", model->outputs, D,
-                      true);
-}
-
-struct block
-{
+  const struct smx_mixer *branch;
   const struct smx_entry *norm;
   seqmix_tensor stream; /* h as it enters */
   seqmix_tensor normed; /* in the module's type */
   struct smx_layer layer;
 };
 
-/* Where the blocks lie in the kept region.  Without a tape they coincide.  */
+/* Where the stages lie in the kept region.  Without a tape they coincide.  */
 struct stack
 {
-  int64_t start, pitch;
+  int64_t start;
+  int64_t pitch;   /* of a block */
+  int64_t mlp_gap; /* from a block's start to its MLP's */
 };
 
 static seqmix_tensor
@@ -105,31 +28,37 @@ take_stream (struct smx_pass *pass, struct smx_region *region, int dtype)
 }
 
 static void
-find_block (struct smx_pass *pass, struct stack stack, int64_t index,
-            struct block *block)
+find_visit (struct smx_pass *pass, struct stack stack, int64_t index,
+            struct visit *visit)
 {
   const struct smx_plan *plan = pass->plan;
+  struct smx_stage stage = smx_stage_of (plan, index);
+  int64_t block = index / smx_stages_per_block (plan);
   /* A sum that is too large for any memory must still not overflow.  */
   pass->kept.scratch.used
-      = stack.start
-        + smx_min (smx_product (index, stack.pitch), INT64_MAX / 4);
-  block->norm = block_parameters (plan, index);
-  block->stream = take_stream (pass, &pass->kept, plan->wide);
-  block->normed = take_stream (pass, &pass->kept, plan->dtype);
-  block->layer.parameters = block->norm + NORM_ENTRIES;
-  block->layer.states = block_states (plan, index);
-  if (index < plan->model.blocks)
-    plan->mixer->keep (pass, block->layer.kept);
+      = stack.start + (stage.branch == &smx_mlp ? stack.mlp_gap : 0)
+        + smx_min (smx_product (block, stack.pitch), INT64_MAX / 4);
+  visit->branch = stage.branch;
+  visit->norm = stage.norm;
+  visit->stream = take_stream (pass, &pass->kept, plan->wide);
+  visit->normed = take_stream (pass, &pass->kept, plan->dtype);
+  visit->layer.parameters = stage.parameters;
+  visit->layer.states = stage.states;
+  if (stage.branch)
+    stage.branch->keep (pass, visit->layer.kept);
 }
 
 static struct stack
 find_stack (struct smx_pass *pass)
 {
-  struct stack stack = { pass->kept.scratch.used, 0 };
-  struct block first;
-  find_block (pass, stack, 0, &first);
-  if (pass->taped)
-    stack.pitch = pass->kept.scratch.used - stack.start;
+  struct stack stack = { .start = pass->kept.scratch.used };
+  for (int i = 0; pass->taped && i < smx_stages_per_block (pass->plan); i++)
+    {
+      struct visit visit;
+      stack.mlp_gap = stack.pitch;
+      find_visit (pass, stack, i, &visit);
+      stack.pitch = pass->kept.scratch.used - stack.start;
+    }
   return stack;
 }
 
@@ -143,67 +72,101 @@ twin_of (struct smx_pass *pass, seqmix_tensor rows, int dtype)
 }
 
 static seqmix_status
-normalize (struct smx_pass *pass, const struct block *block)
+normalize (struct smx_pass *pass, const struct visit *visit)
 {
-  seqmix_tensor wide = twin_of (pass, block->normed, pass->plan->wide);
+  seqmix_tensor wide = twin_of (pass, visit->normed, pass->plan->wide);
   seqmix_gated_norm_args args = smx_norm_args (
-      pass, block->stream, smx_value_of (pass, block->norm), wide, 1);
+      pass, visit->stream, smx_value_of (pass, visit->norm), wide, 1);
   SMX_TRY (smx_pass_run (pass, &smx_gated_norm_operator, &args, NULL));
-  return smx_pass_copy (pass, block->normed, wide);
+  return smx_pass_copy (pass, visit->normed, wide);
 }
 
 static seqmix_status
-normalize_backward (struct smx_pass *pass, const struct block *block,
+normalize_backward (struct smx_pass *pass, const struct visit *visit,
                     seqmix_tensor d_normed, seqmix_tensor d_stream)
 {
   seqmix_gated_norm_args args = smx_norm_args (
-      pass, block->stream, smx_value_of (pass, block->norm), block->normed, 1);
+      pass, visit->stream, smx_value_of (pass, visit->norm), visit->normed, 1);
   seqmix_gated_norm_args grads = smx_norm_args (
-      pass, d_stream, smx_take_gradient (pass, block->norm), d_normed, 1);
+      pass, d_stream, smx_take_gradient (pass, visit->norm), d_normed, 1);
   SMX_TRY (smx_pass_run (pass, &smx_gated_norm_operator, &args, &grads));
-  return smx_add_gradient (pass, block->norm, grads.weight);
+  return smx_add_gradient (pass, visit->norm, grads.weight);
+}
+
+/* Between the rows of h, or of its gradient, and those of the embedding's part
+   of FLAT.  */
+static seqmix_status
+look_up (struct smx_pass *pass, const struct smx_operator *op,
+         const seqmix_tensor *flat, seqmix_tensor tokens, seqmix_tensor rows)
+{
+  smx_rows_args args
+      = { .size = sizeof args,
+          .table = smx_parameter_view (flat, smx_stem_of (pass->plan)),
+          .index = tokens,
+          .rows = smx_tokens (pass, rows),
+          .accumulate = op == &smx_scatter_rows_operator };
+  return smx_pass_run (pass, op, &args, NULL);
+}
+
+static seqmix_status
+stem_forward (struct smx_pass *pass, seqmix_tensor x, seqmix_tensor stream)
+{
+  if (smx_takes_tokens (pass->plan))
+    return look_up (pass, &smx_gather_rows_operator, &pass->module->parameters,
+                    x, stream);
+  return smx_linear (pass, smx_stem_of (pass->plan), 0, x, stream, false);
+}
+
+static seqmix_status
+stem_backward (struct smx_pass *pass, seqmix_tensor x, seqmix_tensor d_stream,
+               seqmix_tensor dx)
+{
+  if (smx_takes_tokens (pass->plan))
+    return look_up (pass, &smx_scatter_rows_operator, &pass->module->gradients,
+                    x, d_stream);
+  seqmix_tensor dy = twin_of (pass, d_stream, pass->plan->dtype);
+  SMX_TRY (smx_pass_copy (pass, dy, d_stream));
+  return smx_linear_backward (pass, smx_stem_of (pass->plan), x, dy, dx);
 }
 
 static seqmix_status
 model_forward (struct smx_pass *pass, seqmix_tensor x, seqmix_tensor y)
 {
-  const struct smx_plan *plan = pass->plan;
   struct stack stack = find_stack (pass);
   int64_t mark = pass->temporary.scratch.used;
-  struct block block, next;
-  find_block (pass, stack, 0, &block);
-  SMX_TRY (
-      smx_linear (pass, plan->parameters.entries, 0, x, block.stream, false));
-  for (int64_t i = 1; i <= plan->model.blocks; i++)
+  struct visit visit, next;
+  find_visit (pass, stack, 0, &visit);
+  SMX_TRY (stem_forward (pass, x, visit.stream));
+  for (int64_t i = 1; visit.branch; i++)
     {
-      find_block (pass, stack, i, &next);
-      SMX_TRY (normalize (pass, &block));
-      SMX_TRY (smx_pass_copy (pass, next.stream, block.stream));
-      SMX_TRY (plan->mixer->forward (pass, &block.layer, block.normed,
-                                     next.stream, true));
+      find_visit (pass, stack, i, &next);
+      SMX_TRY (normalize (pass, &visit));
+      SMX_TRY (smx_pass_copy (pass, next.stream, visit.stream));
+      SMX_TRY (visit.branch->forward (pass, &visit.layer, visit.normed,
+                                      next.stream, true));
       pass->temporary.scratch.used = mark;
-      block = next;
+      visit = next;
     }
-  SMX_TRY (normalize (pass, &block));
-  return smx_linear (pass, block.layer.parameters, 0, block.normed, y, false);
+  SMX_TRY (normalize (pass, &visit));
+  return smx_linear (pass, visit.layer.parameters, 0, visit.normed, y, false);
 }
 
-/* D_STREAM is the gradient of h after the block, and becomes that of h before
+/* D_STREAM is the gradient of h after the stage, and becomes that of h before
    it.  D_NORMED is room.  */
 static seqmix_status
-block_backward (struct smx_pass *pass, const struct block *block,
+stage_backward (struct smx_pass *pass, const struct visit *visit,
                 seqmix_tensor d_stream, seqmix_tensor d_normed)
 {
   int64_t mark = pass->temporary.scratch.used;
   seqmix_tensor dy = twin_of (pass, d_stream, pass->plan->dtype);
   SMX_TRY (smx_pass_copy (pass, dy, d_stream));
-  SMX_TRY (pass->plan->mixer->backward (pass, &block->layer, block->normed, dy,
-                                        d_normed));
+  SMX_TRY (visit->branch->backward (pass, &visit->layer, visit->normed, dy,
+                                    d_normed));
   pass->temporary.scratch.used = mark;
 
   seqmix_tensor d_branch
       = take_stream (pass, &pass->temporary, pass->plan->wide);
-  SMX_TRY (normalize_backward (pass, block, d_normed, d_branch));
+  SMX_TRY (normalize_backward (pass, visit, d_normed, d_branch));
   pass->temporary.scratch.used = mark;
   return smx_pass_add (pass, d_stream, d_branch);
 }
@@ -216,20 +179,17 @@ model_backward (struct smx_pass *pass, seqmix_tensor x, seqmix_tensor dy,
   struct stack stack = find_stack (pass);
   seqmix_tensor d_stream = take_stream (pass, &pass->temporary, plan->wide);
   seqmix_tensor d_normed = take_stream (pass, &pass->temporary, plan->wide);
-  struct block block;
-  find_block (pass, stack, plan->model.blocks, &block);
-  SMX_TRY (smx_linear_backward (pass, block.layer.parameters, block.normed, dy,
+  struct visit visit;
+  find_visit (pass, stack, smx_head_stage (plan), &visit);
+  SMX_TRY (smx_linear_backward (pass, visit.layer.parameters, visit.normed, dy,
                                 d_normed));
-  SMX_TRY (normalize_backward (pass, &block, d_normed, d_stream));
-  for (int64_t i = plan->model.blocks - 1; i >= 0; i--)
+  SMX_TRY (normalize_backward (pass, &visit, d_normed, d_stream));
+  for (int64_t i = smx_head_stage (plan) - 1; i >= 0; i--)
     {
-      find_block (pass, stack, i, &block);
-      SMX_TRY (block_backward (pass, &block, d_stream, d_normed));
+      find_visit (pass, stack, i, &visit);
+      SMX_TRY (stage_backward (pass, &visit, d_stream, d_normed));
     }
-  seqmix_tensor d_projected = twin_of (pass, d_stream, plan->dtype);
-  SMX_TRY (smx_pass_copy (pass, d_projected, d_stream));
-  return smx_linear_backward (pass, plan->parameters.entries, x, d_projected,
-                              dx);
+  return stem_backward (pass, x, d_stream, dx);
 }
 
 static void

@@ -215,6 +215,14 @@ smx_state_view (const seqmix_tensor *flat, const struct smx_entry *entry,
 }
 
 seqmix_tensor
+smx_state_rows (const seqmix_tensor *flat, const struct smx_entry *entry,
+                int64_t sequences)
+{
+  return view_in (flat, entry->start * sequences, 2,
+                  (int64_t[]){ sequences, smx_entry_elements (entry) });
+}
+
+seqmix_tensor
 smx_working_view (const seqmix_tensor *working, const struct smx_entry *entry)
 {
   seqmix_tensor view

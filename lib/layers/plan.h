@@ -9,6 +9,9 @@
 /* Rows are padded to this many elements: 16 bytes of a 16-bit type.  */
 #define SMX_ROW_GRAIN 8
 
+/* Of a config.  Sums of products of two such cannot overflow.  */
+#define SMX_LARGEST_SIZE (1 << 24)
+
 /* In f64 this many fill the largest view.  */
 #define SMX_MOST_ELEMENTS ((int64_t)1 << 53)
 
@@ -17,6 +20,7 @@ enum smx_entry_kind
   SMX_OMITTED, /* an optional parameter that this module lacks */
   SMX_MATRIX,  /* has weight decay, and in 16-bit a working copy */
   SMX_FILTER,  /* has weight decay */
+  SMX_LOOKUP,  /* likewise: an embedding that is not also the head */
   SMX_VECTOR,
   SMX_RECURRENT /* a state; the shape is one sequence's */
 };
@@ -26,6 +30,7 @@ enum smx_initial
   SMX_ONES,
   SMX_ZEROS,
   SMX_BY_FAN_IN,
+  SMX_SMALL_NORMAL,
   SMX_LOG_RATE,
   SMX_RAW_STEP,
   SMX_UNIT_VARIANCE
@@ -73,6 +78,20 @@ seqmix_status smx_read_model_config (seqmix_context *context,
                                      const seqmix_model_config *config,
                                      struct smx_plan *plan);
 
+/* Their fields, but for the seed; null past the last.  *APPLIES_TO gets a bit
+   for each mixer that the field applies to.  */
+const struct smx_attribute_spec *smx_layer_field (size_t index,
+                                                  unsigned *applies_to);
+const struct smx_attribute_spec *smx_model_field (size_t index);
+/* Null for an unknown one.  */
+const char *smx_mixer_name (int64_t mixer);
+
+static inline bool
+smx_takes_tokens (const struct smx_plan *plan)
+{
+  return plan->model.vocabulary > 0;
+}
+
 /* plan.c */
 
 /* DRAFT has only what the two functions above set.  */
@@ -102,11 +121,15 @@ seqmix_tensor smx_parameter_view (const seqmix_tensor *flat,
 seqmix_tensor smx_state_view (const seqmix_tensor *flat,
                               const struct smx_entry *entry,
                               int64_t sequences);
+/* The same with all but the first axis as one.  */
+seqmix_tensor smx_state_rows (const seqmix_tensor *flat,
+                              const struct smx_entry *entry,
+                              int64_t sequences);
 /* A matrix in the flat 16-bit WORKING copy.  */
 seqmix_tensor smx_working_view (const seqmix_tensor *working,
                                 const struct smx_entry *entry);
 
-/* network.c: fills the tables of PLAN, which have the room asked for.  */
+/* stages.c: fills the tables of PLAN, which have the room asked for.  */
 
 void smx_count_entries (struct smx_plan *plan);
 void smx_declare_entries (struct smx_plan *plan);

@@ -4,9 +4,9 @@
 
 #include "layers/module.h"
 
-static seqmix_status
-create_state (seqmix_context *context, const seqmix_module *module,
-              int64_t sequences, seqmix_state **state)
+seqmix_status
+smx_state_create (seqmix_context *context, const seqmix_module *module,
+                  int64_t sequences, seqmix_state **state)
 {
   if (!state)
     return SMX_REFUSE (context, "state is null");
@@ -42,7 +42,7 @@ seqmix_state_create (seqmix_context *context, const seqmix_module *module,
     *state = NULL;
   SMX_TRY (smx_enter (context, "state_create", &callers));
   return smx_leave (context, &callers,
-                    create_state (context, module, sequences, state));
+                    smx_state_create (context, module, sequences, state));
 }
 
 void
@@ -54,20 +54,36 @@ seqmix_state_destroy (seqmix_state *state)
 }
 
 seqmix_status
-smx_check_state (seqmix_context *context, const char *name,
-                 const seqmix_state *state, const seqmix_module *module,
-                 int64_t sequences)
+smx_check_lone_state (seqmix_context *context, const char *name,
+                      const seqmix_state *state)
 {
   if (!state)
-    return SEQMIX_OK;
-  const struct smx_plan *plan = module->held.plan;
-  SMX_TRY (smx_check_device (context, name, &state->held, &state->values));
+    return SMX_REFUSE (context, "%s is null", name);
+  return smx_check_device (context, name, &state->held, &state->values);
+}
+
+seqmix_status
+smx_check_state_for (seqmix_context *context, const char *name,
+                     const seqmix_state *state, const struct smx_plan *plan)
+{
+  SMX_TRY (smx_check_lone_state (context, name, state));
   SMX_TRY (
       smx_check_fit (context, name, &state->held.plan->states, &plan->states));
   if (state->held.plan->wide != plan->wide)
     return SMX_REFUSE (context, "%s is %s, but the module's states are %s",
                        name, seqmix_dtype_name (state->held.plan->wide),
                        seqmix_dtype_name (plan->wide));
+  return SEQMIX_OK;
+}
+
+seqmix_status
+smx_check_state (seqmix_context *context, const char *name,
+                 const seqmix_state *state, const seqmix_module *module,
+                 int64_t sequences)
+{
+  if (!state)
+    return SEQMIX_OK;
+  SMX_TRY (smx_check_state_for (context, name, state, module->held.plan));
   if (state->sequences != sequences)
     return SMX_REFUSE (
         context, "%s holds %" PRId64 " sequences, but the call has %" PRId64,
@@ -75,12 +91,10 @@ smx_check_state (seqmix_context *context, const char *name,
   return SEQMIX_OK;
 }
 
-static seqmix_status
-check_alone (seqmix_context *context, const seqmix_state *state)
+int64_t
+seqmix_state_sequences (const seqmix_state *state)
 {
-  if (!state)
-    return SMX_REFUSE (context, "state is null");
-  return smx_check_device (context, "state", &state->held, &state->values);
+  return state ? state->sequences : 0;
 }
 
 seqmix_status
@@ -88,7 +102,7 @@ seqmix_state_reset (seqmix_context *context, seqmix_state *state)
 {
   fenv_t callers;
   SMX_TRY (smx_enter (context, "state_reset", &callers));
-  seqmix_status status = check_alone (context, state);
+  seqmix_status status = smx_check_lone_state (context, "state", state);
   if (status == SEQMIX_OK)
     status = smx_copy (context, &state->values, &(seqmix_tensor){ 0 });
   return smx_leave (context, &callers, status);
@@ -105,7 +119,7 @@ find_tensor (seqmix_context *context, const seqmix_state *state,
              const char *name, seqmix_tensor *view)
 {
   const struct smx_entry *entry = NULL;
-  SMX_TRY (check_alone (context, state));
+  SMX_TRY (smx_check_lone_state (context, "state", state));
   if (!view)
     return SMX_REFUSE (context, "view is null");
   SMX_TRY (smx_find_entry (context, &state->held.plan->states, "state", name,

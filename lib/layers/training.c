@@ -2,13 +2,6 @@
 
 #include "layers/module.h"
 
-struct seqmix_optimizer
-{
-  struct smx_holding held;
-  seqmix_tensor mean, square; /* flat */
-  int64_t steps;
-};
-
 static seqmix_status
 allocate_flat (seqmix_context *context, const struct smx_plan *plan,
                seqmix_tensor *flat)
@@ -56,17 +49,6 @@ seqmix_module_zero_gradients (seqmix_context *context, seqmix_module *module)
   return smx_leave (context, &callers, status);
 }
 
-/* Leaves the path of the latest scan for seqmix_last_path.  */
-static seqmix_status
-run_primitive (seqmix_context *context, const struct smx_operator *op,
-               const void *args)
-{
-  const char *path = context->path;
-  seqmix_status status = smx_run (context, op, args, NULL);
-  context->path = path;
-  return status;
-}
-
 static seqmix_status
 clip (seqmix_context *context, seqmix_module *module, double max_norm,
       const seqmix_tensor *norm)
@@ -75,7 +57,7 @@ clip (seqmix_context *context, seqmix_module *module, double max_norm,
   SMX_TRY (find_gradient (context, module, NULL, &args.gradient));
   if (norm)
     args.norm = *norm;
-  return run_primitive (context, &smx_clip_operator, &args);
+  return smx_run_quietly (context, &smx_clip_operator, &args);
 }
 
 seqmix_status
@@ -100,9 +82,9 @@ seqmix_adamw_config_init (seqmix_adamw_config *config, size_t size)
   smx_export_struct (config, size, &defaults, sizeof defaults);
 }
 
-static seqmix_status
-create_optimizer (seqmix_context *context, const seqmix_module *module,
-                  seqmix_optimizer **optimizer)
+seqmix_status
+smx_optimizer_create (seqmix_context *context, const seqmix_module *module,
+                      seqmix_optimizer **optimizer)
 {
   if (!optimizer)
     return SMX_REFUSE (context, "optimizer is null");
@@ -131,7 +113,7 @@ seqmix_optimizer_create (seqmix_context *context, const seqmix_module *module,
     *optimizer = NULL;
   SMX_TRY (smx_enter (context, "optimizer_create", &callers));
   return smx_leave (context, &callers,
-                    create_optimizer (context, module, optimizer));
+                    smx_optimizer_create (context, module, optimizer));
 }
 
 void
@@ -141,6 +123,12 @@ seqmix_optimizer_destroy (seqmix_optimizer *optimizer)
     return;
   seqmix_tensor *buffers[] = { &optimizer->mean, &optimizer->square };
   smx_object_destroy (&optimizer->held, buffers, 2);
+}
+
+int64_t
+seqmix_optimizer_steps (const seqmix_optimizer *optimizer)
+{
+  return optimizer ? optimizer->steps : 0;
 }
 
 static seqmix_status
@@ -187,7 +175,7 @@ adamw_step (seqmix_context *context, seqmix_module *module,
                           .beta2 = config.beta2,
                           .eps = config.eps,
                           .weight_decay = config.weight_decay };
-  SMX_TRY (run_primitive (context, &smx_adamw_operator, &args));
+  SMX_TRY (smx_run_quietly (context, &smx_adamw_operator, &args));
   optimizer->steps++;
   return smx_parameters_changed (context, module, NULL);
 }

@@ -5,6 +5,7 @@ lib_operators_liboperators_la_SOURCES = \
   lib/operators/clip.c \
   lib/operators/column_sum.c \
   lib/operators/conv.c \
+  lib/operators/cross_entropy.c \
   lib/operators/delta_scan.c \
   lib/operators/gated_norm.c \
   lib/operators/gemm.c \
@@ -16,4 +17,6 @@ lib_operators_liboperators_la_SOURCES = \
   lib/operators/operator.h \
   lib/operators/primitives.h \
   lib/operators/rotary.c \
-  lib/operators/squared_error.c
+  lib/operators/rows.c \
+  lib/operators/squared_error.c \
+  lib/operators/swiglu.c

@@ -16,7 +16,11 @@ const struct smx_operator *const smx_operators[SMX_OPERATOR_COUNT] = {
   [SMX_DELTA_SCAN] = &smx_delta_scan_operator,
   [SMX_KDN_SCAN] = &smx_kdn_scan_operator,
   [SMX_SQUARED_ERROR] = &smx_squared_error_operator,
+  [SMX_CROSS_ENTROPY] = &smx_cross_entropy_operator,
   [SMX_GEMM] = &smx_gemm_operator,
+  [SMX_SWIGLU] = &smx_swiglu_operator,
+  [SMX_GATHER_ROWS] = &smx_gather_rows_operator,
+  [SMX_SCATTER_ROWS] = &smx_scatter_rows_operator,
   [SMX_COLUMN_SUM] = &smx_column_sum_operator,
   [SMX_CLIP] = &smx_clip_operator,
   [SMX_ADAMW] = &smx_adamw_operator,
@@ -142,4 +146,26 @@ smx_pairs_fit (const struct smx_sizes *sizes, char *problem, size_t capacity)
             "angle turns %" PRId64 " pairs, which do not fit in N = %" PRId64,
             sizes->R, sizes->N);
   return false;
+}
+
+bool
+smx_indices_fit (const char *name, const seqmix_tensor *indices, int64_t limit,
+                 const int64_t *exempt, char *problem, size_t capacity)
+{
+  if (indices->memory != SEQMIX_HOST)
+    return true;
+  int64_t count = smx_product (indices->shape[0], indices->shape[1]);
+  for (int64_t i = 0; i < count; i++)
+    {
+      int64_t b = i / indices->shape[1], t = i % indices->shape[1];
+      int64_t index = smx_index_at (indices, b, t);
+      if ((index >= 0 && index < limit) || (exempt && index == *exempt))
+        continue;
+      snprintf (problem, capacity,
+                "%s[%" PRId64 ",%" PRId64 "] is %" PRId64
+                ", not from 0 to %" PRId64,
+                name, b, t, index, limit - 1);
+      return false;
+    }
+  return true;
 }

@@ -20,8 +20,12 @@ enum smx_operator_id
   SMX_DELTA_SCAN,
   SMX_KDN_SCAN,
   SMX_SQUARED_ERROR,
-  /* Forward only, and not public: see primitives.h.  */
+  SMX_CROSS_ENTROPY,
+  /* Not public: see primitives.h.  */
   SMX_GEMM,
+  SMX_SWIGLU,
+  SMX_GATHER_ROWS,
+  SMX_SCATTER_ROWS,
   SMX_COLUMN_SUM,
   SMX_CLIP,
   SMX_ADAMW,
@@ -33,6 +37,7 @@ enum smx_role
   SMX_INPUT,
   SMX_STATE_IN,
   SMX_OFFSETS,
+  SMX_INDICES, /* an input of i64 or i32, which has no gradient */
   SMX_OUTPUT,
   SMX_STATE_OUT,
   SMX_UPDATED /* read, then written */
@@ -117,6 +122,7 @@ struct smx_args
 #define SMX_OPTIONAL(name, role, type, shape)                                 \
   SMX_TENSOR (name, name, role, type, shape, true)
 #define SMX_PACKING SMX_OPTIONAL (offsets, SMX_OFFSETS, SMX_INDEX_TYPE, "")
+#define SMX_INDEX(name) SMX_REQUIRED (name, SMX_INDICES, SMX_INDEX_TYPE, "BT")
 #define SMX_STATE(name, shape)                                                \
   SMX_TENSOR (name, name##_in, SMX_STATE_IN, SMX_WIDE_TYPE, shape, true),     \
   SMX_TENSOR (name, name##_out, SMX_STATE_OUT, SMX_WIDE_TYPE, shape, true)
@@ -130,13 +136,20 @@ struct smx_args
 extern const struct smx_operator smx_conv_operator, smx_gated_norm_operator,
     smx_rotary_operator, smx_mamba2_scan_operator, smx_mamba3_scan_operator,
     smx_kalman_gain_operator, smx_delta_scan_operator, smx_kdn_scan_operator,
-    smx_squared_error_operator, smx_gemm_operator, smx_column_sum_operator,
-    smx_clip_operator, smx_adamw_operator;
+    smx_squared_error_operator, smx_cross_entropy_operator, smx_gemm_operator,
+    smx_swiglu_operator, smx_gather_rows_operator, smx_scatter_rows_operator,
+    smx_column_sum_operator, smx_clip_operator, smx_adamw_operator;
 
 extern const struct smx_operator *const smx_operators[SMX_OPERATOR_COUNT];
 
 /* Null for an unknown name.  */
 const struct smx_operator *smx_find_operator (const char *name);
+
+static inline bool
+smx_is_public (const struct smx_operator *op)
+{
+  return op->id < SMX_GEMM;
+}
 
 /* Fills a whole struct of OP: its size, no tensors, the defaults.  */
 void smx_default_args (const struct smx_operator *op, void *args);
@@ -191,6 +204,13 @@ bool smx_groups_divide_heads (const char *tensor,
 /* Likewise, whether the R pairs that angle turns fit in N.  */
 bool smx_pairs_fit (const struct smx_sizes *sizes, char *problem,
                     size_t capacity);
+
+/* Likewise, whether each of INDICES, which is [B,T] and called NAME, is below
+   LIMIT and not negative, or else is *EXEMPT, unless that is null.  Only host
+   memory is examined.  */
+bool smx_indices_fit (const char *name, const seqmix_tensor *indices,
+                      int64_t limit, const int64_t *exempt, char *problem,
+                      size_t capacity);
 
 /* The delta family's attributes, with NaN replaced by what it stands for.  */
 

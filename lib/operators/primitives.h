@@ -18,6 +18,27 @@ typedef struct smx_gemm_args
   int64_t accumulate;
 } smx_gemm_args;
 
+/* y = x silu (z).  The only one here with a backward pass.  */
+typedef struct smx_swiglu_args
+{
+  int64_t size;
+  seqmix_tensor x, z, y; /* [B,T,C] */
+} smx_swiglu_args;
+
+/* gather_rows: rows[b,t] = table[index[b,t]], or NaN if there is no such row.
+
+   scatter_rows: for each token in turn, table[index[b,t]] = rows[b,t], or with
+   accumulate, += that.  An index out of range is passed over, and absent rows
+   are zeros.  */
+typedef struct smx_rows_args
+{
+  int64_t size;
+  seqmix_tensor table; /* [V,C]; wide */
+  seqmix_tensor index; /* [B,T] */
+  seqmix_tensor rows;  /* [B,T,C]; wide */
+  int64_t accumulate;
+} smx_rows_args;
+
 /* sum[c] += x[0,c] + x[1,c] + ...  */
 typedef struct smx_column_sum_args
 {

@@ -7,6 +7,7 @@ lib_oracle_liboracle_la_SOURCES = \
   lib/oracle/clip.c \
   lib/oracle/column_sum.c \
   lib/oracle/conv.c \
+  lib/oracle/cross_entropy.c \
   lib/oracle/delta.c \
   lib/oracle/delta.h \
   lib/oracle/delta_scan.c \
@@ -21,6 +22,8 @@ lib_oracle_liboracle_la_SOURCES = \
   lib/oracle/mamba3_scan.c \
   lib/oracle/oracle.h \
   lib/oracle/rotary.c \
+  lib/oracle/rows.c \
   lib/oracle/scan.c \
   lib/oracle/scan.h \
-  lib/oracle/squared_error.c
+  lib/oracle/squared_error.c \
+  lib/oracle/swiglu.c

@@ -29,6 +29,9 @@ struct trial_recipe
      and leaves one that is legal already.  */
   void (*settle) (struct trial_problem *problem);
   struct trial_values values[8];
+  /* For an operator with indices.  */
+  int64_t (*draw_index) (struct trial_random *random,
+                         const struct trial_problem *problem);
   /* Optional.  Called once all values are drawn.  */
   bool (*correlate) (struct trial *trial);
   const char *circular;     /* an output that is an angle in [0, 2 pi) */

@@ -38,6 +38,15 @@ trial_index (const struct smx_operator *op, const char *field)
   return -1;
 }
 
+int
+trial_indices_row (const struct smx_operator *op)
+{
+  for (size_t i = 0; i < op->tensor_count; i++)
+    if (op->tensors[i].role == SMX_INDICES)
+      return (int)i;
+  return -1;
+}
+
 bool
 trial_include (struct trial_problem *problem, const char *names)
 {

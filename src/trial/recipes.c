@@ -54,6 +54,14 @@ channel_sizes (struct trial_random *random, struct smx_sizes *sizes,
   draw_tokens (random, sizes, work / 32 / (double)sizes->C);
 }
 
+/* Few rows or many, so that indices repeat or do not.  */
+static void
+table_sizes (struct trial_random *random, struct smx_sizes *sizes, double work)
+{
+  channel_sizes (random, sizes, work);
+  sizes->V = draw_size (random, work / 8 / (double)sizes->C);
+}
+
 static void
 scan_sizes (struct trial_random *random, struct smx_sizes *sizes, double work)
 {
@@ -387,6 +395,58 @@ loss_scale (struct trial_random *random, const struct trial_problem *problem)
 }
 
 static double
+token_loss_scale (struct trial_random *random,
+                  const struct trial_problem *problem)
+{
+  return near_one (random, problem)
+         * (double)(problem->sizes.B * problem->sizes.T);
+}
+
+/* Their exponentials would overflow.  */
+static double
+logit (struct trial_random *random, const struct trial_problem *problem)
+{
+  return 3 * trial_normal (random) + (problem->long_memory ? 100 : 0);
+}
+
+static int64_t
+class_index (struct trial_random *random, const struct trial_problem *problem)
+{
+  const seqmix_cross_entropy_args *args = (const void *)&problem->attributes;
+  return trial_chance (random, 0.2)
+             ? args->ignore_index
+             : trial_integer (random, 0, problem->sizes.C - 1);
+}
+
+static void
+entropy_attributes (struct trial_random *random, struct trial_problem *problem)
+{
+  seqmix_cross_entropy_args *args = (void *)&problem->attributes;
+  if (trial_chance (random, 0.5))
+    args->ignore_index = trial_integer (random, -1, 1);
+}
+
+static int64_t
+row_index (struct trial_random *random, const struct trial_problem *problem)
+{
+  return trial_integer (random, 0, problem->sizes.V - 1);
+}
+
+static int64_t
+row_index_or_stray (struct trial_random *random,
+                    const struct trial_problem *problem)
+{
+  return trial_integer (random, -1, problem->sizes.V);
+}
+
+static void
+scatter_attributes (struct trial_random *random, struct trial_problem *problem)
+{
+  smx_rows_args *args = (void *)&problem->attributes;
+  args->accumulate = trial_chance (random, 0.5);
+}
+
+static double
 old_product (struct trial_random *random, const struct trial_problem *problem)
 {
   const smx_gemm_args *args = (const void *)&problem->attributes;
@@ -467,6 +527,28 @@ const struct trial_recipe trial_recipes[SMX_OPERATOR_COUNT] = {
   [SMX_SQUARED_ERROR] = {
     .draw_sizes = channel_sizes,
     .values = { { "target", target }, { "loss", loss_scale } },
+    .sampled = "",
+  },
+  [SMX_CROSS_ENTROPY] = {
+    .draw_sizes = channel_sizes,
+    .draw_attributes = entropy_attributes,
+    .values = { { "logits", logit }, { "loss", token_loss_scale } },
+    .draw_index = class_index,
+    .sampled = "",
+  },
+  [SMX_SWIGLU] = {
+    .draw_sizes = channel_sizes,
+    .sampled = "BT",
+  },
+  [SMX_GATHER_ROWS] = {
+    .draw_sizes = table_sizes,
+    .draw_index = row_index,
+    .sampled = "",
+  },
+  [SMX_SCATTER_ROWS] = {
+    .draw_sizes = table_sizes,
+    .draw_attributes = scatter_attributes,
+    .draw_index = row_index_or_stray,
     .sampled = "",
   },
   [SMX_GEMM] = {

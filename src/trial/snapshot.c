@@ -28,6 +28,10 @@ trial_capture_window (struct trial *trial, struct trial_window window,
 {
   snapshot->args = trial->args;
   snapshot->grads = trial->grads;
+  int row = trial_indices_row (trial->problem.op);
+  if (row >= 0)
+    *smx_tensor_in (&snapshot->args, &trial->problem.op->tensors[row])
+        = trial->indices;
   bool ok = true;
   for (struct trial_slot slot = { 0 };
        trial_next_slot (trial->problem.op, &slot);)

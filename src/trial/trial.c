@@ -58,7 +58,7 @@ trial_next_slot (const struct smx_operator *op, struct trial_slot *slot)
         }
       slot->spec = &op->tensors[slot->row];
     }
-  while (slot->spec->role == SMX_OFFSETS);
+  while (slot->spec->type == SMX_INDEX_TYPE);
   slot->read = smx_is_output (slot->spec) == slot->is_gradient;
   slot->written = !slot->read || slot->spec->role == SMX_UPDATED;
   return true;
@@ -217,6 +217,54 @@ project (struct trial *trial, bool gradients)
          || trial_complain (trial, "the projection is too narrow");
 }
 
+static void
+draw_indices (const struct trial_problem *problem, const seqmix_tensor *dense)
+{
+  struct trial_random random = { problem->seed + 2 };
+  for (int64_t i = 0; i < smx_elements (dense); i++)
+    {
+      int64_t index
+          = trial_recipes[problem->op->id].draw_index (&random, problem);
+      if (dense->dtype == SEQMIX_I32)
+        ((int32_t *)dense->handle)[i] = (int32_t)index;
+      else
+        ((int64_t *)dense->handle)[i] = index;
+    }
+}
+
+static bool
+place_indices (struct trial *trial)
+{
+  const struct trial_problem *problem = &trial->problem;
+  int row = trial_indices_row (problem->op);
+  if (row < 0)
+    return true;
+  const struct trial_choice *choice = &problem->tensors[row];
+  int64_t length, shape[] = { problem->sizes.B, problem->sizes.T };
+  seqmix_tensor *dense = &trial->indices;
+  *dense = seqmix_host_tensor (
+      calloc ((size_t)(shape[0] * shape[1]) + 1, sizeof (int64_t)),
+      choice->f32 ? SEQMIX_I32 : SEQMIX_I64, 2, shape);
+  if (!dense->handle)
+    return trial_succeeds (trial, NULL, SEQMIX_ERROR_MEMORY);
+  draw_indices (problem, dense);
+
+  struct trial_random random = { problem->seed + 3 };
+  seqmix_tensor *view
+      = smx_tensor_in (&trial->args, &problem->op->tensors[row]);
+  *view = trial_lay_out (&random,
+                         choice->layout == TRIAL_BROADCAST ? TRIAL_DENSE
+                                                           : choice->layout,
+                         *dense, GUARD, &length);
+  if (!allocate (trial, choice->on_host, view->dtype, length,
+                 &trial->index_buffer))
+    return false;
+  view->handle = trial->index_buffer.handle;
+  view->memory = trial->index_buffer.memory;
+  return trial_succeeds (trial, trial->context,
+                         seqmix_copy (trial->context, view, dense));
+}
+
 /* Fills in the sizes that follow from the others.  */
 static bool
 relate (struct trial *trial)
@@ -245,7 +293,7 @@ trial_create (struct trial *trial, seqmix_context *context,
                            .backward_path = "none" };
   smx_default_args (op, &trial->grads);
   trial_settle (&trial->problem);
-  if (!relate (trial) || !pack (trial))
+  if (!relate (trial) || !pack (trial) || !place_indices (trial))
     return false;
   for (struct trial_slot slot = { 0 }; trial_next_slot (op, &slot);)
     if (!place (trial, slot))
@@ -268,6 +316,13 @@ trial_destroy (struct trial *trial)
     }
   for (int i = 0; i < 2; i++)
     seqmix_tensor_free (trial->context, &trial->projections[i]);
+  int row = trial_indices_row (trial->problem.op);
+  if (row >= 0 && trial->problem.tensors[row].on_host)
+    free (trial->index_buffer.handle);
+  else
+    seqmix_tensor_free (trial->context, &trial->index_buffer);
+  free (trial->indices.handle);
+  trial->indices = trial->index_buffer = (seqmix_tensor){ 0 };
   free (trial->offsets);
   trial->offsets = NULL;
 }

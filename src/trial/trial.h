@@ -48,7 +48,7 @@ struct trial_choice
   /* A gradient follows its tensor in these three.  */
   bool projected; /* in a large problem: columns of the projection */
   int form;       /* of the shape: for "H|HP", 1 is [H,P] */
-  bool f32;       /* where a 16-bit call allows it */
+  bool f32;       /* where a 16-bit call allows it; for indices, i32 */
 };
 
 struct trial_problem
@@ -84,6 +84,8 @@ bool trial_include (struct trial_problem *problem, const char *names);
 void trial_include_gradients (struct trial_problem *problem);
 /* The row of the table with that FIELD, or -1.  */
 int trial_index (const struct smx_operator *op, const char *field);
+/* Likewise, the row whose role is SMX_INDICES.  */
+int trial_indices_row (const struct smx_operator *op);
 
 /* Everything is drawn from SEED, sizes included.  WORK bounds the count of
    multiply-adds, roughly; 1e6 takes the oracle some milliseconds.  */
@@ -127,6 +129,8 @@ struct trial
   seqmix_tensor buffers[2][SMX_MAX_TENSORS];
   seqmix_tensor projections[2];
   int64_t *offsets;
+  /* An operator's indices in host memory, and the buffer of the call's own. */
+  seqmix_tensor indices, index_buffer;
 };
 
 /* Allocates and fills.  Destroy TRIAL even if this fails.  */
@@ -156,8 +160,8 @@ struct trial_slot
   bool is_gradient, read, written;
 };
 
-/* Steps *SLOT, which starts zeroed, through all of OP's tensors but the
-   offsets, and then through their gradients.  */
+/* Steps *SLOT, which starts zeroed, through all of OP's tensors but those
+   of integers, and then through their gradients.  */
 bool trial_next_slot (const struct smx_operator *op, struct trial_slot *slot);
 /* SLOT's tensor in the trial or snapshot that OWNER points to.  */
 #define TRIAL_TENSOR(owner, slot)                                             \

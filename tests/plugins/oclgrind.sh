@@ -72,7 +72,8 @@ else
   SEQMIX_TEST_CASES=1
   report "the mixers' operators" checked "$tests/plugins/tiny"
   report "the operators of training" checked "$tests/sweep.test" \
-    squared_error column_sum clip adamw
+    squared_error cross_entropy swiglu gather_rows scatter_rows column_sum \
+    clip adamw
   report "small products" small_device --check-api "$tests/sweep.test" gemm
   report "padded products" small_device --check-api \
     "$tests/plugins/opencl.test" pad

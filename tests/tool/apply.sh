@@ -150,7 +150,7 @@ layer '' in.D:F32:4 in.out_proj.bias:F32:3 dout.y:F32:1,5,3
 ok 'a layer with D for each channel' writes din.D:F32:4
 ok 'and with one bias alone' writes din.out_proj.bias:F32:3
 layer ''
-ok 'a missing parameter' refuses 'needs in.D'
+ok 'a missing parameter' refuses 'in.D is missing'
 layer '' in.D:F32:3
 ok 'a parameter of the wrong shape' refuses 'D has shape'
 layer '' in.D:F32:2 in.conv.bias:F32:6

@@ -1,6 +1,7 @@
-/* Applies any layer, through the public interface of modules.  */
+/* Applies any layer or model, through the public interface of modules.  */
 
 #include "apply.h"
+#include "formats/layer_shapes.h"
 
 typedef seqmix_tensor taker (struct job *job, const char *name,
                              enum smx_type_class type);
@@ -56,9 +57,12 @@ fetch (const struct job *job, seqmix_tensor result, const seqmix_tensor *view)
 
 static void
 run_forward (struct job *job, const seqmix_module *module,
-             seqmix_module_args *args, seqmix_tape *tape)
+             seqmix_module_args *args, int64_t outputs, seqmix_tape *tape)
 {
-  args->y = job_add_output (job, "y", &args->x);
+  seqmix_tensor form
+      = smx_dense (NULL, SEQMIX_HOST, job->dtype, 3,
+                   (int64_t[]){ args->x.shape[0], args->x.shape[1], outputs });
+  args->y = job_add_output (job, "y", &form);
   job_require (job, seqmix_module_forward (job->context, module, args, tape));
   const char *name;
   for (int64_t i = 0; (name = seqmix_state_name (args->state_out, i)); i++)
@@ -96,10 +100,18 @@ run_module (struct job *job, seqmix_module *module)
   seqmix_module_args args, grads;
   seqmix_module_args_init (&args, sizeof args);
   seqmix_module_args_init (&grads, sizeof grads);
-  int64_t sequences = job_shape (job, "x", 3)[0];
+  seqmix_model_config model;
+  seqmix_model_config_init (&model, sizeof model);
+  job_require (job, seqmix_module_config (job->context, module, &model, NULL));
+  bool tokens = model.vocabulary > 0;
+  const char *input = tokens ? "tokens" : "x";
+  const int64_t *shape = job_shape (job, input, tokens ? 2 : 3);
+  int64_t sequences = shape[0];
+  int64_t outputs = model.blocks ? model.vocabulary + model.outputs : shape[2];
   if (job_peek (job, "offsets"))
     sequences = smx_max (job_shape (job, "offsets", 1)[0] - 1, 0);
-  args.x = job_take_input (job, "x", SMX_CALL_TYPE);
+  args.x
+      = job_take_input (job, input, tokens ? SMX_INDEX_TYPE : SMX_CALL_TYPE);
   args.offsets = job_take_input (job, "offsets", SMX_INDEX_TYPE);
   args.state_in = create_state (job, module, sequences, job_take_input);
   args.state_out = create_state (job, module, sequences, NULL);
@@ -110,10 +122,11 @@ run_module (struct job *job, seqmix_module *module)
   seqmix_tape *tape = NULL;
   if (job_has_gradients (job))
     job_require (job, seqmix_tape_create (job->context, &tape));
-  run_forward (job, module, &args, tape);
+  run_forward (job, module, &args, outputs, tape);
   if (tape)
     {
-      grads.x = job_add_gradient (job, "x", &args.x);
+      if (!tokens)
+        grads.x = job_add_gradient (job, "x", &args.x);
       grads.state_in = create_state (job, module, sequences, NULL);
       run_backward (job, module, tape, &grads);
     }
@@ -124,16 +137,48 @@ run_module (struct job *job, seqmix_module *module)
   seqmix_state_destroy (args.state_in);
 }
 
+static const seqmix_tensor *
+find_parameter (const void *job, const char *name)
+{
+  return job_peek (job, name);
+}
+
 void
 apply_layer (struct job *job, const struct layer *layer)
 {
   seqmix_layer_config config;
   seqmix_layer_config_init (&config, sizeof config);
   config.dtype = job->dtype;
-  layer->configure (job, &config);
+  config.mixer = layer->mixer;
+  job_take_attributes (job, layer->attributes, layer->attribute_count,
+                       &config);
+  struct smx_path path = { .name = job->file };
+  struct smx_stored_layer stored = { &path, "in.", find_parameter, job };
+  if (smx_sizes_from_shapes (&stored, &config) != SEQMIX_OK)
+    fail ("%s", path.message);
   seqmix_module *module;
   job_require (job, seqmix_layer_create (job->context, &config, &module));
   load_parameters (job, module);
+  run_module (job, module);
+  seqmix_module_destroy (module);
+}
+
+void
+apply_model (struct job *job, const char *checkpoint)
+{
+#define ARGS seqmix_load_options
+  static const struct smx_attribute_spec attributes[] = {
+    SMX_NUMBER (norm_groups, SMX_INTEGER, 0, 0, 0),
+    SMX_NUMBER (gate_first, SMX_INTEGER, 0, 0, 0),
+    SMX_NUMBER (a_activation, SMX_ACTIVATION, 0, 0, 0),
+  };
+  seqmix_load_options options;
+  seqmix_load_options_init (&options, sizeof options);
+  options.dtype = job->dtype;
+  job_take_attributes (job, attributes, SMX_COUNT_OF (attributes), &options);
+  seqmix_module *module;
+  require (job->context,
+           seqmix_module_load (job->context, checkpoint, &options, &module));
   run_module (job, module);
   seqmix_module_destroy (module);
 }

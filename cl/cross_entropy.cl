@@ -1,0 +1,82 @@
+/* loss = mean (-log softmax (logits)[target]) over the targets that are not
+   ignored.  Forward, each token leaves its term, and one work-group takes the
+   mean.  Backward, that work-group goes first, and leaves dloss / count.  */
+
+#include "kernel.h"
+
+#include "training.h"
+
+/* As group_sum.  A NaN is passed over; the sum meets it.  */
+FUNCTION real
+group_max (real value, LOCAL real *space)
+{
+  space[LOCAL_ID] = value;
+  BARRIER ();
+  for (int reach = LOCAL_SIZE / 2; reach > 0; reach /= 2)
+    {
+      if (LOCAL_ID < reach)
+        space[LOCAL_ID] = fmax (space[LOCAL_ID], space[LOCAL_ID + reach]);
+      BARRIER ();
+    }
+  real top = space[0];
+  BARRIER ();
+  return top;
+}
+
+/* A work-group owns a token, and its work-items take the logits in turn.  */
+KERNEL (cross_entropy_tokens)
+(GLOBAL const element *logits, GLOBAL const void *target, GLOBAL real *terms,
+ GLOBAL element *dlogits, struct smx_cross_entropy_params p)
+{
+  LOCAL_ARRAY real space[SMX_MAX_GROUP_SIZE];
+  int64_t b = GROUP_ID, t = peel (&b, p.T);
+  int64_t wanted = load_index (target, p.target.dtype, AT2 (p.target, b, t));
+  bool ignored = wanted == p.ignore_index;
+  bool valid = wanted >= 0 && wanted < p.C;
+  int64_t needed = ignored ? 0 : p.C;
+
+  real top = -INFINITY, total = 0;
+  for (int64_t c = LOCAL_ID; c < needed; c += LOCAL_SIZE)
+    top = fmax (top, load (logits, AT3 (p.logits, b, t, c)));
+  top = group_max (top, space);
+  for (int64_t c = LOCAL_ID; c < needed; c += LOCAL_SIZE)
+    total += exp (load (logits, AT3 (p.logits, b, t, c)) - top);
+  total = group_sum (total, space);
+  if (!valid)
+    total = NAN;
+
+  if (!p.backward && LOCAL_ID == 0)
+    {
+      real chosen = load (logits, AT3 (p.logits, b, t, valid ? wanted : 0));
+      terms[p.terms + GROUP_ID] = ignored ? 0 : top - chosen + log (total);
+    }
+  real factor = p.backward ? terms[p.terms] / total : 0;
+  for (int64_t c = LOCAL_ID; p.dlogits.dtype && c < p.C; c += LOCAL_SIZE)
+    {
+      real share = exp (load (logits, AT3 (p.logits, b, t, c)) - top);
+      store (dlogits, AT3 (p.dlogits, b, t, c),
+             ignored ? 0 : factor * (c == wanted ? share - total : share));
+    }
+}
+
+/* One work-group.  Backward, LOSS is its gradient.  */
+KERNEL (cross_entropy_mean)
+(GLOBAL const void *target, GLOBAL real *terms, GLOBAL real *loss,
+ struct smx_cross_entropy_params p)
+{
+  LOCAL_ARRAY real space[SMX_MAX_GROUP_SIZE];
+  real count = 0;
+  for (int64_t i = LOCAL_ID; i < p.tokens; i += LOCAL_SIZE)
+    {
+      int64_t b = i, t = peel (&b, p.T);
+      if (load_index (target, p.target.dtype, AT2 (p.target, b, t))
+          != p.ignore_index)
+        count += 1;
+    }
+  count = fmax (group_sum (count, space), REAL (1.0));
+  real sum = group_sum_of (terms + p.terms, p.backward ? 0 : p.tokens, space);
+  if (LOCAL_ID == 0 && p.backward)
+    terms[p.terms] = p.loss.dtype ? loss[p.loss.offset] / count : 0;
+  else if (LOCAL_ID == 0)
+    loss[p.loss.offset] = sum / count;
+}

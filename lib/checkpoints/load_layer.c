@@ -1,0 +1,161 @@
+/* Makes one layer from the tensors under a prefix, in any checkpoint.  */
+
+#include "checkpoints/configs.h"
+#include "formats/layer_shapes.h"
+
+enum
+{
+  LONGEST_PREFIX = 1000
+};
+
+struct part
+{
+  struct smx_checkpoint *checkpoint;
+  char prefix[LONGEST_PREFIX + 2];
+};
+
+static const seqmix_tensor *
+find_form (const void *owner, const char *name)
+{
+  const struct part *part = owner;
+  const struct smx_stored *stored
+      = smx_checkpoint_find (part->checkpoint, part->prefix, name);
+  return stored ? &stored->entry->form : NULL;
+}
+
+static bool
+has_tensors (const struct part *part)
+{
+  for (size_t i = 0; i < part->checkpoint->count; i++)
+    if (strncmp (part->checkpoint->tensors[i].entry->name, part->prefix,
+                 strlen (part->prefix))
+        == 0)
+      return true;
+  return false;
+}
+
+/* The dot that ends a prefix may be left out.  */
+static seqmix_status
+set_prefix (struct part *part, const char *prefix)
+{
+  const struct smx_checkpoint *checkpoint = part->checkpoint;
+  if (strlen (prefix) > LONGEST_PREFIX)
+    return SMX_REFUSE (checkpoint->context, "prefix is longer than %d bytes",
+                       LONGEST_PREFIX);
+  char *end = stpcpy (part->prefix, prefix);
+  if (*prefix && end[-1] != '.' && !find_form (part, "dt_bias"))
+    stpcpy (end, ".");
+  if (has_tensors (part))
+    return SEQMIX_OK;
+  return SMX_BAD_FILE (
+      checkpoint, checkpoint->name,
+      "no tensor's name starts with \"%s\"; the first is \"%.200s\"",
+      part->prefix, checkpoint->count ? checkpoint->tensors->entry->name : "");
+}
+
+static seqmix_status
+recognize (const struct part *part, int64_t *mixer)
+{
+  /* The first row whose tensor is there decides.  */
+  static const struct
+  {
+    const char *tensor;
+    int mixer;
+    const char *other;
+  } signs[] = {
+    { "x_proj.weight", 0, "Mamba-1" },
+    { "mimo_x", 0, "the MIMO variant of Mamba-3" },
+    { "B_bias", SEQMIX_MIXER_MAMBA3, NULL },
+    { "B_norm.weight", SEQMIX_MIXER_MAMBA3, NULL },
+    { "q_conv1d.weight", SEQMIX_MIXER_KDN, NULL },
+    { "initial_precision_param", SEQMIX_MIXER_KDN, NULL },
+    { "A_log", SEQMIX_MIXER_MAMBA2, NULL },
+    { "dt_bias", SEQMIX_MIXER_MAMBA2, NULL },
+    { "out_proj.weight", 0, "attention" },
+    { "o_proj.weight", 0, "attention" },
+  };
+  const struct smx_checkpoint *checkpoint = part->checkpoint;
+  for (size_t i = 0; i < SMX_COUNT_OF (signs); i++)
+    if (find_form (part, signs[i].tensor))
+      {
+        *mixer = signs[i].mixer;
+        return *mixer ? SEQMIX_OK
+                      : SMX_NOT_COMPUTED (
+                          checkpoint, checkpoint->name,
+                          "the tensors under \"%s\" are those of %s, "
+                          "which seqmix does not compute",
+                          part->prefix, signs[i].other);
+      }
+  return SMX_BAD_FILE (checkpoint, checkpoint->name,
+                       "%sdt_bias is missing, so no mixer starts at \"%s\"",
+                       part->prefix, part->prefix);
+}
+
+/* What shapes cannot tell.  */
+static seqmix_status
+read_attributes (const struct smx_checkpoint *checkpoint,
+                 const seqmix_layer_config *given, seqmix_layer_config *layer)
+{
+  seqmix_model_config model;
+  seqmix_model_config_init (&model, sizeof model);
+  seqmix_layer_config_init (layer, sizeof *layer);
+  if (given)
+    return smx_import_struct (checkpoint->context, "config", layer,
+                              sizeof *layer, given);
+  if (smx_metadatum_of (checkpoint, SMX_VERSION_KEY))
+    return smx_read_own_config (checkpoint, &model, layer);
+  if (smx_has_foreign_config (checkpoint))
+    return smx_read_foreign_config (checkpoint, NULL, layer);
+  return SEQMIX_OK;
+}
+
+static seqmix_status
+load_layer (struct smx_checkpoint *checkpoint, const char *prefix,
+            const seqmix_layer_config *config,
+            const seqmix_load_options *given, seqmix_module **module)
+{
+  seqmix_context *context = checkpoint->context;
+  struct part part = { .checkpoint = checkpoint };
+  seqmix_load_options options;
+  seqmix_layer_config layer;
+  int64_t mixer;
+  if (!module)
+    return SMX_REFUSE (context, "module is null");
+  SMX_TRY (smx_read_load_options (context, given, &options));
+  SMX_TRY (set_prefix (&part, prefix ? prefix : ""));
+  SMX_TRY (recognize (&part, &mixer));
+  SMX_TRY (read_attributes (checkpoint, config, &layer));
+  /* Mamba-2 is also what a config says when it says nothing.  */
+  if (layer.mixer != mixer && layer.mixer != SEQMIX_MIXER_MAMBA2)
+    return SMX_BAD_FILE (
+        checkpoint, checkpoint->name,
+        "the tensors under \"%s\" are those of %s, but the config "
+        "has another mixer",
+        part.prefix, smx_mixer_name (mixer));
+  layer.mixer = mixer;
+
+  struct smx_path path = { .name = checkpoint->name };
+  struct smx_stored_layer stored = { &path, part.prefix, find_form, &part };
+  SMX_TRY (
+      smx_relay (context, &path, smx_sizes_from_shapes (&stored, &layer)));
+  return smx_load_described (checkpoint, part.prefix,
+                             &(seqmix_model_config){ 0 }, layer, &options,
+                             module);
+}
+
+seqmix_status
+seqmix_layer_load (seqmix_context *context, const char *path,
+                   const char *prefix, const seqmix_layer_config *config,
+                   const seqmix_load_options *options, seqmix_module **module)
+{
+  fenv_t callers;
+  struct smx_checkpoint checkpoint;
+  if (module)
+    *module = NULL;
+  SMX_TRY (smx_enter (context, "layer_load", &callers));
+  seqmix_status status = smx_checkpoint_open (context, path, &checkpoint);
+  if (status == SEQMIX_OK)
+    status = load_layer (&checkpoint, prefix, config, options, module);
+  smx_checkpoint_close (&checkpoint);
+  return smx_leave (context, &callers, status);
+}

@@ -1,0 +1,256 @@
+/* Makes a module from a checkpoint.  Every name and shape is checked before
+   its memory is taken.  */
+
+#include "checkpoints/configs.h"
+#include "layers/stages.h"
+
+#define ARGS seqmix_load_options
+static const struct smx_attribute_spec option_fields[] = {
+  SMX_NUMBER (dtype, SMX_INTEGER, 0, 0, SEQMIX_F16),
+  SMX_NUMBER (norm_groups, SMX_INTEGER, 0, 0, SMX_LARGEST_SIZE),
+  SMX_NUMBER (gate_first, SMX_INTEGER, -1, -1, 1),
+};
+
+void
+seqmix_load_options_init (seqmix_load_options *options, size_t size)
+{
+  static const seqmix_load_options defaults = { .gate_first = -1 };
+  smx_export_struct (options, size, &defaults, sizeof defaults);
+}
+
+seqmix_status
+smx_read_load_options (seqmix_context *context,
+                       const seqmix_load_options *given,
+                       seqmix_load_options *options)
+{
+  seqmix_load_options_init (options, sizeof *options);
+  if (given)
+    SMX_TRY (smx_import_struct (context, "options", options, sizeof *options,
+                                given));
+  if (options->a_activation
+      && options->a_activation != SEQMIX_ACTIVATION_SOFTPLUS
+      && options->a_activation != SEQMIX_ACTIVATION_HEAVY_TAIL)
+    return SMX_REFUSE (context,
+                       "a_activation must be 0, softplus or heavy_tail");
+  return smx_check_attributes (context, option_fields,
+                               SMX_COUNT_OF (option_fields), options);
+}
+
+static seqmix_status
+override (seqmix_context *context, const seqmix_load_options *options,
+          seqmix_layer_config *layer)
+{
+  const char *misplaced = NULL;
+  if (layer->mixer != SEQMIX_MIXER_MAMBA2
+      && (options->norm_groups || options->gate_first >= 0))
+    misplaced = options->norm_groups ? "norm_groups" : "gate_first";
+  if (layer->mixer != SEQMIX_MIXER_MAMBA3 && options->a_activation)
+    misplaced = "a_activation";
+  if (misplaced)
+    return SMX_REFUSE (context, "the option %s does not apply to %s",
+                       misplaced, smx_mixer_name (layer->mixer));
+  if (options->dtype)
+    layer->dtype = options->dtype;
+  if (options->norm_groups)
+    layer->norm_groups = options->norm_groups;
+  if (options->gate_first >= 0)
+    layer->gate_first = options->gate_first;
+  if (options->a_activation)
+    layer->a_activation = options->a_activation;
+  return SEQMIX_OK;
+}
+
+/* What would be a bad argument is here the fault of a file.  */
+static seqmix_status
+make_plan (const struct smx_checkpoint *checkpoint,
+           const seqmix_model_config *model, const seqmix_layer_config *layer,
+           struct smx_plan **plan)
+{
+  seqmix_context *context = checkpoint->context;
+  struct smx_plan draft = { 0 };
+  const char *subject = context->error.subject;
+  context->error.subject = NULL;
+  seqmix_status status
+      = smx_read_layer_config (context, "config", layer, &draft);
+  if (status == SEQMIX_OK && model->blocks != 0)
+    status = smx_read_model_config (context, model, &draft);
+  if (status == SEQMIX_OK)
+    status = smx_plan_create (context, &draft, plan);
+  context->error.subject = subject;
+  if (status == SEQMIX_OK)
+    return status;
+  struct smx_error cause = context->error;
+  if (status == SEQMIX_ERROR_ARGUMENT)
+    status = SEQMIX_ERROR_FORMAT;
+  return SMX_FILE_FAIL (checkpoint, status, checkpoint->name, "%s",
+                        cause.message);
+}
+
+const char *
+smx_stored_embedding (const struct smx_checkpoint *checkpoint)
+{
+  static const char *const names[]
+      = { "backbone.embedding.weight", "backbone.embeddings.weight" };
+  for (size_t i = 0; i < SMX_COUNT_OF (names); i++)
+    if (smx_checkpoint_find (checkpoint, "", names[i]))
+      return names[i];
+  return NULL;
+}
+
+static const char *
+stored_name (const struct smx_checkpoint *checkpoint,
+             const struct smx_plan *plan, const struct smx_entry *entry)
+{
+  if (!smx_takes_tokens (plan) || entry != smx_stem_of (plan))
+    return entry->name;
+  const char *embedding = smx_stored_embedding (checkpoint);
+  if (embedding)
+    return embedding;
+  return plan->model.tied_head
+                 && smx_checkpoint_find (checkpoint, "", SMX_HEAD_NAME)
+             ? SMX_HEAD_NAME
+             : entry->name;
+}
+
+static seqmix_tensor
+form_of (const struct smx_entry *entry)
+{
+  return smx_dense (NULL, SEQMIX_HOST, SEQMIX_F32, entry->rank, entry->shape);
+}
+
+/* A tied head may be stored twice.  */
+static seqmix_status
+check_tie (struct smx_checkpoint *checkpoint, const struct smx_plan *plan)
+{
+  const char *embedding = smx_stored_embedding (checkpoint);
+  if (!plan->model.tied_head || !embedding
+      || !smx_checkpoint_find (checkpoint, "", SMX_HEAD_NAME))
+    return SEQMIX_OK;
+  seqmix_tensor form = form_of (smx_stem_of (plan));
+  bool equal;
+  SMX_TRY (smx_checkpoint_expect (checkpoint, "", SMX_HEAD_NAME, &form));
+  SMX_TRY (
+      smx_checkpoint_compare (checkpoint, embedding, SMX_HEAD_NAME, &equal));
+  return equal ? SEQMIX_OK
+               : SMX_BAD_FILE (checkpoint, checkpoint->name,
+                               "its config ties " SMX_HEAD_NAME
+                               " to %s, but they differ",
+                               embedding);
+}
+
+static seqmix_status
+check_tensors (struct smx_checkpoint *checkpoint, const char *prefix,
+               const struct smx_plan *plan)
+{
+  for (int64_t i = 0; i < plan->parameters.count; i++)
+    {
+      const struct smx_entry *entry = &plan->parameters.entries[i];
+      seqmix_tensor form = form_of (entry);
+      if (entry->kind != SMX_OMITTED)
+        SMX_TRY (smx_checkpoint_expect (
+            checkpoint, prefix, stored_name (checkpoint, plan, entry), &form));
+    }
+  SMX_TRY (check_tie (checkpoint, plan));
+  return smx_checkpoint_refuse_unused (
+      checkpoint, prefix,
+      plan->model.blocks ? "the model that its config describes"
+                         : "the layer that seqmix computes");
+}
+
+static seqmix_status
+read_parameters (struct smx_checkpoint *checkpoint, const char *prefix,
+                 seqmix_module *module)
+{
+  const struct smx_plan *plan = module->held.plan;
+  for (int64_t i = 0; i < plan->parameters.count; i++)
+    {
+      const struct smx_entry *entry = &plan->parameters.entries[i];
+      seqmix_tensor view = smx_parameter_view (&module->parameters, entry);
+      if (entry->kind != SMX_OMITTED)
+        SMX_TRY (smx_checkpoint_read (
+            checkpoint, prefix, stored_name (checkpoint, plan, entry), &view));
+    }
+  return smx_parameters_changed (checkpoint->context, module, NULL);
+}
+
+seqmix_status
+smx_load_described (struct smx_checkpoint *checkpoint, const char *prefix,
+                    const seqmix_model_config *model,
+                    seqmix_layer_config layer,
+                    const seqmix_load_options *options, seqmix_module **module)
+{
+  struct smx_plan *plan = NULL;
+  seqmix_module *created = NULL;
+  SMX_TRY (override (checkpoint->context, options, &layer));
+  SMX_TRY (make_plan (checkpoint, model, &layer, &plan));
+  seqmix_status status = check_tensors (checkpoint, prefix, plan);
+  if (status == SEQMIX_OK)
+    status = smx_module_create (checkpoint->context, plan, &created);
+  if (status == SEQMIX_OK)
+    status = read_parameters (checkpoint, prefix, created);
+  smx_plan_release (plan);
+  if (status == SEQMIX_OK)
+    *module = created;
+  else
+    seqmix_module_destroy (created);
+  return status;
+}
+
+static seqmix_status
+load_whole (struct smx_checkpoint *checkpoint,
+            const seqmix_load_options *given, seqmix_module **module)
+{
+  seqmix_load_options options;
+  seqmix_model_config model;
+  seqmix_layer_config layer;
+  if (!module)
+    return SMX_REFUSE (checkpoint->context, "module is null");
+  SMX_TRY (smx_read_load_options (checkpoint->context, given, &options));
+  seqmix_model_config_init (&model, sizeof model);
+  seqmix_layer_config_init (&layer, sizeof layer);
+  if (smx_metadatum_of (checkpoint, SMX_VERSION_KEY)
+      && !checkpoint->config_text)
+    SMX_TRY (smx_read_own_config (checkpoint, &model, &layer));
+  else if (smx_has_foreign_config (checkpoint))
+    SMX_TRY (smx_read_foreign_config (checkpoint, &model, &layer));
+  else
+    return SMX_BAD_FILE (checkpoint, checkpoint->name, "%s",
+                         "it has no config.json, and seqmix did not write it; "
+                         "seqmix_layer_load needs neither");
+  return smx_load_described (checkpoint, "", &model, layer, &options, module);
+}
+
+seqmix_status
+seqmix_module_load (seqmix_context *context, const char *path,
+                    const seqmix_load_options *options, seqmix_module **module)
+{
+  fenv_t callers;
+  struct smx_checkpoint checkpoint;
+  if (module)
+    *module = NULL;
+  SMX_TRY (smx_enter (context, "module_load", &callers));
+  seqmix_status status = smx_checkpoint_open (context, path, &checkpoint);
+  if (status == SEQMIX_OK)
+    status = load_whole (&checkpoint, options, module);
+  smx_checkpoint_close (&checkpoint);
+  return smx_leave (context, &callers, status);
+}
+
+seqmix_status
+seqmix_module_load_memory (seqmix_context *context, const void *data,
+                           size_t bytes, const char *config,
+                           const seqmix_load_options *options,
+                           seqmix_module **module)
+{
+  fenv_t callers;
+  struct smx_checkpoint checkpoint;
+  if (module)
+    *module = NULL;
+  SMX_TRY (smx_enter (context, "module_load_memory", &callers));
+  seqmix_status status
+      = smx_checkpoint_open_memory (context, data, bytes, config, &checkpoint);
+  if (status == SEQMIX_OK)
+    status = load_whole (&checkpoint, options, module);
+  smx_checkpoint_close (&checkpoint);
+  return smx_leave (context, &callers, status);
+}

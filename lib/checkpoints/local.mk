@@ -1,0 +1,18 @@
+noinst_LTLIBRARIES += lib/checkpoints/libcheckpoints.la
+lib_libseqmix_la_LIBADD += lib/checkpoints/libcheckpoints.la
+
+lib_checkpoints_libcheckpoints_la_SOURCES = \
+  lib/checkpoints/checkpoint.h \
+  lib/checkpoints/configs.h \
+  lib/checkpoints/folder.c \
+  lib/checkpoints/foreign_config.c \
+  lib/checkpoints/json_keys.c \
+  lib/checkpoints/load_layer.c \
+  lib/checkpoints/load_module.c \
+  lib/checkpoints/own_config.c \
+  lib/checkpoints/restarts.c \
+  lib/checkpoints/save.c \
+  lib/checkpoints/save.h \
+  lib/checkpoints/tensors.c
+
+lib_checkpoints_libcheckpoints_la_CPPFLAGS = $(AM_CPPFLAGS) $(JSON_C_CFLAGS)

@@ -1,0 +1,243 @@
+/* Saves and loads what a restart needs beside the module: recurrent states,
+   and an optimiser's moments.  */
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "checkpoints/save.h"
+
+/* Where the tensors of such a file lie: each entry of TABLE has one in each of
+   the FLATS.  Before those exist, only their shapes are of use.  */
+struct inventory
+{
+  const struct smx_table *table;
+  int64_t sequences;
+  int count;
+  const char *endings[2];
+  seqmix_tensor flats[2];
+};
+
+struct item
+{
+  char name[sizeof ((struct smx_entry *)0)->name + 16];
+  seqmix_tensor view;
+};
+
+static struct inventory
+state_inventory (const struct smx_plan *plan, int64_t sequences,
+                 seqmix_tensor values)
+{
+  return (struct inventory){ &plan->states, sequences, 1, { "" }, { values } };
+}
+
+/* The endings are the keys of PyTorch's AdamW.  */
+static struct inventory
+optimizer_inventory (const struct smx_plan *plan, seqmix_tensor mean,
+                     seqmix_tensor square)
+{
+  return (struct inventory){
+    &plan->parameters, 0, 2, { ".exp_avg", ".exp_avg_sq" }, { mean, square }
+  };
+}
+
+/* Moves *CURSOR, which starts at 0, past the next ITEM.  */
+static bool
+next_item (const struct inventory *inventory, int64_t *cursor,
+           struct item *item)
+{
+  while (*cursor < inventory->table->count * inventory->count)
+    {
+      const struct smx_entry *entry
+          = &inventory->table->entries[*cursor / inventory->count];
+      int64_t which = (*cursor)++ % inventory->count;
+      if (entry->kind == SMX_OMITTED)
+        continue;
+      const seqmix_tensor *flat = &inventory->flats[which];
+      stpcpy (stpcpy (item->name, entry->name), inventory->endings[which]);
+      item->view = entry->kind == SMX_RECURRENT
+                       ? smx_state_view (flat, entry, inventory->sequences)
+                       : smx_parameter_view (flat, entry);
+      return true;
+    }
+  return false;
+}
+
+static bool
+borrow_all (struct smx_safetensors *content, struct inventory inventory)
+{
+  struct item item;
+  for (int64_t cursor = 0; next_item (&inventory, &cursor, &item);)
+    if (!smx_safetensors_borrow (content, item.name, &item.view))
+      return false;
+  return true;
+}
+
+/* Stands for a flat array that is not there yet.  */
+static const seqmix_tensor outline = { .memory = SEQMIX_HOST };
+
+static seqmix_status
+expect_all (struct smx_checkpoint *checkpoint, struct inventory inventory,
+            const char *owner)
+{
+  struct item item;
+  for (int64_t cursor = 0; next_item (&inventory, &cursor, &item);)
+    SMX_TRY (smx_checkpoint_expect (checkpoint, "", item.name, &item.view));
+  return smx_checkpoint_refuse_unused (checkpoint, "", owner);
+}
+
+static seqmix_status
+read_all (struct smx_checkpoint *checkpoint, struct inventory inventory)
+{
+  struct item item;
+  for (int64_t cursor = 0; next_item (&inventory, &cursor, &item);)
+    SMX_TRY (smx_checkpoint_read (checkpoint, "", item.name, &item.view));
+  return SEQMIX_OK;
+}
+
+static seqmix_status
+save_state (seqmix_context *context, const seqmix_state *state,
+            const char *path)
+{
+  SMX_TRY (smx_check_lone_state (context, "state", state));
+  struct smx_safetensors content = { 0 };
+  bool complete = borrow_all (
+      &content,
+      state_inventory (state->held.plan, state->sequences, state->values));
+  return smx_save (context, path, "state", &content, complete);
+}
+
+static seqmix_status
+save_optimizer (seqmix_context *context, const seqmix_optimizer *optimizer,
+                const char *path)
+{
+  if (!optimizer)
+    return SMX_REFUSE (context, "optimizer is null");
+  SMX_TRY (smx_check_device (context, "optimizer", &optimizer->held,
+                             &optimizer->mean));
+  char steps[24];
+  snprintf (steps, sizeof steps, "%" PRId64, optimizer->steps);
+  struct smx_safetensors content = { 0 };
+  bool complete
+      = smx_safetensors_add_metadatum (&content, SMX_STEPS_KEY, steps)
+        && borrow_all (&content, optimizer_inventory (optimizer->held.plan,
+                                                      optimizer->mean,
+                                                      optimizer->square));
+  return smx_save (context, path, "optimizer", &content, complete);
+}
+
+/* On failure the caller destroys *STATE.  */
+static seqmix_status
+load_state (struct smx_checkpoint *checkpoint, const seqmix_module *module,
+            seqmix_state **state)
+{
+  const struct smx_plan *plan = module->held.plan;
+  SMX_TRY (smx_check_own_file (checkpoint, "state"));
+  int64_t sequences
+      = checkpoint->count ? checkpoint->tensors->entry->form.shape[0] : 0;
+  if (smx_product (sequences, plan->states.elements) > SMX_MOST_ELEMENTS)
+    return SMX_BAD_FILE (checkpoint, checkpoint->name,
+                         "%.300s has too many sequences",
+                         checkpoint->tensors->entry->name);
+  SMX_TRY (expect_all (checkpoint, state_inventory (plan, sequences, outline),
+                       "this module's state"));
+  SMX_TRY (smx_state_create (checkpoint->context, module, sequences, state));
+  return read_all (checkpoint,
+                   state_inventory (plan, sequences, (*state)->values));
+}
+
+/* Likewise.  */
+static seqmix_status
+load_optimizer (struct smx_checkpoint *checkpoint, const seqmix_module *module,
+                seqmix_optimizer **optimizer)
+{
+  const struct smx_plan *plan = module->held.plan;
+  SMX_TRY (smx_check_own_file (checkpoint, "optimizer"));
+  const char *steps = smx_metadatum_of (checkpoint, SMX_STEPS_KEY);
+  size_t digits = steps ? strspn (steps, "0123456789") : 0;
+  if (digits == 0 || digits > 15 || steps[digits])
+    return SMX_BAD_FILE (checkpoint, checkpoint->name,
+                         "the metadata's %s is not a count", SMX_STEPS_KEY);
+  SMX_TRY (expect_all (checkpoint,
+                       optimizer_inventory (plan, outline, outline),
+                       "this module's optimiser"));
+  SMX_TRY (smx_optimizer_create (checkpoint->context, module, optimizer));
+  (*optimizer)->steps = strtoll (steps, NULL, 10);
+  return read_all (checkpoint, optimizer_inventory (plan, (*optimizer)->mean,
+                                                    (*optimizer)->square));
+}
+
+seqmix_status
+seqmix_state_save (seqmix_context *context, const seqmix_state *state,
+                   const char *path)
+{
+  fenv_t callers;
+  SMX_TRY (smx_enter (context, "state_save", &callers));
+  return smx_leave (context, &callers, save_state (context, state, path));
+}
+
+seqmix_status
+seqmix_optimizer_save (seqmix_context *context,
+                       const seqmix_optimizer *optimizer, const char *path)
+{
+  fenv_t callers;
+  SMX_TRY (smx_enter (context, "optimizer_save", &callers));
+  return smx_leave (context, &callers,
+                    save_optimizer (context, optimizer, path));
+}
+
+/* Close CHECKPOINT even if this fails.  RESULT is the argument called NAME. */
+static seqmix_status
+open_for (seqmix_context *context, const seqmix_module *module,
+          const char *path, const void *result, const char *name,
+          struct smx_checkpoint *checkpoint)
+{
+  *checkpoint = (struct smx_checkpoint){ 0 };
+  if (!result)
+    return SMX_REFUSE (context, "%s is null", name);
+  SMX_TRY (smx_check_module (context, module));
+  return smx_checkpoint_open (context, path, checkpoint);
+}
+
+seqmix_status
+seqmix_state_load (seqmix_context *context, const seqmix_module *module,
+                   const char *path, seqmix_state **state)
+{
+  fenv_t callers;
+  struct smx_checkpoint checkpoint;
+  seqmix_state *loaded = NULL;
+  if (state)
+    *state = NULL;
+  SMX_TRY (smx_enter (context, "state_load", &callers));
+  seqmix_status status
+      = open_for (context, module, path, state, "state", &checkpoint);
+  if (status == SEQMIX_OK)
+    status = load_state (&checkpoint, module, &loaded);
+  smx_checkpoint_close (&checkpoint);
+  if (status == SEQMIX_OK)
+    *state = loaded;
+  else
+    seqmix_state_destroy (loaded);
+  return smx_leave (context, &callers, status);
+}
+
+seqmix_status
+seqmix_optimizer_load (seqmix_context *context, const seqmix_module *module,
+                       const char *path, seqmix_optimizer **optimizer)
+{
+  fenv_t callers;
+  struct smx_checkpoint checkpoint;
+  seqmix_optimizer *loaded = NULL;
+  if (optimizer)
+    *optimizer = NULL;
+  SMX_TRY (smx_enter (context, "optimizer_load", &callers));
+  seqmix_status status
+      = open_for (context, module, path, optimizer, "optimizer", &checkpoint);
+  if (status == SEQMIX_OK)
+    status = load_optimizer (&checkpoint, module, &loaded);
+  smx_checkpoint_close (&checkpoint);
+  if (status == SEQMIX_OK)
+    *optimizer = loaded;
+  else
+    seqmix_optimizer_destroy (loaded);
+  return smx_leave (context, &callers, status);
+}

@@ -1,0 +1,63 @@
+/* Plans what a model needs round its mixers: rows of a table, and an MLP's
+   gate.  */
+
+#include "gpu/planning.h"
+
+#include "cl/blocks.h"
+
+enum
+{
+  ITEMS_PER_UNIT = 1024 /* that keep a GPU's compute unit busy */
+};
+
+seqmix_status
+smx_gpu_rows (struct smx_gpu *gpu, struct smx_call *call)
+{
+  const smx_rows_args *args = call->args;
+  const struct smx_sizes *sizes = &call->sizes;
+  /* Each class reads all the indices, so there are no more than help.  */
+  int64_t items = gpu->limits.compute_units
+                  * (gpu->limits.is_gpu ? ITEMS_PER_UNIT : SMX_MAX_GROUP_SIZE);
+  struct smx_rows_params p
+      = { .table = smx_gpu_view (&args->table),
+          .index = smx_gpu_view (&args->index),
+          .rows = smx_gpu_view (&args->rows),
+          .B = sizes->B,
+          .T = sizes->T,
+          .C = sizes->C,
+          .V = sizes->V,
+          .accumulate = args->accumulate,
+          .classes
+          = smx_gpu_lanes (smx_min (items / sizes->C, sizes->V), 1024) };
+  bool gathering = call->op->id == SMX_GATHER_ROWS;
+  struct smx_launch launch
+      = { .kernel = gathering ? "gather_rows" : "scatter_rows",
+          .buffers = { &args->table, &args->index, &args->rows },
+          SMX_PARAMS (p) };
+  return smx_gpu_launch_items (
+      gpu, call, &launch,
+      smx_product (gathering ? sizes->B * sizes->T : p.classes, sizes->C));
+}
+
+seqmix_status
+smx_gpu_swiglu (struct smx_gpu *gpu, struct smx_call *call)
+{
+  static const smx_swiglu_args none;
+  const smx_swiglu_args *args = call->args;
+  const smx_swiglu_args *grads = call->grads ? call->grads : &none;
+  const seqmix_tensor *y = call->grads ? &grads->y : &args->y;
+  struct smx_swiglu_params p = { .x = smx_gpu_view (&args->x),
+                                 .z = smx_gpu_view (&args->z),
+                                 .y = smx_gpu_view (y),
+                                 .dx = smx_gpu_view (&grads->x),
+                                 .dz = smx_gpu_view (&grads->z),
+                                 .B = call->sizes.B,
+                                 .T = call->sizes.T,
+                                 .C = call->sizes.C,
+                                 .backward = call->grads != NULL };
+  struct smx_launch launch
+      = { .kernel = "swiglu",
+          .buffers = { &args->x, &args->z, y, &grads->x, &grads->z },
+          SMX_PARAMS (p) };
+  return smx_gpu_launch_items (gpu, call, &launch, smx_elements (&args->x));
+}
