@@ -14,7 +14,8 @@ plugin_ldflags = -module -avoid-version -shared -no-undefined \
 BUILT_SOURCES =
 CLEANFILES =
 DISTCLEANFILES = .quickstart-configured
-EXTRA_DIST = .clang-format .clang-tidy README.md build-aux/lint quickstart
+EXTRA_DIST = .clang-format .clang-tidy README.md build-aux/lint quickstart \
+  ruff.toml
 TESTS =
 check_PROGRAMS =
 noinst_LTLIBRARIES =
@@ -37,6 +38,7 @@ include tests/local.mk
 include tests/tool/local.mk
 include tests/emulator/local.mk
 include tests/layers/local.mk
+include tests/checkpoints/local.mk
 include tests/plugins/local.mk
 include doc/local.mk
 include doc/examples/local.mk

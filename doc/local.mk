@@ -4,9 +4,12 @@ manual_sources = \
   doc/seqmix.texi \
   doc/manual/accuracy.texi \
   doc/manual/architecture.texi \
+  doc/manual/checkpoints.texi \
   doc/manual/compatibility.texi \
   doc/manual/contexts.texi \
+  doc/manual/convert.py \
   doc/manual/delta.texi \
+  doc/manual/generate.c \
   doc/manual/installing.texi \
   doc/manual/layers.texi \
   doc/manual/limits.texi \
@@ -16,18 +19,26 @@ manual_sources = \
   doc/manual/parity.c \
   doc/manual/performance.texi \
   doc/manual/recall.c \
+  doc/manual/simulate.c \
+  doc/manual/simulations.texi \
   doc/manual/tensors.texi \
   doc/manual/tool.texi \
+  doc/manual/train.py \
   doc/manual/tutorial.texi \
   doc/manual/tutorial.c
 EXTRA_DIST += $(manual_sources) build-aux/chart.awk
 
 # The manual prints these programs, so the tests run them.
-check_PROGRAMS += doc/manual/parity doc/manual/recall doc/manual/tutorial
+check_PROGRAMS += doc/manual/generate doc/manual/parity doc/manual/recall \
+  doc/manual/simulate doc/manual/tutorial
+doc_manual_generate_SOURCES = doc/manual/generate.c
+doc_manual_generate_LDADD = lib/libseqmix.la
 doc_manual_parity_SOURCES = doc/manual/parity.c
 doc_manual_parity_LDADD = lib/libseqmix.la
 doc_manual_recall_SOURCES = doc/manual/recall.c
 doc_manual_recall_LDADD = lib/libseqmix.la
+doc_manual_simulate_SOURCES = doc/manual/simulate.c
+doc_manual_simulate_LDADD = lib/libseqmix.la
 doc_manual_tutorial_SOURCES = doc/manual/tutorial.c
 doc_manual_tutorial_LDADD = lib/libseqmix.la
 

@@ -69,7 +69,8 @@ make_f16 (struct victim *victim)
   /* The call is still valid if all its other tensors may be f32.  */
   enum smx_operator_id op = victim->trial->problem.op->id;
   return victim->slot.is_gradient || victim->slot.row > 0
-         || (op != SMX_SQUARED_ERROR && op != SMX_KALMAN_GAIN);
+         || (op != SMX_SQUARED_ERROR && op != SMX_CROSS_ENTROPY
+             && op != SMX_KALMAN_GAIN);
 }
 
 static bool

@@ -113,8 +113,8 @@ tests_signals_test_CPPFLAGS = $(AM_CPPFLAGS)
 tests_signals_test_LDADD = tests/libtap.la lib/libseqmix.la
 
 # Run by hand, on a GPU.
-EXTRA_DIST += tests/peers/compare.py tests/peers/ruff.toml \
-  tests/peers/worker.py tests/peers/workloads.py
+EXTRA_DIST += tests/peers/compare.py tests/peers/worker.py \
+  tests/peers/workloads.py
 
 TESTS += tests/header.sh
 EXTRA_DIST += tests/header.sh

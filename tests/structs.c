@@ -134,6 +134,8 @@ typed_functions (struct tally *tally, seqmix_context *context,
 {
   struct trial trial;
   struct trial_snapshot want;
+  if (!smx_is_public (problem.op))
+    return;
   start_trial (&trial, context, &problem);
   bool passed = trial_expect (&trial, &want)
                 && call_by_type (&trial) == SEQMIX_OK

@@ -220,7 +220,7 @@ in_delta_family (const struct smx_operator *op)
 bool
 belongs_to_mixers (const struct smx_operator *op)
 {
-  return op->has_backward && op->id != SMX_SQUARED_ERROR;
+  return op->id < SMX_SQUARED_ERROR;
 }
 
 bool

@@ -15,6 +15,7 @@ smx_gpu_rows (struct smx_gpu *gpu, struct smx_call *call)
 {
   const smx_rows_args *args = call->args;
   const struct smx_sizes *sizes = &call->sizes;
+  bool gathering = call->op->id == SMX_GATHER_ROWS;
   /* Each class reads all the indices, so there are no more than help.  */
   int64_t items = gpu->limits.compute_units
                   * (gpu->limits.is_gpu ? ITEMS_PER_UNIT : SMX_MAX_GROUP_SIZE);
@@ -26,10 +27,9 @@ smx_gpu_rows (struct smx_gpu *gpu, struct smx_call *call)
           .T = sizes->T,
           .C = sizes->C,
           .V = sizes->V,
-          .accumulate = args->accumulate,
+          .accumulate = !gathering && args->accumulate,
           .classes
           = smx_gpu_lanes (smx_min (items / sizes->C, sizes->V), 1024) };
-  bool gathering = call->op->id == SMX_GATHER_ROWS;
   struct smx_launch launch
       = { .kernel = gathering ? "gather_rows" : "scatter_rows",
           .buffers = { &args->table, &args->index, &args->rows },

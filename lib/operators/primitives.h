@@ -36,7 +36,7 @@ typedef struct smx_rows_args
   seqmix_tensor table; /* [V,C]; wide */
   seqmix_tensor index; /* [B,T] */
   seqmix_tensor rows;  /* [B,T,C]; wide */
-  int64_t accumulate;
+  int64_t accumulate;  /* gather_rows' struct ends before this */
 } smx_rows_args;
 
 /* sum[c] += x[0,c] + x[1,c] + ...  */

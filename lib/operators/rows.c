@@ -24,7 +24,7 @@ static const struct smx_attribute_spec attributes[] = {
 const struct smx_operator smx_gather_rows_operator = {
   .name = "gather_rows",
   .id = SMX_GATHER_ROWS,
-  .args_size = sizeof (ARGS),
+  .args_size = offsetof (ARGS, accumulate),
   .tensors = gathered,
   .tensor_count = SMX_COUNT_OF (gathered),
 };

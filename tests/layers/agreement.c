@@ -28,6 +28,8 @@ agrees (seqmix_context *context, const struct recipe *recipe, const char *path)
 
   /* The tape does not depend on the caller's memory.  */
   fill (context, &rig->x.view, NAN);
+  if (rig->ids)
+    memset (rig->ids, 0, (size_t)smx_bytes (&rig->args.x));
   memset (rig->recipe.offsets, 0xff, sizeof rig->recipe.offsets);
   if (recipe->carried)
     tap_require (context, seqmix_state_reset (context, rig->args.state_in));
@@ -93,10 +95,31 @@ test_mixer (seqmix_context *context, const seqmix_device_info *device,
 }
 
 static void
+test_extras (seqmix_context *context, const seqmix_device_info *device,
+             seqmix_dtype dtype)
+{
+  static const int variants[] = { 7, 2, 1, 3, 6 };
+  int count = device->is_gpu || strcmp (device->name, "cpu") == 0 ? 15 : 3;
+  bool good = true;
+  for (int i = 0; i < count; i++)
+    {
+      struct recipe recipe = random_recipe (1 + i % RIG_LAST_MIXER, dtype,
+                                            1000 * (uint64_t)dtype + i, 40);
+      recipe = with_extras (recipe, variants[i % SMX_COUNT_OF (variants)]);
+      good &= agrees (context, &recipe, NULL);
+    }
+  tap_ok (good, "%s %s: %d random models with tokens or MLPs", device->name,
+          seqmix_dtype_name (dtype), count);
+}
+
+static void
 test_device (seqmix_context *context, const seqmix_device_info *device)
 {
   for (seqmix_mixer mixer = 1; mixer <= RIG_LAST_MIXER; mixer++)
     test_mixer (context, device, mixer);
+  for (seqmix_dtype dtype = SEQMIX_F64; dtype <= SEQMIX_F16; dtype++)
+    if (device->dtypes & SEQMIX_DTYPE_BIT (dtype))
+      test_extras (context, device, dtype);
   struct recipe recipe = plain_recipe_of (SEQMIX_MIXER_MAMBA3, SEQMIX_F32, 0);
   recipe.layer.rotary_pairs = 0;
   recipe.layer.a_floor = 0.7;

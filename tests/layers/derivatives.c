@@ -174,6 +174,18 @@ main (void)
   for (seqmix_mixer mixer = 1; mixer <= RIG_LAST_MIXER; mixer++)
     for (uint64_t seed = 0; seed < 18; seed++)
       test_recipe (oracle, mixer, seed);
+  for (int variant = 1; variant < 8; variant += variant == 3 ? 3 : 1)
+    {
+      struct recipe recipe = with_extras (
+          random_recipe (1 + variant % RIG_LAST_MIXER, SEQMIX_F64,
+                         3 * (uint64_t)variant + 2, 7),
+          variant);
+      tap_ok (gradients_match (oracle, &recipe),
+              "the gradients of a model of %s%s%s are its slopes",
+              recipe.model.vocabulary ? "tokens" : "series",
+              recipe.model.tied_head ? ", tied" : "",
+              recipe.model.mlp_width ? ", with MLPs" : "");
+    }
   seqmix_context_destroy (oracle);
   return tap_done ();
 }

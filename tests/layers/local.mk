@@ -11,7 +11,9 @@ layer_tests = \
   tests/layers/parameters.test \
   tests/layers/refusals.test \
   tests/layers/sequences.test \
+  tests/layers/states.test \
   tests/layers/threads.test \
+  tests/layers/tokens.test \
   tests/layers/training.test \
   tests/layers/variance.test
 
@@ -47,9 +49,15 @@ tests_layers_refusals_test_LDADD = $(rig_libraries)
 tests_layers_sequences_test_SOURCES = tests/layers/sequences.c
 tests_layers_sequences_test_LDADD = $(rig_libraries)
 
+tests_layers_states_test_SOURCES = tests/layers/states.c
+tests_layers_states_test_LDADD = $(rig_libraries)
+
 tests_layers_threads_test_SOURCES = tests/layers/threads.c
 tests_layers_threads_test_LDADD = $(rig_libraries)
 tests_layers_threads_test_LDFLAGS = -pthread
+
+tests_layers_tokens_test_SOURCES = tests/layers/tokens.c
+tests_layers_tokens_test_LDADD = $(rig_libraries)
 
 tests_layers_training_test_SOURCES = tests/layers/training.c
 tests_layers_training_test_LDADD = $(rig_libraries)

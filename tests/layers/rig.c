@@ -134,6 +134,21 @@ random_recipe (seqmix_mixer mixer, seqmix_dtype dtype, uint64_t seed,
   return recipe;
 }
 
+struct recipe
+with_extras (struct recipe recipe, int variant)
+{
+  seqmix_model_config *model = &recipe.model;
+  model->blocks = smx_max (model->blocks, 1);
+  model->mlp_width = variant & 1 ? 9 + recipe.layer.seed % 10 : 0;
+  if (variant & 2)
+    {
+      model->inputs = model->outputs = 0;
+      model->vocabulary = 7 + recipe.layer.seed % 30;
+      model->tied_head = variant >> 2 & 1;
+    }
+  return recipe;
+}
+
 void
 note_recipe (const struct recipe *recipe)
 {
@@ -261,13 +276,21 @@ rig_create (seqmix_context *context, const struct recipe *recipe)
 
   bool model = recipe->model.blocks > 0;
   int64_t inputs = model ? recipe->model.inputs : recipe->layer.width;
-  int64_t outputs = model ? recipe->model.outputs : recipe->layer.width;
+  int64_t outputs = model ? recipe->model.outputs + recipe->model.vocabulary
+                          : recipe->layer.width;
   rig->args.x = (rig->x = tokens_create (context, recipe, inputs)).view;
   rig->args.y = (rig->y = tokens_create (context, recipe, outputs)).view;
   rig->grads.x = (rig->dx = tokens_create (context, recipe, inputs)).view;
   rig->grads.y = (rig->dy = tokens_create (context, recipe, outputs)).view;
   add_array (&rig->inputs, &rig->d_inputs, "x", &rig->args.x);
   add_array (&rig->outputs, &rig->d_outputs, "y", &rig->args.y);
+  if (recipe->model.vocabulary)
+    {
+      rig->ids = zeroed (recipe->B * recipe->T, sizeof *rig->ids);
+      rig->args.x
+          = seqmix_host_tensor (rig->ids, SEQMIX_I64, 2, rig->x.view.shape);
+      rig->grads.x = (seqmix_tensor){ 0 };
+    }
   if (recipe->carried)
     add_states (rig);
 
@@ -304,6 +327,7 @@ rig_destroy (struct rig *rig)
     }
   seqmix_state_destroy (rig->args.state_in);
   seqmix_state_destroy (rig->grads.state_in);
+  free (rig->ids);
   free (rig);
 }
 
@@ -327,6 +351,9 @@ void
 rig_put_inputs (struct rig *rig)
 {
   transfer (rig, &rig->inputs, rig->x.view, rig->args.state_in, true);
+  struct trial_random random = { (uint64_t)rig->recipe.layer.seed };
+  for (int64_t i = 0; rig->ids && i < smx_elements (&rig->args.x); i++)
+    rig->ids[i] = trial_integer (&random, 0, rig->recipe.model.vocabulary - 1);
   for (int i = rig->states + 1; i < rig->inputs.count; i++)
     REQUIRE (seqmix_module_set_parameter (rig->context, rig->module,
                                           rig->inputs.items[i].name,
@@ -428,4 +455,15 @@ bundles_equal (const struct bundle *a, const struct bundle *b)
     for (int64_t j = 0; j < a->items[i].count; j++)
       equal &= a->items[i].values[j] == b->items[i].values[j];
   return equal;
+}
+
+bool
+refused_with (const seqmix_context *context, seqmix_status status,
+              seqmix_status wanted, const char *text)
+{
+  if (status == wanted && strstr (seqmix_last_error (context), text))
+    return true;
+  tap_note ("%s: %s", seqmix_status_name (status),
+            status == SEQMIX_OK ? "" : seqmix_last_error (context));
+  return false;
 }

@@ -39,6 +39,9 @@ struct recipe plain_recipe_of (seqmix_mixer mixer, seqmix_dtype dtype,
                                int64_t blocks);
 struct recipe random_recipe (seqmix_mixer mixer, seqmix_dtype dtype,
                              uint64_t seed, int64_t most_tokens);
+/* RECIPE's model, with an MLP if bit 0 of VARIANT is set, of tokens if bit 1
+   is, and with a tied head if bit 2 is too.  */
+struct recipe with_extras (struct recipe recipe, int variant);
 void note_recipe (const struct recipe *recipe);
 seqmix_status create_module (seqmix_context *context,
                              const struct recipe *recipe,
@@ -56,7 +59,7 @@ struct array
 /* x or y; then the states, if carried; then, among inputs, the parameters.  */
 struct bundle
 {
-  struct array items[64];
+  struct array items[80];
   int count;
   const struct smx_operator *scan; /* which sets the tolerance */
 };
@@ -76,6 +79,7 @@ struct rig
   seqmix_tape *tape;
   seqmix_module_args args, grads;
   struct tokens x, y, dx, dy;
+  int64_t *ids; /* a token model's input; its x has no channels */
   int states;
   struct bundle inputs, outputs, d_inputs, d_outputs;
 };
@@ -101,6 +105,11 @@ double value_near (const struct array *array, const struct array *other,
 bool bundles_agree (const struct bundle *got, const struct bundle *want,
                     seqmix_dtype dtype, bool are_gradients);
 bool bundles_equal (const struct bundle *a, const struct bundle *b);
+
+/* Whether STATUS is WANTED, with TEXT in the message.  Notes what it is if
+   not.  */
+bool refused_with (const seqmix_context *context, seqmix_status status,
+                   seqmix_status wanted, const char *text);
 
 /* rig_tokens.c */
 

@@ -11,16 +11,6 @@
 static char question_file[] = "question.safetensors";
 static char answer_file[] = "answer.safetensors";
 
-static char *
-under (const char *variable, const char *name)
-{
-  const char *folder = getenv (variable);
-  char *path = NULL;
-  must (folder && asprintf (&path, "%s/%s", folder, name) > 0,
-        "find the trees: set top_srcdir and top_builddir to absolute paths");
-  return path;
-}
-
 static bool
 is_gradient (const char *name)
 {
@@ -31,6 +21,12 @@ static bool
 is_result (const char *name)
 {
   return strncmp (name, "out.", 4) == 0 || is_gradient (name);
+}
+
+static bool
+is_model (const struct smx_safetensors *known)
+{
+  return strcmp (smx_safetensors_metadatum (known, "op"), "model") == 0;
 }
 
 /* The tool never sees the answers.  */
@@ -49,14 +45,16 @@ write_question (const struct smx_safetensors *known)
   free (question.tensors);
 }
 
+/* MODEL is a checkpoint, or null.  */
 static bool
-run_tool (const char *device, int dtype)
+run_tool (const char *device, int dtype, char *model)
 {
   char *tool = under ("top_builddir", "src/seqmix");
   char *arguments[]
       = { tool,           "apply",     "--device",
           (char *)device, "--dtype",   (char *)seqmix_dtype_name (dtype),
-          question_file,  answer_file, NULL };
+          question_file,  answer_file, model ? "--model" : NULL,
+          model,          NULL };
   pid_t child;
   int status;
   bool ran = posix_spawn (&child, tool, NULL, NULL, arguments, environ) == 0
@@ -84,15 +82,20 @@ error_of (const seqmix_tensor *got, const seqmix_tensor *want, bool on_circle)
 
 /* The manual's table of accuracy.  */
 static double
-allowed_error (const char *op, int dtype, const struct smx_stored_tensor *want)
+allowed_error (const struct smx_safetensors *known, int dtype,
+               const struct smx_stored_tensor *want)
 {
+  const char *op = smx_safetensors_metadatum (known, "op");
   bool gradient = is_gradient (want->name);
   double limit = dtype == SEQMIX_F64 ? 1e-9 : 1e-4;
   bool is_delta
       = strncmp (op, "delta_", 6) == 0 || strncmp (op, "kdn_", 4) == 0;
   if (smx_is_16_bit (dtype))
     limit = (is_delta ? 1.5e-2 : 1e-2) * (gradient ? 2 : 1)
-            * (strstr (op, "_layer") ? 2 : 1);
+            * (strstr (op, "_layer") || is_model (known) ? 2 : 1);
+  /* Such answers were computed in f32.  */
+  if (smx_safetensors_metadatum (known, "made_with"))
+    limit = fmax (limit, 1e-5);
   return gradient && smx_elements (&want->tensor) < 100 ? 4 * limit : limit;
 }
 
@@ -100,7 +103,6 @@ static bool
 agrees (const struct smx_safetensors *answer,
         const struct smx_safetensors *known, int dtype)
 {
-  const char *op = smx_safetensors_metadatum (known, "op");
   size_t right = 0, results = 0;
   for (size_t i = 0; i < known->tensor_count; i++)
     {
@@ -111,22 +113,24 @@ agrees (const struct smx_safetensors *answer,
       double error
           = error_of (smx_safetensors_tensor (answer, want->name),
                       &want->tensor, strcmp (want->name, "out.phase") == 0);
-      double limit = allowed_error (op, dtype, want);
+      double limit = allowed_error (known, dtype, want);
       if (error <= limit)
         right++;
       else
         tap_note ("%s: error %.1e, allowed %.1e", want->name, error, limit);
     }
-  return results > 0 && right == results && answer->tensor_count == results;
+  /* A model's file leaves out the outgoing states.  */
+  return results > 0 && right == results
+         && (is_model (known) || answer->tensor_count == results);
 }
 
 static bool
-answers_rightly (const char *device, int dtype,
+answers_rightly (const char *device, int dtype, char *model,
                  const struct smx_safetensors *known)
 {
   struct smx_safetensors answer = { 0 };
   struct smx_path path = { .name = answer_file };
-  bool right = run_tool (device, dtype)
+  bool right = run_tool (device, dtype, model)
                && smx_safetensors_read (&path, &answer) == SEQMIX_OK
                && agrees (&answer, known, dtype);
   smx_safetensors_clear (&answer);
@@ -141,10 +145,14 @@ test_file (const seqmix_device_info *device, const char *file)
   struct smx_path path = { .name = file };
   must (smx_safetensors_read (&path, &known) == SEQMIX_OK, path.message);
   write_question (&known);
+  char *model = NULL;
+  if (is_model (&known))
+    model = strndup (file, (size_t)(strrchr (file, '.') - file));
   for (int dtype = SEQMIX_F64; dtype <= SEQMIX_F16; dtype++)
     if (device->dtypes & SEQMIX_DTYPE_BIT (dtype))
-      tap_ok (answers_rightly (device->name, dtype, &known), "%s %s %s",
+      tap_ok (answers_rightly (device->name, dtype, model, &known), "%s %s %s",
               device->name, seqmix_dtype_name (dtype), basename (file));
+  free (model);
   unlink (question_file);
   smx_safetensors_clear (&known);
 }

@@ -19,6 +19,17 @@ must (bool done, const char *what)
   exit (EXIT_FAILURE);
 }
 
+/* NAME in the tree that the environment's VARIABLE names.  To be freed.  */
+static inline char *
+under (const char *variable, const char *name)
+{
+  const char *folder = getenv (variable);
+  char *path = NULL;
+  must (folder && asprintf (&path, "%s/%s", folder, name) > 0,
+        "find the trees: set top_srcdir and top_builddir to absolute paths");
+  return path;
+}
+
 /* Makes the folder, under the current one, and moves into it.  TEMPLATE is as
    for mkdtemp.  */
 static inline void

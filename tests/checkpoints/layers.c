@@ -1,0 +1,185 @@
+/* One layer, from any file, by the prefix of its tensors' names.  */
+
+#include "drafts.h"
+
+#define FILE_NAME "layer.safetensors"
+#define BLOCK "backbone.layers.1.mixer."
+
+static seqmix_context *context;
+
+/* Whether LAYER's parameters are those of MODEL under PREFIX.  */
+static bool
+is_part_of (const seqmix_module *layer, const seqmix_module *model,
+            const char *prefix)
+{
+  const char *name;
+  bool good = true;
+  for (int i = 0; (name = seqmix_module_parameter_name (layer, i)); i++)
+    {
+      char whole[128];
+      seqmix_tensor ours, theirs;
+      snprintf (whole, sizeof whole, "%s%s", prefix, name);
+      REQUIRE (seqmix_module_parameter (context, layer, name, &ours));
+      REQUIRE (seqmix_module_parameter (context, model, whole, &theirs));
+      good &= smx_same_shape (&ours, &theirs)
+              && memcmp (smx_data (&ours), smx_data (&theirs),
+                         (size_t)smx_bytes (&ours))
+                     == 0;
+    }
+  return good;
+}
+
+static void
+test_folder (const char *name)
+{
+  char *folder = known_folder (name);
+  seqmix_module *model = load (context, folder, NULL), *layer;
+  REQUIRE (seqmix_layer_load (context, folder, BLOCK, NULL, NULL, &layer));
+  struct configs ours = configs_of (context, layer),
+                 theirs = configs_of (context, model);
+  tap_ok (is_part_of (layer, model, BLOCK) && ours.model.blocks == 0
+              && ours.layer.groups == theirs.layer.groups
+              && ours.layer.norm_groups == theirs.layer.norm_groups
+              && ours.layer.a_activation == theirs.layer.a_activation,
+          "a block's mixer, with its config, from the folder %s", name);
+  seqmix_module_destroy (layer);
+  seqmix_module_destroy (model);
+  free (folder);
+}
+
+/* The parameters under PREFIX, with no metadata, beside another tensor.  */
+static struct smx_safetensors
+bare_copy (const seqmix_module *module, const char *prefix)
+{
+  struct smx_safetensors content = { 0 };
+  const char *name;
+  for (int i = 0; (name = seqmix_module_parameter_name (module, i)); i++)
+    {
+      char whole[128];
+      seqmix_tensor view;
+      snprintf (whole, sizeof whole, "%s%s", prefix, name);
+      REQUIRE (seqmix_module_parameter (context, module, name, &view));
+      smx_safetensors_borrow (&content, whole, &view);
+    }
+  smx_safetensors_add_tensor (&content, "other", SEQMIX_I64, 0, NULL);
+  return content;
+}
+
+/* Gives that tensor a type that seqmix does not have.  */
+static void
+write_with_foreign_type (struct smx_safetensors *content)
+{
+  write_tensors (FILE_NAME, content);
+  smx_safetensors_clear (content);
+  size_t bytes;
+  char *data = read_bytes (FILE_NAME, &bytes);
+  strstr (data + 8, "\"I64\"")[1] = 'U';
+  FILE *file = fopen (FILE_NAME, "wb");
+  must (file && fwrite (data, bytes, 1, file) == 1 && fclose (file) == 0,
+        "write a file");
+  free (data);
+}
+
+static bool
+loads_again (seqmix_mixer mixer, uint64_t seed)
+{
+  seqmix_layer_config config
+      = random_recipe (mixer, SEQMIX_F32, seed, 2).layer;
+  seqmix_module *want, *got;
+  REQUIRE (seqmix_layer_create (context, &config, &want));
+  struct smx_safetensors content = bare_copy (want, "net.3.");
+  write_with_foreign_type (&content);
+
+  /* Only what shapes cannot tell is passed on.  */
+  seqmix_layer_config blank;
+  seqmix_layer_config_init (&blank, sizeof blank);
+  memcpy (&config.width, &blank.width,
+          offsetof (seqmix_layer_config, groups)
+              - offsetof (seqmix_layer_config, width));
+  memcpy (&config.conv_width, &blank.conv_width,
+          offsetof (seqmix_layer_config, gate_first)
+              - offsetof (seqmix_layer_config, conv_width));
+  config.mixer = blank.mixer;
+  config.rotary_pairs = blank.rotary_pairs;
+  config.output_norm = blank.output_norm;
+  REQUIRE (seqmix_layer_load (
+      context, FILE_NAME, seed % 2 ? "net.3" : "net.3.", &config, NULL, &got));
+  bool same = same_modules (context, got, want);
+  seqmix_module_destroy (got);
+  seqmix_module_destroy (want);
+  return same;
+}
+
+/* The file has a layer of MIXER, and the tensor EXTRA unless that is null.  */
+static void
+expect (seqmix_mixer mixer, const char *extra, const char *prefix,
+        const seqmix_layer_config *config, seqmix_status wanted,
+        const char *text)
+{
+  struct recipe recipe = plain_recipe_of (mixer, SEQMIX_F32, 0);
+  seqmix_module *module, *loaded;
+  REQUIRE (create_module (context, &recipe, &module));
+  struct smx_safetensors content = bare_copy (module, "m.");
+  if (extra)
+    smx_safetensors_add_tensor (&content, extra, SEQMIX_F32, 0, NULL);
+  write_with_foreign_type (&content);
+  seqmix_status status
+      = seqmix_layer_load (context, FILE_NAME, prefix, config, NULL, &loaded);
+  tap_ok (refused_with (context, status, wanted, text) && !loaded, "%s", text);
+  seqmix_module_destroy (module);
+}
+
+static void
+test_refusals (void)
+{
+  const seqmix_status format = SEQMIX_ERROR_FORMAT,
+                      unsupported = SEQMIX_ERROR_UNSUPPORTED;
+  expect (SEQMIX_MIXER_MAMBA2, "m.x_proj.weight", "m.", NULL, unsupported,
+          "are those of Mamba-1");
+  expect (SEQMIX_MIXER_MAMBA3, "m.mimo_x", "m.", NULL, unsupported,
+          "are those of the MIMO variant");
+  expect (SEQMIX_MIXER_MAMBA2, "a.out_proj.weight", "a.", NULL, unsupported,
+          "are those of attention");
+  expect (SEQMIX_MIXER_KDN, "m.b_proj.weight", "m.", NULL, unsupported,
+          "m.b_proj.weight is no part of the layer");
+  expect (SEQMIX_MIXER_MAMBA2, "m.in_proj.bias", "m.", NULL, format,
+          "m.in_proj.bias has shape [], but must be [62]");
+  expect (SEQMIX_MIXER_MAMBA2, "a.A_log", "a.", NULL, format,
+          "a.out_proj.weight is missing");
+  expect (SEQMIX_MIXER_MAMBA2, NULL, "n.", NULL, format,
+          "no tensor's name starts with \"n.\"; the first is \"m.A_log\"");
+  expect (SEQMIX_MIXER_MAMBA2, NULL, NULL, NULL, format,
+          "no mixer starts at \"\"");
+  seqmix_layer_config config;
+  seqmix_layer_config_init (&config, sizeof config);
+  config.groups = 2;
+  expect (SEQMIX_MIXER_MAMBA2, NULL, "m.", &config, format,
+          "not E+2GN with E = 24 and groups = 2");
+  config.mixer = SEQMIX_MIXER_MAMBA3;
+  expect (SEQMIX_MIXER_KDN, NULL, "m.", &config, format,
+          "those of kdn, but the config has another mixer");
+}
+
+int
+main (void)
+{
+  char scratch[] = "scratch-XXXXXX";
+  enter_scratch (scratch);
+  context = tap_context ("cpu");
+  test_folder ("hf-mamba2-sharded-bf16");
+  test_folder ("mamba2");
+  test_folder ("mamba3");
+  for (seqmix_mixer mixer = 1; mixer <= RIG_LAST_MIXER; mixer++)
+    {
+      bool good = true;
+      for (uint64_t seed = 0; seed < 20; seed++)
+        good &= loads_again (mixer, seed);
+      tap_ok (good, "shapes give the sizes of 20 random %s layers",
+              mixer_name (mixer));
+    }
+  test_refusals ();
+  seqmix_context_destroy (context);
+  unlink (FILE_NAME);
+  leave_scratch (scratch);
+  return tap_done ();
+}

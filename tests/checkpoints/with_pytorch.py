@@ -1,0 +1,166 @@
+"""Checkpoints on their way between PyTorch and seqmix. Prints TAP, and writes here."""
+
+import ctypes
+import os
+import runpy
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+
+SOURCE = Path(os.environ["top_srcdir"])  # noqa: SIM112
+BUILD = Path(os.environ["top_builddir"])  # noqa: SIM112
+KNOWN = SOURCE / "tests/tool/vectors"
+UNTIED = KNOWN / "model-hf-mamba2-sharded-bf16"
+
+
+def apply(
+    op: str, tensors: dict[str, torch.Tensor], *options: str | Path
+) -> dict[str, torch.Tensor]:
+    save_file({k: v.contiguous() for k, v in tensors.items()}, "in", metadata={"op": op})
+    command = [BUILD / "src/seqmix", "apply", *options, "in", "out"]
+    subprocess.run(command, check=True, capture_output=True, text=True)
+    return {name: tensor.clone() for name, tensor in load_file("out").items()}
+
+
+def is_close(got: torch.Tensor, want: torch.Tensor) -> bool:
+    return bool((got - want).norm() <= 1e-4 * want.norm())
+
+
+def run_script(name: str, folder: str) -> dict[str, Any]:
+    sys.argv = [name, folder]
+    return runpy.run_path(str(SOURCE / "doc/manual" / name))
+
+
+def load_model(folder: Path) -> transformers.Mamba2ForCausalLM:
+    return transformers.Mamba2ForCausalLM.from_pretrained(folder, dtype=torch.float32)
+
+
+def converts(shards: int) -> bool:
+    folder = Path(f"pickled-{shards}")
+    folder.mkdir()
+    shutil.copy(KNOWN / "model-mamba2/config.json", folder)
+    weights = load_file(KNOWN / "model-mamba2/model.safetensors")
+    weights["lm_head.weight"] = weights["backbone.embedding.weight"]
+    for i in range(shards):
+        name = f"pytorch_model-{i + 1:05}-of-{shards:05}" if shards > 1 else "pytorch_model"
+        torch.save(dict(list(weights.items())[i::shards]), folder / f"{name}.bin")
+    if shards > 1:
+        (folder / "pytorch_model.bin.index.json").write_text("{}")
+    known = load_file(KNOWN / "model-mamba2.safetensors")
+    question = {"in.tokens": known["in.tokens"]}
+    try:
+        apply("model", question, "--model", folder)
+        return False
+    except subprocess.CalledProcessError as refusal:
+        advised = "info seqmix Converting" in refusal.stderr
+    run_script("convert.py", str(folder))
+    return advised and is_close(
+        apply("model", question, "--model", folder)["out.y"], known["out.y"]
+    )
+
+
+def test_the_recipe_converts_a_pickle() -> bool:
+    return converts(1)
+
+
+def test_the_recipe_converts_shards() -> bool:
+    return converts(2)
+
+
+def gradients_agree(folder: Path) -> bool:
+    model = load_model(folder)
+    tokens, targets = torch.randint(97, (2, 2, 21))
+    targets[0, :5] = -100
+    loss = torch.nn.functional.cross_entropy(model(tokens).logits.transpose(1, 2), targets)
+    loss.backward()
+    logits = apply("model", {"in.tokens": tokens}, "--model", folder)["out.y"]
+    ours = apply(
+        "cross_entropy", {"in.logits": logits, "in.target": targets, "dout.loss": torch.tensor(1.0)}
+    )
+    got = apply("model", {"in.tokens": tokens, "dout.y": ours["din.logits"]}, "--model", folder)
+    return is_close(ours["out.loss"], loss) and all(
+        is_close(got["din." + name.replace("embeddings", "embedding")], parameter.grad)
+        for name, parameter in model.named_parameters()
+    )
+
+
+def test_the_loss_and_gradients_are_those_of_transformers() -> bool:
+    return gradients_agree(UNTIED)
+
+
+def test_so_are_those_of_a_tied_head() -> bool:
+    return gradients_agree(KNOWN / "model-hf-mamba2")
+
+
+def test_generate_continues_as_transformers_does() -> bool:
+    prompt = [5, 17, 60]
+    want = load_model(UNTIED).generate(
+        torch.tensor([prompt]), do_sample=False, max_new_tokens=12, eos_token_id=None
+    )
+    got = subprocess.check_output(
+        [str(BUILD / "doc/manual/generate"), str(UNTIED), *map(str, prompt)]
+    )
+    return bool([int(word) for word in got.split()] == want[0, 3:].tolist())
+
+
+def save_with_seqmix(folder: Path) -> None:
+    library = ctypes.CDLL(str(BUILD / "lib/.libs/libseqmix.so"))
+    context, module, optimizer, state = (ctypes.c_void_p() for _ in range(4))
+    ref = ctypes.byref
+    if (
+        library.seqmix_context_create(b"cpu", ref(context))
+        or library.seqmix_module_load(context, bytes(folder), None, ref(module))
+        or library.seqmix_optimizer_create(context, module, ref(optimizer))
+        or library.seqmix_state_create(context, module, ctypes.c_int64(3), ref(state))
+        or library.seqmix_module_save(context, module, b"module")
+        or library.seqmix_optimizer_save(context, optimizer, b"optimizer")
+        or library.seqmix_state_save(context, state, b"state")
+    ):
+        raise RuntimeError("seqmix could not save")
+
+
+def test_pytorch_reads_saved_files_under_the_authors_names() -> bool:
+    save_with_seqmix(KNOWN / "model-mamba3")
+    want = load_file(KNOWN / "model-mamba3/model.safetensors")
+    want.pop("lm_head.weight", None)
+    got, moments, state = map(load_file, ["module", "optimizer", "state"])
+    return (
+        got.keys() == want.keys()
+        and all(torch.equal(got[name], want[name].float()) for name in want)
+        and all(moments[f"{name}.exp_avg_sq"].shape == want[name].shape for name in want)
+        and state["backbone.layers.1.mixer.state"].shape == (3, 4, 16, 16)
+    )
+
+
+def test_transformers_takes_a_saved_model_back() -> bool:
+    save_with_seqmix(UNTIED)
+    want = load_model(UNTIED)
+    model = transformers.Mamba2ForCausalLM(want.config)
+    model.load_state_dict(load_file("module"))
+    tokens = torch.randint(97, (1, 9))
+    return is_close(model(tokens).logits, want(tokens).logits)
+
+
+def test_a_model_of_series_comes_over_from_pytorch() -> bool:
+    predict = run_script("train.py", "soil")["predict"]
+    rain = torch.rand(3, 30, 1)
+    return is_close(apply("model", {"in.x": rain}, "--model", "soil")["out.y"], predict(rain))
+
+
+def main() -> None:
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    torch.manual_seed(0)
+    tests = {name: test for name, test in globals().items() if name.startswith("test_")}
+    print(f"1..{len(tests)}")
+    for number, (name, test) in enumerate(tests.items(), 1):
+        print("ok" if test() else "not ok", number, "-", name[5:].replace("_", " "), flush=True)
+
+
+main()
