@@ -29,6 +29,7 @@ include lib/layers/local.mk
 include lib/formats/local.mk
 include lib/checkpoints/local.mk
 include lib/gpu/local.mk
+include lib/fortran/local.mk
 include cl/local.mk
 include cuda/local.mk
 include src/trial/local.mk

@@ -9,6 +9,9 @@ AM_INIT_AUTOMAKE([1.15 foreign subdir-objects tar-ustar -Wall])
 AM_SILENT_RULES([yes])
 
 AC_PROG_CC
+# The Fortran only passes arrays on, and takes 7 times as long to optimise.
+: "${FCFLAGS=-g}"
+AC_PROG_FC
 AC_PROG_AWK
 AC_PROG_LN_S
 AM_PROG_AR
@@ -29,8 +32,9 @@ SEQMIX_CPU_VARIANTS
 PKG_CHECK_MODULES([JSON_C], [json-c])
 SEQMIX_OPENCL
 SEQMIX_CUDA
+SEQMIX_FORTRAN
 
-AC_CONFIG_FILES([Makefile lib/seqmix.pc])
+AC_CONFIG_FILES([Makefile lib/seqmix.pc lib/fortran/seqmix-fortran.pc])
 AC_OUTPUT
 
 AC_MSG_NOTICE([seqmix $PACKAGE_VERSION will be built with
@@ -40,6 +44,7 @@ AC_MSG_NOTICE([seqmix $PACKAGE_VERSION will be built with
   CBLAS          $CBLAS_LIBS
   OpenCL plugin  $seqmix_opencl
   CUDA plugin    $seqmix_cuda
+  Fortran        $seqmix_fortran
   Info manual    $seqmix_makeinfo
   prefix         $prefix
 ])
