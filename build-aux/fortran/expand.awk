@@ -7,10 +7,11 @@
 #   @array(real32,2)@         real(real32), dimension(:,:), target
 #   @array(tensor,2)@         type(seqmix_tensor), target
 #   @pointer(real32,2)@       real(real32), dimension(:,:), pointer
+#   @output(real32,2)@        as array, with the intent of an output
 #   @input(int32,3)@          as array, but tokens lack the first dimension
 #   @dtype(real32)@           SEQMIX_F32
 #   @subscripts(i,2)@         (i(1), i(2)), or nothing for rank 0
-# directive() lists the other lines that start with `#'.
+# directive() lists the other lines that start with `#'; `&' continues them.
 
 function fail(message)
 {
@@ -55,10 +56,18 @@ function array(type, rank,    colons)
     (colons == "" ? "" : ", dimension(" colons ")") ", target"
 }
 
+# What a view points to is written, not the view, which may be an expression.
+function output(type, rank)
+{
+  return array(type, rank) ", intent(" (type == "tensor" ? "in" : "inout") ")"
+}
+
 function macro(name, first, second,    i, list)
 {
   if (name == "array")
     return array(first, second + 0)
+  if (name == "output")
+    return output(first, second + 0)
   if (name == "input")
     return array(first, second - (first ~ /^int/))
   if (name == "pointer")
@@ -98,6 +107,19 @@ function write_stat_dummies()
   emit("    character(*), intent(inout), optional :: errmsg")
 }
 
+# Ends the declarations with NAME_address, which is null if NAME is absent.
+function write_addresses(name, count,    i)
+{
+  for (i = 2; i <= count; i++)
+    emit("    type(c_ptr) :: " name[i] "_address")
+  for (i = 2; i <= count; i++)
+    {
+      emit("    " name[i] "_address = c_null_ptr")
+      emit("    if (present(" name[i] ")) " \
+           name[i] "_address = c_loc(" name[i] ")")
+    }
+}
+
 function directive(line,    word, count, i, pair)
 {
   count = split(line, word, " ")
@@ -109,6 +131,8 @@ function directive(line,    word, count, i, pair)
       emit("    call seqmix_report(context, c_seqmix_" word[2] "(" \
            joined("context%handle", line) "), stat, errmsg)")
     }
+  else if (word[1] == "#addresses")     # OPTIONAL-DUMMY...
+    write_addresses(word, count)
   else if (word[1] == "#default")       # STRUCT FIELD=VALUE...
     for (i = 3; i <= count; i++)
       {
@@ -186,6 +210,12 @@ function c_text(path,    line, text, word, status, continued, start, rest)
 }
 
 FNR == 1 && NR > 1 { lines[++line_count] = "" }
+lines[line_count] ~ /^#.*&$/ {
+  sub(/^ +/, "")
+  sub(/&$/, "", lines[line_count])
+  lines[line_count] = lines[line_count] $0
+  next
+}
 { lines[++line_count] = $0 }
 
 END {

@@ -21,6 +21,8 @@ function read_row(op, text,    cell)
     add_tensor(op, cell[2], cell[3], cell[4], cell[5], cell[1] ~ /OPTIONAL/)
   else if (cell[1] == "SMX_TENSOR")
     add_tensor(op, cell[3], cell[4], cell[5], cell[6], cell[7] == "true")
+  else if (cell[1] == "SMX_INDEX")
+    add_tensor(op, cell[2], "SMX_INPUT", "INDEX", "BT", 0)
   else if (cell[1] == "SMX_STATE")
     {
       add_tensor(op, cell[2] "_in", "SMX_STATE_IN", "WIDE", cell[3], 1)
@@ -39,8 +41,8 @@ function read_table(op, path,    text, row)
 {
   text = c_text(path)
   add_tensor(op, "offsets", "SMX_OFFSETS", "INDEX", "S", 1)
-  while (match(text,
-               /SMX_(REQUIRED|OPTIONAL|TENSOR|STATE|NUMBER|CHOICE) \([^)]*\)/))
+  while (match(text, "SMX_(REQUIRED|OPTIONAL|TENSOR|INDEX|STATE|NUMBER" \
+                     "|CHOICE) [(][^)]*[)]"))
     {
       row = substr(text, RSTART, RLENGTH)
       text = substr(text, RSTART + RLENGTH)
@@ -77,10 +79,10 @@ function add_dummy(group, name, declaration, statement)
 }
 
 # A generic cannot tell optional dummies apart, so only the first form is.
-function add_array(name, type, rank, intent, optional, first_form, statement)
+function add_array(name, type, rank, written, optional, first_form, statement)
 {
   add_dummy(optional ? "optional" : "required", name,
-            array(type, rank) ", intent(" intent ")" \
+            (written ? output(type, rank) : array(type, rank) ", intent(in)") \
             (optional && first_form ? ", optional" : ""), statement)
 }
 
@@ -99,7 +101,7 @@ function add_state_in_place(op, field, type, rank, backward,    name, struct)
   sub(/_out$/, "", field)
   name = (backward ? "grad_" : "") field
   struct = backward ? "grads%" : "args%"
-  add_array(name, type, rank, "inout", 1, 1,
+  add_array(name, type, rank, 1, 1, 1,
             "call in_place(context, '" op "', '" name "', view(" name "), " \
             struct field "_in, " struct field "_out, status)")
 }
@@ -120,12 +122,11 @@ function add_operand(op, field, type, form, backward,    role, rank, is_output,
     type = form == 1 ? "int32" : "int64"
   optional = is_optional[op, field] || (role == "SMX_STATE_IN" && !backward)
   if (!backward || !is_output)
-    add_array(field, type, rank, is_output ? "inout" : "in", optional,
-              form == 1, "args%" field " = view(" field ")")
+    add_array(field, type, rank, is_output, optional, form == 1,
+              "args%" field " = view(" field ")")
   # Without its gradient, a loss would give zeros in silence.
   if (backward && !is_index[op, field])
-    add_array("grad_" field, type, rank, is_output ? "in" : "inout",
-              !is_output || rank > 0, 1,
+    add_array("grad_" field, type, rank, !is_output, !is_output || rank > 0, 1,
               "grads%" field " = view(grad_" field ")")
   if (role == "SMX_STATE_OUT")
     add_state_in_place(op, field, type, rank, backward)
@@ -150,7 +151,8 @@ function write_specific(op, name, type, variant, backward,    i, field, forms)
   for (i = 1; i <= dummy_count; i++)
     emit("    " declarations[i])
   write_stat_dummies()
-  emit("    type(seqmix_" op "_args), target :: args" (backward ? ", grads" : ""))
+  emit("    type(seqmix_" op "_args), target :: args" \
+       (backward ? ", grads" : ""))
   if (group_names["optional"] ~ /offsets/)
     emit("    integer(int64), allocatable, target :: wide_offsets(:)")
   emit("    integer(c_int) :: status")
@@ -180,7 +182,7 @@ function write_generic(op, backward, names_only,    name, variants, types, i,
     emit("  public :: seqmix_" name "\n  interface seqmix_" name)
   split("real32 real64 tensor", types, " ")
   for (i = 1; i <= 3; i++)
-    for (variant = 0; variant < (types[i] == "tensor" ? 1 : variants); variant++)
+    for (variant = 0; variant < (i < 3 ? variants : 1); variant++)
       {
         specific = name "_" types[i] "_" (variant + 1)
         if (names_only)

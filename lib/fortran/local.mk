@@ -11,6 +11,8 @@ fortran_templates = \
   lib/fortran/passes.f90.in \
   lib/fortran/training.f90.in \
   lib/fortran/states.f90.in \
+  lib/fortran/moves.f90.in \
+  lib/fortran/checkpoints.f90.in \
   lib/fortran/seqmix.f90.in
 fortran_generator = \
   build-aux/fortran/expand.awk \
@@ -31,8 +33,10 @@ lib/fortran/seqmix.f90: $(fortran_templates) $(fortran_generator) \
 
 if HAVE_FORTRAN
 # An object that uses the module must depend on lib/fortran/seqmix.lo.  Each
-# writes its own modules beside itself.
-AM_FCFLAGS = $(WARN_FCFLAGS) $(FC_MODINC)lib/fortran $(FC_MODOUT)$(@D)
+# writes its own modules beside itself.  Traps affect only main programs.
+AM_FCFLAGS = $(WARN_FCFLAGS) $(TRAP_FCFLAGS) $(FC_MODINC)lib/fortran \
+  $(FC_MODOUT)$(@D)
+fortran_libraries = lib/fortran/libseqmix-fortran.la lib/libseqmix.la
 
 lib_LTLIBRARIES += lib/fortran/libseqmix-fortran.la
 pkgconfig_DATA += lib/fortran/seqmix-fortran.pc
