@@ -7,6 +7,7 @@ manual_sources = \
   doc/manual/compatibility.texi \
   doc/manual/contexts.texi \
   doc/manual/delta.texi \
+  doc/manual/fortran.texi \
   doc/manual/installing.texi \
   doc/manual/layers.texi \
   doc/manual/limits.texi \
@@ -16,6 +17,7 @@ manual_sources = \
   doc/manual/parity.c \
   doc/manual/performance.texi \
   doc/manual/recall.c \
+  doc/manual/stepping.f90 \
   doc/manual/tensors.texi \
   doc/manual/tool.texi \
   doc/manual/tutorial.texi \
@@ -30,6 +32,12 @@ doc_manual_recall_SOURCES = doc/manual/recall.c
 doc_manual_recall_LDADD = lib/libseqmix.la
 doc_manual_tutorial_SOURCES = doc/manual/tutorial.c
 doc_manual_tutorial_LDADD = lib/libseqmix.la
+if HAVE_FORTRAN
+check_PROGRAMS += doc/manual/stepping
+doc_manual_stepping_SOURCES = doc/manual/stepping.f90
+doc_manual_stepping_LDADD = $(fortran_libraries)
+doc/manual/stepping.$(OBJEXT): lib/fortran/seqmix.lo
+endif
 
 # Not info_TEXINFOS, with which a checkout could not be built without makeinfo.
 if HAVE_MAKEINFO

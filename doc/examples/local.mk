@@ -1,5 +1,6 @@
 examplesdir = $(docdir)/examples
 dist_examples_DATA = \
+  doc/examples/cells.f90 \
   doc/examples/forecast.c \
   doc/examples/jfk-weather.csv \
   doc/examples/jfk-weather.md
@@ -9,3 +10,10 @@ doc_examples_forecast_SOURCES = doc/examples/forecast.c
 doc_examples_forecast_CPPFLAGS = -I$(srcdir)/lib \
   -DDATA_FILE='"$(abs_srcdir)/doc/examples/jfk-weather.csv"'
 doc_examples_forecast_LDADD = lib/libseqmix.la -lm
+
+if HAVE_FORTRAN
+noinst_PROGRAMS += doc/examples/cells
+doc_examples_cells_SOURCES = doc/examples/cells.f90
+doc_examples_cells_LDADD = $(fortran_libraries)
+doc/examples/cells.$(OBJEXT): lib/fortran/seqmix.lo
+endif
