@@ -38,6 +38,7 @@ include tests/local.mk
 include tests/tool/local.mk
 include tests/emulator/local.mk
 include tests/layers/local.mk
+include tests/fortran/local.mk
 include tests/plugins/local.mk
 include doc/local.mk
 include doc/examples/local.mk

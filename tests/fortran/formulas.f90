@@ -1,0 +1,196 @@
+! The manual's formulas, token by token, with the attributes of calls.inc.
+module sizes
+  implicit none
+  integer, parameter :: cells = 2, steps = 5, channels = 6, taps = 4
+  integer, parameter :: heads = 4, groups = 2, values = 3, keys = 7, pairs = 3
+  integer, parameter :: ignored = -1
+  integer, parameter :: labels(steps, cells) &
+    = reshape([0, 5, ignored, 2, 2, 4, 1, 3, ignored, 0], [steps, cells])
+end module
+
+module formulas
+  use, intrinsic :: iso_fortran_env, only: wp => real64
+  use sizes
+  implicit none
+  private
+  public :: inputs, outputs, formula
+
+  include 'operands.inc'
+
+  real(wp), parameter :: pi = acos(-1.0_wp)
+
+contains
+
+  elemental real(wp) function softplus(x)
+    real(wp), intent(in) :: x
+    softplus = log(1 + exp(x))
+  end function
+
+  elemental real(wp) function sigmoid(x)
+    real(wp), intent(in) :: x
+    sigmoid = 1 / (1 + exp(-x))
+  end function
+
+  pure function outer(a, b)
+    real(wp), intent(in) :: a(:), b(:)
+    real(wp) :: outer(size(a), size(b))
+    outer = spread(a, 2, size(b)) * spread(b, 1, size(a))
+  end function
+
+  pure function turned(u, angle)
+    real(wp), intent(in) :: u(keys), angle(pairs)
+    real(wp) :: turned(keys)
+    complex(wp) :: pair(pairs)
+    pair = cmplx(u(1:2 * pairs:2), u(2:2 * pairs:2), wp) &
+      * exp(cmplx(0, angle, wp))
+    turned = u
+    turned(1:2 * pairs:2) = real(pair)
+    turned(2:2 * pairs:2) = aimag(pair)
+  end function
+
+  ! NAME is an operator, and then the forms that its tensors take.
+  function formula(name, given) result(out)
+    character(*), intent(in) :: name
+    type(inputs), intent(in) :: given
+    type(outputs) :: out
+    type(inputs) :: in
+    integer :: cell, t, h
+    in = given
+    if (index(name, 'd(H)') > 0) in%d = spread(in%d(1, :), 1, values)
+    if (index(name, 'shared') > 0) in%angle = spread(in%angle(:, 1, :, :), 2, &
+      heads)
+    out = transfer(spread(0.0_wp, 1, storage_size(out) / 64), out)
+    do cell = 1, cells
+      do t = 1, steps
+        call token(name(:index(name // ' ', ' ') - 1))
+        do h = 1, heads
+          call head(name(:index(name // ' ', ' ') - 1), 1 + (h - 1) * groups &
+            / heads)
+        end do
+      end do
+    end do
+
+  contains
+
+    subroutine token(operator)
+      character(*), intent(in) :: operator
+      real(wp) :: x(channels), window(channels, taps), gated(channels / 2, 2)
+      x = in%series(:, t, cell)
+      select case (operator)
+      case ('conv')
+        window = reshape([in%history(:, :, cell), x], shape(window))
+        out%series(:, t, cell) = in%bias + sum(window * transpose(in%filter), 2)
+        in%history(:, :, cell) = window(:, 2:)
+        out%history = in%history
+      case ('gated_norm')
+        gated = reshape(x * sigmoid(in%other(:, t, cell)), shape(gated))
+        out%series(:, t, cell) = in%bias * [gated / spread(sqrt( &
+          sum(gated**2, 1) / size(gated, 1) + 0.125_wp), 1, size(gated, 1))]
+      case ('squared_error')
+        out%loss = sum((in%series - in%other)**2) / size(in%series)
+      case ('cross_entropy')
+        if (labels(t, cell) /= ignored) out%loss = out%loss &
+          + (log(sum(exp(x))) - x(labels(t, cell) + 1)) &
+          / count(labels /= ignored)
+      end select
+    end subroutine
+
+    subroutine head(operator, g)
+      character(*), intent(in) :: operator
+      integer, intent(in) :: g
+      real(wp), dimension(keys) :: q, k, log_decay, kappa
+      q = in%q(:, h, t, cell)
+      k = in%k(:, h, t, cell)
+      log_decay = in%log_decay(:, h, t, cell)
+      select case (operator)
+      case ('rotary')
+        out%q(:, h, t, cell) = turned(q, in%angle(:, h, t, cell))
+        out%k(:, h, t, cell) = turned(k, in%angle(:, h, t, cell))
+      case ('mamba2_scan')
+        call mamba2(in%b(:, g, t, cell), in%c(:, g, t, cell))
+      case ('mamba3_scan')
+        call mamba3(in%b(:, g, t, cell), in%c(:, g, t, cell))
+      case ('kalman_gain')
+        call kalman(k, log_decay, in%omega(:, h, t, cell), in%r(h, t, cell), &
+          out%kappa(:, h, t, cell))
+      case ('delta_scan')
+        q = in%c(:, g, t, cell) / sqrt(sum(in%c(:, g, t, cell)**2) + 0.25_wp)
+        k = in%b(:, g, t, cell) / sqrt(sum(in%b(:, g, t, cell)**2) + 0.25_wp)
+        kappa = in%kappa(:, h, t, cell)
+        if (index(name, 'beta') > 0) kappa = in%trap(h, t, cell) * k
+        if (index(name, 'beta') > 0) log_decay = log_decay(1)
+        call delta(q, k, log_decay, kappa)
+      case ('kdn_scan')
+        if (t == 1 .and. index(name, 'new') > 0) &
+          in%variance(:, h, cell) = 1 / (0.1_wp + softplus(in%precision(h)))
+        log_decay = -exp(in%a_log(h)) * softplus(log_decay + in%b_bias(:, h))
+        call kalman(k / norm2(k), log_decay, &
+          0.25_wp + softplus(in%omega(:, h, t, cell)), &
+          0.125_wp + softplus(in%r(h, t, cell)), kappa)
+        call delta(q / norm2(q), k / norm2(k), log_decay, kappa)
+      end select
+    end subroutine
+
+    subroutine read_state(q)
+      real(wp), intent(in) :: q(keys)
+      associate (z => in%z(:, h, t, cell))
+        out%y(:, h, t, cell) = z * sigmoid(z) &
+          * (matmul(q, in%state(:, :, h, cell)) + in%d(:, h) * in%x(:, h, t, &
+          cell))
+      end associate
+      out%state = in%state
+    end subroutine
+
+    subroutine mamba2(b, c)
+      real(wp), intent(in) :: b(keys), c(keys)
+      real(wp) :: step
+      step = min(max(softplus(in%dt(h, t, cell) + in%dt_bias(h)), 0.5_wp), &
+        1.0_wp)
+      in%state(:, :, h, cell) = step * outer(b, in%x(:, h, t, cell)) &
+        + exp(-exp(in%a_log(h)) * step) * in%state(:, :, h, cell)
+      call read_state(c)
+    end subroutine
+
+    subroutine mamba3(b, c)
+      real(wp), intent(in) :: b(keys), c(keys)
+      real(wp) :: step, share, rate, k(keys)
+      step = softplus(in%dt(h, t, cell) + in%dt_bias(h))
+      share = sigmoid(in%trap(h, t, cell))
+      rate = (1 + abs(in%a(h, t, cell)))**sign(1.0_wp, in%a(h, t, cell))
+      in%phase(:, h, cell) = modulo(in%phase(:, h, cell) &
+        + pi * tanh(in%angle(:, h, t, cell)) * step, 2 * pi)
+      k = turned(b + in%b_bias(:, h), in%phase(:, h, cell))
+      in%state(:, :, h, cell) = share * step * outer(k, in%x(:, h, t, cell)) &
+        + exp(-max(rate, 0.75_wp) * step) * (in%state(:, :, h, cell) &
+        + (1 - share) * step * outer(in%last_k(:, h, cell), &
+        in%last_x(:, h, cell)))
+      call read_state(turned(c + in%c_bias(:, h), in%phase(:, h, cell)))
+      in%last_k(:, h, cell) = k
+      in%last_x(:, h, cell) = in%x(:, h, t, cell)
+      out%phase = in%phase
+      out%last_k = in%last_k
+      out%last_x = in%last_x
+    end subroutine
+
+    subroutine kalman(k, log_decay, omega, r, kappa)
+      real(wp), intent(in) :: k(keys), log_decay(keys), omega(keys), r
+      real(wp), intent(out) :: kappa(keys)
+      real(wp) :: prior(keys)
+      prior = exp(2 * log_decay) * in%variance(:, h, cell) + omega
+      kappa = prior * k / (r + sum(prior * k**2))
+      in%variance(:, h, cell) &
+        = prior / (1 + 2 * exp(in%log_info_scale(h)) * k**2 * prior / r)
+      out%variance = in%variance
+    end subroutine
+
+    subroutine delta(q, k, log_decay, kappa)
+      real(wp), dimension(keys), intent(in) :: q, k, log_decay, kappa
+      real(wp) :: memory(values, keys)
+      memory = in%memory(:, :, h, cell) * spread(exp(log_decay), 1, values)
+      memory = memory + outer(in%x(:, h, t, cell) - matmul(memory, k), kappa)
+      out%y(:, h, t, cell) = 0.5_wp * matmul(memory, q)
+      in%memory(:, :, h, cell) = memory
+      out%memory = in%memory
+    end subroutine
+  end function
+end module
