@@ -43,7 +43,7 @@ stand_in doc/examples/forecast 'echo the last line'
   stand_in bin/dpkg-query 'grep -qx "$4" missing || echo installed'
 }
 
-printf '%s\n' libjson-c-dev pocl-opencl-icd > missing
+printf '%s\n' gfortran libjson-c-dev pocl-opencl-icd > missing
 ok 'a first run' quickstart --prefix=/opt
 ok 'updates the package lists' called '^sudo apt-get update'
 ok 'installs only what it lacks and needs' \
@@ -61,6 +61,12 @@ ok 'check' quickstart check --prefix=/opt
 ok 'adds PoCL' called 'install .* pocl-opencl-icd$'
 ok 'without configuring again' not called '^configure'
 ok 'and requires OpenCL' called '^requiring opencl$'
+
+echo gfortran > missing
+ok 'check with no Fortran compiler' quickstart check --prefix=/opt
+ok 'adds gfortran' called 'install .* gfortran$'
+ok 'and configures again' called '^configure'
+echo pocl-opencl-icd > missing
 
 stand_in bin/nvidia-smi
 ok 'with an NVIDIA driver' quickstart
