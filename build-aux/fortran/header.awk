@@ -164,9 +164,10 @@ function write_function(text,    part, item, count, i, name, result, kind,
   parse(part[1])
   name = c_name
   result = c_type == "void" && !c_stars ? "" : fortran_type()
-  # Those that return a string or a count may be called in declarations.
+  # What returns one of these only answers a question.
   kind = result == "" ? "subroutine" \
-    : c_type ~ /^(char|int64_t)$/ ? "pure function" : "function"
+    : c_type ~ /^(char|void|int64_t|size_t|seqmix_dtype)$/ ? "pure function" \
+    : "function"
   count = part[2] == "void" ? 0 : split(part[2], item, ",")
   for (i = 1; i <= count; i++)
     {

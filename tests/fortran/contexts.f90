@@ -94,8 +94,8 @@ contains
     call refused('threads is -3', 'the options arrive')
     call seqmix_context_create(context)
     call seqmix_context_device(context, info)
-    call ok(info%is_gpu .or. index(seqmix_context_passed_over(context), &
-      'cuda') > 0 .or. environment('SEQMIX_DEVICE') /= '', &
+    if (environment('SEQMIX_DEVICE') == '') call ok(info%is_gpu &
+      .or. index(seqmix_context_passed_over(context), 'cuda') > 0, &
       'with no name, the probe chooses')
     call seqmix_context_destroy(context)
   end subroutine
