@@ -16,10 +16,12 @@ contains
 subroutine run(context, name, given, grad_out, got, grad_in)
   type(seqmix_context), intent(in) :: context
   character(*), intent(in) :: name
-  real(real64), intent(in) :: given(:), grad_out(:)
-  real(real64), intent(out) :: got(:), grad_in(:)
   type(inputs) :: in, din
   type(outputs) :: out, dout
+  integer, parameter :: bits = storage_size(0.0_wp)
+  real(real64), intent(in) :: given(storage_size(in) / bits)
+  real(real64), intent(in) :: grad_out(storage_size(out) / bits)
+  real(real64), intent(out) :: got(:), grad_in(:)
   in = transfer(real(given, wp), in)
   din = transfer(real(0 * given, wp), din)
   dout = transfer(real(grad_out, wp), dout)
