@@ -33,6 +33,7 @@ PKG_CHECK_MODULES([JSON_C], [json-c])
 SEQMIX_OPENCL
 SEQMIX_CUDA
 SEQMIX_FORTRAN
+SEQMIX_MPI
 
 AC_CONFIG_FILES([Makefile lib/seqmix.pc lib/fortran/seqmix-fortran.pc])
 AC_OUTPUT
@@ -45,6 +46,7 @@ AC_MSG_NOTICE([seqmix $PACKAGE_VERSION will be built with
   OpenCL plugin  $seqmix_opencl
   CUDA plugin    $seqmix_cuda
   Fortran        $seqmix_fortran
+  MPI library    $seqmix_mpi
   Info manual    $seqmix_makeinfo
   prefix         $prefix
 ])

@@ -1,0 +1,153 @@
+/* The weighted mean of the ranks' gradients.
+
+   MPI_Allreduce promises neither the same bits on every rank nor an order of
+   summation.  So each part is cut into a piece for each rank, which collects
+   that piece from all, sums it in f64 in the order of the ranks, and sends the
+   result back.  That moves no more data than a ring does.  */
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "mpi/configs.h"
+#include "mpi/stage.h"
+
+/* A piece is a whole number of these, so that the loops vectorise.  */
+enum
+{
+  BLOCK = 64
+};
+
+struct reduction
+{
+  struct smx_mpi_stage stage; /* first, so that it leads here */
+  void *pieces;               /* this rank's piece, from every rank */
+  void *shares;               /* a double for each rank */
+};
+
+static size_t
+piece_length (const struct smx_mpi_team *team, int64_t count)
+{
+  int64_t round = (int64_t)team->size * BLOCK;
+  return (size_t)((count + round - 1) / round * BLOCK);
+}
+
+static void
+add_block (double *restrict sum, double share, const void *values, bool f64)
+{
+  if (f64)
+    for (int i = 0; i < BLOCK; i++)
+      sum[i] += share * ((const double *)values)[i];
+  else
+    for (int i = 0; i < BLOCK; i++)
+      sum[i] += share * ((const float *)values)[i];
+}
+
+static void
+store_block (void *values, const double *restrict sum, bool f64)
+{
+  if (f64)
+    for (int i = 0; i < BLOCK; i++)
+      ((double *)values)[i] = sum[i];
+  else
+    for (int i = 0; i < BLOCK; i++)
+      ((float *)values)[i] = (float)sum[i];
+}
+
+/* Leaves the mean of the pieces, each of BYTES, in the first.  */
+static void
+average_pieces (const struct reduction *reduction, int ranks, size_t bytes)
+{
+  const double *shares = reduction->shares;
+  char *pieces = reduction->pieces;
+  bool f64 = reduction->stage.flat.dtype == SEQMIX_F64;
+  size_t step = BLOCK * (f64 ? sizeof (double) : sizeof (float));
+  for (size_t at = 0; at < bytes; at += step)
+    {
+      double sum[BLOCK] = { 0 };
+      for (int rank = 0; rank < ranks; rank++)
+        if (shares[rank] > 0)
+          add_block (sum, shares[rank], pieces + (size_t)rank * bytes + at,
+                     f64);
+      store_block (pieces + at, sum, f64);
+    }
+}
+
+static seqmix_status
+average_part (struct smx_mpi_team *team, const struct smx_mpi_stage *stage,
+              int64_t count)
+{
+  const struct reduction *reduction = (const struct reduction *)stage;
+  int bytes = (int)(piece_length (team, count)
+                    * seqmix_dtype_size (stage->flat.dtype));
+  SMX_MPI_TRY (smx_mpi_check (
+      team, MPI_Alltoall (stage->buffer, bytes, MPI_BYTE, reduction->pieces,
+                          bytes, MPI_BYTE, team->comm)));
+  average_pieces (reduction, team->size, (size_t)bytes);
+  return smx_mpi_check (team, MPI_Allgather (reduction->pieces, bytes,
+                                             MPI_BYTE, stage->buffer, bytes,
+                                             MPI_BYTE, team->comm));
+}
+
+static seqmix_status
+prepare (struct smx_mpi_team *team, seqmix_module *module, double weight,
+         struct reduction *reduction)
+{
+  if (!isfinite (weight) || weight < 0)
+    return SMX_MPI_REFUSE (
+        team, "weight is %g, but must be finite and at least 0", weight);
+  seqmix_tensor *flat = &reduction->stage.flat;
+  SMX_MPI_TRY (seqmix_module_gradient (team->context, module, NULL, flat));
+  size_t ranks = (size_t)team->size;
+  size_t bytes = ranks * piece_length (team, smx_mpi_part_length (flat))
+                 * seqmix_dtype_size (flat->dtype);
+  SMX_MPI_TRY (smx_mpi_allocate (team, bytes, &reduction->stage.buffer));
+  SMX_MPI_TRY (smx_mpi_allocate (team, bytes, &reduction->pieces));
+  return smx_mpi_allocate (team, ranks * sizeof (double), &reduction->shares);
+}
+
+/* Collective.  Each rank's part of the total weight.  */
+static seqmix_status
+find_shares (struct smx_mpi_team *team, double weight, double *shares)
+{
+  SMX_MPI_TRY (
+      smx_mpi_check (team, MPI_Allgather (&weight, 1, MPI_DOUBLE, shares, 1,
+                                          MPI_DOUBLE, team->comm)));
+  double total = 0;
+  for (int rank = 0; rank < team->size; rank++)
+    total += shares[rank];
+  if (isinf (total))
+    return SMX_MPI_REFUSE (team, "the sum of the weights overflows");
+  for (int rank = 0; rank < team->size && total > 0; rank++)
+    shares[rank] /= total;
+  return SEQMIX_OK;
+}
+
+static seqmix_status
+reduce (struct smx_mpi_team *team, seqmix_module *module, double weight,
+        struct reduction *reduction)
+{
+  struct smx_mpi_configs configs;
+  SMX_MPI_TRY (smx_mpi_join (team));
+  SMX_MPI_TRY (smx_mpi_match_configs (team, module, true, &configs));
+  SMX_MPI_TRY (
+      smx_mpi_agree (team, prepare (team, module, weight, reduction)));
+  SMX_MPI_TRY (find_shares (team, weight, reduction->shares));
+  return smx_mpi_run_stage (team, &reduction->stage);
+}
+
+seqmix_status
+seqmix_mpi_allreduce_gradients (seqmix_context *context, seqmix_module *module,
+                                double weight, MPI_Comm comm)
+{
+  struct smx_mpi_team team = { .context = context,
+                               .comm = comm,
+                               .subject = "mpi_allreduce_gradients" };
+  struct reduction reduction
+      = { .stage
+          = { .read = true, .written = true, .exchange = average_part } };
+  seqmix_status status = reduce (&team, module, weight, &reduction);
+  free (reduction.stage.buffer);
+  free (reduction.pieces);
+  free (reduction.shares);
+  return smx_mpi_leave (&team, status);
+}

@@ -1,0 +1,77 @@
+/* Copies one rank's module to the others.  */
+
+#include <stdlib.h>
+
+#include "mpi/configs.h"
+#include "mpi/stage.h"
+
+static seqmix_status
+send_part (struct smx_mpi_team *team, const struct smx_mpi_stage *stage,
+           int64_t count)
+{
+  return smx_mpi_tell (team, team->root, stage->buffer,
+                       (size_t)count * seqmix_dtype_size (stage->flat.dtype));
+}
+
+static seqmix_status
+prepare (struct smx_mpi_team *team, const struct smx_mpi_configs *configs,
+         seqmix_module **module, struct smx_mpi_stage *stage)
+{
+  seqmix_context *context = team->context;
+  if (!*module)
+    SMX_MPI_TRY (configs->model.blocks == 0
+                     ? seqmix_layer_create (context, &configs->layer, module)
+                     : seqmix_model_create (context, &configs->model,
+                                            &configs->layer, module));
+  SMX_MPI_TRY (seqmix_module_parameter (context, *module, NULL, &stage->flat));
+  return smx_mpi_allocate (team,
+                           (size_t)smx_mpi_part_length (&stage->flat)
+                               * seqmix_dtype_size (stage->flat.dtype),
+                           &stage->buffer);
+}
+
+/* May leave a new module in *MODULE, even on failure.  */
+static seqmix_status
+broadcast (struct smx_mpi_team *team, seqmix_module **module)
+{
+  bool is_root = team->rank == team->root;
+  struct smx_mpi_configs configs;
+  SMX_MPI_TRY (smx_mpi_match_configs (team, *module, is_root, &configs));
+  struct smx_mpi_stage stage
+      = { .read = is_root, .written = !is_root, .exchange = send_part };
+  seqmix_status status
+      = smx_mpi_agree (team, prepare (team, &configs, module, &stage));
+  if (status == SEQMIX_OK)
+    status = smx_mpi_run_stage (team, &stage);
+  free (stage.buffer);
+  SMX_MPI_TRY (status);
+  /* Renews the working copy, and has older tapes refused.  */
+  if (!is_root)
+    status = seqmix_module_set_parameter (team->context, *module, NULL,
+                                          &stage.flat);
+  return smx_mpi_agree (team, status);
+}
+
+seqmix_status
+seqmix_mpi_broadcast (seqmix_context *context, seqmix_module **module,
+                      int root, MPI_Comm comm)
+{
+  struct smx_mpi_team team = {
+    .context = context, .comm = comm, .subject = "mpi_broadcast", .root = root
+  };
+  seqmix_status status = smx_mpi_join (&team);
+  if (status == SEQMIX_OK)
+    status = smx_mpi_agree (
+        &team, module ? SEQMIX_OK
+                      : SMX_MPI_REFUSE (&team, "module's address is null"));
+  if (status == SEQMIX_OK && module)
+    {
+      seqmix_module *filled = *module;
+      status = broadcast (&team, &filled);
+      if (status == SEQMIX_OK)
+        *module = filled;
+      else if (!*module)
+        seqmix_module_destroy (filled);
+    }
+  return smx_mpi_leave (&team, status);
+}

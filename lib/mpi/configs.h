@@ -1,0 +1,30 @@
+/* A module's configs, as ranks send and compare them.  */
+
+#ifndef SEQMIX_MPI_CONFIGS_H
+#define SEQMIX_MPI_CONFIGS_H
+
+#include "mpi/team.h"
+
+/* The spare words carry the fields that a later libseqmix may add.  */
+struct smx_mpi_configs
+{
+  union
+  {
+    seqmix_model_config model;
+    int64_t model_words[32];
+  };
+  union
+  {
+    seqmix_layer_config layer;
+    int64_t layer_words[96];
+  };
+};
+
+/* Collective.  Gives every rank the configs of the root's module, and refuses
+   a MODULE with others.  It may be null unless REQUIRED.  */
+seqmix_status smx_mpi_match_configs (struct smx_mpi_team *team,
+                                     const seqmix_module *module,
+                                     bool required,
+                                     struct smx_mpi_configs *roots);
+
+#endif

@@ -1,0 +1,37 @@
+EXTRA_DIST += lib/mpi/seqmix-mpi.map
+
+# For programs that use the library.
+mpi_cppflags = $(AM_CPPFLAGS) -I$(srcdir)/lib/mpi $(MPI_CFLAGS)
+mpi_libraries = lib/mpi/libseqmix-mpi.la lib/libseqmix.la $(MPI_LIBS)
+
+if HAVE_MPI
+lib_LTLIBRARIES += lib/mpi/libseqmix-mpi.la
+include_HEADERS += lib/mpi/seqmix-mpi.h
+pkgconfig_DATA += lib/mpi/seqmix-mpi.pc
+endif
+
+lib_mpi_libseqmix_mpi_la_SOURCES = \
+  lib/mpi/allreduce.c \
+  lib/mpi/broadcast.c \
+  lib/mpi/choice.c \
+  lib/mpi/choice.h \
+  lib/mpi/configs.c \
+  lib/mpi/configs.h \
+  lib/mpi/context.c \
+  lib/mpi/handles.c \
+  lib/mpi/stage.c \
+  lib/mpi/stage.h \
+  lib/mpi/team.c \
+  lib/mpi/team.h
+
+lib_mpi_libseqmix_mpi_la_CPPFLAGS = $(AM_CPPFLAGS) $(MPI_CFLAGS)
+lib_mpi_libseqmix_mpi_la_LIBADD = lib/libseqmix.la $(MPI_LIBS)
+lib_mpi_libseqmix_mpi_la_LDFLAGS = -version-info 0:0:0 -no-undefined
+EXTRA_lib_mpi_libseqmix_mpi_la_DEPENDENCIES = lib/mpi/seqmix-mpi.map
+
+if HAVE_VERSION_SCRIPT
+lib_mpi_libseqmix_mpi_la_LDFLAGS += \
+  -Wl,--version-script=$(srcdir)/lib/mpi/seqmix-mpi.map
+else
+lib_mpi_libseqmix_mpi_la_LDFLAGS += -export-symbols-regex '^seqmix_mpi_'
+endif

@@ -1,0 +1,30 @@
+/* Passes a module's flat array through host memory, a part at a time.  So MPI
+   never sees a device's memory, nor a count too large for an int.  */
+
+#ifndef SEQMIX_MPI_STAGE_H
+#define SEQMIX_MPI_STAGE_H
+
+#include "mpi/team.h"
+
+struct smx_mpi_stage
+{
+  seqmix_tensor flat;
+  bool read, written; /* on this rank */
+  void *buffer;       /* room for smx_mpi_part_length elements */
+  /* Collective.  Turns the COUNT elements read into those to write.  */
+  seqmix_status (*exchange) (struct smx_mpi_team *team,
+                             const struct smx_mpi_stage *stage, int64_t count);
+};
+
+/* The elements in the longest part of FLAT.  */
+int64_t smx_mpi_part_length (const seqmix_tensor *flat);
+
+/* Zeroed host memory, to free.  */
+seqmix_status smx_mpi_allocate (struct smx_mpi_team *team, size_t bytes,
+                                void **memory);
+
+/* Collective.  */
+seqmix_status smx_mpi_run_stage (struct smx_mpi_team *team,
+                                 const struct smx_mpi_stage *stage);
+
+#endif
