@@ -49,6 +49,15 @@ static struct
   float features[YEAR][FEATURES];
 } data;
 
+/* From the command line.  */
+struct settings
+{
+  const char *file, *device;
+  seqmix_dtype dtype;
+  seqmix_mixer mixer;
+  int64_t seed;
+};
+
 static seqmix_context *context;
 
 static void
@@ -183,13 +192,14 @@ download (const seqmix_tensor *single)
 }
 
 static seqmix_module *
-create_model (seqmix_mixer mixer, seqmix_dtype dtype, int64_t seed)
+create_model (const struct settings *settings)
 {
+  seqmix_mixer mixer = settings->mixer;
   seqmix_layer_config layer;
   seqmix_layer_config_init (&layer, sizeof layer);
   layer.mixer = mixer;
-  layer.dtype = dtype;
-  layer.seed = seed;
+  layer.dtype = settings->dtype;
+  layer.seed = settings->seed;
   layer.width = 32;
   layer.heads = 2;
   layer.head_size = 64; /* a size that tensor cores take */
@@ -210,92 +220,128 @@ create_model (seqmix_mixer mixer, seqmix_dtype dtype, int64_t seed)
   return model;
 }
 
-/* Each sequence of the batch goes round the training hours from a start of its
-   own, a window a step.  No target lies past the split, and the loss skips
-   those that are NaN.  */
-static void
-load_batch (int step, const seqmix_tensor *x, const seqmix_tensor *target)
+/* What lasts from one step of training to the next.  */
+struct trainer
 {
-  static float inputs[BATCH][WINDOW][FEATURES], targets[BATCH][WINDOW];
-  int hours = data.split - LEAD;
-  for (int b = 0; b < BATCH; b++)
-    for (int t = 0; t < WINDOW; t++)
-      {
-        int hour = (b * hours / BATCH + step * WINDOW + t) % hours;
-        for (int i = 0; i < FEATURES; i++)
-          inputs[b][t][i] = data.features[hour][i];
-        targets[b][t] = (float)(change_after (hour) / DEGREES);
-      }
-  upload (x, inputs[0][0]);
-  upload (target, targets[0]);
-}
-
-static void
-train (seqmix_module *model, seqmix_dtype dtype, double peak_rate,
-       double weight_decay)
-{
-  seqmix_dtype wide = dtype == SEQMIX_F64 ? SEQMIX_F64 : SEQMIX_F32;
+  seqmix_module *model;
+  int first, count; /* the sequences of the batch that it trains on */
   seqmix_module_args args, grads;
-  seqmix_module_args_init (&args, sizeof args);
-  seqmix_module_args_init (&grads, sizeof grads);
   seqmix_squared_error_args error, d_error;
-  seqmix_squared_error_init (&error, sizeof error);
-  seqmix_squared_error_init (&d_error, sizeof d_error);
-  args.x = allocate (dtype, 3, SHAPE (BATCH, WINDOW, FEATURES));
-  args.y = error.prediction = allocate (dtype, 3, SHAPE (BATCH, WINDOW, 1));
-  grads.y = d_error.prediction = allocate (dtype, 3, args.y.shape);
-  error.target = allocate (wide, 3, args.y.shape);
-  error.loss = allocate (wide, 0, NULL);
-  d_error.loss = allocate (wide, 0, NULL);
+  seqmix_tape *tape;
+  seqmix_optimizer *optimizer;
+  seqmix_adamw_config adamw;
+  double peak_rate;
+  float scale; /* of the loss */
+};
+
+static struct trainer
+start_training (seqmix_module *model, const struct settings *settings,
+                int first, int count)
+{
+  struct trainer t = { .model = model, .first = first, .count = count };
+  seqmix_dtype dtype = settings->dtype;
+  seqmix_dtype wide = dtype == SEQMIX_F64 ? SEQMIX_F64 : SEQMIX_F32;
+  seqmix_module_args_init (&t.args, sizeof t.args);
+  seqmix_module_args_init (&t.grads, sizeof t.grads);
+  seqmix_squared_error_init (&t.error, sizeof t.error);
+  seqmix_squared_error_init (&t.d_error, sizeof t.d_error);
+  t.args.x = allocate (dtype, 3, SHAPE (count, WINDOW, FEATURES));
+  t.args.y = allocate (dtype, 3, SHAPE (count, WINDOW, 1));
+  t.grads.y = allocate (dtype, 3, t.args.y.shape);
+  t.error.prediction = t.args.y;
+  t.error.target = allocate (wide, 3, t.args.y.shape);
+  t.error.loss = allocate (wide, 0, NULL);
+  t.d_error.prediction = t.grads.y;
+  t.d_error.loss = allocate (wide, 0, NULL);
 
   /* Scaling the loss keeps small gradients within the range of f16.  AdamW
      needs only its eps scaled to match.  */
-  float scale = dtype == SEQMIX_F16 ? 1024 : 1;
-  upload (&d_error.loss, &scale);
-  seqmix_adamw_config adamw;
-  seqmix_adamw_config_init (&adamw, sizeof adamw);
-  adamw.eps *= scale;
-  adamw.weight_decay = weight_decay;
+  t.scale = dtype == SEQMIX_F16 ? 1024 : 1;
+  upload (&t.d_error.loss, &t.scale);
+  seqmix_adamw_config_init (&t.adamw, sizeof t.adamw);
+  t.adamw.eps *= t.scale;
+
+  /* Strong weight decay, as there is little data; Mamba-3 needs more.  At the
+     Mambas' learning rate, KDN would learn the training hours by heart.  */
+  t.adamw.weight_decay = settings->mixer == SEQMIX_MIXER_MAMBA3 ? 8 : 4;
+  t.peak_rate = settings->mixer == SEQMIX_MIXER_KDN ? 4e-4 : 3e-3;
 
   /* Carrying the state from window to window, without its gradient, shows the
      model the long histories that it will meet in service.  */
-  check (seqmix_state_create (context, model, BATCH, &args.state_in));
-  args.state_out = args.state_in;
+  check (seqmix_state_create (context, model, count, &t.args.state_in));
+  t.args.state_out = t.args.state_in;
 
-  seqmix_tape *tape;
-  seqmix_optimizer *optimizer;
-  check (seqmix_tape_create (context, &tape));
-  check (seqmix_optimizer_create (context, model, &optimizer));
-  double recent = 0;
-  for (int step = 1; step <= STEPS; step++)
-    {
-      load_batch (step, &args.x, &error.target);
-      check (seqmix_module_forward (context, model, &args, tape));
-      if (step == 1)
-        printf ("kernel path in training: %s\n", seqmix_last_path (context));
-      check (seqmix_squared_error (context, &error));
-      check (seqmix_squared_error_backward (context, &error, &d_error));
-      check (seqmix_module_zero_gradients (context, model));
-      check (seqmix_module_backward (context, model, tape, &grads));
-      check (seqmix_module_clip_gradients (context, model, scale, NULL));
-      /* A short warm-up, then down to zero.  */
-      adamw.learning_rate
-          = peak_rate * fmin (step / 20.0, 1 - (double)step / STEPS);
-      check (seqmix_adamw_step (context, model, optimizer, &adamw));
+  check (seqmix_tape_create (context, &t.tape));
+  check (seqmix_optimizer_create (context, model, &t.optimizer));
+  return t;
+}
 
-      recent += download (&error.loss) / REPORT;
-      if (step % REPORT == 0)
-        {
-          printf ("step %d of %d: training RMSE %.2f\n", step, STEPS,
-                  sqrt (recent) * DEGREES);
-          recent = 0;
-        }
-    }
-  seqmix_optimizer_destroy (optimizer);
-  seqmix_tape_destroy (tape);
-  seqmix_state_destroy (args.state_in);
-  seqmix_tensor *tensors[] = { &args.x,       &args.y,     &grads.y,
-                               &error.target, &error.loss, &d_error.loss };
+/* Each sequence of the batch goes round the training hours from a start of its
+   own, a window a step.  No target lies past the split, and the loss skips
+   those that are NaN.  Returns the number of the others.  */
+static int
+load_batch (const struct trainer *trainer, int step)
+{
+  static float inputs[BATCH][WINDOW][FEATURES], targets[BATCH][WINDOW];
+  int hours = data.split - LEAD, known = 0;
+  for (int b = 0; b < trainer->count; b++)
+    for (int t = 0; t < WINDOW; t++)
+      {
+        int start = (trainer->first + b) * hours / BATCH;
+        int hour = (start + step * WINDOW + t) % hours;
+        for (int i = 0; i < FEATURES; i++)
+          inputs[b][t][i] = data.features[hour][i];
+        targets[b][t] = (float)(change_after (hour) / DEGREES);
+        known += !isnan (targets[b][t]);
+      }
+  upload (&trainer->args.x, inputs[0][0]);
+  upload (&trainer->error.target, targets[0]);
+  return known;
+}
+
+static void
+find_gradients (const struct trainer *t, int step)
+{
+  check (seqmix_module_forward (context, t->model, &t->args, t->tape));
+  if (step == 1)
+    printf ("kernel path in training: %s\n", seqmix_last_path (context));
+  check (seqmix_squared_error (context, &t->error));
+  check (seqmix_squared_error_backward (context, &t->error, &t->d_error));
+  check (seqmix_module_zero_gradients (context, t->model));
+  check (seqmix_module_backward (context, t->model, t->tape, &t->grads));
+}
+
+static void
+update_parameters (struct trainer *t, int step)
+{
+  check (seqmix_module_clip_gradients (context, t->model, t->scale, NULL));
+  /* A short warm-up, then down to zero.  */
+  t->adamw.learning_rate
+      = t->peak_rate * fmin (step / 20.0, 1 - (double)step / STEPS);
+  check (seqmix_adamw_step (context, t->model, t->optimizer, &t->adamw));
+}
+
+static void
+report_progress (int step, double loss)
+{
+  static double recent;
+  recent += loss / REPORT;
+  if (step % REPORT != 0)
+    return;
+  printf ("step %d of %d: training RMSE %.2f\n", step, STEPS,
+          sqrt (recent) * DEGREES);
+  recent = 0;
+}
+
+static void
+finish_training (struct trainer *t)
+{
+  seqmix_optimizer_destroy (t->optimizer);
+  seqmix_tape_destroy (t->tape);
+  seqmix_state_destroy (t->args.state_in);
+  seqmix_tensor *tensors[]
+      = { &t->args.x,       &t->args.y,     &t->grads.y,
+          &t->error.target, &t->error.loss, &t->d_error.loss };
   for (size_t i = 0; i < sizeof tensors / sizeof (seqmix_tensor *); i++)
     check (seqmix_tensor_free (context, tensors[i]));
 }
@@ -349,8 +395,8 @@ usage (FILE *stream, int status)
   return status;
 }
 
-int
-main (int argc, char **argv)
+static struct settings
+read_settings (int argc, char **argv)
 {
   static const struct option options[]
       = { { "device", required_argument, NULL, 'd' },
@@ -370,40 +416,67 @@ main (int argc, char **argv)
     else if (key == 's')
       seed = optarg;
     else
-      return key == 'h' ? usage (stdout, 0) : usage (stderr, EXIT_FAILURE);
+      exit (key == 'h' ? usage (stdout, 0) : usage (stderr, EXIT_FAILURE));
   if (argc - optind > 1)
-    return usage (stderr, EXIT_FAILURE);
+    exit (usage (stderr, EXIT_FAILURE));
+  struct settings settings
+      = { .file = optind < argc ? argv[optind] : DATA_FILE,
+          .device = device,
+          .dtype = seqmix_dtype_from_name (type),
+          .mixer = strcmp (kind, "mamba3") == 0 ? SEQMIX_MIXER_MAMBA3
+                   : strcmp (kind, "kdn") == 0  ? SEQMIX_MIXER_KDN
+                                                : SEQMIX_MIXER_MAMBA2 };
   char *rest;
-  int64_t seed_value = strtoll (seed, &rest, 10);
+  settings.seed = strtoll (seed, &rest, 10);
   require (*seed && !*rest, seed, "the seed must be an integer");
-  seqmix_dtype dtype = seqmix_dtype_from_name (type);
-  require (dtype >= SEQMIX_F64 && dtype <= SEQMIX_F16, type,
+  require (settings.dtype >= SEQMIX_F64 && settings.dtype <= SEQMIX_F16, type,
            "the type must be f32, bf16, f16 or f64");
-  seqmix_mixer mixer = strcmp (kind, "mamba3") == 0 ? SEQMIX_MIXER_MAMBA3
-                       : strcmp (kind, "kdn") == 0  ? SEQMIX_MIXER_KDN
-                                                    : SEQMIX_MIXER_MAMBA2;
-  require (mixer != SEQMIX_MIXER_MAMBA2 || strcmp (kind, "mamba2") == 0, kind,
-           "the mixer must be mamba2, mamba3 or kdn");
-  read_weather (optind < argc ? argv[optind] : DATA_FILE);
+  require (settings.mixer != SEQMIX_MIXER_MAMBA2
+               || strcmp (kind, "mamba2") == 0,
+           kind, "the mixer must be mamba2, mamba3 or kdn");
+  return settings;
+}
+
+static void
+report_device (seqmix_dtype dtype)
+{
+  seqmix_device_info info;
+  seqmix_device_info_init (&info, sizeof info);
+  check (seqmix_context_device (context, &info));
+  printf ("device: %s (%s), in %s\n", info.name, info.description,
+          seqmix_dtype_name (dtype));
+}
+
+/* forecast-mpi.c uses all of the above.  */
+#ifndef WITHOUT_MAIN
+int
+main (int argc, char **argv)
+{
+  setvbuf (stdout, NULL, _IOLBF, 0);
+  struct settings settings = read_settings (argc, argv);
+  read_weather (settings.file);
   make_features ();
 
   seqmix_context_options wanted;
   seqmix_context_options_init (&wanted, sizeof wanted);
-  wanted.required_dtypes = SEQMIX_DTYPE_BIT (dtype);
-  check (seqmix_context_create_with (device, &wanted, &context));
-  seqmix_device_info info;
-  seqmix_device_info_init (&info, sizeof info);
-  check (seqmix_context_device (context, &info));
-  setvbuf (stdout, NULL, _IOLBF, 0);
-  printf ("device: %s (%s), in %s\n", info.name, info.description, type);
+  wanted.required_dtypes = SEQMIX_DTYPE_BIT (settings.dtype);
+  check (seqmix_context_create_with (settings.device, &wanted, &context));
+  report_device (settings.dtype);
 
-  seqmix_module *model = create_model (mixer, dtype, seed_value);
-  /* Strong weight decay, as there is little data; Mamba-3 needs more.  At the
-     Mambas' learning rate, KDN would learn the training hours by heart.  */
-  train (model, dtype, mixer == SEQMIX_MIXER_KDN ? 4e-4 : 3e-3,
-         mixer == SEQMIX_MIXER_MAMBA3 ? 8 : 4);
-  evaluate (model, dtype);
+  seqmix_module *model = create_model (&settings);
+  struct trainer trainer = start_training (model, &settings, 0, BATCH);
+  for (int step = 1; step <= STEPS; step++)
+    {
+      load_batch (&trainer, step);
+      find_gradients (&trainer, step);
+      update_parameters (&trainer, step);
+      report_progress (step, download (&trainer.error.loss));
+    }
+  finish_training (&trainer);
+
+  evaluate (model, settings.dtype);
   seqmix_module_destroy (model);
   seqmix_context_destroy (context);
   return EXIT_SUCCESS;
 }
+#endif
