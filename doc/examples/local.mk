@@ -1,6 +1,7 @@
 examplesdir = $(docdir)/examples
 dist_examples_DATA = \
   doc/examples/cells.f90 \
+  doc/examples/forecast-mpi.c \
   doc/examples/forecast.c \
   doc/examples/jfk-weather.csv \
   doc/examples/jfk-weather.md
@@ -17,3 +18,11 @@ doc_examples_cells_SOURCES = doc/examples/cells.f90
 doc_examples_cells_LDADD = $(fortran_libraries)
 doc/examples/cells.$(OBJEXT): lib/fortran/seqmix.lo
 endif
+
+if HAVE_MPI
+noinst_PROGRAMS += doc/examples/forecast-mpi
+endif
+doc_examples_forecast_mpi_SOURCES = doc/examples/forecast-mpi.c
+doc_examples_forecast_mpi_CPPFLAGS = $(doc_examples_forecast_CPPFLAGS) \
+  $(mpi_cppflags)
+doc_examples_forecast_mpi_LDADD = $(mpi_libraries) -lm
