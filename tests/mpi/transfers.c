@@ -1,0 +1,197 @@
+/* What broadcast and all-reduce deliver, on 3 ranks.  */
+
+#include <fenv.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "mpi/team.h"
+#include "ranks.h"
+
+/* Collective.  In 16 bits, this shows the working copy.  */
+static bool
+same_outputs (const seqmix_module *layer, seqmix_dtype dtype)
+{
+  enum
+  {
+    WIDTH = 12
+  };
+  double values[WIDTH], x[WIDTH], y[WIDTH] = { 0 };
+  for (int i = 0; i < WIDTH; i++)
+    values[i] = sin (i);
+  seqmix_module_args args;
+  seqmix_module_args_init (&args, sizeof args);
+  args.x = seqmix_host_tensor (x, dtype, 3, SHAPE (1, 1, WIDTH));
+  args.y = seqmix_host_tensor (y, dtype, 3, args.x.shape);
+  seqmix_tensor from
+      = seqmix_host_tensor (values, SEQMIX_F64, 3, args.x.shape);
+  must (seqmix_copy (context, &args.x, &from));
+  must (seqmix_module_forward (context, layer, &args, NULL));
+  return same_as_first (y, sizeof y);
+}
+
+/* Rank 2 sends.  Rank 0 has a module already, and rank 1 has none.  */
+static void
+test_layer_broadcast (seqmix_dtype dtype)
+{
+  seqmix_layer_config config = small_layer (SEQMIX_MIXER_MAMBA2, dtype);
+  config.eps = 0.25; /* which no parameter's shape tells */
+  seqmix_module *given = rank == 1 ? NULL : create_layer (config);
+  seqmix_module *layer = given;
+  config.seed += 2 - rank;
+  seqmix_module *roots = create_layer (config);
+  must (seqmix_mpi_broadcast (context, &layer, 2, WORLD));
+  ranks_ok (same_outputs (layer, dtype) && (!given || layer == given)
+                && values_equal (parameters_of (layer), parameters_of (roots)),
+            "%s: a new layer and an old one become the root's",
+            seqmix_dtype_name (dtype));
+  seqmix_module_destroy (layer);
+  seqmix_module_destroy (roots);
+}
+
+/* Small integers, so that the means below are exact.  */
+static double
+gradient_on (int owner, int64_t index)
+{
+  return (double)(index * (2 * owner + 3) % 1021) - 500;
+}
+
+static double
+own_gradient (int64_t index)
+{
+  return gradient_on (rank, index);
+}
+
+static double
+not_a_number (int64_t index)
+{
+  return index % 2 ? NAN : INFINITY;
+}
+
+/* The WEIGHTS add up to 8, or to 0.  */
+static bool
+averages (seqmix_module *module, const double weights[3])
+{
+  set_gradients (module, weights[rank] > 0 ? own_gradient : not_a_number);
+  must (
+      seqmix_mpi_allreduce_gradients (context, module, weights[rank], WORLD));
+  struct values got = gradients_of (module);
+  bool right = got.count > 0;
+  for (int64_t i = 0; i < got.count; i++)
+    right &= 8 * got.at[i]
+             == weights[0] * gradient_on (0, i)
+                    + weights[1] * gradient_on (1, i)
+                    + weights[2] * gradient_on (2, i);
+  free (got.at);
+  return right;
+}
+
+static void
+test_means (seqmix_dtype dtype)
+{
+  const char *type = seqmix_dtype_name (dtype);
+  seqmix_module *layer = create_layer (small_layer (SEQMIX_MIXER_KDN, dtype));
+  ranks_ok (averages (layer, (double[]){ 0.5, 5, 2.5 }),
+            "%s: the gradients become their weighted mean", type);
+  ranks_ok (averages (layer, (double[]){ 0, 5, 3 }),
+            "%s: NaN of weight 0 adds nothing", type);
+  ranks_ok (averages (layer, (double[]){ 0, 0, 0 }),
+            "%s: with no weight at all, the mean is zero", type);
+  seqmix_module_destroy (layer);
+}
+
+static double
+opposite_infinities (int64_t index)
+{
+  return index > 0 ? 1 : rank == 1 ? -INFINITY : INFINITY;
+}
+
+/* So that all ranks skip the step alike.  */
+static void
+test_overflow (void)
+{
+  seqmix_module *layer
+      = create_layer (small_layer (SEQMIX_MIXER_MAMBA3, SEQMIX_F16));
+  set_gradients (layer, opposite_infinities);
+  feclearexcept (FE_ALL_EXCEPT);
+  fesetround (FE_UPWARD);
+  must (seqmix_mpi_allreduce_gradients (context, layer, 1, WORLD));
+  bool untouched = !fetestexcept (FE_ALL_EXCEPT) && fegetround () == FE_UPWARD;
+  fesetround (FE_TONEAREST);
+  struct values got = gradients_of (layer);
+  ranks_ok (isnan (got.at[0]) && got.at[1] == 1,
+            "a gradient that is not finite reaches every rank");
+  ranks_ok (untouched, "the caller's floating-point state is as it was");
+  free (got.at);
+  seqmix_module_destroy (layer);
+}
+
+static void
+test_large_model (void)
+{
+  seqmix_layer_config layer = small_layer (SEQMIX_MIXER_MAMBA3, SEQMIX_F64);
+  seqmix_model_config config;
+  seqmix_model_config_init (&config, sizeof config);
+  config.blocks = 2;
+  config.mlp_width = 5;
+  /* A little over two parts, in the embedding and the head.  */
+  config.vocabulary = SMX_MPI_STAGE_BYTES / 8 / layer.width + 1;
+  seqmix_module *model = NULL;
+  if (rank == 0)
+    {
+      /* Not what the others will create from the seed.  */
+      seqmix_tensor values;
+      must (seqmix_model_create (context, &config, &layer, &model));
+      set_gradients (model, own_gradient);
+      must (seqmix_module_gradient (context, model, NULL, &values));
+      must (seqmix_module_set_parameter (context, model, NULL, &values));
+    }
+  must (seqmix_mpi_broadcast (context, &model, 0, WORLD));
+  struct values got = parameters_of (model);
+  bool right = got.count > 2 * SMX_MPI_STAGE_BYTES / 8;
+  for (int64_t i = 0; i < got.count; i++)
+    right &= got.at[i] == gradient_on (0, i);
+  free (got.at);
+  ranks_ok (right, "a token model of several parts is broadcast");
+  ranks_ok (averages (model, (double[]){ 1, 4, 3 }),
+            "its gradients are averaged");
+  seqmix_module_destroy (model);
+}
+
+/* Ranks 0 and 2 make a pair, and rank 1 is alone.  */
+static void
+test_other_communicators (void)
+{
+  MPI_Comm group;
+  MPI_Comm_split (WORLD, rank % 2, 0, &group);
+  seqmix_module *layer
+      = create_layer (small_layer (SEQMIX_MIXER_MAMBA2, SEQMIX_F32));
+  set_gradients (layer, own_gradient);
+  must (seqmix_mpi_allreduce_gradients (context, layer, 3, group));
+  struct values got = gradients_of (layer);
+  bool right = true;
+  for (int64_t i = 0; i < got.count; i++)
+    right &= got.at[i]
+             == (rank == 1 ? gradient_on (1, i)
+                           : (gradient_on (0, i) + gradient_on (2, i)) / 2);
+  ranks_ok (right, "only the ranks of the communicator take part");
+  free (got.at);
+  seqmix_module_destroy (layer);
+  MPI_Comm_free (&group);
+}
+
+int
+main (void)
+{
+  ranks_start ();
+  if (ranks != 3)
+    return EXIT_FAILURE;
+  for (seqmix_dtype dtype = SEQMIX_F64; dtype <= SEQMIX_F16; dtype++)
+    {
+      test_layer_broadcast (dtype);
+      test_means (dtype);
+    }
+  test_overflow ();
+  test_large_model ();
+  test_other_communicators ();
+  return ranks_done ();
+}
