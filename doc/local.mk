@@ -13,9 +13,11 @@ manual_sources = \
   doc/manual/limits.texi \
   doc/manual/mamba2.texi \
   doc/manual/mamba3.texi \
+  doc/manual/mpi.texi \
   doc/manual/operators.texi \
   doc/manual/parity.c \
   doc/manual/performance.texi \
+  doc/manual/ranks.c \
   doc/manual/recall.c \
   doc/manual/stepping.f90 \
   doc/manual/tensors.texi \
