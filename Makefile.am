@@ -41,6 +41,8 @@ include tests/emulator/local.mk
 include tests/layers/local.mk
 include tests/fortran/local.mk
 include tests/plugins/local.mk
+include tests/mpi/local.mk
+include tests/installed/local.mk
 include doc/local.mk
 include doc/examples/local.mk
 

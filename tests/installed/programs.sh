@@ -1,0 +1,75 @@
+#!/bin/sh
+# For `make installcheck': programs outside the source tree build against the
+# installed copy with the compiler and pkg-config alone, and run.
+
+: "${top_srcdir:?}" "${libdir:?}" "${pkgconfigdir:?}" "${PKG_CONFIG:?}"
+manual=$top_srcdir/doc/manual
+cd "${TMPDIR:-/tmp}" || exit
+# shellcheck source=tests/tool/common.sh
+. "$top_srcdir/tests/tool/common.sh"
+# shellcheck source=tests/mpi/launch.sh
+. "$top_srcdir/tests/mpi/launch.sh"
+
+export PKG_CONFIG_PATH="$pkgconfigdir${PKG_CONFIG_PATH:+:$PKG_CONFIG_PATH}"
+export LD_LIBRARY_PATH="$libdir${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+export SEQMIX_DEVICE=cpu
+unset SEQMIX_PLUGIN_PATH
+
+skip () {
+  ok "$1 # SKIP $2" true
+}
+
+# builds COMPILER PACKAGE FILE [NAME]: compiles a copy of FILE, called NAME.
+builds () {
+  source=${4-${3##*/}}
+  rm -f a.out
+  # shellcheck disable=SC2086 # lists of words
+  [ "$($PKG_CONFIG --variable=libdir "$2")" = "$libdir" ] \
+    && flags=$($PKG_CONFIG ${static:+--static} --cflags --libs "$2") \
+    && cp "$3" "$source" && $1 "$source" $flags 2> stderr
+}
+
+# gives TEXT COMMAND...
+gives () {
+  text=$1
+  shift
+  "$@" > stdout 2> stderr && [ -n "$text" ] && [ "$(cat stdout)" = "$text" ]
+}
+
+# What the chapter $1 of the manual shows its program to print.
+documented () {
+  awk '/^@end/ && shown { exit } shown; /^\$ .*a\.out$/ { shown = 1 }' \
+    "$manual/$1.texi"
+}
+
+# program WHAT RANKS TEXT COMPILER PACKAGE FILE [NAME]: it must print TEXT.
+program () {
+  kind=$1 ranks=$2 expected=$3
+  shift 3
+  if ! command -v "${1%% *}" > /dev/null; then
+    skip "$kind" "there is no $1"
+    return
+  fi
+  ok "$kind builds with $2" builds "$@"
+  if [ "$ranks" -eq 1 ]; then
+    ok "$kind runs" gives "$expected" ./a.out
+  elif has_mpirun; then
+    ok "$kind runs" gives "$expected" launch "$ranks" ./a.out
+  else
+    skip "$kind runs" "there is no $MPIRUN"
+  fi
+}
+
+program C 1 "$(documented delta)" "${CC:-cc}" seqmix "$manual/recall.c"
+program C++ 1 'y = 1 4 7' "${CXX:-c++}" seqmix \
+  "$top_srcdir/tests/installed/conv.cc"
+
+if [ -n "${have_mpi-}" ]; then
+  means=$(documented mpi)
+  program 'C with MPI' 2 "$means" "${CC:-cc}" seqmix-mpi "$manual/ranks.c"
+  program 'C++ with MPI' 2 "$means" "${CXX:-c++}" seqmix-mpi \
+    "$manual/ranks.c" ranks.cc
+else
+  skip MPI 'libseqmix-mpi is not built'
+fi
+finish
