@@ -34,6 +34,7 @@ SEQMIX_OPENCL
 SEQMIX_CUDA
 SEQMIX_FORTRAN
 SEQMIX_MPI
+SEQMIX_MPI_FORTRAN
 
 AC_CONFIG_FILES([Makefile lib/seqmix.pc lib/fortran/seqmix-fortran.pc])
 AC_OUTPUT
@@ -47,6 +48,7 @@ AC_MSG_NOTICE([seqmix $PACKAGE_VERSION will be built with
   CUDA plugin    $seqmix_cuda
   Fortran        $seqmix_fortran
   MPI library    $seqmix_mpi
+  MPI in Fortran $seqmix_mpi_fortran
   Info manual    $seqmix_makeinfo
   prefix         $prefix
 ])

@@ -18,6 +18,7 @@ manual_sources = \
   doc/manual/parity.c \
   doc/manual/performance.texi \
   doc/manual/ranks.c \
+  doc/manual/ranks.f90 \
   doc/manual/recall.c \
   doc/manual/stepping.f90 \
   doc/manual/tensors.texi \

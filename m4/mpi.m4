@@ -54,7 +54,7 @@ AC_ARG_VAR([MPIRUN], [the command with which the tests start MPI programs])
 : "${MPIRUN:=mpirun}"
 AS_CASE([$with_mpi], [yes | no | check], [],
   [AC_MSG_ERROR([--with-mpi takes no value; choose an MPI with MPICC])])
-seqmix_mpi=no
+seqmix_mpi=no seqmix_mpi_named=$MPICC$MPI_CFLAGS$MPI_LIBS
 AS_IF([test "$with_mpi" != no],
   [AC_MSG_CHECKING([for MPI])
    seqmix_mpi="no: the header or the library of MPI 3.0 or later is missing"
@@ -69,3 +69,33 @@ AS_IF([test "$with_mpi" = yes && test "$seqmix_mpi" != yes],
   [AC_MSG_ERROR([cannot build libseqmix-mpi${seqmix_mpi@%:@no}])])
 AM_CONDITIONAL([HAVE_MPI], [test "$seqmix_mpi" = yes])
 AC_CONFIG_FILES([lib/mpi/seqmix-mpi.pc])])
+
+# SEQMIX_MPI_FORTRAN: after SEQMIX_MPI and SEQMIX_FORTRAN, sets the conditional
+# HAVE_MPI_FORTRAN, MPI_FCFLAGS and MPI_FCLIBS, and seqmix_mpi_fortran for the
+# summary.
+AC_DEFUN([SEQMIX_MPI_FORTRAN],
+[AC_ARG_VAR([MPIFC], [MPI's Fortran wrapper, which is only asked for its flags])
+AC_ARG_VAR([MPI_FCFLAGS], [Fortran compiler flags for MPI])
+AC_ARG_VAR([MPI_FCLIBS], [linker flags for MPI in Fortran])
+seqmix_mpi_fortran=no
+AS_IF([test "$seqmix_mpi" = yes && test "$seqmix_fortran" = yes],
+  [AC_MSG_CHECKING([for MPI in Fortran])
+   AS_IF([test -n "$seqmix_mpi_named" && test -z "$MPIFC$MPI_FCFLAGS$MPI_FCLIBS"],
+     [seqmix_mpi_fortran="no: name the same MPI as for C, with MPIFC or MPI_FCLIBS"],
+     [seqmix_mpi_fortran="no: $FC cannot use the module mpi_f08"
+      AC_LANG_PUSH([Fortran])
+      _SEQMIX_MPI_SEARCH([seqmix_mpi_fortran], [MPIFC], [mpifort],
+        [mpi-fort ompi-fort], [MPI_FCFLAGS], [MPI_FCLIBS],
+        [AC_LANG_SOURCE([[
+      program conftest
+        use mpi_f08
+        call MPI_Init()
+      end program]])])
+      AC_LANG_POP([Fortran])])
+   AC_MSG_RESULT([$seqmix_mpi_fortran])])
+AS_IF([test "$with_mpi$with_fortran" = yesyes \
+    && test "$seqmix_mpi_fortran" != yes],
+  [AC_MSG_ERROR(
+     [cannot build libseqmix-mpi-fortran${seqmix_mpi_fortran@%:@no}])])
+AM_CONDITIONAL([HAVE_MPI_FORTRAN], [test "$seqmix_mpi_fortran" = yes])
+AC_CONFIG_FILES([lib/mpi/seqmix-mpi-fortran.pc])])

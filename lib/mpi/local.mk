@@ -35,3 +35,27 @@ lib_mpi_libseqmix_mpi_la_LDFLAGS += \
 else
 lib_mpi_libseqmix_mpi_la_LDFLAGS += -export-symbols-regex '^seqmix_mpi_'
 endif
+
+# Installed even with no Fortran compiler here, for a user who has one.
+if HAVE_MPI
+dist_pkgdata_DATA = lib/mpi/seqmix_mpi.f90
+endif
+
+if HAVE_MPI_FORTRAN
+lib_LTLIBRARIES += lib/mpi/libseqmix-mpi-fortran.la
+pkgconfig_DATA += lib/mpi/seqmix-mpi-fortran.pc
+nodist_fmod_DATA = lib/mpi/seqmix_mpi.mod
+CLEANFILES += lib/mpi/seqmix_mpi.mod
+endif
+
+lib_mpi_libseqmix_mpi_fortran_la_SOURCES = lib/mpi/seqmix_mpi.f90
+lib_mpi_libseqmix_mpi_fortran_la_LIBADD = lib/mpi/libseqmix-mpi.la \
+  lib/fortran/libseqmix-fortran.la
+lib_mpi_libseqmix_mpi_fortran_la_LDFLAGS = -version-info 0:0:0 -no-undefined \
+  -export-symbols-regex seqmix_mpi
+
+# Through a variable, or automake would take it for the rule that compiles.
+seqmix_mpi_object = lib/mpi/seqmix_mpi.lo
+$(seqmix_mpi_object): lib/fortran/seqmix.lo
+lib/mpi/seqmix_mpi.mod: lib/mpi/seqmix_mpi.lo
+	@:

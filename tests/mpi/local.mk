@@ -1,5 +1,6 @@
 mpi_scripts = tests/mpi/devices.sh tests/mpi/forecast.sh \
-  tests/mpi/header.sh tests/mpi/training.sh tests/mpi/transfers.sh
+  tests/mpi/fortran.sh tests/mpi/header.sh tests/mpi/training.sh \
+  tests/mpi/transfers.sh
 TESTS += tests/mpi/choice.test $(mpi_scripts)
 EXTRA_DIST += $(mpi_scripts) tests/mpi/common.sh tests/mpi/launch.sh
 
@@ -46,3 +47,14 @@ tests_mpi_training_LDADD = $(ranks_libraries)
 tests_mpi_transfers_SOURCES = tests/mpi/transfers.c
 tests_mpi_transfers_CPPFLAGS = $(ranks_cppflags)
 tests_mpi_transfers_LDADD = $(ranks_libraries)
+
+if HAVE_MPI_FORTRAN
+AM_TESTS_ENVIRONMENT += export have_mpi_fortran=yes;
+check_PROGRAMS += tests/mpi/fortran
+tests_mpi_fortran_SOURCES = tests/mpi/fortran.f90
+tests_mpi_fortran_FCFLAGS = $(AM_FCFLAGS) $(TRAP_FCFLAGS) \
+  $(FC_MODINC)lib/mpi $(MPI_FCFLAGS)
+tests_mpi_fortran_LDADD = lib/mpi/libseqmix-mpi-fortran.la \
+  lib/fortran/libseqmix-fortran.la $(MPI_FCLIBS)
+$(tests_mpi_fortran_OBJECTS): lib/mpi/seqmix_mpi.lo
+endif
