@@ -5,6 +5,19 @@
 
 #include "ranks.h"
 
+/* MPI lets a program replace its functions.  This one can pretend that rank 0
+   is on a node by itself.  */
+static bool two_nodes;
+
+int
+MPI_Comm_split_type (MPI_Comm comm, int type, int key, MPI_Info info,
+                     MPI_Comm *node)
+{
+  return two_nodes && type == MPI_COMM_TYPE_SHARED
+             ? PMPI_Comm_split (comm, rank > 0, key, node)
+             : PMPI_Comm_split_type (comm, type, key, info, node);
+}
+
 static seqmix_device_info
 device_of (const seqmix_context *opened)
 {
@@ -163,8 +176,11 @@ test_backend (const char *backend)
             == (other % devices == rank % devices);
   ranks_ok (right, "of %d devices, the ranks get %s, %s and %s", devices,
             names[0], names[1], names[2]);
+  two_nodes = true;
+  ranks_ok (gets (backend, names[rank == 2]), "each node starts at its first");
+  two_nodes = false;
   setenv ("SEQMIX_DEVICE", backend, 1);
-  ranks_ok (gets ("auto", own.name), "also through SEQMIX_DEVICE");
+  ranks_ok (gets ("auto", own.name), "SEQMIX_DEVICE may name the backend");
   unsetenv ("SEQMIX_DEVICE");
   ranks_ok (gets (first.name, first.name), "all get %s if they name it",
             first.name);
