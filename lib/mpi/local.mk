@@ -54,8 +54,6 @@ lib_mpi_libseqmix_mpi_fortran_la_LIBADD = lib/mpi/libseqmix-mpi.la \
 lib_mpi_libseqmix_mpi_fortran_la_LDFLAGS = -version-info 0:0:0 -no-undefined \
   -export-symbols-regex seqmix_mpi
 
-# Through a variable, or automake would take it for the rule that compiles.
-seqmix_mpi_object = lib/mpi/seqmix_mpi.lo
-$(seqmix_mpi_object): lib/fortran/seqmix.lo
+lib/mpi/seqmix_mpi.lo: lib/fortran/seqmix.lo
 lib/mpi/seqmix_mpi.mod: lib/mpi/seqmix_mpi.lo
 	@:

@@ -50,7 +50,7 @@ module seqmix_mpi
 contains
 
   ! Unlike C's, it leaves nothing to destroy on failure.
-  subroutine seqmix_mpi_context_create(context, comm, device, options, stat, errmsg)
+  recursive subroutine seqmix_mpi_context_create(context, comm, device, options, stat, errmsg)
     type(seqmix_context), intent(out) :: context
     integer, intent(in) :: comm
     character(*), intent(in), optional :: device
@@ -70,7 +70,7 @@ contains
   end subroutine
 
   ! A rank whose module has not been created gets a new one.
-  subroutine seqmix_mpi_broadcast(context, module, root, comm, stat, errmsg)
+  recursive subroutine seqmix_mpi_broadcast(context, module, root, comm, stat, errmsg)
     type(seqmix_context), intent(in) :: context
     type(seqmix_module), intent(inout) :: module
     integer, intent(in) :: root, comm
@@ -81,7 +81,7 @@ contains
     call seqmix_report(context, status, stat, errmsg)
   end subroutine
 
-  subroutine allreduce_real64(context, module, weight, comm, stat, errmsg)
+  recursive subroutine allreduce_real64(context, module, weight, comm, stat, errmsg)
     type(seqmix_context), intent(in) :: context
     type(seqmix_module), intent(in) :: module
     real(c_double), intent(in) :: weight
@@ -93,7 +93,7 @@ contains
     call seqmix_report(context, status, stat, errmsg)
   end subroutine
 
-  subroutine allreduce_real32(context, module, weight, comm, stat, errmsg)
+  recursive subroutine allreduce_real32(context, module, weight, comm, stat, errmsg)
     type(seqmix_context), intent(in) :: context
     type(seqmix_module), intent(in) :: module
     real(c_float), intent(in) :: weight
@@ -103,7 +103,7 @@ contains
     call allreduce_real64(context, module, real(weight, c_double), comm, stat, errmsg)
   end subroutine
 
-  subroutine allreduce_int64(context, module, weight, comm, stat, errmsg)
+  recursive subroutine allreduce_int64(context, module, weight, comm, stat, errmsg)
     type(seqmix_context), intent(in) :: context
     type(seqmix_module), intent(in) :: module
     integer(c_int64_t), intent(in) :: weight
@@ -113,7 +113,7 @@ contains
     call allreduce_real64(context, module, real(weight, c_double), comm, stat, errmsg)
   end subroutine
 
-  subroutine allreduce_int32(context, module, weight, comm, stat, errmsg)
+  recursive subroutine allreduce_int32(context, module, weight, comm, stat, errmsg)
     type(seqmix_context), intent(in) :: context
     type(seqmix_module), intent(in) :: module
     integer(c_int32_t), intent(in) :: weight

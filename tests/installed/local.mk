@@ -1,4 +1,9 @@
-EXTRA_DIST += tests/installed/conv.cc tests/installed/programs.sh
+EXTRA_DIST += tests/installed/conv.cc tests/installed/conv.f90 \
+  tests/installed/programs.sh
+
+if HAVE_FORTRAN
+AM_TESTS_ENVIRONMENT += export have_fortran=yes;
+endif
 
 # The tests' environment says which parts are built.
 installcheck-local:

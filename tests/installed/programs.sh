@@ -64,12 +64,26 @@ program C 1 "$(documented delta)" "${CC:-cc}" seqmix "$manual/recall.c"
 program C++ 1 'y = 1 4 7' "${CXX:-c++}" seqmix \
   "$top_srcdir/tests/installed/conv.cc"
 
+if [ -n "${have_fortran-}" ]; then
+  program Fortran 1 'y = 1 4 7' "$FC" seqmix-fortran \
+    "$top_srcdir/tests/installed/conv.f90"
+else
+  skip Fortran 'libseqmix-fortran is not built'
+fi
+
+means=$(documented mpi)
 if [ -n "${have_mpi-}" ]; then
-  means=$(documented mpi)
   program 'C with MPI' 2 "$means" "${CC:-cc}" seqmix-mpi "$manual/ranks.c"
   program 'C++ with MPI' 2 "$means" "${CXX:-c++}" seqmix-mpi \
     "$manual/ranks.c" ranks.cc
 else
   skip MPI 'libseqmix-mpi is not built'
+fi
+
+if [ -n "${have_mpi_fortran-}" ]; then
+  program 'Fortran with MPI' 2 "$means" "$FC" seqmix-mpi-fortran \
+    "$manual/ranks.f90"
+else
+  skip 'Fortran with MPI' 'libseqmix-mpi-fortran is not built'
 fi
 finish

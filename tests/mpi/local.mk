@@ -52,9 +52,8 @@ if HAVE_MPI_FORTRAN
 AM_TESTS_ENVIRONMENT += export have_mpi_fortran=yes;
 check_PROGRAMS += tests/mpi/fortran
 tests_mpi_fortran_SOURCES = tests/mpi/fortran.f90
-tests_mpi_fortran_FCFLAGS = $(AM_FCFLAGS) $(TRAP_FCFLAGS) \
-  $(FC_MODINC)lib/mpi $(MPI_FCFLAGS)
+tests_mpi_fortran_FCFLAGS = $(AM_FCFLAGS) $(FC_MODINC)lib/mpi $(MPI_FCFLAGS)
 tests_mpi_fortran_LDADD = lib/mpi/libseqmix-mpi-fortran.la \
-  lib/fortran/libseqmix-fortran.la $(MPI_FCLIBS)
+  $(fortran_libraries) $(MPI_FCLIBS)
 $(tests_mpi_fortran_OBJECTS): lib/mpi/seqmix_mpi.lo
 endif
