@@ -92,17 +92,18 @@ static seqmix_status
 prepare (struct smx_mpi_team *team, seqmix_module *module, double weight,
          struct reduction *reduction)
 {
+  size_t ranks = (size_t)team->size;
+  SMX_MPI_TRY (
+      smx_mpi_allocate (team, ranks * sizeof (double), &reduction->shares));
   if (!isfinite (weight) || weight < 0)
     return SMX_MPI_REFUSE (
         team, "weight is %g, but must be finite and at least 0", weight);
   seqmix_tensor *flat = &reduction->stage.flat;
   SMX_MPI_TRY (seqmix_module_gradient (team->context, module, NULL, flat));
-  size_t ranks = (size_t)team->size;
   size_t bytes = ranks * piece_length (team, smx_mpi_part_length (flat))
                  * seqmix_dtype_size (flat->dtype);
   SMX_MPI_TRY (smx_mpi_allocate (team, bytes, &reduction->stage.buffer));
-  SMX_MPI_TRY (smx_mpi_allocate (team, bytes, &reduction->pieces));
-  return smx_mpi_allocate (team, ranks * sizeof (double), &reduction->shares);
+  return smx_mpi_allocate (team, bytes, &reduction->pieces);
 }
 
 /* Collective.  Each rank's part of the total weight.  */

@@ -15,29 +15,29 @@ struct field
 };
 
 /* clang-format off */
-#define FIELD(config, name)                                                   \
-  { #name, offsetof (struct smx_mpi_configs, config.name),                    \
-    _Generic (((struct smx_mpi_configs *)0)->config.name,                     \
+#define FIELD(member)                                                         \
+  { #member, offsetof (struct smx_mpi_configs, member),                       \
+    _Generic (((struct smx_mpi_configs *)0)->member,                          \
               double: true, default: false) }
 /* clang-format on */
 
 static const struct field fields[] = {
-  FIELD (model, blocks),        FIELD (model, inputs),
-  FIELD (model, outputs),       FIELD (model, vocabulary),
-  FIELD (model, tied_head),     FIELD (model, mlp_width),
-  FIELD (layer, mixer),         FIELD (layer, dtype),
-  FIELD (layer, width),         FIELD (layer, heads),
-  FIELD (layer, head_size),     FIELD (layer, state_size),
-  FIELD (layer, groups),        FIELD (layer, conv_width),
-  FIELD (layer, conv_bias),     FIELD (layer, in_proj_bias),
-  FIELD (layer, out_proj_bias), FIELD (layer, d_per_channel),
-  FIELD (layer, gate_first),    FIELD (layer, norm_groups),
-  FIELD (layer, eps),           FIELD (layer, dt_min),
-  FIELD (layer, dt_max),        FIELD (layer, rotary_pairs),
-  FIELD (layer, output_norm),   FIELD (layer, a_activation),
-  FIELD (layer, a_floor),       FIELD (layer, omega_min),
-  FIELD (layer, r_min),         FIELD (layer, info_scale),
-  FIELD (layer, scale),
+  FIELD (model.blocks),        FIELD (model.inputs),
+  FIELD (model.outputs),       FIELD (model.vocabulary),
+  FIELD (model.tied_head),     FIELD (model.mlp_width),
+  FIELD (layer.mixer),         FIELD (layer.dtype),
+  FIELD (layer.width),         FIELD (layer.heads),
+  FIELD (layer.head_size),     FIELD (layer.state_size),
+  FIELD (layer.groups),        FIELD (layer.conv_width),
+  FIELD (layer.conv_bias),     FIELD (layer.in_proj_bias),
+  FIELD (layer.out_proj_bias), FIELD (layer.d_per_channel),
+  FIELD (layer.gate_first),    FIELD (layer.norm_groups),
+  FIELD (layer.eps),           FIELD (layer.dt_min),
+  FIELD (layer.dt_max),        FIELD (layer.rotary_pairs),
+  FIELD (layer.output_norm),   FIELD (layer.a_activation),
+  FIELD (layer.a_floor),       FIELD (layer.omega_min),
+  FIELD (layer.r_min),         FIELD (layer.info_scale),
+  FIELD (layer.scale),
 };
 
 static seqmix_status

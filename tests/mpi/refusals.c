@@ -73,13 +73,14 @@ static void
 test_mismatches (void)
 {
   seqmix_layer_config odd = small_layer (SEQMIX_MIXER_MAMBA2, SEQMIX_BF16);
-  test_mismatch (odd, "rank 1: the modules differ: dtype is bf16, but f32 on "
-                      "rank 0");
+  test_mismatch (odd,
+                 "rank 1: the modules differ: layer.dtype is bf16, but f32 on "
+                 "rank 0");
   odd.dtype = SEQMIX_F32;
   odd.dt_min = 0.5;
-  test_mismatch (odd, "dt_min is 0.5, but 0 on rank 0");
+  test_mismatch (odd, "layer.dt_min is 0.5, but 0 on rank 0");
   odd.width = 13;
-  test_mismatch (odd, "width is 13, but 12 on rank 0");
+  test_mismatch (odd, "layer.width is 13, but 12 on rank 0");
 }
 
 static void

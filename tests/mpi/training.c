@@ -60,10 +60,10 @@ find_gradients (seqmix_module *model, seqmix_dtype dtype, int first, int count)
   must (seqmix_tensor_allocate (context, dtype, 3, args.y.shape, &grads.y));
   error.prediction = args.y;
   d_error.prediction = grads.y;
-  d_error.loss
-      = dtype == SEQMIX_F64
-            ? seqmix_host_tensor (&(const double){ 1 }, dtype, 0, NULL)
-            : seqmix_host_tensor (&(const float){ 1 }, dtype, 0, NULL);
+  double one = 1;
+  seqmix_tensor unit = seqmix_host_tensor (&one, SEQMIX_F64, 0, NULL);
+  must (seqmix_tensor_allocate (context, dtype, 0, NULL, &d_error.loss));
+  must (seqmix_copy (context, &d_error.loss, &unit));
 
   seqmix_tape *tape;
   must (seqmix_tape_create (context, &tape));
@@ -76,6 +76,7 @@ find_gradients (seqmix_module *model, seqmix_dtype dtype, int first, int count)
   must (seqmix_tensor_free (context, &args.y));
   must (seqmix_tensor_free (context, &grads.y));
   must (seqmix_tensor_free (context, &error.target));
+  must (seqmix_tensor_free (context, &d_error.loss));
 
   int known = 0;
   for (int b = first; b < first + count; b++)
