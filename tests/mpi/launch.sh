@@ -27,5 +27,5 @@ has_mpirun () {
 # that share a temporary folder race to create and remove their files in it.
 launch () {
   # shellcheck disable=SC2086 # a command with options
-  TMPDIR=$PWD timeout -k 10 300 $MPIRUN -n "$@" < /dev/null
+  TMPDIR=$PWD timeout -k 10 120 $MPIRUN -n "$@" < /dev/null
 }
