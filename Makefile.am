@@ -30,6 +30,8 @@ include lib/layers/local.mk
 include lib/formats/local.mk
 include lib/checkpoints/local.mk
 include lib/gpu/local.mk
+include lib/fortran/local.mk
+include lib/mpi/local.mk
 include cl/local.mk
 include cuda/local.mk
 include src/trial/local.mk
@@ -39,7 +41,10 @@ include tests/tool/local.mk
 include tests/emulator/local.mk
 include tests/layers/local.mk
 include tests/checkpoints/local.mk
+include tests/fortran/local.mk
 include tests/plugins/local.mk
+include tests/mpi/local.mk
+include tests/installed/local.mk
 include doc/local.mk
 include doc/examples/local.mk
 

@@ -9,18 +9,23 @@ manual_sources = \
   doc/manual/contexts.texi \
   doc/manual/convert.py \
   doc/manual/delta.texi \
+  doc/manual/fortran.texi \
   doc/manual/generate.c \
   doc/manual/installing.texi \
   doc/manual/layers.texi \
   doc/manual/limits.texi \
   doc/manual/mamba2.texi \
   doc/manual/mamba3.texi \
+  doc/manual/mpi.texi \
   doc/manual/operators.texi \
   doc/manual/parity.c \
   doc/manual/performance.texi \
+  doc/manual/ranks.c \
+  doc/manual/ranks.f90 \
   doc/manual/recall.c \
   doc/manual/simulate.c \
   doc/manual/simulations.texi \
+  doc/manual/stepping.f90 \
   doc/manual/tensors.texi \
   doc/manual/tool.texi \
   doc/manual/train.py \
@@ -41,6 +46,12 @@ doc_manual_simulate_SOURCES = doc/manual/simulate.c
 doc_manual_simulate_LDADD = lib/libseqmix.la
 doc_manual_tutorial_SOURCES = doc/manual/tutorial.c
 doc_manual_tutorial_LDADD = lib/libseqmix.la
+if HAVE_FORTRAN
+check_PROGRAMS += doc/manual/stepping
+doc_manual_stepping_SOURCES = doc/manual/stepping.f90
+doc_manual_stepping_LDADD = $(fortran_libraries)
+doc/manual/stepping.$(OBJEXT): lib/fortran/seqmix.lo
+endif
 
 # Not info_TEXINFOS, with which a checkout could not be built without makeinfo.
 if HAVE_MAKEINFO
