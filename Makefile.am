@@ -41,6 +41,8 @@ include tests/tool/local.mk
 include tests/emulator/local.mk
 include tests/layers/local.mk
 include tests/checkpoints/local.mk
+include tests/memory/local.mk
+include tests/fuzz/local.mk
 include tests/fortran/local.mk
 include tests/plugins/local.mk
 include tests/mpi/local.mk

@@ -77,7 +77,8 @@ bool
 smx_write_own_config (const struct smx_plan *plan,
                       struct smx_safetensors *content)
 {
-  json_object *object = json_object_new_object ();
+  json_object *object
+      = smx_json_has_room (0, 0) ? json_object_new_object () : NULL;
   const struct smx_attribute_spec *spec;
   unsigned applies_to;
   bool written = smx_json_set (object, "seed",

@@ -110,6 +110,24 @@ encode_tensors (struct smx_path *path, json_object *header,
 }
 
 static bool
+has_room_for (const struct smx_safetensors *content)
+{
+  enum
+  {
+    VALUES_PER_TENSOR = 4 /* its many numbers are small */
+  };
+  size_t bytes = 0;
+  for (size_t i = 0; i < content->tensor_count; i++)
+    bytes += strlen (content->tensors[i].name);
+  for (size_t i = 0; i < content->metadata_count; i++)
+    bytes += strlen (content->metadata[i].key)
+             + strlen (content->metadata[i].value);
+  return smx_json_has_room (VALUES_PER_TENSOR * content->tensor_count
+                                + content->metadata_count,
+                            bytes);
+}
+
+static bool
 emit_file (FILE *stream, const void *data)
 {
   const struct layout *layout = data;
@@ -136,7 +154,8 @@ smx_safetensors_write_through (struct smx_path *path,
   qsort (layout.tensors, layout.count, sizeof *layout.tensors,
          by_width_and_name);
 
-  json_object *header = json_object_new_object ();
+  json_object *header
+      = has_room_for (content) ? json_object_new_object () : NULL;
   seqmix_status status = encode_metadata (path, header, content);
   if (status == SEQMIX_OK)
     status = encode_tensors (path, header, &layout);

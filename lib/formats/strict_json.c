@@ -8,10 +8,22 @@
 
 enum
 {
-  MAX_DEPTH = 16
+  MAX_DEPTH = 16,
+  MAX_VALUES = 1 << 22,
+  BYTES_PER_VALUE = 1024 /* an empty object has a table of 16 entries */
 };
 
 static const char white_space[] = " \t\r\n";
+
+bool
+smx_json_has_room (size_t values, size_t bytes)
+{
+  /* Volatile, or the compiler would assume that it succeeds.  */
+  void *volatile room = malloc ((values + 16) * BYTES_PER_VALUE + 4 * bytes);
+  bool found = room != NULL;
+  free (room);
+  return found;
+}
 
 bool
 smx_json_set (json_object *object, const char *key, json_object *value)
@@ -51,14 +63,24 @@ smx_json_text (json_object *value)
                                                                      : NULL;
 }
 
-/* Just past the closing quote.  */
+/* Just past the closing quote, or at the end of a text that has none.  */
 static const char *
 end_of_string (const char *opening_quote)
 {
   const char *next = opening_quote + 1;
-  while (*next != '"')
-    next += *next == '\\' ? 2 : 1;
-  return next + 1;
+  while (*next && *next != '"')
+    next += *next == '\\' && next[1] ? 2 : 1;
+  return *next ? next + 1 : next;
+}
+
+/* At least as many as there are.  */
+static size_t
+count_values (const char *text)
+{
+  size_t count = 1;
+  for (; *text; text = *text == '"' ? end_of_string (text) : text + 1)
+    count += *text == ',' || *text == '[' || *text == '{';
+  return count;
 }
 
 /* Adds the key that is spelt from START to END to the set SEEN.  */
@@ -115,14 +137,27 @@ smx_parse_json (struct smx_path *path, const char *text, int length,
   if (strlen (text) != (size_t)length)
     return SMX_MALFORMED (path, "bad JSON at byte %zu: a null character",
                           strlen (text));
-  json_tokener *tokener = json_tokener_new_ex (MAX_DEPTH);
+  size_t values = count_values (text);
+  if (values > MAX_VALUES)
+    return SMX_MALFORMED (
+        path, "its JSON has more than the limit of %d values", MAX_VALUES);
+  json_tokener *tokener = smx_json_has_room (values, (size_t)length)
+                              ? json_tokener_new_ex (MAX_DEPTH)
+                              : NULL;
   if (!tokener)
     return SMX_NO_MEMORY_FOR (path);
   json_tokener_set_flags (tokener, JSON_TOKENER_STRICT);
   *object = json_tokener_parse_ex (tokener, text, length + 1);
   enum json_tokener_error error = json_tokener_get_error (tokener);
   seqmix_status status;
-  if (error != json_tokener_success)
+  bool lost = error == json_tokener_success && !*object
+              && text[strspn (text, white_space)] == '{';
+  if (lost || strcmp (json_tokener_error_desc (error), "out of memory") == 0)
+    status = SMX_NO_MEMORY_FOR (path);
+  else if (error == json_tokener_error_depth)
+    status = SMX_MALFORMED (
+        path, "its JSON is nested deeper than the limit of %d", MAX_DEPTH);
+  else if (error != json_tokener_success)
     status = SMX_MALFORMED (path, "bad JSON at byte %zu: %s",
                             json_tokener_get_parse_end (tokener),
                             json_tokener_error_desc (error));

@@ -157,6 +157,29 @@ place_regions (struct smx_pass *pass, const struct smx_request *request,
   return SEQMIX_OK;
 }
 
+/* Checking each operator twice would be much of the cost of a step.  Running
+   out of memory half-way can spoil only its state, so that keeps the answer.
+ */
+static seqmix_status
+rehearse (struct smx_pass *pass, const struct smx_request *request)
+{
+  seqmix_state *state = request->args.state_out;
+  if (pass->taped || pass->batch.T > 1 || smx_present (&pass->batch.offsets))
+    return run_phase (pass, request, SMX_REHEARSING);
+  if (!state)
+    return SEQMIX_OK;
+  if (state->rehearsed.context != pass->context
+      || state->rehearsed.plan != pass->plan)
+    {
+      SMX_TRY (run_phase (pass, request, SMX_REHEARSING));
+      state->rehearsed.context = pass->context;
+      state->rehearsed.plan = pass->plan;
+      state->rehearsed.workspace = pass->workspace;
+    }
+  pass->workspace = smx_max (pass->workspace, state->rehearsed.workspace);
+  return SEQMIX_OK;
+}
+
 /* Without tokens the states pass through, and so do their gradients.  */
 static seqmix_status
 run_empty (seqmix_context *context, const struct smx_request *request)
@@ -186,9 +209,7 @@ run (seqmix_context *context, const struct smx_request *request,
                            .temporary.scratch.memory = memory };
   SMX_TRY (run_phase (&pass, request, SMX_COUNTING));
   SMX_TRY (place_regions (&pass, request, recording));
-  /* Checking each operator twice would be much of the cost of a step.  */
-  if (pass.taped || pass.batch.T > 1)
-    SMX_TRY (run_phase (&pass, request, SMX_REHEARSING));
+  SMX_TRY (rehearse (&pass, request));
   struct smx_scratch workspace;
   SMX_TRY (smx_arena_reserve (context, &context->workspace, pass.workspace,
                               &workspace));

@@ -26,6 +26,14 @@ struct seqmix_state
   struct smx_holding held;
   int64_t sequences;
   seqmix_tensor values; /* flat */
+  /* The workspace of a step that writes it.  The pointers are only compared.
+   */
+  struct
+  {
+    const seqmix_context *context;
+    const struct smx_plan *plan;
+    int64_t workspace;
+  } rehearsed;
 };
 
 struct seqmix_optimizer

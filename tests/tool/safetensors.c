@@ -119,6 +119,18 @@ test_refusals (void)
       tap_ok (is_refused (file, SEQMIX_ERROR_FORMAT, strangers[i][1]),
               "says of another kind of file: %s", strangers[i][1]);
     }
+  enum
+  {
+    CROWD = 1 << 22
+  };
+  char *crowded = malloc (CROWD + 9);
+  must (crowded, "allocate");
+  memcpy (memset (crowded, '[', CROWD + 9), &(uint64_t){ CROWD + 1 }, 8);
+  write_bytes (crowded, CROWD + 9);
+  free (crowded);
+  tap_ok (
+      is_refused (file, SEQMIX_ERROR_FORMAT, "the limit of 4194304 values"),
+      "refuses a header of too many values");
   tap_ok (is_refused ("absent", SEQMIX_ERROR_FILE, "No such file"),
           "refuses a missing file");
   tap_ok (is_refused (".", SEQMIX_ERROR_FILE, "Is a directory"),

@@ -1,0 +1,168 @@
+/* Running out of a device's memory: each allocation fails in turn, and
+   requests that are too large meet the driver itself.  With the argument
+   `exhaust', it really takes all of each GPU's memory, which other programs
+   would suffer.  */
+
+#include "context.h"
+#include "stories.h"
+
+/* The context's backend, with its allocations counted.  */
+static struct
+{
+  const struct smx_backend *real;
+  struct smx_backend stand_in;
+  long allocations, victim, live;
+} spy;
+
+static seqmix_status
+allocate (struct smx_device *device, int64_t bytes, void **handle)
+{
+  /* No device has so much, and its own refusal is what the caller gets.  */
+  if (spy.allocations++ == spy.victim)
+    bytes = (int64_t)1 << 50;
+  seqmix_status status = spy.real->allocate (device, bytes, handle);
+  spy.live += status == SEQMIX_OK;
+  return status;
+}
+
+static void
+release (struct smx_device *device, void *handle)
+{
+  spy.live--;
+  spy.real->release (device, handle);
+}
+
+/* As a new context has it, without compiling its kernels again.  */
+static void
+drop_workspace (seqmix_context *context)
+{
+  struct smx_arena *arenas[] = { &context->workspace, &context->module_space };
+  for (size_t i = 0; i < SMX_COUNT_OF (arenas); i++)
+    {
+      if (arenas[i]->handle)
+        context->device->backend->release (context->device, arenas[i]->handle);
+      *arenas[i] = (struct smx_arena){ 0 };
+    }
+}
+
+static void
+tell (struct story *story, long victim)
+{
+  struct smx_device *device = story->context->device;
+  drop_workspace (story->context);
+  spy.real = device->backend;
+  spy.stand_in = *spy.real;
+  spy.stand_in.allocate = allocate;
+  spy.stand_in.release = release;
+  spy.allocations = spy.live = 0;
+  spy.victim = victim;
+  device->backend = &spy.stand_in;
+  tell_training (story);
+  drop_workspace (story->context);
+  device->backend = spy.real;
+}
+
+static void
+test_in_turn (seqmix_context *context, const seqmix_device_info *device)
+{
+  for (seqmix_mixer mixer = 1; mixer <= RIG_LAST_MIXER; mixer++)
+    {
+      const struct story start = { .context = context, .mixer = mixer };
+      struct story clean = start;
+      tell (&clean, -1);
+      long count = spy.allocations;
+      bool good = story_agrees (&clean, &clean, -1) && count > 0;
+      for (long victim = 0; victim < count; victim++)
+        {
+          struct story story = start;
+          tell (&story, victim);
+          good &= story_agrees (&story, &clean, victim) && story.refusals == 1
+                  && spy.live == 0;
+        }
+      tap_ok (good, "%s: %s: %ld allocations fail in turn", device->name,
+              mixer_name (mixer), count);
+    }
+}
+
+static bool
+still_works (seqmix_context *context, const struct story *before)
+{
+  struct story after = { .context = context, .mixer = before->mixer };
+  tell_training (&after);
+  return story_agrees (&after, before, -1);
+}
+
+static void
+test_too_large (seqmix_context *context, const seqmix_device_info *device)
+{
+  const int64_t many = (int64_t)1 << 40, huge = (int64_t)1 << 50;
+  struct story before = { .context = context, .mixer = SEQMIX_MIXER_MAMBA2 };
+  tell_training (&before);
+  struct recipe recipe = plain_recipe (SEQMIX_F32, 1);
+  seqmix_module *module, *giant = NULL;
+  seqmix_state *state = NULL;
+  seqmix_tensor tensor;
+  tap_require (context, create_module (context, &recipe, &module));
+  recipe.layer.width = 3 << 22;
+#define LACKS(call) refused_with (context, call, SEQMIX_ERROR_MEMORY, " bytes")
+  bool good
+      = LACKS (seqmix_tensor_allocate (context, SEQMIX_F32, 1, &huge, &tensor))
+        && LACKS (seqmix_workspace_reserve (context, huge))
+        && LACKS (seqmix_state_create (context, module, many, &state))
+        && LACKS (create_module (context, &recipe, &giant));
+  tap_ok (
+      good && !state && !giant && still_works (context, &before),
+      "%s: a tensor, workspace, state or module that is too large is refused",
+      device->name);
+  seqmix_module_destroy (module);
+}
+
+static void
+test_exhaustion (seqmix_context *context, const seqmix_device_info *device)
+{
+  enum
+  {
+    MOST_BLOCKS = 4096
+  };
+  static seqmix_tensor blocks[MOST_BLOCKS];
+  if (!device->is_gpu)
+    return;
+  struct story before = { .context = context, .mixer = SEQMIX_MIXER_MAMBA2 },
+               during = before;
+  tell_training (&before);
+  drop_workspace (context);
+  int count = 0;
+  bool good = true;
+  for (int64_t length = (int64_t)1 << 30; length >= 64 && count < MOST_BLOCKS;)
+    {
+      seqmix_status status = seqmix_tensor_allocate (context, SEQMIX_F32, 1,
+                                                     &length, &blocks[count]);
+      good &= status == SEQMIX_OK
+              || refused_with (context, status, SEQMIX_ERROR_MEMORY, "");
+      if (status == SEQMIX_OK)
+        count++;
+      else
+        length /= 4;
+    }
+  tell_training (&during);
+  tap_note ("with %d blocks taken: %s", count, during.problem);
+  good &= strstr (during.problem, seqmix_status_name (SEQMIX_ERROR_MEMORY))
+          != NULL;
+  while (count > 0)
+    tap_require (context, seqmix_tensor_free (context, &blocks[--count]));
+  tap_ok (good && still_works (context, &before),
+          "%s: a full GPU says so, and recovers", device->name);
+}
+
+int
+main (int argc, char **argv)
+{
+  if (argc > 1 && strcmp (argv[1], "exhaust") == 0)
+    tap_each_device ("opencl,cuda", test_exhaustion);
+  else
+    {
+      tap_each_device (NULL, test_in_turn);
+      tap_each_device (NULL, test_too_large);
+    }
+  return tap_done ();
+}
