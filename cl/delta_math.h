@@ -7,10 +7,10 @@
 #include "fetched.h"
 #include "quick_math.h"
 
-#define LEAST_LOG_DECAY                                                       \
-  REAL (-13.815510557964274)       /* the memory's: ln 1e-6                   \
-                                    */
-#define LARGEST_FACTOR REAL (1e12) /* of kdn_scan's norms */
+/* The memory's: ln 1e-6.  */
+#define LEAST_LOG_DECAY REAL (-13.815510557964274)
+/* Of kdn_scan's norms.  */
+#define LARGEST_FACTOR REAL (1e12)
 
 struct sloped
 {

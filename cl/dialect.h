@@ -2,7 +2,8 @@
    these, and keep to the rules below, compile as both.
 
    - Local arrays are declared at kernel scope only.
-   - No vector types: `(float4)(a, b, c, d)' compiles in CUDA, and is wrong.
+   - Vector types only for loads and stores, by .x to .w: a literal such as
+     `(float4)(a, b, c, d)' compiles in CUDA, and is wrong.
    - No bare double literals: write REAL (0.5), or an integer.
    - No `clamp', `sincos', `mad', `select' or `native_' functions.
    - No x / n beside x % n for a variable n, and no RESTRICT outside a kernel's

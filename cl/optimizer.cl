@@ -15,7 +15,7 @@
 #define SCALE REAL (0x1p80)
 #endif
 
-/* A work-group's sums go to partial [SMX_NORM_SCALES,parts].  */
+/* A work-group's sums go to partial [SMX_CLIP_SCALES,parts].  */
 KERNEL (clip_partial)
 (GLOBAL const real *gradient, GLOBAL real *partial, struct smx_clip_params p)
 {

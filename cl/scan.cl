@@ -9,7 +9,7 @@
 #if !TURNED
 
 /* Its exponential is zero, and unlike -inf it can be subtracted again.  */
-#define LEAST_LOG_DECAY (TYPE == SMX_F64 ? -1024 : -128)
+#define LOG_OF_ZERO (TYPE == SMX_F64 ? -1024 : -128)
 
 /* gamma_t = the sum of the chunk's log decays up to token t, as a rounded sum
    and the sum of its rounding errors.  A work-item owns one head's chunk.  */
@@ -28,7 +28,7 @@ KERNEL (scan_decay_sums)
       GLOBAL real *token
           = weights + AT3 (p.weights, chunk.batch, chunk.start + t, head);
       real term = token[SMX_LOG_DECAY * field];
-      term = term < LEAST_LOG_DECAY ? LEAST_LOG_DECAY : term;
+      term = term < LOG_OF_ZERO ? LOG_OF_ZERO : term;
       real sum = high + term, taken = sum - high;
       low += (high - (sum - taken)) + (term - taken);
       high = sum;

@@ -335,13 +335,14 @@ scale_rows (struct tile *tile, LOCAL const real *factors)
     }
 }
 
-/* The SPAN entries of M that match row I of a work-item's tile.  */
-
+/* Whether M has the entry that matches [I][J] of a work-item's tile.  */
 FUNCTION bool
 owns (struct matrix m, int i, int j)
 {
   return LANES * j < (own_row (i) < m.rows ? m.columns - own_column (0) : 0);
 }
+
+/* The SPAN entries of M that match row I of a work-item's tile.  */
 
 FUNCTION void
 load_row (struct matrix m, int i, real *values)

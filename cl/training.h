@@ -28,13 +28,13 @@ struct smx_column_sum_params
   int64_t add;
 };
 
-#define SMX_NORM_SCALES 3
+#define SMX_CLIP_SCALES 3
 
 struct smx_clip_params
 {
   struct smx_view gradient, norm;
   int64_t C;
-  int64_t partial, parts; /* the offset of [SMX_NORM_SCALES,parts] */
+  int64_t partial, parts; /* the offset of [SMX_CLIP_SCALES,parts] */
   smx_real_bits max_norm;
 };
 

@@ -99,7 +99,7 @@ seqmix_status smx_import_struct (seqmix_context *context, const char *name,
 seqmix_status smx_arena_reserve (seqmix_context *context,
                                  struct smx_arena *arena, int64_t bytes,
                                  struct smx_scratch *scratch);
-/* Likewise.  */
+/* Makes BUFFER hold at least BYTES, of arbitrary content.  */
 seqmix_status smx_host_reserve (seqmix_context *context,
                                 struct smx_host_buffer *buffer, int64_t bytes);
 /* Memory that a graph may use is kept until the context goes.  */

@@ -35,7 +35,7 @@ typedef enum seqmix_status
 {
   SEQMIX_OK = 0,
   SEQMIX_ERROR_ARGUMENT = 1,    /* refused before anything was written */
-  SEQMIX_ERROR_UNSUPPORTED = 2, /* valid, but not on this device */
+  SEQMIX_ERROR_UNSUPPORTED = 2, /* valid, but beyond this device or release */
   SEQMIX_ERROR_NO_DEVICE = 3,
   SEQMIX_ERROR_MEMORY = 4,
   SEQMIX_ERROR_DEVICE = 5, /* the driver or the hardware failed */

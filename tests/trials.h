@@ -35,9 +35,9 @@ void report_tally (struct tally *tally, const seqmix_device_info *device,
 struct trial_problem full_problem (const struct smx_operator *op,
                                    seqmix_dtype dtype, struct smx_sizes sizes);
 
-/* A problem of each public operator, with BATCH by TOKENS rows, at sizes that
-   leave every tile partly filled, or if TILED at those of tensor cores.
-   delta_scan has kappa, or if TILED beta.  */
+/* A full problem of OP, with BATCH by TOKENS rows, at sizes that leave every
+   tile partly filled, or if TILED at those of tensor cores.  delta_scan has
+   kappa, or if TILED beta.  */
 struct trial_problem typical_problem (const struct smx_operator *op,
                                       seqmix_dtype dtype, bool tiled,
                                       int64_t batch, int64_t tokens);

@@ -2,7 +2,6 @@
 
 #include <pthread.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "cl/plugin/opencl.h"
 
@@ -22,13 +21,13 @@ static seqmix_device_info descriptions[MOST_DEVICES];
 static cl_context shared_contexts[MOST_DEVICES];
 
 seqmix_status
-smx_cl_exclusively (struct smx_cl *cl, bool first,
+smx_cl_exclusively (struct smx_cl *cl, bool keep_signals,
                     seqmix_status (*work) (void *), void *data)
 {
   pthread_mutex_lock (&lock);
   seqmix_status status
-      = first ? cl->gpu.device.services->keeping_signals (work, data)
-              : work (data);
+      = keep_signals ? cl->gpu.device.services->keeping_signals (work, data)
+                     : work (data);
   pthread_mutex_unlock (&lock);
   return status;
 }

@@ -49,8 +49,8 @@ bool smx_cl_is_pocl (cl_device_id device);
 /* Sets the device, context, queue and limits.  */
 seqmix_status smx_cl_attach (struct smx_cl *cl);
 /* Runs WORK, which may compile or use CLBlast's caches, in one thread at a
-   time.  If FIRST, it also keeps the caller's signal handlers.  */
-seqmix_status smx_cl_exclusively (struct smx_cl *cl, bool first,
+   time.  With KEEP_SIGNALS, it puts back the caller's signal handlers.  */
+seqmix_status smx_cl_exclusively (struct smx_cl *cl, bool keep_signals,
                                   seqmix_status (*work) (void *), void *data);
 
 /* memory.c: members of the backend.  */

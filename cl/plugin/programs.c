@@ -100,6 +100,8 @@ obtain_program (struct smx_cl *cl, struct smx_cl_kernel *entry)
   int lock = smx_cl_lock_build (cl->id, key);
   code = clBuildProgram (entry->program, 1, &cl->id, options, NULL, NULL);
   smx_cl_unlock_build (lock);
+  if (code == CL_OUT_OF_HOST_MEMORY)
+    return smx_cl_check (cl, code, "clBuildProgram");
   if (code != CL_SUCCESS)
     return report_log (cl, entry, code);
   if (cached)

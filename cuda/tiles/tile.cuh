@@ -186,10 +186,11 @@ load_fragment (Tile &tile)
   return result;
 }
 
-/* The rows of the tile's transpose that WARP would hold.  */
+/* The rows of the tile's transpose that this warp holds.  */
 SMX_INLINE Fragment
-load_transposed (Tile &tile, int warp = team_warp ())
+load_transposed (Tile &tile)
 {
+  int warp = team_warp ();
   Fragment result;
   SMX_UNROLL
   for (int step = 0; step < 4; step++)

@@ -16,11 +16,8 @@
 #include "cpu/kernels/optimizer.h"
 #include "cpu/kernels/rotary.h"
 #include "cpu/kernels/rows.h"
+#include "cpu/kernels/sums.h"
 #include "cpu/kernels/swiglu.h"
-
-#ifndef SMX_KERNELS
-#define SMX_KERNELS smx_baseline_f32
-#endif
 
 static void
 mamba2_scan (const struct smx_device *device, struct smx_call *call)

@@ -26,8 +26,8 @@ struct smx_delta
   /* [B,T,G], wide: what normalises each, where it is known already.  */
   seqmix_tensor q_factor, k_factor;
   seqmix_tensor v; /* [B,T,H,V] */
-  seqmix_tensor
-      kappa; /* [B,T,H,K], either; absent: beta times the memory's k */
+  /* [B,T,H,K], either; absent: beta times the memory's k.  */
+  seqmix_tensor kappa;
   seqmix_tensor beta; /* [B,T,H], either */
   /* [B,T,H,K], either; the last stride is 0 for ONE_DECAY a head.  With a_log
      the memory's is max (-exp (a_log) softplus (this + dt_bias), ln 1e-6).  */
@@ -66,6 +66,13 @@ seqmix_status smx_gpu_delta_norms (struct smx_gpu *gpu, struct smx_call *call,
    kappa and log_decay are all those of the memory's own vectors, for each
    head, as if they were independent: dense, wide [B,T,H,K].  */
 smx_delta_memory smx_gpu_delta_chunks;
+
+/* delta_step.c: a step of kdn_scan, whose gain is GAIN, or of delta_scan, if
+   that is null.  */
+struct smx_gpu_gain;
+seqmix_status smx_gpu_delta_step (struct smx_gpu *gpu, struct smx_call *call,
+                                  const struct smx_delta *delta,
+                                  const struct smx_gpu_gain *gain);
 
 /* Runs a call of delta_scan or kdn_scan, on MEMORY unless it is a step.  */
 seqmix_status smx_gpu_delta_family (struct smx_gpu *gpu, struct smx_call *call,

@@ -13,14 +13,6 @@ struct plan
   struct smx_delta delta;
 };
 
-/* A dense, wide [B,T,H,K].  */
-static seqmix_tensor
-take_vectors (struct smx_call *call)
-{
-  const struct smx_sizes *sizes = &call->sizes;
-  return SMX_TAKE_WIDE (call, sizes->B, sizes->T, sizes->H, sizes->K);
-}
-
 static seqmix_status
 run_memory (const struct plan *plan, const struct smx_delta_grads *grads)
 {
@@ -73,8 +65,7 @@ delta_scan (struct plan *plan)
                             call->dtype == SEQMIX_F64 ? DBL_MIN : FLT_MIN);
 
   if (call->step)
-    return smx_gpu_delta_step (plan->gpu, call, &plan->delta, NULL,
-                               plan->delta.eps);
+    return smx_gpu_delta_step (plan->gpu, call, &plan->delta, NULL);
   return call->grads ? delta_scan_backward (plan) : run_memory (plan, NULL);
 }
 
@@ -97,14 +88,16 @@ static seqmix_status
 kdn_scan_backward (const struct plan *plan, struct smx_gpu_gain *gain)
 {
   const seqmix_kdn_scan_args *grads = plan->call->grads;
-  struct smx_delta_grads memory = { .y = grads->y,
-                                    .state_out = grads->state_out,
-                                    .v = grads->v,
-                                    .state_in = grads->state_in,
-                                    .q = grads->q,
-                                    .k = take_vectors (plan->call),
-                                    .kappa = take_vectors (plan->call),
-                                    .log_decay = take_vectors (plan->call) };
+  int64_t K = plan->call->sizes.K;
+  struct smx_delta_grads memory
+      = { .y = grads->y,
+          .state_out = grads->state_out,
+          .v = grads->v,
+          .state_in = grads->state_in,
+          .q = grads->q,
+          .k = smx_gpu_take_rows (plan->call, K),
+          .kappa = smx_gpu_take_rows (plan->call, K),
+          .log_decay = smx_gpu_take_rows (plan->call, K) };
   SMX_TRY (run_memory (plan, &memory));
   struct smx_gain_tensors gain_grads = gain_tensors (grads);
   gain_grads.kappa = memory.kappa;
@@ -139,10 +132,11 @@ kdn_scan (struct plan *plan)
           .zero_is_new = args->zero_is_new,
           .info_scale = smx_info_scale (args->info_scale, &call->sizes) };
   if (call->step)
-    return smx_gpu_delta_step (plan->gpu, call, &plan->delta, &gain, 0);
+    return smx_gpu_delta_step (plan->gpu, call, &plan->delta, &gain);
   SMX_TRY (smx_gpu_delta_norms (plan->gpu, call, &plan->delta));
   gain.k_factor = plan->delta.k_factor;
-  gain.args.kappa = plan->delta.kappa = take_vectors (call);
+  gain.args.kappa = plan->delta.kappa
+      = smx_gpu_take_rows (call, call->sizes.K);
   SMX_TRY (smx_gpu_gain_forward (&gain));
   return call->grads ? kdn_scan_backward (plan, &gain)
                      : run_memory (plan, NULL);

@@ -31,13 +31,6 @@ struct memory
   seqmix_tensor decays; /* each token's; backward only */
 };
 
-static seqmix_tensor
-take_rows (struct smx_call *call, int64_t width)
-{
-  const struct smx_sizes *sizes = &call->sizes;
-  return SMX_TAKE_WIDE (call, sizes->B, sizes->T, sizes->H, width);
-}
-
 static struct states
 take_states (const struct memory *memory, const seqmix_tensor *initial,
              const seqmix_tensor *final)
@@ -129,16 +122,16 @@ begin (struct memory *memory, bool backward)
   memory->blocks = smx_ceil_div (memory->cuts.longest, block);
   memory->states
       = take_states (memory, &memory->in->state_in, &memory->in->state_out);
-  memory->m_pairs = take_rows (call, memory->blocks * block);
-  memory->q_pairs = take_rows (call, memory->blocks * block);
-  memory->q_hat = take_rows (call, sizes->K);
-  memory->w = take_rows (call, sizes->K);
-  memory->k_check = take_rows (call, sizes->K);
-  memory->u = take_rows (call, sizes->V);
+  memory->m_pairs = smx_gpu_take_rows (call, memory->blocks * block);
+  memory->q_pairs = smx_gpu_take_rows (call, memory->blocks * block);
+  memory->q_hat = smx_gpu_take_rows (call, sizes->K);
+  memory->w = smx_gpu_take_rows (call, sizes->K);
+  memory->k_check = smx_gpu_take_rows (call, sizes->K);
+  memory->u = smx_gpu_take_rows (call, sizes->V);
   memory->chunk_decays
       = SMX_TAKE_WIDE (call, memory->cuts.chunks.count, sizes->H, sizes->K);
   if (backward)
-    memory->decays = take_rows (call, sizes->K);
+    memory->decays = smx_gpu_take_rows (call, sizes->K);
   return SEQMIX_OK;
 }
 
@@ -330,7 +323,7 @@ backward (const struct memory *memory, const struct smx_delta_grads *grads)
   const struct states *states = &memory->states;
   struct states state_grads
       = take_states (memory, &grads->state_out, &grads->state_in);
-  seqmix_tensor dv = take_rows (memory->call, memory->shape.V);
+  seqmix_tensor dv = smx_gpu_take_rows (memory->call, memory->shape.V);
   SMX_TRY (read_out (memory, &state_grads, &dv, &grads->y, true));
   SMX_TRY (pass (memory, &state_grads, &dv, true));
   SMX_TRY (solve (memory, &dv, &dv, true));

@@ -119,11 +119,9 @@ finish_rows (const struct plan *plan, const struct smx_delta_grads *memory,
 static seqmix_tensor
 vector_grads (const struct plan *plan, const seqmix_tensor *given)
 {
-  const struct smx_sizes *sizes = &plan->call->sizes;
   return given && smx_present (&plan->delta->a_log)
              ? *given
-             : SMX_TAKE_WIDE (plan->call, sizes->B, sizes->T, sizes->H,
-                              sizes->K);
+             : smx_gpu_take_rows (plan->call, plan->call->sizes.K);
 }
 
 static seqmix_status

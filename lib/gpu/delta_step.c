@@ -36,7 +36,7 @@ divide_head (const struct smx_gpu *gpu, const struct smx_call *call,
 seqmix_status
 smx_gpu_delta_step (struct smx_gpu *gpu, struct smx_call *call,
                     const struct smx_delta *delta,
-                    const struct smx_gpu_gain *gain, double eps)
+                    const struct smx_gpu_gain *gain)
 {
   const struct smx_sizes *sizes = &call->sizes;
   const struct smx_gpu_gain plain = { .call = call,
@@ -63,7 +63,7 @@ smx_gpu_delta_step (struct smx_gpu *gpu, struct smx_call *call,
           .group_heads = sizes->H / sizes->G,
           .zero_is_new = gain->zero_is_new,
           .scale = smx_gpu_real (call->dtype, delta->scale),
-          .eps = smx_gpu_real (call->dtype, eps) };
+          .eps = smx_gpu_real (call->dtype, delta->eps) };
   bool wide = p.K > SMX_DELTA_STEP_K;
   p.splits = 1;
   int64_t size

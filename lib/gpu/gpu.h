@@ -131,12 +131,6 @@ seqmix_status smx_gpu_send_table (struct smx_gpu *gpu,
 typedef seqmix_status smx_gpu_planner (struct smx_gpu *gpu,
                                        struct smx_call *call);
 
-/* operators.c: the mixers' operators.  */
-smx_gpu_planner smx_gpu_run_operator;
-
-smx_gpu_planner smx_gpu_squared_error, smx_gpu_cross_entropy, smx_gpu_swiglu,
-    smx_gpu_rows, smx_gpu_column_sum, smx_gpu_clip, smx_gpu_adamw;
-
 /* For a plugin's struct smx_backend.  */
 seqmix_status smx_gpu_run (struct smx_device *device, struct smx_call *call);
 seqmix_status smx_gpu_copy (struct smx_device *device, const seqmix_tensor *to,

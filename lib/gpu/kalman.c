@@ -184,8 +184,7 @@ smx_gpu_gain_backward (const struct smx_gpu_gain *gain,
   int64_t H = call->sizes.H, K = call->sizes.K;
   int64_t chunks = gain->cuts.chunks.count;
   seqmix_tensor edge_grads = SMX_TAKE_WIDE (call, chunks, H, K);
-  seqmix_tensor notes
-      = SMX_TAKE_WIDE (call, call->sizes.B, call->sizes.T, H, 2);
+  seqmix_tensor notes = smx_gpu_take_rows (call, 2);
   seqmix_tensor terms = SMX_TAKE_WIDE (call, SMX_KALMAN_TERMS, chunks, H, K);
   struct smx_kalman_grad_params p
       = { .walk = walk_params (gain, &grads->kappa),

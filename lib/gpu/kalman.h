@@ -44,13 +44,6 @@ seqmix_status smx_gpu_gain_backward (const struct smx_gpu_gain *gain,
 
 smx_gpu_planner smx_gpu_kalman_gain;
 
-/* delta_step.c: a step of kdn_scan, whose gain is GAIN, or of delta_scan, if
-   that is null.  EPS is the norms'.  */
-struct smx_delta;
-seqmix_status smx_gpu_delta_step (struct smx_gpu *gpu, struct smx_call *call,
-                                  const struct smx_delta *delta,
-                                  const struct smx_gpu_gain *gain, double eps);
-
 SEQMIX_END_DECLS
 
 #endif

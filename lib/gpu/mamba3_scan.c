@@ -290,13 +290,6 @@ find_rate_grads (const struct mamba3 *m)
                       args->angle.rank == 3 ? sizes->H : 1, sizes->R);
 }
 
-static seqmix_tensor
-take_phases (struct smx_call *call)
-{
-  const struct smx_sizes *sizes = &call->sizes;
-  return SMX_TAKE_WIDE (call, sizes->B, sizes->T, sizes->H, sizes->R);
-}
-
 static seqmix_status
 backward (struct mamba3 *m)
 {
@@ -310,7 +303,7 @@ backward (struct mamba3 *m)
   if (smx_present (&grads->state_out) && call->sizes.R > 0)
     m->final = take_states (call);
   m->scan_grads = scan_tensors (grads, &m->first_grad, &grads->state_out);
-  m->scan_grads.phases = take_phases (call);
+  m->scan_grads.phases = smx_gpu_take_rows (call, call->sizes.R);
   SMX_TRY (smx_gpu_scan_backward (&m->scan, &m->scan_grads, &m->weight_grads));
   SMX_TRY (leave_backward (m));
   if (enters)
@@ -331,7 +324,7 @@ smx_gpu_mamba3_scan (struct smx_gpu *gpu, struct smx_call *call)
                       .first = args->state_in,
                       .final = args->state_out };
   m.scan.args = scan_tensors (args, &m.first, &m.final);
-  m.scan.args.phases = take_phases (call);
+  m.scan.args.phases = smx_gpu_take_rows (call, call->sizes.R);
   SMX_TRY (smx_gpu_scan_begin (&m.scan));
   SMX_TRY (find_weights (&m));
   SMX_TRY (find_phases (&m));

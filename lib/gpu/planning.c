@@ -1,4 +1,4 @@
-/* What the planners of the mixers' operators share.  */
+/* What the planners share.  */
 
 #include "gpu/planning.h"
 
@@ -10,6 +10,13 @@ smx_gpu_take_wide (struct smx_call *call, int rank, const int64_t *shape)
   seqmix_tensor tensor
       = smx_take (&call->scratch, smx_wide_dtype (call->dtype), rank, shape);
   return smx_elements (&tensor) ? tensor : (seqmix_tensor){ 0 };
+}
+
+seqmix_tensor
+smx_gpu_take_rows (struct smx_call *call, int64_t width)
+{
+  const struct smx_sizes *sizes = &call->sizes;
+  return SMX_TAKE_WIDE (call, sizes->B, sizes->T, sizes->H, width);
 }
 
 seqmix_status

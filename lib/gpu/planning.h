@@ -1,4 +1,4 @@
-/* What the planners of the mixers' operators share.  */
+/* What the planners share.  */
 
 #ifndef SMX_GPU_PLANNING_H
 #define SMX_GPU_PLANNING_H
@@ -8,7 +8,9 @@
 SEQMIX_BEGIN_DECLS
 
 smx_gpu_planner smx_gpu_conv, smx_gpu_gated_norm, smx_gpu_rotary,
-    smx_gpu_mamba2_scan, smx_gpu_mamba3_scan;
+    smx_gpu_mamba2_scan, smx_gpu_mamba3_scan, smx_gpu_squared_error,
+    smx_gpu_cross_entropy, smx_gpu_swiglu, smx_gpu_rows, smx_gpu_column_sum,
+    smx_gpu_clip, smx_gpu_adamw;
 
 /* Members of a struct smx_launch.  */
 #define SMX_PARAMS(object) .params = &(object), .params_size = sizeof (object)
@@ -21,6 +23,8 @@ smx_gpu_planner smx_gpu_conv, smx_gpu_gated_norm, smx_gpu_rotary,
 /* Absent if it has no elements.  */
 seqmix_tensor smx_gpu_take_wide (struct smx_call *call, int rank,
                                  const int64_t *shape);
+/* The same, as [B,T,H,WIDTH].  */
+seqmix_tensor smx_gpu_take_rows (struct smx_call *call, int64_t width);
 
 /* *RESULT is TENSOR, of the call's type, or if that is absent, a zero with no
    strides.  It spares a kernel's loads a branch.  */

@@ -1,6 +1,8 @@
 /* Sends a call to its planner.  */
 
-#include "gpu/gpu.h"
+#include "gpu/delta.h"
+#include "gpu/kalman.h"
+#include "gpu/planning.h"
 
 seqmix_status
 smx_gpu_run (struct smx_device *device, struct smx_call *call)
@@ -12,6 +14,21 @@ smx_gpu_run (struct smx_device *device, struct smx_call *call)
   call->path = "portable";
   switch (call->op->id)
     {
+    case SMX_CONV:
+      return smx_gpu_conv (gpu, call);
+    case SMX_GATED_NORM:
+      return smx_gpu_gated_norm (gpu, call);
+    case SMX_ROTARY:
+      return smx_gpu_rotary (gpu, call);
+    case SMX_MAMBA2_SCAN:
+      return smx_gpu_mamba2_scan (gpu, call);
+    case SMX_MAMBA3_SCAN:
+      return smx_gpu_mamba3_scan (gpu, call);
+    case SMX_KALMAN_GAIN:
+      return smx_gpu_kalman_gain (gpu, call);
+    case SMX_DELTA_SCAN:
+    case SMX_KDN_SCAN:
+      return smx_gpu_delta_family (gpu, call, smx_gpu_delta_memory);
     case SMX_GEMM:
       return smx_plugin_gemm (gpu, call);
     case SMX_SQUARED_ERROR:
@@ -30,6 +47,7 @@ smx_gpu_run (struct smx_device *device, struct smx_call *call)
     case SMX_ADAMW:
       return smx_gpu_adamw (gpu, call);
     default:
-      return smx_gpu_run_operator (gpu, call);
+      return SMX_FAIL (device, SEQMIX_ERROR_UNSUPPORTED,
+                       "this backend has no kernels for %s", call->op->name);
     }
 }

@@ -32,7 +32,7 @@ undo_gate (struct backward *pass)
   int64_t B = call->sizes.B, T = call->sizes.T;
   int64_t H = scan->shape.H, P = scan->shape.P;
   int64_t runs = smx_ceil_div (B * T, SMX_SCAN_GATE_RUN);
-  pass->gated = SMX_TAKE_WIDE (call, B, T, H, P);
+  pass->gated = smx_gpu_take_rows (call, P);
   seqmix_tensor terms = SMX_TAKE_WIDE (call, smx_present (dd), runs, H, P);
   struct smx_scan_gate_params p = { .x = smx_gpu_view (scan->args.x),
                                     .z = smx_gpu_view (scan->args.z),
@@ -197,7 +197,7 @@ find_key_grads (struct backward *pass)
   pass->score_grads = pass->pairs;
   if (scan->turned)
     {
-      pass->k_crosses = SMX_TAKE_WIDE (call, B, T, shape->H, shape->R);
+      pass->k_crosses = smx_gpu_take_rows (call, shape->R);
       pass->bias_terms
           = SMX_TAKE_WIDE (call, shape->chunks.count, shape->H, shape->N);
     }

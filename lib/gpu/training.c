@@ -1,7 +1,7 @@
 /* Plans the small operators that training needs.  Sums are split by shape
    alone and added in a fixed order, and their results stay on the device.  */
 
-#include "gpu/gpu.h"
+#include "gpu/planning.h"
 
 #include "cl/training.h"
 
@@ -148,7 +148,7 @@ smx_gpu_clip (struct smx_gpu *gpu, struct smx_call *call)
 {
   const smx_clip_args *args = call->args;
   int64_t parts = parts_of (gpu, call->sizes.C);
-  seqmix_tensor partial = take_sums (call, SMX_NORM_SCALES, parts);
+  seqmix_tensor partial = take_sums (call, SMX_CLIP_SCALES, parts);
   struct smx_clip_params p
       = { .gradient = smx_gpu_view (&args->gradient),
           .norm = smx_gpu_view (&args->norm),

@@ -155,7 +155,7 @@ seqmix_module_destroy (seqmix_module *module)
     return;
   seqmix_tensor *buffers[]
       = { &module->parameters, &module->gradients, &module->working };
-  smx_object_destroy (&module->held, buffers, 3);
+  smx_object_destroy (&module->held, buffers, SMX_COUNT_OF (buffers));
 }
 
 /* CALLERS may be null.  */

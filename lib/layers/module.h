@@ -58,8 +58,7 @@ struct seqmix_tape
   struct smx_batch batch;
   bool has_state;
   struct smx_arena arena;
-  int64_t *offsets;
-  int64_t offsets_capacity;
+  struct smx_host_buffer offsets;
 };
 
 /* module.c */

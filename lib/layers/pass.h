@@ -127,7 +127,7 @@ seqmix_status smx_linear_parameter_gradients (struct smx_pass *pass,
                                               seqmix_tensor dy);
 
 /* network.c: the whole module.  X is rows, or a model's tokens as [B,T].  DX
- * may be absent.  */
+   may be absent.  */
 
 seqmix_status smx_network_forward (struct smx_pass *pass, seqmix_tensor x,
                                    seqmix_tensor y);

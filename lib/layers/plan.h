@@ -94,7 +94,7 @@ smx_takes_tokens (const struct smx_plan *plan)
 
 /* plan.c */
 
-/* DRAFT has only what the two functions above set.  */
+/* DRAFT has only what the smx_read functions above set.  */
 seqmix_status smx_plan_create (seqmix_context *context,
                                const struct smx_plan *draft,
                                struct smx_plan **plan);
@@ -129,7 +129,8 @@ seqmix_tensor smx_state_rows (const seqmix_tensor *flat,
 seqmix_tensor smx_working_view (const seqmix_tensor *working,
                                 const struct smx_entry *entry);
 
-/* stages.c: fills the tables of PLAN, which have the room asked for.  */
+/* stages.c: sets the counts of the tables of PLAN; and once they have that
+   room, fills them.  */
 
 void smx_count_entries (struct smx_plan *plan);
 void smx_declare_entries (struct smx_plan *plan);

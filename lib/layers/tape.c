@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "host.h"
 #include "layers/module.h"
 
 seqmix_status
@@ -28,7 +27,7 @@ seqmix_tape_destroy (seqmix_tape *tape)
   feholdexcept (&callers);
   smx_arena_release (tape->held.owner, &tape->arena);
   fesetenv (&callers);
-  free (tape->offsets);
+  free (tape->offsets.data);
   smx_object_destroy (&tape->held, NULL, 0);
 }
 
@@ -70,17 +69,10 @@ smx_start_recording (seqmix_context *context, seqmix_tape *tape,
   if (!smx_present (&batch->offsets))
     return SEQMIX_OK;
   int64_t count = batch->S + 1;
-  if (count > tape->offsets_capacity)
-    {
-      void *room;
-      SMX_TRY (smx_host_allocate (context->device, smx_bytes (&batch->offsets),
-                                  &room));
-      free (tape->offsets);
-      tape->offsets = room;
-      tape->offsets_capacity = count;
-    }
+  SMX_TRY (
+      smx_host_reserve (context, &tape->offsets, smx_bytes (&batch->offsets)));
   tape->batch.offsets
-      = smx_dense (tape->offsets, SEQMIX_HOST, SEQMIX_I64, 1, &count);
+      = smx_dense (tape->offsets.data, SEQMIX_HOST, SEQMIX_I64, 1, &count);
   return smx_copy (context, &tape->batch.offsets, &batch->offsets);
 }
 

@@ -122,7 +122,7 @@ seqmix_optimizer_destroy (seqmix_optimizer *optimizer)
   if (!optimizer)
     return;
   seqmix_tensor *buffers[] = { &optimizer->mean, &optimizer->square };
-  smx_object_destroy (&optimizer->held, buffers, 2);
+  smx_object_destroy (&optimizer->held, buffers, SMX_COUNT_OF (buffers));
 }
 
 int64_t

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "mpi/choice.h"
-#include "mpi/stage.h"
+#include "mpi/team.h"
 
 /* Collective.  */
 static seqmix_status

@@ -1,22 +1,11 @@
 #include "mpi/stage.h"
 
-#include <stdlib.h>
-
 int64_t
 smx_mpi_part_length (const seqmix_tensor *flat)
 {
   int64_t most
       = SMX_MPI_STAGE_BYTES / (int64_t)seqmix_dtype_size (flat->dtype);
   return flat->shape[0] < most ? flat->shape[0] : most;
-}
-
-seqmix_status
-smx_mpi_allocate (struct smx_mpi_team *team, size_t bytes, void **memory)
-{
-  *memory = calloc (bytes, 1);
-  return *memory ? SEQMIX_OK
-                 : smx_mpi_fail (team, SEQMIX_ERROR_MEMORY,
-                                 "no host memory for %zu bytes", bytes);
 }
 
 seqmix_status

@@ -19,10 +19,6 @@ struct smx_mpi_stage
 /* The elements in the longest part of FLAT.  */
 int64_t smx_mpi_part_length (const seqmix_tensor *flat);
 
-/* Zeroed host memory, to free.  */
-seqmix_status smx_mpi_allocate (struct smx_mpi_team *team, size_t bytes,
-                                void **memory);
-
 /* Collective.  */
 seqmix_status smx_mpi_run_stage (struct smx_mpi_team *team,
                                  const struct smx_mpi_stage *stage);

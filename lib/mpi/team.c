@@ -2,6 +2,7 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 seqmix_status
@@ -13,6 +14,15 @@ smx_mpi_fail (struct smx_mpi_team *team, seqmix_status status,
   vsnprintf (team->problem, sizeof team->problem, format, values);
   va_end (values);
   return status;
+}
+
+seqmix_status
+smx_mpi_allocate (struct smx_mpi_team *team, size_t bytes, void **memory)
+{
+  *memory = calloc (bytes, 1);
+  return *memory ? SEQMIX_OK
+                 : smx_mpi_fail (team, SEQMIX_ERROR_MEMORY,
+                                 "no host memory for %zu bytes", bytes);
 }
 
 seqmix_status

@@ -56,6 +56,10 @@ seqmix_status smx_mpi_fail (struct smx_mpi_team *team, seqmix_status status,
 #define SMX_MPI_REFUSE(team, ...)                                             \
   smx_mpi_fail (team, SEQMIX_ERROR_ARGUMENT, __VA_ARGS__)
 
+/* Zeroed host memory, to free.  */
+seqmix_status smx_mpi_allocate (struct smx_mpi_team *team, size_t bytes,
+                                void **memory);
+
 /* The status for what an MPI function returned.  */
 seqmix_status smx_mpi_check (struct smx_mpi_team *team, int code);
 

@@ -1,6 +1,6 @@
 /* The table that describes an operator.  Validation, staging, the tool and
-   the tests all read it.  This folder depends on nothing else in the library,
-   so that programs can link their own copy.  */
+   the tests all read it.  This folder uses none of the core's symbols, so that
+   programs can link their own copy.  */
 
 #ifndef SMX_OPERATOR_H
 #define SMX_OPERATOR_H
@@ -81,8 +81,8 @@ struct smx_attribute_spec
   double least, most;   /* inclusive */
 };
 
-/* The manual's letters, and M for W-1.  Negative until known.  B, T, S, M
-   and R may be zero.  */
+/* The manual's letters, and M for W-1 or a matrix's rows.  Negative until
+   known.  B, T, S, M and R may be zero.  */
 struct smx_sizes
 {
   int64_t B, T, S, C, W, M, H, G, P, N, R, K, V;

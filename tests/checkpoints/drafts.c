@@ -134,7 +134,7 @@ load (seqmix_context *context, const char *path,
   return module;
 }
 
-bool
+static bool
 same_parameters (seqmix_context *context, const seqmix_module *a,
                  const seqmix_module *b)
 {

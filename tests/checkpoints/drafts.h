@@ -8,6 +8,8 @@
 #include "formats/safetensors.h"
 
 #define REQUIRE(call) tap_require (context, call)
+#define REFUSES(call, status, text)                                           \
+  tap_ok (refused_with (context, call, status, text), "%s", text)
 
 /* Where a draft is written, in the scratch folder.  */
 #define DRAFT "draft"
@@ -43,10 +45,7 @@ char *read_bytes (const char *path, size_t *bytes);
 /* Bails out if it cannot.  */
 seqmix_module *load (seqmix_context *context, const char *path,
                      const seqmix_load_options *options);
-/* Whether they have the same names and values.  */
-bool same_parameters (seqmix_context *context, const seqmix_module *a,
-                      const seqmix_module *b);
-/* Whether they have the same configs too.  */
+/* Whether they have the same configs and parameters.  */
 bool same_modules (seqmix_context *context, const seqmix_module *a,
                    const seqmix_module *b);
 

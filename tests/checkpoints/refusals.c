@@ -214,8 +214,6 @@ test_arguments (void)
   seqmix_module *module;
   seqmix_load_options options;
   seqmix_load_options_init (&options, sizeof options);
-#define REFUSES(call, status, text)                                           \
-  tap_ok (refused_with (context, call, status, text), "%s", text)
   options.a_activation = SEQMIX_ACTIVATION_SOFTPLUS;
   REFUSES (seqmix_module_load (context, DRAFT, &options, &module),
            SEQMIX_ERROR_ARGUMENT,

@@ -9,8 +9,6 @@
 #include "drafts.h"
 
 #define SAVED "saved.safetensors"
-#define REFUSES(call, status, text)                                           \
-  tap_ok (refused_with (context, call, status, text), "%s", text)
 
 static seqmix_context *context;
 

@@ -13,7 +13,7 @@ as_cuda = -x c++ -include $(here)/language.h -Wno-psabi $(EMULATOR_FLAGS)
 for_sm = -DSMX_CAPABILITY=$(SM)
 
 relative = $(patsubst $(srcdir)/%,%,$(wildcard $(addprefix $(srcdir)/,$1)))
-of_sm = $(call relative,cuda/*.cu cuda/*/*.cu) tests/emulator/device.cc
+of_sm = $(call relative,cuda/*/*.cu) tests/emulator/device.cc
 common = $(filter-out $(of_sm),\
   $(call relative,cl/*.cl cuda/*.c lib/gpu/*.c tests/emulator/*.cc))
 objects = $(of_sm:%=$(own)/%.o) $(common:%=$(out)/%.o) $(out)/homes.o

@@ -13,7 +13,6 @@
 #define __CUDACC__ 1
 #define __global__
 #define __device__
-#define __host__
 #define __forceinline__ inline
 #define __grid_constant__
 #define __launch_bounds__(...)
@@ -41,16 +40,15 @@ lane ()
   return int (threadIdx.x % warp_size);
 }
 
-/* The VALUE of lane SOURCE of this run of WIDTH lanes, if there is one.  */
+/* The VALUE of lane SOURCE, if there is one.  */
 template <typename Value>
 Value
-value_of_lane (uint32_t mask, Value value, int source, int width)
+value_of_lane (uint32_t mask, Value value, int source)
 {
   uint64_t bits = 0;
   memcpy (&bits, &value, sizeof value);
   bits = shuffle (mask, bits,
-                  source < 0 || source >= width ? lane ()
-                                                : (lane () & -width) + source);
+                  source < 0 || source >= warp_size ? lane () : source);
   memcpy (&value, &bits, sizeof value);
   return value;
 }
@@ -72,7 +70,6 @@ inline uint16_t cvt_rn_bf16_f32 (float x) { return narrow (Format::bf16, x); }
 inline float ex2_approx_ftz_f32 (float x) { return flushed (exp2f (x)); }
 inline float lg2_approx_ftz_f32 (float x) { return log2f (flushed (x)); }
 inline float rcp_approx_ftz_f32 (float x) { return flushed (1 / flushed (x)); }
-inline float tanh_approx_f32 (float x) { return tanhf (x); }
 /* clang-format on */
 
 }
@@ -81,8 +78,6 @@ inline float tanh_approx_f32 (float x) { return tanhf (x); }
 
 using float2 = emulator::Two<float>;
 using float4 = emulator::Four<float>;
-using int2 = emulator::Two<int>;
-using int4 = emulator::Four<int>;
 using uint2 = emulator::Two<unsigned>;
 using uint4 = emulator::Four<unsigned>;
 
@@ -111,26 +106,16 @@ __half22float2 (__half2_raw pair)
 }
 
 #define __uint_as_float emulator::same_bits<float, uint32_t>
-#define __int_as_float emulator::same_bits<float, int32_t>
 #define __float_as_uint emulator::same_bits<uint32_t, float>
-#define __float_as_int emulator::same_bits<int32_t, float>
 #define __longlong_as_double emulator::same_bits<double, long long>
 
 #define __cosf cosf
-#define __expf expf
-#define __log2f log2f
 #define __logf logf
 #define __sinf sinf
-#define __fdividef(x, y) (float (x) / float (y))
-#define __popc __builtin_popcount
-#define rsqrt(x) (1 / sqrt (x))
 #define rsqrtf(x) (1 / sqrtf (x))
 
 #define __ldg(address) (*(address))
-#define __ldcg __ldg
-#define __ldcs __ldg
 #define __stwb(address, value) (*(address) = (value))
-#define __stcs __stwb
 
 /* Newer C libraries have functions of these names.  */
 #define cospi(x) decltype ((x) + 0) (cos (M_PI * remainder (x, 2.0)))
@@ -170,7 +155,7 @@ __byte_perm (uint32_t low, uint32_t high, uint32_t choice)
 inline void
 __syncthreads ()
 {
-  emulator::barrier (0, 0);
+  emulator::barrier ();
 }
 
 inline void
@@ -179,13 +164,12 @@ __syncwarp (uint32_t mask = ~0U)
   emulator::collective (mask, nullptr, nullptr);
 }
 
-#define __ballot_sync emulator::ballot
-
 template <typename Value>
 Value
-__shfl_sync (uint32_t mask, Value value, int source, int width = 32)
+__shfl_sync (uint32_t mask, Value value, int source)
 {
-  return emulator::value_of_lane (mask, value, source & (width - 1), width);
+  return emulator::value_of_lane (mask, value,
+                                  source & (emulator::warp_size - 1));
 }
 
 template <typename Value>
@@ -197,17 +181,16 @@ __shfl_xor_sync (uint32_t mask, Value value, int bits)
 
 template <typename Value>
 Value
-__shfl_up_sync (uint32_t mask, Value value, int by, int width = 32)
+__shfl_up_sync (uint32_t mask, Value value, int by)
 {
-  return emulator::value_of_lane (mask, value, emulator::lane () % width - by,
-                                  width);
+  return emulator::value_of_lane (mask, value, emulator::lane () - by);
 }
 
 template <typename Value>
 Value
-__shfl_down_sync (uint32_t mask, Value value, int by, int width = 32)
+__shfl_down_sync (uint32_t mask, Value value, int by)
 {
-  return __shfl_up_sync (mask, value, -by, width);
+  return __shfl_up_sync (mask, value, -by);
 }
 
 #endif

@@ -27,18 +27,6 @@ shuffle_lanes (void *const *operands)
       }
 }
 
-void
-count_votes (void *const *operands)
-{
-  uint32_t votes = 0;
-  for (int lane = 0; lane < warp_size; lane++)
-    if (operands[lane])
-      votes |= *static_cast<uint32_t *> (operands[lane]) << lane;
-  for (int lane = 0; lane < warp_size; lane++)
-    if (operands[lane])
-      *static_cast<uint32_t *> (operands[lane]) = votes;
-}
-
 struct Matrices
 {
   uint32_t *registers;
@@ -114,14 +102,6 @@ shuffle (uint32_t mask, uint64_t value, int source)
   Shuffle own = { value, 0, source };
   collective (mask, shuffle_lanes, &own);
   return own.result;
-}
-
-uint32_t
-ballot (uint32_t mask, bool vote)
-{
-  uint32_t votes = vote;
-  collective (mask, count_votes, &votes);
-  return votes;
 }
 
 void

@@ -47,7 +47,7 @@ struct Warp
 
 struct Barrier
 {
-  int arrived, expected;
+  int arrived;
   uint32_t waiting[most_warps];
 };
 
@@ -57,7 +57,7 @@ bool reverse;
 jmp_buf host, fibers[most_threads];
 int fiber_count, warp_count, alive_count;
 Warp warps[most_warps];
-Barrier barriers[16];
+Barrier meeting;
 alignas (1024) char shared[size_t (256) << 10];
 size_t shared_size;
 alignas (64) char stacks[most_threads][stack_bytes + 320];
@@ -101,13 +101,13 @@ give_way ()
 }
 
 void
-release_if_full (Barrier &barrier)
+release_if_full ()
 {
-  if (barrier.arrived < (barrier.expected ? barrier.expected : alive_count))
+  if (meeting.arrived < alive_count)
     return;
   for (int warp = 0; warp < warp_count; warp++)
-    warps[warp].ready |= barrier.waiting[warp];
-  barrier = {};
+    warps[warp].ready |= meeting.waiting[warp];
+  meeting = {};
 }
 
 void
@@ -147,8 +147,8 @@ end_thread ()
       operate_if_gathered (warp, warp.lanes[lane]);
   if (!warp.alive)
     drop_products ();
-  if (barriers[0].arrived > 0)
-    release_if_full (barriers[0]);
+  if (meeting.arrived > 0)
+    release_if_full ();
 }
 
 void
@@ -188,7 +188,7 @@ run_block ()
       int lanes = std::min (alive_count - warp * warp_size, warp_size);
       warps[warp].alive = warps[warp].ready = ~0U >> (warp_size - lanes);
     }
-  std::fill (std::begin (barriers), std::end (barriers), Barrier{});
+  meeting = {};
   std::memset (shared, poison, shared_size + canary_bytes);
   if (!_setjmp (host))
     run_next ();
@@ -250,18 +250,12 @@ shared_bytes_at (size_t offset, size_t bytes)
 }
 
 void
-barrier (int id, int threads, bool wait)
+barrier ()
 {
-  Barrier &barrier = barriers[id];
-  if (barrier.arrived++ > 0 && barrier.expected != threads)
-    fault ("threads disagree on a barrier's count");
-  barrier.expected = threads;
-  if (wait)
-    {
-      barrier.waiting[threadIdx.x / warp_size] |= own_bit ();
-      own_warp ().ready &= ~own_bit ();
-    }
-  release_if_full (barrier);
+  meeting.arrived++;
+  meeting.waiting[threadIdx.x / warp_size] |= own_bit ();
+  own_warp ().ready &= ~own_bit ();
+  release_if_full ();
   give_way ();
 }
 

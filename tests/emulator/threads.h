@@ -34,8 +34,8 @@ int setting (const char *name, int otherwise);
 char *shared_base ();
 char *shared_bytes_at (size_t offset, size_t bytes);
 
-/* One of 16 barriers, for THREADS or, if that is 0, for all that still run. */
-void barrier (int id, int threads, bool wait = true);
+/* Waits for all threads that still run.  */
+void barrier ();
 
 /* Waits for the lanes in MASK.  Then OPERATION runs once, with each lane's
    OPERANDS, and null for those that took no part.  */

@@ -9,10 +9,8 @@
 static void
 expect (seqmix_context *context, seqmix_status status, const char *words)
 {
-  const char *message = seqmix_last_error (context);
-  if (!tap_ok (status == SEQMIX_ERROR_ARGUMENT && strstr (message, words),
-               "refused: %s", words))
-    tap_note ("%s: %s", seqmix_status_name (status), message);
+  tap_ok (refused_with (context, status, SEQMIX_ERROR_ARGUMENT, words),
+          "refused: %s", words);
 }
 
 static void

@@ -26,10 +26,7 @@ fetch (seqmix_context *context, const seqmix_tensor *tensor)
 void
 fill (seqmix_context *context, const seqmix_tensor *tensor, double value)
 {
-  seqmix_tensor host
-      = seqmix_host_tensor (&value, SEQMIX_F64, tensor->rank, tensor->shape);
-  memset (host.strides, 0, sizeof host.strides);
-  tap_require (context, seqmix_copy (context, tensor, &host));
+  tap_require (context, trial_spread (context, tensor, &value));
 }
 
 static void

@@ -131,11 +131,11 @@ decay_form_mix (const struct decay_chunk *chunk)
 }
 
 /* TO[t] = SCALE[t] KEYS[t] STATE + (mix VALUES)[t], or with mix's transpose.
-   This gives y, and turned round, the gradient of x.  */
+   This gives y, and transposed, the gradient of x.  */
 static void
 decay_read (const struct decay_chunk *chunk, struct tile to, struct tile keys,
             struct tile state, const real *scale, struct tile values,
-            bool turned)
+            bool transposed)
 {
   struct product p = { .rows = chunk->length,
                        .columns = chunk->P,
@@ -147,8 +147,8 @@ decay_read (const struct decay_chunk *chunk, struct tile to, struct tile keys,
   multiply (&p);
   p.depth = chunk->length;
   p.a = chunk->mix;
-  p.a_transposed = turned;
-  p.part = turned ? UPPER_TRIANGLE : LOWER_TRIANGLE;
+  p.a_transposed = transposed;
+  p.part = transposed ? UPPER_TRIANGLE : LOWER_TRIANGLE;
   p.b = values;
   p.base = to.data;
   p.scale = scale;
@@ -157,7 +157,7 @@ decay_read (const struct decay_chunk *chunk, struct tile to, struct tile keys,
 }
 
 /* TO = D[last,-1] FROM + sum_t SCALE[t] KEYS[t] (x) VALUES[t].  This gives the
-   next state, and turned round, the gradient of the one before.  */
+   next state, and transposed, the gradient of the one before.  */
 static void
 decay_write (const struct decay_chunk *chunk, struct tile to, struct tile from,
              struct tile keys_t, const real *scale, struct tile values)

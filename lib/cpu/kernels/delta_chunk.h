@@ -178,18 +178,18 @@ delta_recall (const struct delta_chunk *chunk, struct tile to,
                                .upcoming = chunk->upcoming });
 }
 
-/* Likewise for LOWER VALUES, or if TURNED, with LOWER's transpose.  */
+/* Likewise for LOWER VALUES, or if TRANSPOSED, with LOWER's transpose.  */
 static void
 delta_blend (const struct delta_chunk *chunk, struct tile to,
-             struct tile lower, bool turned, struct tile values, bool add)
+             struct tile lower, bool transposed, struct tile values, bool add)
 {
   multiply (
       &(struct product){ .rows = chunk->length,
                          .columns = chunk->V,
                          .depth = chunk->length,
                          .a = lower,
-                         .a_transposed = turned,
-                         .part = turned ? UPPER_TRIANGLE : LOWER_TRIANGLE,
+                         .a_transposed = transposed,
+                         .part = transposed ? UPPER_TRIANGLE : LOWER_TRIANGLE,
                          .b = values,
                          .c = to,
                          .base = add ? to.data : NULL });

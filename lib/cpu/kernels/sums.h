@@ -1,4 +1,4 @@
-/* Sums down the columns of a matrix, in a fixed order.  */
+/* Sums down the columns of a matrix, in a fixed order, and column_sum.  */
 
 #ifndef SMX_CPU_SUMS_H
 #define SMX_CPU_SUMS_H
