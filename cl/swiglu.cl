@@ -2,7 +2,7 @@
 
 #include "kernel.h"
 
-#include "blocks.h"
+#include "model.h"
 
 KERNEL (swiglu)
 (GLOBAL const element *x, GLOBAL const element *z, GLOBAL element *y,

@@ -17,6 +17,7 @@ struct smx_cuda
   int capability; /* 90 for compute capability 9.0 */
   int multiprocessors;
   int most_shared_bytes; /* of a block that asks for more than 48 KiB */
+  bool has_tile_code;    /* the tensor-core kernels were compiled for it */
   bool launches_early;   /* portable kernels: see cl/dialect.h */
 };
 

@@ -116,7 +116,6 @@ read_limits (struct smx_cuda *cuda)
   cuda->capability = 10 * properties.major + properties.minor;
   cuda->multiprocessors = properties.multiProcessorCount;
   cuda->most_shared_bytes = (int)properties.sharedMemPerBlockOptin;
-  cuda->launches_early = smx_cuda_can_launch_early ();
   cuda->gpu.limits = (struct smx_gpu_limits){
     .local_bytes = (int64_t)properties.sharedMemPerBlock,
     .group_size = properties.maxThreadsPerBlock,
@@ -142,5 +141,6 @@ smx_cuda_attach (struct smx_cuda_plugin *plugin)
                                "cudaStreamCreate"));
     }
   device->stream = cuda->stream;
-  return read_limits (cuda);
+  SMX_TRY (read_limits (cuda));
+  return smx_cuda_examine_code (cuda);
 }

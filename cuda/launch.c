@@ -19,22 +19,26 @@ find_function (const struct smx_launch *launch)
   return NULL;
 }
 
-/* The kernels wait only if they were compiled for sm_90 or later, whatever the
-   device is, and graphs keep such launches only from CUDA 12.3 on.  */
-bool
-smx_cuda_can_launch_early (void)
+/* All kernels are compiled for the same architectures, so any one tells which
+   the device got.  They wait only from sm_90 on, and graphs keep such launches
+   only from CUDA 12.3 on.  */
+seqmix_status
+smx_cuda_examine_code (struct smx_cuda *cuda)
 {
   const int least_cuda = 12030;
   const void *any_kernel = smx_cuda_homes[0].kernels[0].function;
   struct cudaFuncAttributes attributes;
   int driver = 0;
-  bool can = CUDART_VERSION >= least_cuda
-             && cudaDriverGetVersion (&driver) == cudaSuccess
-             && driver >= least_cuda
-             && cudaFuncGetAttributes (&attributes, any_kernel) == cudaSuccess
-             && attributes.ptxVersion >= 90;
-  cudaGetLastError ();
-  return can;
+  SMX_TRY (smx_cuda_check (cuda,
+                           cudaFuncGetAttributes (&attributes, any_kernel),
+                           "loading the kernels"));
+  SMX_TRY (smx_cuda_check (cuda, cudaDriverGetVersion (&driver),
+                           "cudaDriverGetVersion"));
+  cuda->has_tile_code = attributes.ptxVersion >= 80;
+  cuda->launches_early = attributes.ptxVersion >= 90
+                         && CUDART_VERSION >= least_cuda
+                         && driver >= least_cuda;
+  return SEQMIX_OK;
 }
 
 uint64_t

@@ -62,7 +62,8 @@ void smx_cuda_describe (int index, seqmix_device_info *info);
 seqmix_status smx_cuda_attach (struct smx_cuda_plugin *plugin);
 
 /* launch.c */
-bool smx_cuda_can_launch_early (void);
+/* Sets has_tile_code and launches_early.  */
+seqmix_status smx_cuda_examine_code (struct smx_cuda *cuda);
 
 /* memory.c: members of the backend.  */
 

@@ -708,9 +708,10 @@ seqmix_status seqmix_module_load_memory (seqmix_context *context,
                                          const seqmix_load_options *options,
                                          seqmix_module **module);
 /* The layer whose tensors' names start with PREFIX, in any safetensors file or
-   checkpoint folder.  Their names and shapes give the mixer and the sizes, and
-   CONFIG the rest, such as groups.  If that is null, the checkpoint's own
-   config does, or else the defaults.  */
+   checkpoint folder.  Their names and shapes give the mixer and the sizes. The
+   rest, such as groups, comes from the checkpoint's config, and from the
+   fields that CONFIG changes from their defaults.  That may be null if the
+   checkpoint has a config.  */
 seqmix_status seqmix_layer_load (seqmix_context *context, const char *path,
                                  const char *prefix,
                                  const seqmix_layer_config *config,

@@ -60,7 +60,8 @@ try_model_sizes (seqmix_context *context, const struct smx_operator *op,
   struct bench_case cases[MOST_CASES];
   list_cases (cases);
   for (const struct bench_case *each = cases; each->op; each++)
-    if (each->op == op && op->has_backward && (each->suits & ON_CPU))
+    if (each->op == op && op->has_backward && !each->mixer
+        && (each->suits & ON_CPU))
       {
         struct smx_sizes sizes = each->sizes;
         sizes.H = smx_min (sizes.H, MOST_HEADS);
@@ -101,7 +102,8 @@ run_check (const struct command_line *line)
   int problems = 0, failures = 0;
   for (int id = 0; id < SMX_OPERATOR_COUNT; id++)
     for (int dtype = SEQMIX_F64; dtype <= SEQMIX_F16; dtype++)
-      if (device.dtypes & SEQMIX_DTYPE_BIT (dtype))
+      if ((device.dtypes & SEQMIX_DTYPE_BIT (dtype))
+          && smx_takes_dtype (smx_operators[id], dtype))
         {
           struct tally tally
               = check_operator (context, smx_operators[id], dtype);

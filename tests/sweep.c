@@ -42,9 +42,8 @@ test_device (seqmix_context *context, const seqmix_device_info *device)
     for (seqmix_dtype dtype = SEQMIX_F64; dtype <= SEQMIX_F16; dtype++)
       {
         const struct smx_operator *op = smx_operators[id];
-        bool has_16_bit = op->tensors[0].type == SMX_CALL_TYPE;
         if (is_named_in (op, wanted) && supports (device, dtype)
-            && (has_16_bit || !smx_is_16_bit (dtype)))
+            && smx_takes_dtype (op, dtype))
           sweep (context, device, op, dtype);
       }
 }

@@ -16,8 +16,15 @@ smx_cl_allocate (struct smx_device *device, int64_t bytes, void **handle)
   cl_int code;
   *handle = clCreateBuffer (cl->context, CL_MEM_READ_WRITE, (size_t)bytes,
                             NULL, &code);
+  /* Some drivers find the memory only at the first use.  */
+  if (code == CL_SUCCESS)
+    code
+        = clEnqueueFillBuffer (cl->queue, *handle, "", 1, 0, 1, 0, NULL, NULL);
   if (code == CL_SUCCESS)
     return SEQMIX_OK;
+  if (*handle)
+    clReleaseMemObject (*handle);
+  *handle = NULL;
   return SMX_FAIL (device, SEQMIX_ERROR_MEMORY,
                    "allocating %" PRId64 " bytes failed with %s (%d)", bytes,
                    smx_cl_error_name (code), code);

@@ -9,7 +9,7 @@ using namespace smx::delta;
 bool
 smx_delta_tiles_take (const smx_cuda *cuda, const smx_call *call)
 {
-  return suits_tiles (*call, call->sizes.K, call->sizes.V)
+  return suits_tiles (*cuda, *call, call->sizes.K, call->sizes.V)
          && gradient_shared_bytes (*call) <= cuda->most_shared_bytes;
 }
 

@@ -116,7 +116,7 @@ bool
 smx_scalar_decay_takes (const smx_cuda *cuda, const smx_call *call)
 {
   using namespace smx;
-  if (!suits_tiles (*call, call->sizes.N, call->sizes.P))
+  if (!suits_tiles (*cuda, *call, call->sizes.N, call->sizes.P))
     return false;
   Shape shape (*call);
   return (call->grads ? gradients_shared_bytes (shape, 1)

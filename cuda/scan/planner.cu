@@ -7,22 +7,6 @@ namespace smx
 namespace
 {
 
-/* Its attributes tell which architecture's code the device got.  */
-__global__ void
-witness ()
-{
-}
-
-bool
-has_tile_code ()
-{
-  cudaFuncAttributes attributes;
-  return cudaFuncGetAttributes (&attributes,
-                                reinterpret_cast<const void *> (witness))
-             == cudaSuccess
-         && attributes.ptxVersion >= 80;
-}
-
 /* A tensor that is present has a type, and so a size.  */
 // NOLINTBEGIN(clang-analyzer-core.DivideZero)
 bool
@@ -173,7 +157,8 @@ Planner::launch_untyped (const void *kernel, int64_t blocks, int threads,
 }
 
 bool
-suits_tiles (const smx_call &call, int64_t key_size, int64_t value_size)
+suits_tiles (const smx_cuda &cuda, const smx_call &call, int64_t key_size,
+             int64_t value_size)
 {
   const smx_sizes &sizes = call.sizes;
   if (call.step || !smx_is_16_bit (call.dtype) || value_size % 16 != 0
@@ -183,7 +168,7 @@ suits_tiles (const smx_call &call, int64_t key_size, int64_t value_size)
   int64_t chunks = sizes.B * (sizes.T / tile_size) + sizes.S;
   int64_t slices = sizes.H * smx_ceil_div (value_size, tile_size);
   return smx_product (chunks, slices) <= INT32_MAX / tile_size
-         && has_tile_code ();
+         && cuda.has_tile_code;
 }
 
 }

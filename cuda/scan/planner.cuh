@@ -21,7 +21,8 @@ with_type (seqmix_dtype dtype, Use use)
 }
 
 /* Whether the device's code, the type and the sizes allow tensor cores.  */
-bool suits_tiles (const smx_call &call, int64_t key_size, int64_t value_size);
+bool suits_tiles (const smx_cuda &cuda, const smx_call &call, int64_t key_size,
+                  int64_t value_size);
 
 View view_of (const seqmix_tensor &tensor);
 

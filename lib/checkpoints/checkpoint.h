@@ -37,7 +37,8 @@ struct smx_checkpoint
   /* Its config.json, if it has one: the text, or else the file.  */
   const char *config_text;
   char *config_file;
-  char *piece; /* SMX_PIECE_BYTES, once something has been read */
+  bool config_is_nearby; /* only beside the file, and perhaps not about it */
+  char *piece;           /* SMX_PIECE_BYTES, once something has been read */
 };
 
 /* Each has the status as its value.  FILE is a name, and OWNER has a context.

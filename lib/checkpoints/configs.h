@@ -61,10 +61,12 @@ bool smx_write_own_config (const struct smx_plan *plan,
 seqmix_status smx_read_own_config (const struct smx_checkpoint *checkpoint,
                                    seqmix_model_config *model,
                                    seqmix_layer_config *layer);
-/* foreign_config.c.  MODEL is null if only a layer is wanted.  */
+/* foreign_config.c.  MODEL is null if only a layer is wanted.  If it is
+ * OPTIONAL, a config of another kind is passed over.  */
 seqmix_status smx_read_foreign_config (const struct smx_checkpoint *checkpoint,
                                        seqmix_model_config *model,
-                                       seqmix_layer_config *layer);
+                                       seqmix_layer_config *layer,
+                                       bool optional);
 
 static inline bool
 smx_has_foreign_config (const struct smx_checkpoint *checkpoint)

@@ -3,6 +3,7 @@
 
 #include "checkpoints/configs.h"
 
+#define ADVICE "seqmix_layer_load takes a single mixer, if you give its config"
 #define MAMBA_1 "so this is Mamba-1, which seqmix does not compute"
 
 static void
@@ -20,6 +21,13 @@ text_is (struct smx_keys *keys, const char *key, const char *text)
 }
 
 static void
+require_silu (struct smx_keys *keys, const char *key)
+{
+  refuse_if (!text_is (keys, key, "silu") && !text_is (keys, key, "swish"),
+             keys, key, "but seqmix computes only silu");
+}
+
+static void
 read_transformers_layer (struct smx_keys *keys, seqmix_layer_config *layer)
 {
   refuse_if (text_is (keys, "model_type", "mamba")
@@ -27,9 +35,8 @@ read_transformers_layer (struct smx_keys *keys, seqmix_layer_config *layer)
              keys, "model_type", MAMBA_1);
   refuse_if (
       !text_is (keys, "model_type", "mamba2"), keys, "model_type",
-      "but seqmix reads only \"mamba2\", which has no attention blocks");
-  refuse_if (!text_is (keys, "hidden_act", "silu"), keys, "hidden_act",
-             "but seqmix computes only silu");
+      "but seqmix reads only \"mamba2\", without attention blocks; " ADVICE);
+  require_silu (keys, "hidden_act");
   layer->width = smx_key_size (keys, "hidden_size", SMX_NEEDED);
   layer->heads = smx_key_size (keys, "num_heads", SMX_NEEDED);
   layer->head_size = smx_key_size (keys, "head_dim", SMX_NEEDED);
@@ -49,9 +56,7 @@ read_mamba2 (struct smx_keys *ssm, seqmix_layer_config *layer)
 {
   refuse_if (!smx_key_flag (ssm, "rmsnorm", true), ssm, "rmsnorm",
              "but seqmix's Mamba-2 always has its gated norm");
-  refuse_if (!text_is (ssm, "activation", "silu")
-                 && !text_is (ssm, "activation", "swish"),
-             ssm, "activation", "but seqmix computes only silu");
+  require_silu (ssm, "activation");
   layer->conv_width = smx_key_size (ssm, "d_conv", 4);
   layer->conv_bias = smx_key_flag (ssm, "conv_bias", true);
   layer->gate_first = !smx_key_flag (ssm, "norm_before_gate", false);
@@ -183,17 +188,21 @@ read_mamba_ssm_model (const struct smx_checkpoint *checkpoint,
 
 static seqmix_status
 read_either (const struct smx_checkpoint *checkpoint, struct smx_keys *keys,
-             seqmix_model_config *model, seqmix_layer_config *layer)
+             seqmix_model_config *model, seqmix_layer_config *layer,
+             bool optional)
 {
   /* Converted checkpoints keep keys of the other kind.  */
   bool authors
       = smx_key (keys, "d_model")
         && !(smx_key (keys, "model_type") && smx_key (keys, "hidden_size"))
         && (smx_key (keys, "ssm_cfg") || !smx_key (keys, "model_type"));
+  if (!authors && optional
+      && strcmp (smx_key_text (keys, "model_type", ""), "mamba2") != 0)
+    return keys->status;
   if (!authors && !smx_key (keys, "model_type"))
     return SMX_BAD_FILE (keys, keys->file, "%s",
                          "it has neither the model_type of transformers nor "
-                         "the d_model of mamba_ssm");
+                         "the d_model of mamba_ssm; " ADVICE);
   (authors ? read_mamba_ssm_layer : read_transformers_layer) (keys, layer);
   if (model)
     (authors ? read_mamba_ssm_model : read_transformers_model) (checkpoint,
@@ -204,7 +213,7 @@ read_either (const struct smx_checkpoint *checkpoint, struct smx_keys *keys,
 seqmix_status
 smx_read_foreign_config (const struct smx_checkpoint *checkpoint,
                          seqmix_model_config *model,
-                         seqmix_layer_config *layer)
+                         seqmix_layer_config *layer, bool optional)
 {
   struct smx_path path
       = { .name
@@ -215,7 +224,7 @@ smx_read_foreign_config (const struct smx_checkpoint *checkpoint,
       keys.context, &path,
       smx_read_json (&path, checkpoint->config_text, &keys.object));
   if (status == SEQMIX_OK)
-    status = read_either (checkpoint, &keys, model, layer);
+    status = read_either (checkpoint, &keys, model, layer, optional);
   json_object_put (keys.object);
   return status;
 }

@@ -91,7 +91,9 @@ recognize (const struct part *part, int64_t *mixer)
                        part->prefix, part->prefix);
 }
 
-/* What shapes cannot tell.  */
+/* What the checkpoint says, and over that, what GIVEN changes from the
+   defaults.  Without either, a Mamba-2 of several groups would pass for one of
+   a single group.  */
 static seqmix_status
 read_attributes (const struct smx_checkpoint *checkpoint,
                  const seqmix_layer_config *given, seqmix_layer_config *layer)
@@ -99,13 +101,54 @@ read_attributes (const struct smx_checkpoint *checkpoint,
   seqmix_model_config model;
   seqmix_model_config_init (&model, sizeof model);
   seqmix_layer_config_init (layer, sizeof *layer);
+  seqmix_layer_config callers = *layer;
   if (given)
-    return smx_import_struct (checkpoint->context, "config", layer,
-                              sizeof *layer, given);
+    SMX_TRY (smx_import_struct (checkpoint->context, "config", &callers,
+                                sizeof callers, given));
   if (smx_metadatum_of (checkpoint, SMX_VERSION_KEY))
-    return smx_read_own_config (checkpoint, &model, layer);
-  if (smx_has_foreign_config (checkpoint))
-    return smx_read_foreign_config (checkpoint, NULL, layer);
+    SMX_TRY (smx_read_own_config (checkpoint, &model, layer));
+  else if (smx_has_foreign_config (checkpoint)
+           && !(given && checkpoint->config_is_nearby))
+    SMX_TRY (smx_read_foreign_config (checkpoint, NULL, layer, given != NULL));
+  else if (!given)
+    return SMX_REFUSE (checkpoint->context,
+                       "config is null, but %s has none, and shapes cannot "
+                       "tell such fields as groups",
+                       checkpoint->name);
+  const struct smx_attribute_spec *field;
+  unsigned applies_to;
+  for (size_t i = 0; (field = smx_layer_field (i, &applies_to)); i++)
+    if (!smx_is_default (&callers, field))
+      memcpy ((char *)layer + field->position,
+              (char *)&callers + field->position, sizeof (int64_t));
+  if (callers.seed)
+    layer->seed = callers.seed;
+  return SEQMIX_OK;
+}
+
+/* Lets the shapes settle what LAYER leaves at its default.  */
+static seqmix_status
+read_sizes (const struct part *part, seqmix_layer_config *layer)
+{
+  const struct smx_checkpoint *checkpoint = part->checkpoint;
+  const seqmix_layer_config stated = *layer;
+  struct smx_path path = { .name = checkpoint->name };
+  struct smx_stored_layer stored = { &path, part->prefix, find_form, part };
+  SMX_TRY (smx_relay (checkpoint->context, &path,
+                      smx_sizes_from_shapes (&stored, layer)));
+  const struct smx_attribute_spec *field;
+  unsigned applies_to;
+  for (size_t i = 0; (field = smx_layer_field (i, &applies_to)); i++)
+    {
+      double said = smx_get_attribute (&stated, field),
+             found = smx_get_attribute (layer, field);
+      if (field->kind == SMX_INTEGER && said != found
+          && !smx_is_default (&stated, field))
+        return SMX_BAD_FILE (
+            checkpoint, checkpoint->name,
+            "the config has %s = %.0f, but the tensors under \"%s\" have %.0f",
+            field->name, said, part->prefix, found);
+    }
   return SEQMIX_OK;
 }
 
@@ -133,11 +176,7 @@ load_layer (struct smx_checkpoint *checkpoint, const char *prefix,
         "has another mixer",
         part.prefix, smx_mixer_name (mixer));
   layer.mixer = mixer;
-
-  struct smx_path path = { .name = checkpoint->name };
-  struct smx_stored_layer stored = { &path, part.prefix, find_form, &part };
-  SMX_TRY (
-      smx_relay (context, &path, smx_sizes_from_shapes (&stored, &layer)));
+  SMX_TRY (read_sizes (&part, &layer));
   return smx_load_described (checkpoint, part.prefix,
                              &(seqmix_model_config){ 0 }, layer, &options,
                              module);

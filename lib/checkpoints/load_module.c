@@ -170,6 +170,8 @@ read_parameters (struct smx_checkpoint *checkpoint, const char *prefix,
         SMX_TRY (smx_checkpoint_read (
             checkpoint, prefix, stored_name (checkpoint, plan, entry), &view));
     }
+  if (smx_takes_tokens (plan))
+    module->stored_embedding = smx_stored_embedding (checkpoint);
   return smx_parameters_changed (checkpoint->context, module, NULL);
 }
 
@@ -208,15 +210,13 @@ load_whole (struct smx_checkpoint *checkpoint,
   SMX_TRY (smx_read_load_options (checkpoint->context, given, &options));
   seqmix_model_config_init (&model, sizeof model);
   seqmix_layer_config_init (&layer, sizeof layer);
-  if (smx_metadatum_of (checkpoint, SMX_VERSION_KEY)
-      && !checkpoint->config_text)
+  if (smx_metadatum_of (checkpoint, SMX_VERSION_KEY))
     SMX_TRY (smx_read_own_config (checkpoint, &model, &layer));
   else if (smx_has_foreign_config (checkpoint))
-    SMX_TRY (smx_read_foreign_config (checkpoint, &model, &layer));
+    SMX_TRY (smx_read_foreign_config (checkpoint, &model, &layer, false));
   else
     return SMX_BAD_FILE (checkpoint, checkpoint->name, "%s",
-                         "it has no config.json, and seqmix did not write it; "
-                         "seqmix_layer_load needs neither");
+                         "it has no config.json, and seqmix did not write it");
   return smx_load_described (checkpoint, "", &model, layer, &options, module);
 }
 

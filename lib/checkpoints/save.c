@@ -78,7 +78,11 @@ save_module (seqmix_context *context, const seqmix_module *module,
       const struct smx_entry *entry = &plan->parameters.entries[i];
       seqmix_tensor view = smx_parameter_view (&module->parameters, entry);
       if (entry->kind != SMX_OMITTED)
-        complete = smx_safetensors_borrow (&content, entry->name, &view);
+        complete = smx_safetensors_borrow (&content,
+                                           i == 0 && module->stored_embedding
+                                               ? module->stored_embedding
+                                               : entry->name,
+                                           &view);
     }
   return smx_save (context, path, "module", &content, complete);
 }

@@ -29,7 +29,7 @@ gpu_kernels = \
   cl/swiglu.cl
 
 gpu_kernel_headers = \
-  cl/blocks.h \
+  cl/model.h \
   cl/chunks.h \
   cl/conv.h \
   cl/conv_rows.h \
@@ -68,7 +68,7 @@ gpu_kernel_headers = \
 
 gpu_planners = \
   lib/gpu/blas.h \
-  lib/gpu/blocks.c \
+  lib/gpu/model.c \
   lib/gpu/chunks.c \
   lib/gpu/chunks.h \
   lib/gpu/conv.c \

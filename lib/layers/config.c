@@ -129,10 +129,7 @@ check_field (seqmix_context *context, const struct layer_field *field,
 {
   const struct smx_attribute_spec *spec = &field->spec;
   SMX_TRY (smx_check_attributes (context, spec, 1, layer));
-  double value = smx_get_attribute (layer, spec);
-  bool is_default
-      = isnan (spec->initial) ? isnan (value) : value == spec->initial;
-  if (!(field->mixers & 1U << layer->mixer) && !is_default)
+  if (!(field->mixers & 1U << layer->mixer) && !smx_is_default (layer, spec))
     return SMX_REFUSE (context,
                        "%s does not apply to %s, and must keep its default",
                        spec->name, mixers[layer->mixer]->name);

@@ -19,6 +19,9 @@ struct seqmix_module
      type has 16 bits.  */
   seqmix_tensor parameters, gradients, working;
   int64_t version; /* counts changes to the parameters */
+  /* Null, or the literal name that the embedding was loaded from.  It is saved
+     under that, as transformers would start it anew under the other.  */
+  const char *stored_embedding;
 };
 
 struct seqmix_state

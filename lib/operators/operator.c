@@ -66,6 +66,13 @@ smx_get_attribute (const void *args, const struct smx_attribute_spec *spec)
                                 : (double)*(const int64_t *)field;
 }
 
+bool
+smx_is_default (const void *args, const struct smx_attribute_spec *spec)
+{
+  double value = smx_get_attribute (args, spec);
+  return isnan (spec->initial) ? isnan (value) : value == spec->initial;
+}
+
 void
 smx_set_attribute (void *args, const struct smx_attribute_spec *spec,
                    double value)

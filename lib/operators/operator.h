@@ -151,6 +151,13 @@ smx_is_public (const struct smx_operator *op)
   return op->id < SMX_GEMM;
 }
 
+/* Those whose first tensor is wide have no 16-bit form.  */
+static inline bool
+smx_takes_dtype (const struct smx_operator *op, int dtype)
+{
+  return op->tensors[0].type == SMX_CALL_TYPE || !smx_is_16_bit (dtype);
+}
+
 /* Fills a whole struct of OP: its size, no tensors, the defaults.  */
 void smx_default_args (const struct smx_operator *op, void *args);
 
@@ -181,6 +188,7 @@ smx_other_side (const struct smx_tensor_spec *state)
 
 double smx_get_attribute (const void *args,
                           const struct smx_attribute_spec *spec);
+bool smx_is_default (const void *args, const struct smx_attribute_spec *spec);
 void smx_set_attribute (void *args, const struct smx_attribute_spec *spec,
                         double value);
 

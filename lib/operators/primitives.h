@@ -27,9 +27,10 @@ typedef struct smx_swiglu_args
 
 /* gather_rows: rows[b,t] = table[index[b,t]], or NaN if there is no such row.
 
-   scatter_rows: for each token in turn, table[index[b,t]] = rows[b,t], or with
-   accumulate, += that.  An index out of range is passed over, and absent rows
-   are zeros.  */
+   scatter_rows: table[index[b,t]] = rows[b,t], or with accumulate, += that,
+   for each token in turn.  An index out of range is passed over, and absent
+   rows are zeros.  Only with those, or with accumulate, may an index repeat.
+ */
 typedef struct smx_rows_args
 {
   int64_t size;

@@ -31,7 +31,7 @@ struct trial_recipe
   struct trial_values values[8];
   /* For an operator with indices.  */
   int64_t (*draw_index) (struct trial_random *random,
-                         const struct trial_problem *problem);
+                         const struct trial_problem *problem, int64_t token);
   /* Optional.  Called once all values are drawn.  */
   bool (*correlate) (struct trial *trial);
   const char *circular;     /* an output that is an angle in [0, 2 pi) */

@@ -410,8 +410,10 @@ logit (struct trial_random *random, const struct trial_problem *problem)
 }
 
 static int64_t
-class_index (struct trial_random *random, const struct trial_problem *problem)
+class_index (struct trial_random *random, const struct trial_problem *problem,
+             int64_t token)
 {
+  (void)token;
   const seqmix_cross_entropy_args *args = (const void *)&problem->attributes;
   return trial_chance (random, 0.2)
              ? args->ignore_index
@@ -427,16 +429,24 @@ entropy_attributes (struct trial_random *random, struct trial_problem *problem)
 }
 
 static int64_t
-row_index (struct trial_random *random, const struct trial_problem *problem)
+row_index (struct trial_random *random, const struct trial_problem *problem,
+           int64_t token)
 {
+  (void)token;
   return trial_integer (random, 0, problem->sizes.V - 1);
 }
 
 static int64_t
 row_index_or_stray (struct trial_random *random,
-                    const struct trial_problem *problem)
+                    const struct trial_problem *problem, int64_t token)
 {
-  return trial_integer (random, -1, problem->sizes.V);
+  const smx_rows_args *args = (const void *)&problem->attributes;
+  const struct smx_sizes *sizes = &problem->sizes;
+  if (args->accumulate)
+    return trial_integer (random, -1, sizes->V);
+  /* Each once.  */
+  int64_t count = smx_max (sizes->B * sizes->T, sizes->V + 2);
+  return count - 2 - (token + (int64_t)(problem->seed % 997)) % count;
 }
 
 static void
@@ -500,7 +510,6 @@ const struct trial_recipe trial_recipes[SMX_OPERATOR_COUNT] = {
                 { "omega", process_noise }, { "r", variance },
                 { "variance_in", variance } },
     .sampled = "BTH",
-    .tolerance_16_bit = 1.5e-2,
   },
   [SMX_DELTA_SCAN] = {
     .draw_sizes = delta_sizes,

@@ -224,7 +224,7 @@ draw_indices (const struct trial_problem *problem, const seqmix_tensor *dense)
   for (int64_t i = 0; i < smx_elements (dense); i++)
     {
       int64_t index
-          = trial_recipes[problem->op->id].draw_index (&random, problem);
+          = trial_recipes[problem->op->id].draw_index (&random, problem, i);
       if (dense->dtype == SEQMIX_I32)
         ((int32_t *)dense->handle)[i] = (int32_t)index;
       else

@@ -40,6 +40,7 @@ test_spellings (void)
       "\"time_step_limit\": [0, Infinity], \"was\"" },
     { "no limit", "hf-mamba2", "\"time_step_limit\"", "\"was\"" },
     { "a byte-order mark", "hf-mamba2", "{", "\357\273\277{" },
+    { "swish for silu", "hf-mamba2", "silu", "swish" },
     { "CRLF", "mamba2", "\n", "\r\n" },
     { "2.0 for 2", "mamba2", "\"n_layer\": 2", "\"n_layer\": 2.0" },
     { "unknown keys", "mamba3", "{",

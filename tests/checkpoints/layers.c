@@ -43,8 +43,51 @@ test_folder (const char *name)
               && ours.layer.a_activation == theirs.layer.a_activation,
           "a block's mixer, with its config, from the folder %s", name);
   seqmix_module_destroy (layer);
+
+  seqmix_layer_config given;
+  seqmix_layer_config_init (&given, sizeof given);
+  given.eps = 0.25;
+  REQUIRE (seqmix_layer_load (context, folder, BLOCK, &given, NULL, &layer));
+  ours = configs_of (context, layer);
+  tap_ok (ours.layer.eps == 0.25 && ours.layer.groups == theirs.layer.groups
+              && ours.layer.a_activation == theirs.layer.a_activation,
+          "and a caller's config changes only what it states");
+  seqmix_module_destroy (layer);
   seqmix_module_destroy (model);
   free (folder);
+}
+
+/* Of the transformers' checkpoint, with OLD in its config replaced.  */
+static seqmix_status
+load_edited (const char *old, const char *new,
+             const seqmix_layer_config *given)
+{
+  seqmix_module *layer;
+  struct draft draft = draft_from ("hf-mamba2");
+  draft_edit (&draft, old, new);
+  draft_write (&draft);
+  seqmix_status status
+      = seqmix_layer_load (context, DRAFT, BLOCK, given, NULL, &layer);
+  seqmix_module_destroy (layer);
+  draft_remove ();
+  return status;
+}
+
+static void
+test_configs (void)
+{
+  seqmix_layer_config given;
+  seqmix_layer_config_init (&given, sizeof given);
+  REFUSES (load_edited ("silu", "gelu", &given), SEQMIX_ERROR_UNSUPPORTED,
+           "hidden_act is \"gelu\"");
+  REFUSES (load_edited ("\"n_groups\": 1", "\"n_groups\": 2", NULL),
+           SEQMIX_ERROR_FORMAT,
+           "the config has state_size = 24, but the tensors under \"" BLOCK
+           "\" have 12");
+  REFUSES (load_edited ("\"mamba2\"", "\"bamba\"", NULL),
+           SEQMIX_ERROR_UNSUPPORTED, "if you give its config");
+  tap_ok (load_edited ("\"mamba2\"", "\"bamba\"", &given) == SEQMIX_OK,
+          "and with one, a hybrid's mixer loads");
 }
 
 /* The parameters under PREFIX, with no metadata, beside another tensor.  */
@@ -134,24 +177,26 @@ test_refusals (void)
 {
   const seqmix_status format = SEQMIX_ERROR_FORMAT,
                       unsupported = SEQMIX_ERROR_UNSUPPORTED;
-  expect (SEQMIX_MIXER_MAMBA2, "m.x_proj.weight", "m.", NULL, unsupported,
-          "are those of Mamba-1");
-  expect (SEQMIX_MIXER_MAMBA3, "m.mimo_x", "m.", NULL, unsupported,
-          "are those of the MIMO variant");
-  expect (SEQMIX_MIXER_MAMBA2, "a.out_proj.weight", "a.", NULL, unsupported,
-          "are those of attention");
-  expect (SEQMIX_MIXER_KDN, "m.b_proj.weight", "m.", NULL, unsupported,
-          "m.b_proj.weight is no part of the layer");
-  expect (SEQMIX_MIXER_MAMBA2, "m.in_proj.bias", "m.", NULL, format,
-          "m.in_proj.bias has shape [], but must be [62]");
-  expect (SEQMIX_MIXER_MAMBA2, "a.A_log", "a.", NULL, format,
-          "a.out_proj.weight is missing");
-  expect (SEQMIX_MIXER_MAMBA2, NULL, "n.", NULL, format,
-          "no tensor's name starts with \"n.\"; the first is \"m.A_log\"");
-  expect (SEQMIX_MIXER_MAMBA2, NULL, NULL, NULL, format,
-          "no mixer starts at \"\"");
   seqmix_layer_config config;
   seqmix_layer_config_init (&config, sizeof config);
+  expect (SEQMIX_MIXER_MAMBA2, NULL, "m.", NULL, SEQMIX_ERROR_ARGUMENT,
+          "shapes cannot tell such fields as groups");
+  expect (SEQMIX_MIXER_MAMBA2, "m.x_proj.weight", "m.", &config, unsupported,
+          "are those of Mamba-1");
+  expect (SEQMIX_MIXER_MAMBA3, "m.mimo_x", "m.", &config, unsupported,
+          "are those of the MIMO variant");
+  expect (SEQMIX_MIXER_MAMBA2, "a.out_proj.weight", "a.", &config, unsupported,
+          "are those of attention");
+  expect (SEQMIX_MIXER_KDN, "m.b_proj.weight", "m.", &config, unsupported,
+          "m.b_proj.weight is no part of the layer");
+  expect (SEQMIX_MIXER_MAMBA2, "m.in_proj.bias", "m.", &config, format,
+          "m.in_proj.bias has shape [], but must be [62]");
+  expect (SEQMIX_MIXER_MAMBA2, "a.A_log", "a.", &config, format,
+          "a.out_proj.weight is missing");
+  expect (SEQMIX_MIXER_MAMBA2, NULL, "n.", &config, format,
+          "no tensor's name starts with \"n.\"; the first is \"m.A_log\"");
+  expect (SEQMIX_MIXER_MAMBA2, NULL, NULL, &config, format,
+          "no mixer starts at \"\"");
   config.groups = 2;
   expect (SEQMIX_MIXER_MAMBA2, NULL, "m.", &config, format,
           "not E+2GN with E = 24 and groups = 2");
@@ -177,6 +222,7 @@ main (void)
       tap_ok (good, "shapes give the sizes of 20 random %s layers",
               mixer_name (mixer));
     }
+  test_configs ();
   test_refusals ();
   seqmix_context_destroy (context);
   unlink (FILE_NAME);

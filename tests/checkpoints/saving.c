@@ -21,7 +21,8 @@ survives (const struct recipe *recipe)
   seqmix_module *got = load (context, SAVED, NULL);
   size_t bytes;
   char *data = read_bytes (SAVED, &bytes);
-  REQUIRE (seqmix_module_load_memory (context, data, bytes, NULL, NULL,
+  REQUIRE (seqmix_module_load_memory (context, data, bytes,
+                                      recipe->model.blocks ? "{}" : NULL, NULL,
                                       &from_memory));
   bool same = same_modules (context, got, want)
               && same_modules (context, from_memory, want);

@@ -1,6 +1,7 @@
 """Checkpoints on their way between PyTorch and seqmix. Prints TAP, and writes here."""
 
 import ctypes
+import json
 import os
 import runpy
 import shutil
@@ -47,11 +48,15 @@ def converts(shards: int) -> bool:
     shutil.copy(KNOWN / "model-mamba2/config.json", folder)
     weights = load_file(KNOWN / "model-mamba2/model.safetensors")
     weights["lm_head.weight"] = weights["backbone.embedding.weight"]
-    for i in range(shards):
-        name = f"pytorch_model-{i + 1:05}-of-{shards:05}" if shards > 1 else "pytorch_model"
-        torch.save(dict(list(weights.items())[i::shards]), folder / f"{name}.bin")
+    places = {
+        name: f"pytorch_model-{i % shards}.bin" if shards > 1 else "pytorch_model.bin"
+        for i, name in enumerate(weights)
+    }
+    for file in set(places.values()):
+        torch.save({k: v for k, v in weights.items() if places[k] == file}, folder / file)
+    torch.save({k: v * 0 for k, v in weights.items()}, folder / "pytorch_model_other.bin")
     if shards > 1:
-        (folder / "pytorch_model.bin.index.json").write_text("{}")
+        (folder / "pytorch_model.bin.index.json").write_text(json.dumps({"weight_map": places}))
     known = load_file(KNOWN / "model-mamba2.safetensors")
     question = {"in.tokens": known["in.tokens"]}
     try:
@@ -140,9 +145,11 @@ def test_pytorch_reads_saved_files_under_the_authors_names() -> bool:
 
 def test_transformers_takes_a_saved_model_back() -> bool:
     save_with_seqmix(UNTIED)
-    want = load_model(UNTIED)
-    model = transformers.Mamba2ForCausalLM(want.config)
-    model.load_state_dict(load_file("module"))
+    folder = Path("returned")
+    folder.mkdir()
+    shutil.copy(UNTIED / "config.json", folder)
+    shutil.copy("module", folder / "model.safetensors")
+    model, want = load_model(folder), load_model(UNTIED)
     tokens = torch.randint(97, (1, 9))
     return is_close(model(tokens).logits, want(tokens).logits)
 

@@ -79,9 +79,11 @@ fuzz_safetensors (const uint8_t *data, size_t size)
   seqmix_module_destroy (module);
   if (!readable)
     return;
+  seqmix_layer_config config;
+  seqmix_layer_config_init (&config, sizeof config);
   status = seqmix_layer_load (context, path.name,
-                              size % 2 ? "" : "backbone.layers.0.mixer", NULL,
-                              NULL, &module);
+                              size % 2 ? "" : "backbone.layers.0.mixer",
+                              &config, NULL, &module);
   judge (status, module);
   seqmix_module_destroy (module);
   load_restart (path.name);

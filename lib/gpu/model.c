@@ -3,7 +3,7 @@
 
 #include "gpu/planning.h"
 
-#include "cl/blocks.h"
+#include "cl/model.h"
 
 enum
 {
@@ -15,7 +15,8 @@ smx_gpu_rows (struct smx_gpu *gpu, struct smx_call *call)
 {
   const smx_rows_args *args = call->args;
   const struct smx_sizes *sizes = &call->sizes;
-  bool gathering = call->op->id == SMX_GATHER_ROWS;
+  bool scattering = call->op->id == SMX_SCATTER_ROWS;
+  bool adding = scattering && args->accumulate;
   /* Each class reads all the indices, so there are no more than help.  */
   int64_t items = gpu->limits.compute_units
                   * (gpu->limits.is_gpu ? ITEMS_PER_UNIT : SMX_MAX_GROUP_SIZE);
@@ -27,16 +28,16 @@ smx_gpu_rows (struct smx_gpu *gpu, struct smx_call *call)
           .T = sizes->T,
           .C = sizes->C,
           .V = sizes->V,
-          .accumulate = !gathering && args->accumulate,
+          .scattering = scattering,
           .classes
           = smx_gpu_lanes (smx_min (items / sizes->C, sizes->V), 1024) };
   struct smx_launch launch
-      = { .kernel = gathering ? "gather_rows" : "scatter_rows",
+      = { .kernel = adding ? "add_rows" : "move_rows",
           .buffers = { &args->table, &args->index, &args->rows },
           SMX_PARAMS (p) };
   return smx_gpu_launch_items (
       gpu, call, &launch,
-      smx_product (gathering ? sizes->B * sizes->T : p.classes, sizes->C));
+      smx_product (adding ? p.classes : sizes->B * sizes->T, sizes->C));
 }
 
 seqmix_status

@@ -1,7 +1,7 @@
 /* The parameters of rows.cl and swiglu.cl.  */
 
-#ifndef SMX_CL_BLOCKS_H
-#define SMX_CL_BLOCKS_H
+#ifndef SMX_CL_MODEL_H
+#define SMX_CL_MODEL_H
 
 #include "shared.h"
 
@@ -9,7 +9,7 @@ struct smx_rows_params
 {
   struct smx_view table, index, rows;
   int64_t B, T, C, V;
-  int64_t accumulate;
+  int64_t scattering;
   int64_t classes; /* a power of two */
 };
 
