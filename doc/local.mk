@@ -10,6 +10,7 @@ manual_sources = \
   doc/manual/convert.py \
   doc/manual/delta.texi \
   doc/manual/fortran.texi \
+  doc/manual/functions.texi \
   doc/manual/generate.c \
   doc/manual/installing.texi \
   doc/manual/layers.texi \
@@ -75,3 +76,20 @@ doc/seqmix.html: $(manual_sources) doc/chart.texi
 
 info-local: doc/seqmix.info
 html-local: doc/seqmix.html
+
+# Likewise the README's two programs.
+check_PROGRAMS += doc/readme_c
+nodist_doc_readme_c_SOURCES = doc/readme_c.c
+doc_readme_c_LDADD = lib/libseqmix.la
+if HAVE_FORTRAN
+check_PROGRAMS += doc/readme_fortran
+nodist_doc_readme_fortran_SOURCES = doc/readme_fortran.f90
+doc_readme_fortran_LDADD = $(fortran_libraries)
+doc/readme_fortran.$(OBJEXT): lib/fortran/seqmix.lo
+endif
+CLEANFILES += doc/readme_c.c doc/readme_fortran.f90
+
+extract_example = $(MKDIR_P) doc && language=`basename $@ | sed 's/.*_//; s/\..*//'` \
+  && sed -n '/^```'$$language'$$/,/^```$$/{/^```/!p;}' $(srcdir)/README.md > $@
+doc/readme_c.c doc/readme_fortran.f90: README.md
+	$(AM_V_GEN)$(extract_example)

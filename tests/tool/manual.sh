@@ -1,0 +1,55 @@
+#!/bin/sh
+# The manual has every public function, and the README's programs run.
+
+# shellcheck source=tests/tool/common.sh
+. "${top_srcdir:?}/tests/tool/common.sh"
+
+# Prototypes without their spaces, one to a line.
+squeeze () {
+  tr -d ' ' | grep 'seqmix_[a-z0-9_]*(' | sort
+}
+
+declared () {
+  cat "$top_srcdir/lib/seqmix.h" "$top_srcdir/lib/mpi/seqmix-mpi.h" \
+    | grep -v '^#\|^SEQMIX_.*_DECLS' | tr '\n' ' ' \
+    | sed -E 's,/\*([^*]|\*+[^*/])*\*+/,,g' | tr ';' '\n' | squeeze
+}
+
+documented () {
+  sed -n 's/^@deftypefunx\{0,1\} //p' "$top_srcdir"/doc/manual/*.texi \
+    | sed 's/@var//g; s/[{}]//g' | squeeze
+}
+
+has_every_function () {
+  declared > header && documented > manual && grep -q seqmix_version header \
+    && diff header manual > stdout
+}
+
+# has_every PATTERN FILE...: whether the manual names each match.
+has_every () {
+  pattern=$1
+  shift
+  (cd "$top_srcdir" && grep -ho -e "$pattern" "$@") | tr -d '"' | sort -u > names
+  while read -r name; do
+    grep -qw -e "$name" "$top_srcdir"/doc/manual/*.texi || echo "$name"
+  done < names > stdout
+  [ -s names ] && [ ! -s stdout ]
+}
+
+# The soil takes a rain of 0.5 as it falls.
+shows_the_rain () {
+  (cd "$top_srcdir" && "$top_builddir/doc/readme_$1") > stdout 2> stderr \
+    && awk '{ good = ($1 - 0.5) ^ 2 < 0.01 } END { exit !good }' stdout
+}
+
+ok 'the manual has every function, as it is declared' has_every_function
+ok 'and every status' has_every 'SEQMIX_ERROR_[A-Z_]*' lib/seqmix.h
+ok 'and every variable of the environment' has_every '"SEQMIX_[A-Z_]*"' \
+  lib/backends.c lib/probe.c lib/cpu/variants.c tests/tap.c tests/trials.c
+ok "the README's C program" shows_the_rain c
+if [ -x "$top_builddir/doc/readme_fortran" ]; then
+  ok "the README's Fortran program" shows_the_rain fortran
+else
+  ok "the README's Fortran program # SKIP Fortran is not built" true
+fi
+finish
