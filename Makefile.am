@@ -14,8 +14,8 @@ plugin_ldflags = -module -avoid-version -shared -no-undefined \
 BUILT_SOURCES =
 CLEANFILES =
 DISTCLEANFILES = .quickstart-configured
-EXTRA_DIST = .clang-format .clang-tidy README.md build-aux/lint quickstart \
-  ruff.toml
+EXTRA_DIST = .clang-format .clang-tidy README.md build-aux/lint \
+  build-aux/sanitize quickstart ruff.toml
 TESTS =
 check_PROGRAMS =
 noinst_LTLIBRARIES =
