@@ -3,7 +3,9 @@
 ACLOCAL_AMFLAGS = -I m4
 
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/lib
-AM_CFLAGS = -std=c11 $(WARN_CFLAGS)
+# A struct smx_args holds any operator's struct.  Left to assume otherwise, GCC
+# drops stores to one that is then copied.
+AM_CFLAGS = -std=c11 -fno-strict-aliasing $(WARN_CFLAGS)
 
 pkgconfigdir = $(libdir)/pkgconfig
 plugin_folder = seqmix-0

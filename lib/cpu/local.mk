@@ -61,7 +61,8 @@ lib_cpu_libcpu_la_LIBADD = $(cpu_variants) $(CBLAS_LIBS)
 
 # kernels.c, once for each instruction set and type of arithmetic.
 noinst_LTLIBRARIES += $(cpu_variants)
-cpu_kernel_cflags = $(AM_CFLAGS) -ffp-contract=fast -fno-math-errno
+cpu_kernel_cflags = $(AM_CFLAGS) -ffp-contract=fast -fno-math-errno \
+  -fstrict-aliasing
 
 cpu_variants = lib/cpu/libbaseline_f32.la lib/cpu/libbaseline_f64.la
 lib_cpu_libbaseline_f32_la_SOURCES = lib/cpu/kernels.c
