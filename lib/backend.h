@@ -56,6 +56,9 @@ struct smx_device
   ((device)->services->fail ((device)->error, __VA_ARGS__))
 
 #define SMX_SCRATCH_ALIGNMENT 256
+/* Where a count of bytes stops.  It is far past any memory, yet sums of such
+   sizes do not overflow.  */
+#define SMX_TOO_MUCH ((int64_t)1 << 60)
 
 /* Hands out pieces of one buffer.  With a null handle it only counts.  */
 struct smx_scratch
@@ -72,12 +75,11 @@ smx_take (struct smx_scratch *scratch, int dtype, int rank,
 {
   seqmix_tensor tensor
       = smx_dense (scratch->handle, scratch->memory, dtype, rank, shape);
-  /* Far past any memory, yet sums of such sizes do not overflow.  */
-  const int64_t too_much = (int64_t)1 << 60;
-  int64_t bytes = smx_min (smx_bytes (&tensor), too_much);
+  int64_t bytes = smx_min (smx_bytes (&tensor), SMX_TOO_MUCH);
   tensor.offset = scratch->used;
-  scratch->used = smx_min (
-      scratch->used + smx_round_up (bytes, SMX_SCRATCH_ALIGNMENT), too_much);
+  scratch->used
+      = smx_min (scratch->used + smx_round_up (bytes, SMX_SCRATCH_ALIGNMENT),
+                 SMX_TOO_MUCH);
   return tensor;
 }
 

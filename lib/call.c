@@ -159,7 +159,11 @@ measure (struct job *job)
   job->call.measuring = true;
   job->call.scratch = (struct smx_scratch){ NULL, device->backend->memory, 0 };
   place_stand_ins (job);
-  return device->backend->run (device, &job->call);
+  SMX_TRY (device->backend->run (device, &job->call));
+  if (job->call.scratch.used == SMX_TOO_MUCH)
+    return smx_fail (job->context, SEQMIX_ERROR_MEMORY,
+                     "the size of the workspace overflows");
+  return SEQMIX_OK;
 }
 
 static seqmix_status

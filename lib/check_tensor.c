@@ -154,7 +154,8 @@ check_offset_values (seqmix_context *context, const seqmix_tensor *offsets,
   if (previous != 0)
     return SMX_REFUSE (context, "offsets starts at %" PRId64 ", not at 0",
                        previous);
-  for (int64_t i = 1; i < offsets->shape[0]; i++)
+  /* With a stride of 0, any number of entries are the first.  */
+  for (int64_t i = 1; offsets->strides[0] && i < offsets->shape[0]; i++)
     {
       int64_t value = values[i * offsets->strides[0]];
       if (value < previous)

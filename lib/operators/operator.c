@@ -161,10 +161,14 @@ smx_indices_fit (const char *name, const seqmix_tensor *indices, int64_t limit,
 {
   if (indices->memory != SEQMIX_HOST)
     return true;
-  int64_t count = smx_product (indices->shape[0], indices->shape[1]);
-  for (int64_t i = 0; i < count; i++)
+  /* An axis with a stride of 0 may be of any length, and has one value.  */
+  int64_t shape[2];
+  for (int axis = 0; axis < 2; axis++)
+    shape[axis] = indices->strides[axis] ? indices->shape[axis]
+                                         : smx_min (indices->shape[axis], 1);
+  for (int64_t i = 0; i < smx_product (shape[0], shape[1]); i++)
     {
-      int64_t b = i / indices->shape[1], t = i % indices->shape[1];
+      int64_t b = i / shape[1], t = i % shape[1];
       int64_t index = smx_index_at (indices, b, t);
       if ((index >= 0 && index < limit) || (exempt && index == *exempt))
         continue;
