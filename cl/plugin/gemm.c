@@ -125,10 +125,9 @@ struct matrices
 /* CLBlast pads matrices in a temporary, which must start a buffer.  So that
    is taken first.  */
 static seqmix_tensor
-take_scratch (struct smx_call *call, const struct job *job,
-              struct matrices *matrices)
+take_scratch (struct smx_call *call, const smx_gemm_args *args,
+              const struct job *job, struct matrices *matrices)
 {
-  const smx_gemm_args *args = call->args;
   int64_t room = smx_ceil_div ((int64_t)job->temporary_bytes
                                    + job->cl->sub_buffer_alignment,
                                sizeof (float));
@@ -166,10 +165,10 @@ multiply_in (struct job *job, const seqmix_tensor *space)
   return status;
 }
 
-seqmix_status
-smx_plugin_gemm (struct smx_gpu *gpu, struct smx_call *call)
+static seqmix_status
+multiply_piece (struct smx_gpu *gpu, struct smx_call *call,
+                const smx_gemm_args *args)
 {
-  const smx_gemm_args *args = call->args;
   struct job job = { .cl = (struct smx_cl *)gpu,
                      .f64 = call->dtype == SEQMIX_F64,
                      .accumulate = args->accumulate };
@@ -177,16 +176,16 @@ smx_plugin_gemm (struct smx_gpu *gpu, struct smx_call *call)
      where the others lie.  */
   struct matrices m;
   struct smx_scratch untouched = call->scratch;
-  take_scratch (call, &job, &m);
+  take_scratch (call, args, &job, &m);
   job.product = smx_blas_product (&m.a, &m.b, &m.c);
   SMX_TRY (smx_cl_exclusively (job.cl, false, measure_temporary, &job));
   call->scratch = untouched;
-  seqmix_tensor space = take_scratch (call, &job, &m);
+  seqmix_tensor space = take_scratch (call, args, &job, &m);
   job.product = smx_blas_product (&m.a, &m.b, &m.c);
   if (!within_reach (&m.a) || !within_reach (&m.b) || !within_reach (&m.c)
       || (int64_t)job.temporary_bytes > INT32_MAX * smx_dtype_size (m.c.dtype))
     return SMX_FAIL (&gpu->device, SEQMIX_ERROR_UNSUPPORTED,
-                     "CLBlast cannot address matrices of 2^31 elements");
+                     "CLBlast cannot address a workspace of 2^31 elements");
   call->path = "clblast";
   SMX_TRY (transfer (gpu, call, &m.a, &args->a));
   SMX_TRY (transfer (gpu, call, &m.b, &args->b));
@@ -195,6 +194,74 @@ smx_plugin_gemm (struct smx_gpu *gpu, struct smx_call *call)
   if (!call->measuring)
     SMX_TRY (multiply_in (&job, &space));
   return transfer (gpu, call, &args->c, &m.c);
+}
+
+/* The sizes of the pieces that the product is cut into.  Each matrix of a
+   piece may have a stand-in and a padded copy.  All six share one buffer, and
+   stay within CLBlast's reach.  */
+static struct smx_sizes
+piece_sizes (const struct smx_cl *cl, const struct smx_call *call)
+{
+  const int64_t padding = 128, shares = 8;
+  int64_t room
+      = cl->largest_buffer / smx_dtype_size (smx_wide_dtype (call->dtype));
+  int64_t most
+      = smx_max (smx_min (room, INT32_MAX) / shares, padding * padding);
+  struct smx_sizes piece = call->sizes;
+  for (;;)
+    {
+      int64_t M = smx_round_up (piece.M, padding);
+      int64_t N = smx_round_up (piece.N, padding);
+      int64_t K = smx_round_up (piece.K, padding);
+      if (smx_max (smx_product (K, smx_max (M, N)), smx_product (M, N))
+          <= most)
+        return piece;
+      int64_t *longest = M >= N && M >= K ? &piece.M
+                         : N >= K         ? &piece.N
+                                          : &piece.K;
+      *longest = smx_round_up (smx_ceil_div (*longest, 2), padding);
+    }
+}
+
+/* At most ROWS by COLUMNS of MATRIX, from ROW and COLUMN on.  */
+static seqmix_tensor
+block_of (const seqmix_tensor *matrix, int64_t row, int64_t rows,
+          int64_t column, int64_t columns)
+{
+  return smx_slice (
+      smx_slice (*matrix, 0, row, smx_min (rows, matrix->shape[0] - row)), 1,
+      column, smx_min (columns, matrix->shape[1] - column));
+}
+
+seqmix_status
+smx_plugin_gemm (struct smx_gpu *gpu, struct smx_call *call)
+{
+  const struct smx_cl *cl = (struct smx_cl *)gpu;
+  const smx_gemm_args *args = call->args;
+  const struct smx_sizes *all = &call->sizes;
+  /* A call that is only measured could have any number of pieces.  */
+  if (smx_max (smx_max (smx_bytes (&args->a), smx_bytes (&args->b)),
+               smx_bytes (&args->c))
+      > cl->largest_buffer)
+    return SMX_FAIL (&gpu->device, SEQMIX_ERROR_MEMORY,
+                     "a matrix is larger than any buffer of the device");
+  struct smx_sizes piece = piece_sizes (cl, call);
+  int64_t start = call->scratch.used, end = start;
+  for (int64_t m = 0; m < all->M; m += piece.M)
+    for (int64_t n = 0; n < all->N; n += piece.N)
+      for (int64_t k = 0; k < all->K; k += piece.K)
+        {
+          smx_gemm_args part
+              = { sizeof part, block_of (&args->a, m, piece.M, k, piece.K),
+                  block_of (&args->b, k, piece.K, n, piece.N),
+                  block_of (&args->c, m, piece.M, n, piece.N),
+                  args->accumulate || k > 0 };
+          call->scratch.used = start;
+          SMX_TRY (multiply_piece (gpu, call, &part));
+          end = smx_max (end, call->scratch.used);
+        }
+  call->scratch.used = end;
+  return SEQMIX_OK;
 }
 
 static seqmix_status

@@ -75,8 +75,11 @@ else
     squared_error cross_entropy swiglu gather_rows scatter_rows column_sum \
     clip adamw
   report "small products" small_device --check-api "$tests/sweep.test" gemm
-  report "padded products" small_device --check-api \
-    "$tests/plugins/opencl.test" pad
+  report "padded and cut products" small_device --check-api \
+    --global-mem-size 1048576 "$tests/plugins/opencl.test" pad
+  # Only the first and last work-groups run.
+  report "a large product" small_device --check-api --quick \
+    "$tests/plugins/opencl.test" large
   report "the cache of programs" small_device --check-api \
     "$tests/plugins/disk_cache.test"
   report "a failed build gives the compiler's log" shows_log

@@ -1,8 +1,10 @@
-/* A caller's own OpenCL context, queue and buffers.  With the argument "pad",
-   it instead makes CLBlast pad small matrices, which a simulator can run.  */
+/* A caller's own OpenCL context, queue and buffers.  Two arguments ask instead
+   for products that a simulator can run: "pad" for small ones that are padded
+   or cut, and "large" for one of 900, whose results are not looked at.  */
 
 #define CL_TARGET_OPENCL_VERSION 120
 #include <clblast_c.h>
+#include <malloc.h>
 #include <time.h>
 
 #include "interop.h"
@@ -137,19 +139,33 @@ references_fall_to (cl_command_queue queue, cl_uint wanted)
   return references (queue) <= wanted;
 }
 
+static int64_t
+heap_bytes (void)
+{
+  struct mallinfo2 heap = mallinfo2 ();
+  return (int64_t)(heap.uordblks + heap.hblkhd);
+}
+
+/* A program that stayed for each would take hundreds of kilobytes.  */
 static void
 test_many_contexts (seqmix_context *own, const char *name)
 {
   bool right = multiplies (own);
   cl_uint before = references (seqmix_context_stream (own));
+  int64_t halfway = 0;
   for (int i = 0; i < 200; i++)
     {
+      if (i == 100)
+        halfway = heap_bytes ();
       seqmix_context *context = tap_context (name);
       right &= multiplies (context);
       seqmix_context_destroy (context);
     }
   tap_ok (right && references_fall_to (seqmix_context_stream (own), before),
           "%s: 200 contexts leave nothing behind", name);
+  int64_t growth = heap_bytes () - halfway;
+  tap_ok (growth < 1 << 20, "%s: the last 100 add %jd bytes to the heap", name,
+          (intmax_t)growth);
 }
 
 static void
@@ -200,11 +216,48 @@ test_padding (seqmix_context *context, const seqmix_device_info *device)
   report_tally (&tally, device, "padded products");
 }
 
+/* Where a buffer holds 1 MiB, each size in turn is cut in two.  */
+static void
+test_pieces (seqmix_context *context, const seqmix_device_info *device)
+{
+  struct tally tally = { 0 };
+  for (int turn = 0; turn < 4; turn++)
+    {
+      int64_t sizes[] = { 3, 2, 5 };
+      sizes[turn % 3] = 300;
+      struct trial_problem problem = product (
+          turn == 2 ? SEQMIX_BF16 : SEQMIX_F32, sizes[1], sizes[0], sizes[2]);
+      smx_gemm_args *attributes = (void *)&problem.attributes;
+      attributes->accumulate = turn % 2;
+      check_problem (&tally, context, &problem);
+    }
+  report_tally (&tally, device, "products in pieces");
+}
+
+/* CLBlast's own tiles for this size need work-groups of 256.  */
+static void
+test_large (seqmix_context *context, const seqmix_device_info *device)
+{
+  struct trial_problem problem = product (SEQMIX_F32, 900, 900, 900);
+  struct tally tally = { 0 };
+  struct trial trial;
+  start_trial (&trial, context, &problem);
+  finish_trial (&tally, &trial, trial_run (&trial));
+  report_tally (&tally, device, "a product of 900 runs");
+}
+
 int
 main (int argc, char **argv)
 {
-  bool pad = argc > 1 && strcmp (argv[1], "pad") == 0;
-  tap_each_device ("opencl", pad ? test_padding : test_device);
+  if (argc == 1)
+    tap_each_device ("opencl", test_device);
+  else if (strcmp (argv[1], "large") == 0)
+    tap_each_device ("opencl", test_large);
+  else
+    {
+      tap_each_device ("opencl", test_pieces);
+      tap_each_device ("opencl", test_padding);
+    }
   /* CLBlast would otherwise release its programs during exit, when Oclgrind
      has already freed memory that it writes to in every call.  */
   CLBlastClearCache ();
