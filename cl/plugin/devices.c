@@ -170,7 +170,8 @@ smx_cl_count (const struct smx_services *services, struct smx_error *error,
     }
   if (total == 0)
     return services->fail (error, SEQMIX_ERROR_NO_DEVICE,
-                           "no OpenCL platform has a device");
+                           "no OpenCL platform has a device (PoCL has none if "
+                           "it cannot write its cache)");
   for (cl_uint i = 0; i < total; i++)
     descriptions[i] = description_of (devices[i]);
   device_count = total;

@@ -181,6 +181,12 @@ test_pocl_cache (const char *name)
           "%s: one process without PoCL's cache, and 4 more", name);
   tap_ok (access (inside ("unused/seqmix").text, F_OK) != 0,
           "%s: PoCL's programs are left to PoCL", name);
+  unsetenv ("XDG_CACHE_HOME");
+  unsetenv ("POCL_CACHE_DIR");
+  setenv ("POCL_KERNEL_CACHE", "1", 1);
+  setenv ("HOME", inside ("pocl/seqmix.lock").text, 1);
+  tap_ok (processes_succeed ("auto", 1),
+          "%s: auto runs where PoCL cannot write its cache", name);
 }
 
 static void
