@@ -70,7 +70,8 @@ report (struct bench *bench, const struct bench_case *bench_case,
 {
   const struct smx_sizes *sizes = &bench_case->sizes;
   *cost_of (bench, bench_case, backward)
-      = measured->ms / (double)smx_max (sizes->B * sizes->T * sizes->H, 1);
+      = measured->ms
+        / (double)smx_max (sizes->B * sizes->T * smx_max (sizes->H, 1), 1);
   printf (bench->tsv ? "%s\t%s\t%.6f\t%.1f\t%.1f"
                      : "%-24s %-7s %10.4f %9.1f %7.1f",
           bench_case->name, backward ? "fwd+bwd" : "fwd", measured->ms,

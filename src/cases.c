@@ -3,8 +3,7 @@
 #include "cases.h"
 
 #include <stdio.h>
-
-#include "tool.h"
+#include <stdlib.h>
 
 enum
 {
@@ -232,6 +231,9 @@ list_cases (struct bench_case cases[MOST_CASES])
     add_scan (&end, &scans[i]);
   for (size_t i = 0; i < SMX_COUNT_OF (other_cases); i++)
     *end++ = other_cases[i];
+  for (const struct bench_case *each = cases, *last = end; each < last; each++)
+    if (!each->plain && each->sizes.T > 1)
+      add_variant (&end, each, "x10")->sizes.T *= 10;
   *end = (struct bench_case){ 0 };
 }
 
@@ -244,7 +246,7 @@ case_problem (const struct bench_case *bench_case, seqmix_dtype dtype,
       op, bench_case->dtype ? bench_case->dtype : dtype, sizes);
   if (!trial_include (&problem, bench_case->optional_tensors)
       || (bench_case->offsets && !trial_include (&problem, "offsets")))
-    fail ("%s names a tensor that %s lacks", bench_case->name, op->name);
+    abort (); /* the tables above name a tensor that OP lacks */
   if (bench_case->set_attributes)
     bench_case->set_attributes (&problem.attributes);
   problem.offsets = bench_case->offsets;

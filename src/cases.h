@@ -14,7 +14,7 @@ enum
 
 enum
 {
-  MOST_CASES = 80
+  MOST_CASES = 100
 };
 
 struct bench_case
