@@ -1,7 +1,6 @@
 /* Values and sizes at which other implementations have failed.  */
 
 #include <stdlib.h>
-#include <sys/mman.h>
 
 #include "operators/primitives.h"
 #include "trials.h"
@@ -178,19 +177,23 @@ partial_tiles (struct tally *tally, seqmix_context *context,
           { 60, 100 }, { 100, 3 }, { 256, 256 } };
   problem.sizes
       = (struct smx_sizes){ .B = 1, .T = 67, .H = 2, .G = 1, .W = 4 };
-  size_t stride = is_costly (context, problem.op) ? 4 : 1;
+  bool has_tiles = strcmp (device_of (context).name, "oracle") != 0;
+  size_t stride = is_costly (context, problem.op) || !has_tiles ? 4 : 1;
   for (size_t i = 0; i < SMX_COUNT_OF (sizes); i += stride)
     {
       problem.sizes.P = problem.sizes.C = problem.sizes.K = sizes[i][0];
       problem.sizes.N = problem.sizes.V = sizes[i][1];
       problem.sizes.R = sizes[i][1] / 2;
+      problem.sizes.M = sizes[i][0] + 1;
       check_problem (tally, context, &problem);
     }
 }
 
-/* States pass through, and the parameters' gradients are zero.  */
+/* States pass through, what is added to stays as it was BEFORE, and the
+   parameters' gradients are zero.  */
 static bool
 is_empty_result (const struct smx_operator *op,
+                 const struct trial_snapshot *before,
                  const struct trial_snapshot *got)
 {
   for (struct trial_slot slot = { 0 }; trial_next_slot (op, &slot);)
@@ -199,6 +202,8 @@ is_empty_result (const struct smx_operator *op,
       const double *source = NULL;
       if (!slot.written || !smx_present (result))
         continue;
+      if (slot.read)
+        source = smx_data (TRIAL_TENSOR (before, slot));
       if (smx_is_state (slot.spec))
         {
           struct trial_slot other = slot;
@@ -219,8 +224,11 @@ check_empty (struct tally *tally, seqmix_context *context,
 {
   struct trial trial;
   start_trial (&trial, context, problem);
+  struct trial_snapshot before;
+  require_trial (&trial, trial_capture (&trial, &before));
   struct trial_snapshot got = run_and_capture (&trial);
-  bool passed = is_empty_result (problem->op, &got);
+  bool passed = is_empty_result (problem->op, &before, &got);
+  trial_free_snapshot (problem->op, &before);
   trial_free_snapshot (problem->op, &got);
   finish_trial (tally, &trial, passed);
 }
@@ -230,10 +238,11 @@ empty_input (struct tally *tally, seqmix_context *context,
              struct trial_problem problem)
 {
   static const int64_t offsets[] = { 0, 0, 0 };
-  problem.sizes.T = 0;
+  if (problem.op->id == SMX_CLIP || problem.op->id == SMX_ADAMW)
+    return;
+  resize_problem (&problem, 2, 0);
   check_empty (tally, context, &problem);
-  problem.sizes.B = 0;
-  problem.sizes.T = 5;
+  resize_problem (&problem, 0, 5);
   check_empty (tally, context, &problem);
   for (int sequences = 0; sequences < 3 && has_states (problem.op);
        sequences++)
@@ -264,11 +273,11 @@ many_sequences (struct tally *tally, seqmix_context *context,
                                       .P = 2,
                                       .N = 2,
                                       .R = 1 };
-  problem.sizes.T = 1;
+  resize_problem (&problem, SEQUENCES, 1);
   check_problem (tally, context, &problem);
   if (is_costly (context, problem.op))
     return;
-  problem.sizes.T = 2;
+  resize_problem (&problem, SEQUENCES, 2);
   check_problem (tally, context, &problem);
   if (!has_states (problem.op))
     return;
@@ -280,42 +289,34 @@ many_sequences (struct tally *tally, seqmix_context *context,
   free (offsets);
 }
 
-/* The per-token tensors move to rows 2^30 elements apart, in address space of
-   which only a few pages are touched.  */
+/* All tensors and gradients alike; the sweep mixes them.  */
 static void
-distant_rows (struct tally *tally, seqmix_context *context,
+every_layout (struct tally *tally, seqmix_context *context,
               struct trial_problem problem)
 {
-  const int64_t stride = (int64_t)1 << 30, room = 1 << 16, tokens = 5;
-  size_t bytes = (size_t)(tokens * stride) * sizeof (float);
-  char *space = mmap (NULL, bytes, PROT_READ | PROT_WRITE,
-                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (space == MAP_FAILED)
+  problem.sizes.T = 9;
+  for (int layout = TRIAL_PADDED; layout < TRIAL_LAYOUT_COUNT; layout++)
     {
-      tap_skip ("rows 2^30 apart", "20 GiB of addresses cannot be mapped");
-      return;
+      for (int row = 0; row < SMX_MAX_TENSORS; row++)
+        problem.tensors[row].layout = problem.gradients[row].layout = layout;
+      check_problem (tally, context, &problem);
     }
-  problem.sizes.B = 1;
-  problem.sizes.T = tokens;
-  struct trial trial;
-  start_trial (&trial, context, &problem);
-  struct trial moved = trial;
-  /* The buffers are no longer round the views.  */
-  memset (moved.buffers, 0, sizeof moved.buffers);
-  char *next = space;
-  for (struct trial_slot slot = { 0 }; trial_next_slot (problem.op, &slot);)
-    if (is_per_token (slot.spec) && smx_present (TRIAL_TENSOR (&moved, slot)))
-      {
-        seqmix_tensor *view = TRIAL_TENSOR (&moved, slot);
-        *view
-            = seqmix_host_tensor (next, view->dtype, view->rank, view->shape);
-        view->strides[1] = stride;
-        next += room;
-      }
-  bool passed = trial_fill (&moved) && check_trial (&moved);
-  memcpy (moved.buffers, trial.buffers, sizeof moved.buffers);
-  finish_trial (tally, &moved, passed);
-  munmap (space, bytes);
+}
+
+/* A BLAS may take these for GEMV, and keep the NaN that c starts with.  */
+static void
+thin_products (struct tally *tally, seqmix_context *context,
+               struct trial_problem problem)
+{
+  if (problem.op->id != SMX_GEMM)
+    return;
+  for (int ones = 1; ones < 8; ones++)
+    {
+      problem.sizes.M = ones & 1 ? 1 : 33;
+      problem.sizes.N = ones & 2 ? 1 : 18;
+      problem.sizes.K = ones & 4 ? 1 : 70;
+      check_problem (tally, context, &problem);
+    }
 }
 
 /* Every third element of an array, backward.  The second call has more.  */
@@ -376,10 +377,11 @@ test_device (seqmix_context *context, const seqmix_device_info *device)
   each_typical (context, device, "groups of unequal scale", unequal_groups);
   each_typical (context, device, "no known target", no_known_target);
   each_typical (context, device, "partial chunks", partial_chunks);
-  each_typical (context, device, "partial tiles", partial_tiles);
-  each_typical (context, device, "empty input", empty_input);
-  each_typical (context, device, "70,000 sequences", many_sequences);
-  each_typical (context, device, "rows 2^30 apart", distant_rows);
+  each_operator (context, device, "partial tiles", partial_tiles);
+  each_operator (context, device, "empty input", empty_input);
+  each_operator (context, device, "70,000 sequences", many_sequences);
+  each_typical (context, device, "every layout", every_layout);
+  each_operator (context, device, "thin products", thin_products);
   each_typical (context, device, "strided offsets", strided_offsets);
   test_infinite_norm (context, device);
 }

@@ -73,7 +73,7 @@ static void
 causality (struct tally *tally, seqmix_context *context,
            struct trial_problem problem)
 {
-  if (!has_states (problem.op))
+  if (trial_index (problem.op, "loss") >= 0)
     return;
   problem.backward = false;
   check_causality (tally, context, &problem, 8, 0.25);
@@ -246,6 +246,14 @@ stale_state (struct tally *tally, seqmix_context *context,
   finish_trial (tally, &trial, passed);
 }
 
+/* The primitives of training change their inputs.  */
+static void
+restore_inputs (struct trial *trial)
+{
+  if (!trial->problem.op->has_backward)
+    require_trial (trial, trial_fill (trial));
+}
+
 /* Whether TRIAL, run now, gives the bits of FIRST.  */
 static bool
 repeats (struct trial *trial, const struct trial_snapshot *first)
@@ -266,7 +274,10 @@ repeated_runs (struct tally *tally, seqmix_context *context,
   struct trial_snapshot first = run_and_capture (&trial);
   bool passed = true;
   for (int run = 1; run < 20; run++)
-    passed &= repeats (&trial, &first);
+    {
+      restore_inputs (&trial);
+      passed &= repeats (&trial, &first);
+    }
   trial_free_snapshot (problem.op, &first);
   finish_trial (tally, &trial, passed);
 }
@@ -307,6 +318,7 @@ callers_modes (struct tally *tally, seqmix_context *context,
   struct trial trial;
   start_trial (&trial, context, &problem);
   struct trial_snapshot first = run_and_capture (&trial);
+  restore_inputs (&trial);
   fenv_t usual;
   feholdexcept (&usual);
   /* Some processors cannot trap, and then none is reported as enabled.  */
@@ -328,11 +340,11 @@ test_device (seqmix_context *context, const seqmix_device_info *device)
   each_typical (context, device, "one NaN gives no wrong number",
                 nan_in_phase);
   each_typical (context, device, "a reset state is a new one", stale_state);
-  each_typical (context, device, "20 runs give the same bits", repeated_runs);
+  each_operator (context, device, "20 runs give the same bits", repeated_runs);
   each_typical (context, device, "1, 2 and 5 threads give the same bits",
                 thread_counts);
-  each_typical (context, device, "traps and rounding are the caller's own",
-                callers_modes);
+  each_operator (context, device, "traps and rounding are the caller's own",
+                 callers_modes);
 }
 
 int

@@ -26,6 +26,8 @@ core_tests = \
   tests/arguments.test \
   tests/delta.test \
   tests/copy.test \
+  tests/distances.test \
+  tests/giants.test \
   tests/gradients.test \
   tests/mamba3.test \
   tests/cuts.test \
@@ -36,6 +38,7 @@ core_tests = \
   tests/probe.test \
   tests/rows.test \
   tests/signals.test \
+  tests/sizes.test \
   tests/steps.test \
   tests/structs.test \
   tests/sweep.test \
@@ -61,8 +64,19 @@ tests_cuts_test_LDADD = $(trial_libraries)
 tests_delta_test_SOURCES = tests/delta.c
 tests_delta_test_LDADD = $(trial_libraries)
 
+tests_distances_test_SOURCES = tests/distances.c
+tests_distances_test_CPPFLAGS = $(AM_CPPFLAGS)
+tests_distances_test_LDADD = $(trial_libraries)
+if HAVE_OPENCL
+tests_distances_test_CPPFLAGS += -DHAVE_OPENCL $(OPENCL_CFLAGS)
+tests_distances_test_LDADD += $(OPENCL_LIBS)
+endif
+
 tests_extremes_test_SOURCES = tests/extremes.c
 tests_extremes_test_LDADD = $(trial_libraries)
+
+tests_giants_test_SOURCES = tests/giants.c
+tests_giants_test_LDADD = $(trial_libraries)
 
 tests_gradients_test_SOURCES = tests/gradients.c
 tests_gradients_test_LDADD = $(trial_libraries)
@@ -81,6 +95,10 @@ tests_overlap_test_LDADD = $(trial_libraries)
 
 tests_probe_test_SOURCES = tests/probe.c
 tests_probe_test_LDADD = $(trial_libraries)
+
+tests_sizes_test_SOURCES = tests/sizes.c src/cases.c
+tests_sizes_test_CPPFLAGS = $(AM_CPPFLAGS)
+tests_sizes_test_LDADD = $(trial_libraries)
 
 tests_steps_test_SOURCES = tests/steps.c
 tests_steps_test_LDADD = $(trial_libraries)

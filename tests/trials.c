@@ -161,35 +161,60 @@ typical_problem (const struct smx_operator *op, seqmix_dtype dtype, bool tiled,
       = { .C = 128, .W = 4, .H = 4, .G = 2, .P = 64, .N = 64, .R = 16 };
   struct smx_sizes sizes = tiled ? even : odd;
   if (in_delta_family (op))
-    {
-      sizes.K = sizes.N;
-      sizes.V = sizes.P;
-    }
+    sizes.K = sizes.N;
+  sizes.V = sizes.P;
   struct trial_problem problem = full_problem (op, dtype, sizes);
   if (op->id == SMX_DELTA_SCAN && tiled)
-    exclude_tensor (&problem, "kappa");
-  problem.sizes.B = batch;
-  problem.sizes.T = tokens;
+    use_beta (&problem);
+  resize_problem (&problem, batch, tokens);
   return problem;
 }
 
 void
+resize_problem (struct trial_problem *problem, int64_t batch, int64_t tokens)
+{
+  problem->sizes.B = batch;
+  problem->sizes.T = tokens;
+  problem->sizes.M = batch * tokens;
+}
+
+static void
+test_typical (seqmix_context *context, const seqmix_device_info *device,
+              const struct smx_operator *op, const char *what,
+              typical_test *test)
+{
+  for (int tiled = 0; tiled <= smx_takes_dtype (op, SEQMIX_BF16); tiled++)
+    {
+      seqmix_dtype dtype = tiled ? SEQMIX_BF16 : SEQMIX_F32;
+      struct tally tally = { 0 };
+      /* The oracle has no tiles, and takes long over large heads.  */
+      bool large = tiled && strcmp (device->name, "oracle") != 0;
+      struct trial_problem problem
+          = typical_problem (op, dtype, large, 2, 130);
+      if (tiled && op->id == SMX_DELTA_SCAN)
+        use_beta (&problem);
+      test (&tally, context, problem);
+      if (tally.cases > 0)
+        report_tally (&tally, device, "%s in %s: %s", op->name,
+                      seqmix_dtype_name (dtype), what);
+    }
+}
+
+void
 each_typical (seqmix_context *context, const seqmix_device_info *device,
-              const char *what,
-              void (*test) (struct tally *tally, seqmix_context *context,
-                            struct trial_problem problem))
+              const char *what, typical_test *test)
 {
   for (int id = 0; id < SMX_OPERATOR_COUNT; id++)
-    for (int tiled = 0; tiled < 2 && smx_operators[id]->has_backward; tiled++)
-      {
-        const struct smx_operator *op = smx_operators[id];
-        seqmix_dtype dtype = tiled ? SEQMIX_BF16 : SEQMIX_F32;
-        struct tally tally = { 0 };
-        test (&tally, context, typical_problem (op, dtype, tiled, 2, 130));
-        if (tally.cases > 0)
-          report_tally (&tally, device, "%s in %s: %s", op->name,
-                        seqmix_dtype_name (dtype), what);
-      }
+    if (smx_operators[id]->has_backward)
+      test_typical (context, device, smx_operators[id], what, test);
+}
+
+void
+each_operator (seqmix_context *context, const seqmix_device_info *device,
+               const char *what, typical_test *test)
+{
+  for (int id = 0; id < SMX_OPERATOR_COUNT; id++)
+    test_typical (context, device, smx_operators[id], what, test);
 }
 
 bool
@@ -243,6 +268,14 @@ exclude_tensor (struct trial_problem *problem, const char *field)
 {
   int row = trial_index (problem->op, field);
   problem->tensors[row].present = problem->gradients[row].present = false;
+}
+
+void
+use_beta (struct trial_problem *problem)
+{
+  exclude_tensor (problem, "kappa");
+  trial_include (problem, "beta");
+  trial_include_gradients (problem);
 }
 
 void
@@ -303,6 +336,16 @@ same_snapshots (const struct smx_operator *op, const struct trial_snapshot *a,
         same = false;
       }
   return same;
+}
+
+seqmix_tensor
+imaginary_tensor (const seqmix_tensor *like, struct trial_slot slot)
+{
+  /* No tensor may span more than 2^56 bytes.  */
+  uintptr_t address = (uintptr_t)(1 + 2 * slot.row + slot.is_gradient) << 57;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): it points at nothing
+  return smx_dense ((void *)address, SEQMIX_HOST, like->dtype, like->rank,
+                    like->shape);
 }
 
 void

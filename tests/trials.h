@@ -42,14 +42,22 @@ struct trial_problem typical_problem (const struct smx_operator *op,
                                       seqmix_dtype dtype, bool tiled,
                                       int64_t batch, int64_t tokens);
 
+/* Gives PROBLEM that many rows, whatever its operator calls them.  */
+void resize_problem (struct trial_problem *problem, int64_t batch,
+                     int64_t tokens);
+
+typedef void typical_test (struct tally *tally, seqmix_context *context,
+                           struct trial_problem problem);
+
 /* Gives TEST a problem of the device's, for each operator that has a backward
    pass: in f32, and in bf16 at the sizes of tensor cores.  TEST may change the
    problem, and adds to the tally, which is then reported as WHAT.  An operator
    for which it adds nothing is left out.  */
 void each_typical (seqmix_context *context, const seqmix_device_info *device,
-                   const char *what,
-                   void (*test) (struct tally *tally, seqmix_context *context,
-                                 struct trial_problem problem));
+                   const char *what, typical_test *test);
+/* The same for every operator.  */
+void each_operator (seqmix_context *context, const seqmix_device_info *device,
+                    const char *what, typical_test *test);
 
 /* Whether NAMES, which ends with a null, is empty or has OP's.  */
 bool is_named_in (const struct smx_operator *op, char *const *names);
@@ -64,6 +72,8 @@ bool in_delta_family (const struct smx_operator *op);
 bool has_states (const struct smx_operator *op);
 /* Takes away FIELD and its gradient.  */
 void exclude_tensor (struct trial_problem *problem, const char *field);
+/* Gives delta_scan beta and its gradient, in place of kappa.  */
+void use_beta (struct trial_problem *problem);
 /* Makes PROBLEM one row of the SEQUENCES that OFFSETS bounds.  */
 void pack_problem (struct trial_problem *problem, const int64_t *offsets,
                    int64_t sequences);
@@ -79,6 +89,10 @@ bool same_bits (const seqmix_tensor *a, const seqmix_tensor *b);
 bool same_snapshots (const struct smx_operator *op,
                      const struct trial_snapshot *a,
                      const struct trial_snapshot *b);
+/* A dense host tensor shaped LIKE, at an address that only SLOT gets, and that
+   must never be touched.  */
+seqmix_tensor imaginary_tensor (const seqmix_tensor *like,
+                                struct trial_slot slot);
 /* VIEW = VALUE, everywhere.  */
 void set_all (seqmix_context *context, seqmix_tensor view, double value);
 

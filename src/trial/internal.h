@@ -59,10 +59,6 @@ void trial_settle (struct trial_problem *problem);
 /* A NaN, in any type, that arithmetic does not produce by itself.  */
 extern const uint64_t trial_canary_bits;
 
-/* As trial_spread, for a whole tensor of TRIAL, and quickly if that is large.
- */
-bool trial_repeat (struct trial *trial, const seqmix_tensor *to,
-                   const void *value);
 /* Both add a line to the report, and return false, if something failed.  */
 bool trial_complain (struct trial *trial, const char *format, ...)
     __attribute__ ((format (printf, 2, 3)));

@@ -121,8 +121,8 @@ pack (struct trial *trial)
   return true;
 }
 
-static seqmix_tensor
-shape_of (struct trial_problem *problem, struct trial_slot slot)
+seqmix_tensor
+trial_shape_of (struct trial_problem *problem, struct trial_slot slot)
 {
   const struct trial_choice *choice = &problem->tensors[slot.row];
   bool wide = slot.spec->type == SMX_WIDE_TYPE
@@ -179,8 +179,9 @@ place (struct trial *trial, struct trial_slot slot)
   struct trial_random random = stream_of (trial, slot, 0);
   seqmix_tensor *buffer = &trial->buffers[slot.is_gradient][slot.row];
   int64_t length;
-  *view = trial_lay_out (&random, choice.layout, shape_of (problem, slot),
-                         problem->large ? 0 : GUARD, &length);
+  *view
+      = trial_lay_out (&random, choice.layout, trial_shape_of (problem, slot),
+                       problem->large ? 0 : GUARD, &length);
   if (!allocate (trial, choice.on_host, view->dtype, length, buffer))
     return false;
   view->handle = buffer->handle;

@@ -151,6 +151,9 @@ int64_t trial_written_bytes (const struct trial *trial, bool backward);
 /* TO = VALUE, a double in host memory, everywhere.  */
 seqmix_status trial_spread (seqmix_context *context, const seqmix_tensor *to,
                             const void *value);
+/* The same for a whole tensor of TRIAL, and quickly if that is large.  */
+bool trial_repeat (struct trial *trial, const seqmix_tensor *to,
+                   const void *value);
 
 /* A tensor of an operator, or its gradient.  */
 struct trial_slot
@@ -163,6 +166,9 @@ struct trial_slot
 /* Steps *SLOT, which starts zeroed, through all of OP's tensors but those
    of integers, and then through their gradients.  */
 bool trial_next_slot (const struct smx_operator *op, struct trial_slot *slot);
+/* Its type and shape, and nothing else.  */
+seqmix_tensor trial_shape_of (struct trial_problem *problem,
+                              struct trial_slot slot);
 /* SLOT's tensor in the trial or snapshot that OWNER points to.  */
 #define TRIAL_TENSOR(owner, slot)                                             \
   smx_tensor_in ((slot).is_gradient ? &(owner)->grads : &(owner)->args,       \
