@@ -9,7 +9,8 @@ checkpoint_tests = \
   tests/checkpoints/layers.test \
   tests/checkpoints/refusals.test \
   tests/checkpoints/restarts.test \
-  tests/checkpoints/saving.test
+  tests/checkpoints/saving.test \
+  tests/checkpoints/traps.test
 
 check_PROGRAMS += $(checkpoint_tests)
 checkpoint_scripts = tests/checkpoints/examples.sh tests/checkpoints/pytorch.sh
@@ -31,3 +32,6 @@ tests_checkpoints_restarts_test_LDADD = $(draft_libraries)
 
 tests_checkpoints_saving_test_SOURCES = tests/checkpoints/saving.c
 tests_checkpoints_saving_test_LDADD = $(draft_libraries)
+
+tests_checkpoints_traps_test_SOURCES = tests/checkpoints/traps.c
+tests_checkpoints_traps_test_LDADD = $(draft_libraries)

@@ -8,6 +8,8 @@ layer_tests = \
   tests/layers/agreement.test \
   tests/layers/copies.test \
   tests/layers/derivatives.test \
+  tests/layers/distances.test \
+  tests/layers/isolation.test \
   tests/layers/parameters.test \
   tests/layers/refusals.test \
   tests/layers/sequences.test \
@@ -34,11 +36,17 @@ tests_layers_copies_test_LDADD = $(rig_libraries)
 tests_layers_derivatives_test_SOURCES = tests/layers/derivatives.c
 tests_layers_derivatives_test_LDADD = $(rig_libraries)
 
+tests_layers_distances_test_SOURCES = tests/layers/distances.c
+tests_layers_distances_test_LDADD = $(rig_libraries)
+
 tests_layers_graphs_test_SOURCES = tests/layers/graphs.c \
   tests/plugins/capture.h
 tests_layers_graphs_test_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CFLAGS)
 tests_layers_graphs_test_LDFLAGS = $(CUDA_RPATH)
 tests_layers_graphs_test_LDADD = $(rig_libraries) $(CUDA_LIBS)
+
+tests_layers_isolation_test_SOURCES = tests/layers/isolation.c
+tests_layers_isolation_test_LDADD = $(rig_libraries)
 
 tests_layers_parameters_test_SOURCES = tests/layers/parameters.c
 tests_layers_parameters_test_LDADD = $(rig_libraries)
