@@ -1,7 +1,8 @@
 #!/bin/sh
 # Clang compiles every OpenCL kernel for AMD's GPUs, and to SPIR, which Intel's
-# drivers take.  Files and variants take the types and classes of device in
-# turn; with SEQMIX_TEST_CASES=4, each has all four types.
+# drivers take, there with no subgroups, and fp64 only for f64.  Files and
+# variants take the types and classes of device in turn; with
+# SEQMIX_TEST_CASES=4, each has all four types.
 
 if ! clang --print-targets 2> /dev/null | grep -q amdgcn; then
   echo "1..0 # SKIP there is no clang that compiles for amdgcn"
@@ -36,7 +37,12 @@ for source in "${top_srcdir:?}"/cl/*.cl; do
     type=$((turn % 4 + 1))
     compile "$source" $variant $type --target=amdgcn-amd-amdhsa -mcpu=gfx90a \
       -nogpulib -O1
-    compile "$source" $variant $type --target=spir64 -emit-llvm -O0
+    # Clang hides the core's vload_half without fp16.  Arithmetic in half would
+    # still need a pragma.
+    extensions=-all,+cl_khr_fp16
+    [ $type -ne 1 ] || extensions=$extensions,+cl_khr_fp64
+    compile "$source" $variant $type --target=spir64 -emit-llvm -O0 \
+      -Xclang -cl-ext="$extensions"
     turn=$((turn + 1))
   done
 done
