@@ -41,6 +41,7 @@ include src/local.mk
 include tests/local.mk
 include tests/tool/local.mk
 include tests/emulator/local.mk
+include tests/shorter/local.mk
 include tests/layers/local.mk
 include tests/checkpoints/local.mk
 include tests/memory/local.mk

@@ -1,6 +1,7 @@
 /* The operators' functions, with structs of the library's size, shorter ones
    and longer ones.  */
 
+#include "shorter/cut.h"
 #include "trials.h"
 
 /* A member that its table lacks would be neither checked nor staged.  */
@@ -87,10 +88,9 @@ other_sizes (struct tally *tally, seqmix_context *context,
 /* The functions with typed arguments, which seqmix_call stands for in the
    other tests.  */
 static seqmix_status
-call_by_type (struct trial *trial)
+call_by_type (struct trial *trial, const void *args, const void *grads)
 {
   seqmix_context *context = trial->context;
-  const void *args = &trial->args, *grads = &trial->grads;
   switch (trial->problem.op->id)
     {
     case SMX_CONV:
@@ -128,6 +128,27 @@ call_by_type (struct trial *trial)
     }
 }
 
+/* Leaving attributes out changes nothing, as TRIAL has their defaults.  Any
+   shorter struct lacks a tensor, and may be refused.  */
+static bool
+works_when_cut (struct trial *trial, const struct trial_snapshot *want,
+                size_t size)
+{
+  const struct smx_operator *op = trial->problem.op;
+  bool has_tensors = size >= op->args_size - op->attribute_count * 8;
+  if (has_tensors)
+    require_trial (trial, trial_fill (trial));
+  void *args = cut (&trial->args, size), *grads = cut (&trial->grads, size);
+  int64_t bytes;
+  seqmix_status status = call_by_type (trial, args, grads)
+                         | seqmix_workspace_size (trial->context, op->name,
+                                                  args, grads, &bytes);
+  free_cut (args);
+  free_cut (grads);
+  return has_tensors ? status == SEQMIX_OK && trial_compare (trial, want)
+                     : status == SEQMIX_OK || status == SEQMIX_ERROR_ARGUMENT;
+}
+
 static void
 typed_functions (struct tally *tally, seqmix_context *context,
                  struct trial_problem problem)
@@ -136,10 +157,11 @@ typed_functions (struct tally *tally, seqmix_context *context,
   struct trial_snapshot want;
   if (!smx_is_public (problem.op))
     return;
+  problem.sizes.T = 5;
   start_trial (&trial, context, &problem);
-  bool passed = trial_expect (&trial, &want)
-                && call_by_type (&trial) == SEQMIX_OK
-                && trial_compare (&trial, &want);
+  bool passed = trial_expect (&trial, &want);
+  for (size_t size = problem.op->args_size; size > 0 && passed; size -= 8)
+    passed = works_when_cut (&trial, &want, size);
   trial_free_snapshot (problem.op, &want);
   finish_trial (tally, &trial, passed);
 }
@@ -148,7 +170,8 @@ static void
 test_device (seqmix_context *context, const seqmix_device_info *device)
 {
   each_typical (context, device, "shorter and longer structs", other_sizes);
-  each_typical (context, device, "its own functions", typed_functions);
+  each_typical (context, device, "its own functions, at each size",
+                typed_functions);
   seqmix_conv_args args;
   seqmix_conv_init (&args, sizeof args);
   tap_ok (seqmix_conv (NULL, &args) == SEQMIX_ERROR_ARGUMENT

@@ -7,4 +7,5 @@
 # Two OpenCL devices, where PoCL is installed.
 export POCL_DEVICES='basic basic'
 relay 3 devices
+relay 2 shorter
 finish

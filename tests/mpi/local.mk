@@ -15,7 +15,7 @@ AM_TESTS_ENVIRONMENT += export have_mpi=yes MPI_CFLAGS='$(MPI_CFLAGS)' \
   MPIRUN="$${MPIRUN:-$(MPIRUN)}";
 check_LTLIBRARIES += tests/mpi/libranks.la
 check_PROGRAMS += tests/mpi/devices tests/mpi/faults tests/mpi/refusals \
-  tests/mpi/training tests/mpi/transfers
+  tests/mpi/shorter tests/mpi/training tests/mpi/transfers
 endif
 
 ranks_cppflags = $(mpi_cppflags) -I$(srcdir)/tests
@@ -39,6 +39,10 @@ tests_mpi_faults_LDADD = tests/mpi/libranks.la tests/libtap.la \
 tests_mpi_refusals_SOURCES = tests/mpi/refusals.c
 tests_mpi_refusals_CPPFLAGS = $(ranks_cppflags)
 tests_mpi_refusals_LDADD = $(ranks_libraries)
+
+tests_mpi_shorter_SOURCES = tests/mpi/shorter.c
+tests_mpi_shorter_CPPFLAGS = $(ranks_cppflags)
+tests_mpi_shorter_LDADD = $(ranks_libraries)
 
 tests_mpi_training_SOURCES = tests/mpi/training.c
 tests_mpi_training_CPPFLAGS = $(ranks_cppflags)
