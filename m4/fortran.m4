@@ -14,7 +14,14 @@ AS_IF([test "x$with_fortran" = xno], [seqmix_fortran=no],
    AC_LANG_POP([Fortran])])
 AS_IF([test "x$with_fortran" = xyes && test "$seqmix_fortran" != yes],
   [AC_MSG_ERROR([cannot build the Fortran module${seqmix_fortran@%:@no}])])
-AC_SUBST([fmoddir], ['${libdir}/fortran/seqmix'])
+AC_ARG_WITH([fmoddir],
+   [AS_HELP_STRING([--with-fmoddir=DIR],
+      [where to install compiled Fortran modules
+       @<:@LIBDIR/fortran/seqmix@:>@])],
+   [], [with_fmoddir='${libdir}/fortran/seqmix'])
+AS_CASE([$with_fmoddir], [/* | '$'*], [],
+  [AC_MSG_ERROR([--with-fmoddir needs an absolute folder])])
+AC_SUBST([fmoddir], [$with_fmoddir])
 AM_CONDITIONAL([HAVE_FORTRAN], [test "$seqmix_fortran" = yes])])
 
 AC_DEFUN([_SEQMIX_FORTRAN_COMPILER],
