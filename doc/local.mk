@@ -56,8 +56,8 @@ endif
 
 # Not info_TEXINFOS, with which a checkout could not be built without makeinfo.
 if HAVE_MAKEINFO
-manualdir = $(infodir)
-manual_DATA = doc/seqmix.info
+noinst_DATA = doc/seqmix.info
+install-data-local: install-info-local
 endif
 CLEANFILES += doc/chart.texi doc/seqmix.info doc/seqmix.html
 
@@ -93,3 +93,23 @@ extract_example = $(MKDIR_P) doc && language=`basename $@ | sed 's/.*_//; s/\..*
   && sed -n '/^```'$$language'$$/,/^```$$/{/^```/!p;}' $(srcdir)/README.md > $@
 doc/readme_c.c doc/readme_fortran.f90: README.md
 	$(AM_V_GEN)$(extract_example)
+
+# As in automake's own rules, AM_UPDATE_INFO_DIR=no leaves the index alone.
+update_info_dir = test "$${AM_UPDATE_INFO_DIR-}" = no \
+  || ! install-info --version > /dev/null 2>&1 \
+  || install-info --info-dir='$(DESTDIR)$(infodir)'
+installed_info = '$(DESTDIR)$(infodir)/seqmix.info'
+
+install-info-local: doc/seqmix.info
+	$(MKDIR_P) '$(DESTDIR)$(infodir)'
+	$(INSTALL_DATA) doc/seqmix.info $(installed_info)
+	$(update_info_dir) $(installed_info)
+
+install-html-local: doc/seqmix.html
+	$(MKDIR_P) '$(DESTDIR)$(htmldir)'
+	$(INSTALL_DATA) doc/seqmix.html '$(DESTDIR)$(htmldir)'
+
+uninstall-hook:
+	test ! -f $(installed_info) || test ! -f '$(DESTDIR)$(infodir)/dir' \
+	  || $(update_info_dir) --remove $(installed_info)
+	rm -f $(installed_info) '$(DESTDIR)$(htmldir)/seqmix.html'
