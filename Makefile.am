@@ -34,6 +34,7 @@ include lib/checkpoints/local.mk
 include lib/gpu/local.mk
 include lib/fortran/local.mk
 include lib/mpi/local.mk
+include lib/abi/local.mk
 include cl/local.mk
 include cuda/local.mk
 include src/trial/local.mk
