@@ -9,7 +9,7 @@ AC_PATH_PROG([NVCC], [nvcc], [no], [$seqmix_cuda_path])
 AS_IF([test "$NVCC" = no], [seqmix_cuda="no: nvcc was not found"],
   [seqmix_cuda_root=`command -v "$NVCC"`
    seqmix_cuda_root=`readlink -f "$seqmix_cuda_root" | sed 's,/bin/[[^/]]*$,,'`
-   seqmix_cuda_cflags= seqmix_cuda_ldflags= CUDA_RPATH=
+   seqmix_cuda_cflags= seqmix_cuda_ldflags= seqmix_cuda_rpath=
    AS_IF([test "$seqmix_cuda_root" != /usr],
      [for seqmix_dir in "$seqmix_cuda_root"/targets/"$host_cpu"-linux "$seqmix_cuda_root"; do
         test -f "$seqmix_dir/include/cuda_runtime_api.h" &&
@@ -17,9 +17,9 @@ AS_IF([test "$NVCC" = no], [seqmix_cuda="no: nvcc was not found"],
       done
       for seqmix_dir in "$seqmix_cuda_root/lib" "$seqmix_cuda_root/lib64"; do
         test -f "$seqmix_dir/libcudart_static.a" &&
-          seqmix_cuda_ldflags="-L$seqmix_dir" CUDA_RPATH="-R $seqmix_dir"
+          seqmix_cuda_ldflags="-L$seqmix_dir" seqmix_cuda_rpath="-R $seqmix_dir"
       done])
-   : "${CUDA_CFLAGS:=$seqmix_cuda_cflags}"
+   : "${CUDA_CFLAGS:=$seqmix_cuda_cflags}" "${CUDA_RPATH=$seqmix_cuda_rpath}"
    : "${CUDA_LIBS:=$seqmix_cuda_ldflags -lcublas -lcudart_static -lstdc++ -lrt -ldl -lpthread}"
    AC_MSG_CHECKING([for the CUDA runtime and cuBLAS])
    seqmix_saved_cppflags=$CPPFLAGS seqmix_saved_libs=$LIBS
@@ -74,6 +74,8 @@ AC_ARG_VAR([NVCC], [the CUDA compiler])
 AC_ARG_VAR([NVCCFLAGS], [flags for the CUDA compiler @<:@-O2@:>@])
 AC_ARG_VAR([CUDA_CFLAGS], [C compiler flags for the CUDA runtime and cuBLAS])
 AC_ARG_VAR([CUDA_LIBS], [linker flags for the CUDA runtime and cuBLAS])
+AC_ARG_VAR([CUDA_RPATH],
+  ["-R DIR" to find cuBLAS there at run time, or empty @<:@the toolkit's@:>@])
 : "${NVCCFLAGS=-O2}"
 NVCC_ARCH_FLAGS=
 WARN_NVCCFLAGS="-Xcompiler -Wall,-Wextra"
@@ -90,7 +92,6 @@ AS_CASE([$with_cuda:$seqmix_cuda],
   [AC_MSG_ERROR([cannot build the CUDA plugin${seqmix_cuda@%:@no}])])
 AC_DEFINE_UNQUOTED([CUDA_ARCHITECTURES], ["$seqmix_archs"],
   [The GPUs that the CUDA plugin has code for, as in --with-cuda-arch.])
-AC_SUBST([CUDA_RPATH])
 AC_SUBST([NVCC_ARCH_FLAGS])
 AC_SUBST([WARN_NVCCFLAGS])
 AM_CONDITIONAL([HAVE_CUDA], [test "${seqmix_cuda%%,*}" = yes])])
