@@ -312,7 +312,8 @@ struct trial_snapshot
 run_and_capture (struct trial *trial)
 {
   struct trial_snapshot snapshot;
-  require_trial (trial, trial_run (trial) && trial_capture (trial, &snapshot));
+  require_trial (trial, trial_run (trial));
+  require_trial (trial, trial_capture (trial, &snapshot));
   return snapshot;
 }
 

@@ -151,7 +151,7 @@ test_learning (seqmix_context *context, const seqmix_device_info *device)
   recipe.carried = false;
   struct rig *rig = rig_create (context, &recipe);
   int32_t tokens[B][T], targets[B][T];
-  float loss, one = 1;
+  float loss = NAN, one = 1;
   seqmix_cross_entropy_args entropy, d_entropy;
   seqmix_cross_entropy_init (&entropy, sizeof entropy);
   seqmix_cross_entropy_init (&d_entropy, sizeof d_entropy);
