@@ -46,11 +46,14 @@ smx_cl_fill (struct smx_device *device, void *handle, int64_t offset, int byte,
   unsigned char pattern[4];
   memset (pattern, byte, sizeof pattern);
   size_t size = (offset | bytes) % 4 ? 1 : sizeof pattern;
-  return smx_cl_check (cl,
-                       clEnqueueFillBuffer (cl->queue, handle, pattern, size,
-                                            (size_t)offset, (size_t)bytes, 0,
-                                            NULL, NULL),
-                       "clEnqueueFillBuffer");
+  /* In pieces: NVIDIA's driver hangs or faults on a fill of many GiB.  */
+  const int64_t piece = (int64_t)1 << 30;
+  cl_int code = CL_SUCCESS;
+  for (int64_t done = 0; done < bytes && code == CL_SUCCESS; done += piece)
+    code = clEnqueueFillBuffer (
+        cl->queue, handle, pattern, size, (size_t)(offset + done),
+        (size_t)smx_min (piece, bytes - done), 0, NULL, NULL);
+  return smx_cl_check (cl, code, "clEnqueueFillBuffer");
 }
 
 seqmix_status

@@ -117,6 +117,36 @@ test_too_large (seqmix_context *context, const seqmix_device_info *device)
   seqmix_module_destroy (module);
 }
 
+/* OpenCL fills a buffer a GiB at a time.  */
+static void
+test_long_fill (seqmix_context *context, const seqmix_device_info *device)
+{
+  const int64_t gib = (int64_t)1 << 28, length = gib + 8;
+  const int64_t places[] = { 0, 1, gib, gib + 1, length - 2, length - 1 };
+  seqmix_tensor words;
+  if (seqmix_tensor_allocate (context, SEQMIX_I32, 1, &length, &words)
+      != SEQMIX_OK)
+    {
+      tap_skip (device->name, "it has too little memory for a long fill");
+      return;
+    }
+  struct smx_device *open = context->device;
+  tap_require (context, open->backend->fill (open, words.handle, 4, 0xff,
+                                             4 * (length - 2)));
+  bool good = true;
+  for (size_t i = 0; i < SMX_COUNT_OF (places); i++)
+    {
+      int32_t word = 7;
+      seqmix_tensor from = smx_slice (words, 0, places[i], 1);
+      seqmix_tensor to = seqmix_host_tensor (&word, SEQMIX_I32, 1, from.shape);
+      tap_require (context, seqmix_copy (context, &to, &from));
+      good &= word == (places[i] == 0 || places[i] == length - 1 ? 0 : -1);
+    }
+  tap_ok (good, "%s: a fill of over a GiB has no gap, and no excess",
+          device->name);
+  tap_require (context, seqmix_tensor_free (context, &words));
+}
+
 static void
 test_exhaustion (seqmix_context *context, const seqmix_device_info *device)
 {
@@ -163,6 +193,7 @@ main (int argc, char **argv)
     {
       tap_each_device (NULL, test_in_turn);
       tap_each_device (NULL, test_too_large);
+      tap_each_device ("opencl", test_long_fill);
     }
   return tap_done ();
 }
