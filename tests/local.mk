@@ -130,6 +130,13 @@ tests_signals_test_SOURCES = tests/signals.c lib/signals.c
 tests_signals_test_CPPFLAGS = $(AM_CPPFLAGS)
 tests_signals_test_LDADD = tests/libtap.la lib/libseqmix.la
 
+check_PROGRAMS += tests/cpu.test
+TESTS += tests/cpu.test tests/cpu_variants.sh
+EXTRA_DIST += tests/cpu_variants.sh
+tests_cpu_test_SOURCES = tests/cpu.c
+tests_cpu_test_CFLAGS = $(AM_CFLAGS) $(OPENMP_CFLAGS)
+tests_cpu_test_LDADD = $(trial_libraries)
+
 # Run by hand, on a GPU.
 EXTRA_DIST += tests/peers/compare.py tests/peers/worker.py \
   tests/peers/workloads.py

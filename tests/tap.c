@@ -135,3 +135,14 @@ tap_each_device (const char *backends,
         tap_skip (device.name, device.problem);
     }
 }
+
+bool
+refused_with (const seqmix_context *context, seqmix_status status,
+              seqmix_status wanted, const char *text)
+{
+  if (status == wanted && strstr (seqmix_last_error (context), text))
+    return true;
+  tap_note ("%s: %s", seqmix_status_name (status),
+            status == SEQMIX_OK ? "" : seqmix_last_error (context));
+  return false;
+}

@@ -19,6 +19,11 @@ int tap_done (void);
 /* For set-up: gives up on the whole program unless STATUS is SEQMIX_OK.  */
 void tap_require (seqmix_context *context, seqmix_status status);
 
+/* Whether STATUS is WANTED, with TEXT in the message.  Notes what it is if
+   not.  */
+bool refused_with (const seqmix_context *context, seqmix_status status,
+                   seqmix_status wanted, const char *text);
+
 /* A context on DEVICE that poisons its workspace.  */
 seqmix_context *tap_context (const char *device);
 

@@ -89,10 +89,3 @@ lib_cpu_libavx512_f64_la_SOURCES = lib/cpu/kernels.c
 lib_cpu_libavx512_f64_la_CFLAGS = $(cpu_kernel_cflags) $(AVX512_CFLAGS) \
   -DSMX_KERNELS=smx_avx512_f64 -DSMX_DOUBLE
 endif
-
-check_PROGRAMS += tests/cpu.test
-TESTS += tests/cpu.test tests/cpu_variants.sh
-EXTRA_DIST += tests/cpu_variants.sh
-tests_cpu_test_SOURCES = tests/cpu.c
-tests_cpu_test_CFLAGS = $(AM_CFLAGS) $(OPENMP_CFLAGS)
-tests_cpu_test_LDADD = $(trial_libraries)

@@ -8,10 +8,9 @@ smx_oracle_clip (struct smx_call *call)
   const smx_clip_args *args = call->args;
   if (call->measuring)
     return;
-  double squares = 0;
+  double norm = 0;
   for (int64_t c = 0; c < call->sizes.C; c++)
-    squares += get (&args->gradient, AT (c)) * get (&args->gradient, AT (c));
-  double norm = sqrt (squares);
+    norm = hypot (norm, get (&args->gradient, AT (c)));
   double scale = norm > args->max_norm ? args->max_norm / norm : 1;
   put (&args->norm, AT (0), norm);
   for (int64_t c = 0; c < call->sizes.C; c++)

@@ -99,6 +99,15 @@ contains
     lists_backend = index(list, device(:index(device // ':', ':') - 1)) > 0
   end function
 
+  subroutine missing(device)
+    type(seqmix_device_info), intent(in) :: device
+    if (lists_backend(environment('SEQMIX_TEST_REQUIRE'), device%name)) then
+      call ok(.false., device%name // ' is required: ' // device%problem)
+    else
+      call ok(.true., device%name // ' # SKIP ' // device%problem)
+    end if
+  end subroutine
+
   ! Runs TEST on each device of BACKENDS that SEQMIX_TEST_ONLY leaves.
   subroutine each_device(backends, test)
     character(*), intent(in) :: backends
@@ -118,7 +127,7 @@ contains
         call test(context, device%name)
         call seqmix_context_destroy(context)
       else
-        call ok(.true., device%name // ' # SKIP ' // device%problem)
+        call missing(device)
       end if
     end do
   end subroutine

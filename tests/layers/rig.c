@@ -456,14 +456,3 @@ bundles_equal (const struct bundle *a, const struct bundle *b)
       equal &= a->items[i].values[j] == b->items[i].values[j];
   return equal;
 }
-
-bool
-refused_with (const seqmix_context *context, seqmix_status status,
-              seqmix_status wanted, const char *text)
-{
-  if (status == wanted && strstr (seqmix_last_error (context), text))
-    return true;
-  tap_note ("%s: %s", seqmix_status_name (status),
-            status == SEQMIX_OK ? "" : seqmix_last_error (context));
-  return false;
-}

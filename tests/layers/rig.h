@@ -106,11 +106,6 @@ bool bundles_agree (const struct bundle *got, const struct bundle *want,
                     seqmix_dtype dtype, bool are_gradients);
 bool bundles_equal (const struct bundle *a, const struct bundle *b);
 
-/* Whether STATUS is WANTED, with TEXT in the message.  Notes what it is if
-   not.  */
-bool refused_with (const seqmix_context *context, seqmix_status status,
-                   seqmix_status wanted, const char *text);
-
 /* rig_tokens.c */
 
 /* Never null.  */

@@ -90,6 +90,11 @@ test_clipping (struct rig *rig, const double *once, int64_t count,
   seqmix_tensor bias;
   REQUIRE (seqmix_module_gradient (rig->context, rig->module,
                                    "output_proj.bias", &bias));
+  double huge = bias.dtype == SEQMIX_F64 ? 1e200 : 1e30;
+  fill (rig->context, &bias, huge);
+  double found = clip (rig, 1) / huge / sqrt ((double)smx_elements (&bias));
+  tap_ok (fabs (found - 1) < 1e-5 && fabs (clip (rig, 2) - 1) < 1e-5,
+          "%s: and one whose square would overflow", title);
   fill (rig->context, &bias, INFINITY);
   tap_ok (!isfinite (clip (rig, 1)) && gradients_are (rig, 0, once, 0),
           "%s: clipping zeroes gradients that are not finite", title);

@@ -128,11 +128,11 @@ test_refusals_in_capture (seqmix_context *context, cudaStream_t stream,
   seqmix_status grown = seqmix_workspace_reserve (
       context, seqmix_workspace_held (context) + 1);
   bool refused
-      = failed_with (context, grown, SEQMIX_ERROR_UNSUPPORTED, words)
-        && failed_with (context, seqmix_squared_error (context, &staged),
-                        SEQMIX_ERROR_UNSUPPORTED, words)
-        && failed_with (context, seqmix_synchronize (context),
-                        SEQMIX_ERROR_UNSUPPORTED, words);
+      = refused_with (context, grown, SEQMIX_ERROR_UNSUPPORTED, words)
+        && refused_with (context, seqmix_squared_error (context, &staged),
+                         SEQMIX_ERROR_UNSUPPORTED, words)
+        && refused_with (context, seqmix_synchronize (context),
+                         SEQMIX_ERROR_UNSUPPORTED, words);
   tap_require (context, seqmix_squared_error (context, &args));
   cudaGraphExec_t graph = end_capture (stream);
   require (cudaGraphLaunch (graph, stream));

@@ -30,24 +30,12 @@ loss_in (void *handle, seqmix_memory memory)
   return args;
 }
 
-/* Whether STATUS is WANTED, with a message that holds WORDS.  */
-static inline bool
-failed_with (const seqmix_context *context, seqmix_status status,
-             seqmix_status wanted, const char *words)
-{
-  if (status == wanted && strstr (seqmix_last_error (context), words))
-    return true;
-  tap_note ("%s: %s", seqmix_status_name (status),
-            seqmix_last_error (context));
-  return false;
-}
-
 static inline void
 expect_refusal (seqmix_context *context, const seqmix_squared_error_args *args,
                 const char *words)
 {
-  tap_ok (failed_with (context, seqmix_squared_error (context, args),
-                       SEQMIX_ERROR_ARGUMENT, words),
+  tap_ok (refused_with (context, seqmix_squared_error (context, args),
+                        SEQMIX_ERROR_ARGUMENT, words),
           "%s: refused: %s", device_of (context).name, words);
 }
 
@@ -57,7 +45,7 @@ test_too_much_memory (seqmix_context *context)
   seqmix_tensor tensor;
   seqmix_status status = seqmix_tensor_allocate (
       context, SEQMIX_F32, 1, (int64_t[]){ (int64_t)1 << 44 }, &tensor);
-  tap_ok (failed_with (context, status, SEQMIX_ERROR_MEMORY, "bytes"),
+  tap_ok (refused_with (context, status, SEQMIX_ERROR_MEMORY, "bytes"),
           "%s: 64 TiB are refused", device_of (context).name);
 }
 

@@ -107,8 +107,9 @@ test_out_of_order (cl_device_id id, const char *name)
   if (caller.queue)
     {
       seqmix_status status = adopt (&caller, &context);
-      tap_ok (failed_with (context, status, SEQMIX_ERROR_ARGUMENT, "in order"),
-              "%s: an out-of-order queue is refused", name);
+      tap_ok (
+          refused_with (context, status, SEQMIX_ERROR_ARGUMENT, "in order"),
+          "%s: an out-of-order queue is refused", name);
     }
   else
     tap_skip (name, "it has no out-of-order queues");

@@ -50,7 +50,7 @@ refuses_wide (struct tally *tally, seqmix_context *context,
       = seqmix_call (context, problem.op->name, &trial.args, NULL);
   finish_trial (
       tally, &trial,
-      failed_with (context, status, SEQMIX_ERROR_UNSUPPORTED, "f64"));
+      refused_with (context, status, SEQMIX_ERROR_UNSUPPORTED, "f64"));
 }
 
 static bool
@@ -63,7 +63,7 @@ refuses_wide_layer (seqmix_context *context)
   seqmix_module *layer;
   seqmix_status status = seqmix_layer_create (context, &config, &layer);
   seqmix_module_destroy (layer);
-  return failed_with (context, status, SEQMIX_ERROR_UNSUPPORTED, "f64");
+  return refused_with (context, status, SEQMIX_ERROR_UNSUPPORTED, "f64");
 }
 
 /* By name it is refused, and the probe takes another.  */

@@ -56,6 +56,16 @@ clip_scale (const void *data, int64_t first, int64_t end,
                              : splat (0));
 }
 
+/* For doubles whose squares overflow.  */
+static double
+slow_norm (struct smx_row row, int64_t count)
+{
+  double norm = 0;
+  for (int64_t i = 0; i < count && isfinite (norm); i++)
+    norm = hypot (norm, first_of (row_from (row, i)));
+  return norm;
+}
+
 static void
 clip (const struct smx_device *device, struct smx_call *call)
 {
@@ -75,7 +85,8 @@ clip (const struct smx_device *device, struct smx_call *call)
   double sum = 0;
   for (int64_t part = 0; part < job.parts.count; part++)
     sum += job.squares[part];
-  double norm = sqrt (sum);
+  double norm
+      = isinf (sum) ? slow_norm (job.gradient, call->sizes.C) : sqrt (sum);
   if (smx_present (&args->norm))
     smx_store (smx_data (&args->norm), args->norm.dtype, 0, norm);
   if (isfinite (norm) && norm <= args->max_norm)
