@@ -16,7 +16,7 @@ emit_tensor (FILE *stream, const seqmix_tensor *tensor, void *data)
 {
   struct download *download = data;
   int64_t length = smx_elements (tensor);
-  int64_t most = SMX_PIECE_BYTES / smx_dtype_size (tensor->dtype);
+  int64_t most = SMX_PIECE_BYTES / sizeof (double);
   for (int64_t start = 0; start < length; start += most)
     {
       seqmix_tensor part

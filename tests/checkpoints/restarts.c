@@ -101,7 +101,7 @@ test_recipe (seqmix_context *context, const char *device, struct recipe recipe)
   advance (&same);
   tap_ok (bundles_equal (&same.rig->outputs, &whole.rig->outputs)
               && same_modules (context, same.rig->module, whole.rig->module)
-              && seqmix_optimizer_steps (same.optimizer) == 2 * STEPS,
+              && seqmix_optimizer_steps (same.optimizer) == STEPS + STEPS,
           "%s %s %s: a restart continues bit for bit", device, mixer,
           seqmix_dtype_name (dtype));
 

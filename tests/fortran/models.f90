@@ -140,6 +140,8 @@ contains
     call seqmix_module_load_memory(context, bytes(:0), loaded, stat=stat, &
       errmsg=errmsg)
     call refused('', 'no bytes are no model', SEQMIX_ERROR_FORMAT)
+    call read_file(environment('top_srcdir') &
+      // '/tests/checkpoints/soil/model.safetensors', bytes)
     call seqmix_module_load_memory(context, bytes, loaded, config='{', &
       stat=stat, errmsg=errmsg)
     call refused('config', 'a malformed config', SEQMIX_ERROR_FORMAT)

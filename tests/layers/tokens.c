@@ -35,7 +35,7 @@ test_loss (seqmix_context *context, const seqmix_device_info *device)
   float logits[3][3] = { { 0, -INFINITY, logf (3) },
                          { NAN, NAN, NAN },
                          { 1e4F, 1e4F, -1e30F } };
-  float gradient[3][3], loss = NAN, one = 1;
+  float gradient[3][3] = { { NAN }, { NAN }, { NAN } }, loss = NAN, one = 1;
   int32_t targets[] = { 2, -100, 0 };
   seqmix_cross_entropy_args args, grads;
   seqmix_cross_entropy_init (&args, sizeof args);

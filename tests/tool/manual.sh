@@ -36,9 +36,10 @@ has_every () {
   [ -s names ] && [ ! -s stdout ]
 }
 
-# The soil takes a rain of 0.5 as it falls.
+# The soil takes a rain of 0.5 as it falls.  The programs free nothing.
 shows_the_rain () {
-  (cd "$top_srcdir" && "$top_builddir/doc/readme_$1") > stdout 2> stderr \
+  (cd "$top_srcdir" && LSAN_OPTIONS=detect_leaks=0 "$top_builddir/doc/readme_$1") \
+    > stdout 2> stderr \
     && awk '{ good = ($1 - 0.5) ^ 2 < 0.01 } END { exit !good }' stdout
 }
 
