@@ -245,7 +245,7 @@ place_indices (struct trial *trial)
   seqmix_tensor *dense = &trial->indices;
   *dense = seqmix_host_tensor (NULL, choice->f32 ? SEQMIX_I32 : SEQMIX_I64, 2,
                                shape);
-  dense->handle = calloc (1, (size_t)smx_bytes (dense) + 1);
+  dense->handle = calloc ((size_t)(shape[0] * shape[1]) + 1, sizeof (int64_t));
   if (!dense->handle)
     return trial_succeeds (trial, NULL, SEQMIX_ERROR_MEMORY);
   draw_indices (problem, dense);
