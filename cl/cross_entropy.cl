@@ -6,23 +6,6 @@
 
 #include "training.h"
 
-/* As group_sum.  A NaN is passed over; the sum meets it.  */
-FUNCTION real
-group_max (real value, LOCAL real *space)
-{
-  space[LOCAL_ID] = value;
-  BARRIER ();
-  for (int reach = LOCAL_SIZE / 2; reach > 0; reach /= 2)
-    {
-      if (LOCAL_ID < reach)
-        space[LOCAL_ID] = fmax (space[LOCAL_ID], space[LOCAL_ID + reach]);
-      BARRIER ();
-    }
-  real top = space[0];
-  BARRIER ();
-  return top;
-}
-
 /* A work-group owns a token, and its work-items take the logits in turn.  */
 KERNEL (cross_entropy_tokens)
 (GLOBAL const element *logits, GLOBAL const void *target, GLOBAL real *terms,
@@ -38,7 +21,7 @@ KERNEL (cross_entropy_tokens)
   real top = -INFINITY, total = 0;
   for (int64_t c = LOCAL_ID; c < needed; c += LOCAL_SIZE)
     top = fmax (top, load (logits, AT3 (p.logits, b, t, c)));
-  top = group_max (top, space);
+  top = group_reduce (top, space, true);
   for (int64_t c = LOCAL_ID; c < needed; c += LOCAL_SIZE)
     total += exp (load (logits, AT3 (p.logits, b, t, c)) - top);
   total = group_sum (total, space);

@@ -283,25 +283,35 @@ clamped (real x, real least, real most)
 }
 
 /* The sum of VALUE over the work-group, whose size is a power of two, in a
-   fixed order.  Every work-item calls this and gets the sum.  SPACE has an
-   entry for each, and is free again on return.  */
+   fixed order; or the LARGEST that is not NaN.  Every work-item calls this and
+   gets the result.  SPACE has an entry for each, and is free again on return.
+ */
 FUNCTION real
-group_sum (real value, LOCAL real *space)
+group_reduce (real value, LOCAL real *space, bool largest)
 {
   space[LOCAL_ID] = value;
   BARRIER ();
   for (int reach = LOCAL_SIZE / 2; reach > 0; reach /= 2)
     {
       if (LOCAL_ID < reach)
-        space[LOCAL_ID] += space[LOCAL_ID + reach];
+        {
+          real own = space[LOCAL_ID], other = space[LOCAL_ID + reach];
+          space[LOCAL_ID] = largest ? fmax (own, other) : own + other;
+        }
       BARRIER ();
     }
-  real sum = space[0];
+  real result = space[0];
   BARRIER ();
-  return sum;
+  return result;
 }
 
-/* The same, of COUNT numbers in global memory.  */
+FUNCTION real
+group_sum (real value, LOCAL real *space)
+{
+  return group_reduce (value, space, false);
+}
+
+/* The sum of COUNT numbers in global memory.  */
 FUNCTION real
 group_sum_of (GLOBAL const real *values, int64_t count, LOCAL real *space)
 {

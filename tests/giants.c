@@ -257,38 +257,128 @@ test_product (seqmix_context *context, int64_t rows, bool wide_result)
   report (&trial, passed, what);
 }
 
+/* The rest have tensors of constants, and results that are known.  */
+
+static bool
+create_flat (struct trial *trial, seqmix_context *context,
+             const struct smx_operator *op, struct smx_sizes sizes)
+{
+  struct trial_problem problem
+      = full_problem (op, narrowest_dtype (op), sizes);
+  problem.large = true;
+  return trial_create (trial, context, &problem);
+}
+
+static void
+fill (struct trial *trial, const seqmix_tensor *tensor, double value)
+{
+  require_trial (trial, trial_repeat (trial, tensor, &value));
+}
+
+static seqmix_tensor
+last_of (const seqmix_tensor *tensor, int axis)
+{
+  return smx_slice (*tensor, axis, tensor->shape[axis] - 1, 1);
+}
+
+static bool
+all_equal (seqmix_context *context, seqmix_tensor view, double right)
+{
+  double got[CHANNELS] = { 0 };
+  seqmix_tensor host
+      = seqmix_host_tensor (got, SEQMIX_F64, view.rank, view.shape);
+  tap_require (context, seqmix_copy (context, &host, &view));
+  bool equal = true;
+  for (int64_t i = 0; i < smx_elements (&view); i++)
+    equal &= fabs (got[i] - right) < 1e-5;
+  return equal;
+}
+
+static void
+report_flat (struct trial *trial, bool passed, int64_t elements)
+{
+  char what[80];
+  snprintf (what, sizeof what, "%s: %.2f times 2^31", trial->problem.op->name,
+            (double)elements / 0x1p31);
+  report (trial, passed, what);
+}
+
 /* The first tensor of OP is zero but for a 3 at its start and a 4 at its end,
    and the second is a sum or a norm, which must be RIGHT.  */
 static void
 test_reduction (seqmix_context *context, const struct smx_operator *op,
                 struct smx_sizes sizes, double right)
 {
-  struct trial_problem problem
-      = full_problem (op, narrowest_dtype (op), sizes);
-  problem.large = true;
   struct trial trial;
-  bool passed = trial_create (&trial, context, &problem);
+  bool passed = create_flat (&trial, context, op, sizes);
   const seqmix_tensor *terms = smx_tensor_in (&trial.args, &op->tensors[0]);
   const seqmix_tensor *total = smx_tensor_in (&trial.args, &op->tensors[1]);
   if (passed)
     {
-      static const double zero = 0;
-      double got[CHANNELS] = { 0 };
-      seqmix_tensor host
-          = seqmix_host_tensor (got, SEQMIX_F64, total->rank, total->shape);
-      require_trial (&trial, trial_repeat (&trial, terms, &zero));
+      fill (&trial, terms, 0);
       set_all (context, *total, 0);
       set_all (context, smx_slice (*terms, 0, 0, 1), 3);
-      set_all (context, smx_slice (*terms, 0, terms->shape[0] - 1, 1), 4);
-      passed = trial_run (&trial);
-      tap_require (context, seqmix_copy (context, &host, total));
-      for (int64_t i = 0; i < smx_elements (total); i++)
-        passed &= fabs (got[i] - right) < 1e-5;
+      set_all (context, last_of (terms, 0), 4);
+      passed = trial_run (&trial) && all_equal (context, *total, right);
     }
-  char what[80];
-  snprintf (what, sizeof what, "%s: %.2f times 2^31", op->name,
-            (double)smx_elements (terms) / 0x1p31);
-  report (&trial, passed, what);
+  report_flat (&trial, passed, smx_elements (terms));
+}
+
+/* A first step moves each parameter by the learning rate.  All but the last
+   also decay.  */
+static void
+test_optimizer (seqmix_context *context, int64_t count)
+{
+  while (4 * count * (int64_t)sizeof (float) > most_bytes)
+    count /= 2;
+  struct trial trial;
+  bool passed = create_flat (&trial, context, &smx_adamw_operator,
+                             (struct smx_sizes){ .C = count });
+  smx_adamw_args *args = (void *)&trial.args;
+  if (passed)
+    {
+      args->learning_rate = args->weight_decay = 0.5;
+      args->decayed = count - 1;
+      fill (&trial, &args->parameter, 4);
+      fill (&trial, &args->gradient, 3);
+      fill (&trial, &args->mean, 0);
+      fill (&trial, &args->square, 0);
+      passed = trial_run (&trial)
+               && all_equal (context,
+                             smx_slice (args->parameter, 0, count - 2, 1), 2.5)
+               && all_equal (context, last_of (&args->parameter, 0), 3.5);
+    }
+  report_flat (&trial, passed, count);
+}
+
+/* The rows go to the table in reverse, so each of its ends gets one of theirs.
+ */
+static void
+test_scatter (seqmix_context *context, int64_t rows, bool accumulate)
+{
+  struct trial trial;
+  bool passed = create_flat (
+      &trial, context, &smx_scatter_rows_operator,
+      (struct smx_sizes){ .B = 1, .T = rows, .V = rows, .C = CHANNELS });
+  smx_rows_args *args = (void *)&trial.args;
+  if (passed)
+    {
+      int64_t *indices = trial.indices.handle;
+      for (int64_t t = 0; t < rows; t++)
+        indices[t] = rows - 1 - t;
+      tap_require (context,
+                   seqmix_copy (context, &args->index, &trial.indices));
+      args->accumulate = accumulate;
+      fill (&trial, &args->table, 1);
+      fill (&trial, &args->rows, 3);
+      set_all (context, last_of (&args->rows, 1), 5);
+      passed
+          = trial_run (&trial)
+            && all_equal (context, smx_slice (args->table, 0, 0, 1),
+                          5 + accumulate)
+            && all_equal (context, last_of (&args->table, 0), 3 + accumulate);
+    }
+  report_flat (&trial, passed, rows * CHANNELS);
 }
 
 static void
@@ -306,6 +396,10 @@ test_operator (seqmix_context *context, const struct smx_operator *op,
   if (op->id == SMX_CLIP)
     test_reduction (context, op, (struct smx_sizes){ .C = rows * CHANNELS },
                     hypot (3, 4));
+  if (op->id == SMX_ADAMW)
+    test_optimizer (context, rows * CHANNELS);
+  for (int adding = 0; adding < 2 && op->id == SMX_SCATTER_ROWS; adding++)
+    test_scatter (context, rows, adding);
 }
 
 static void
