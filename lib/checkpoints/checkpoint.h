@@ -64,8 +64,11 @@ smx_relay (seqmix_context *context, const struct smx_path *path,
   return status;
 }
 
-/* folder.c.  Close CHECKPOINT even if these fail.  */
+/* folder.c */
 
+/* A caller's, to load from or to save to.  */
+seqmix_status smx_check_path (seqmix_context *context, const char *path);
+/* Close CHECKPOINT even if these two fail.  */
 seqmix_status smx_checkpoint_open (seqmix_context *context, const char *path,
                                    struct smx_checkpoint *checkpoint);
 seqmix_status smx_checkpoint_open_memory (seqmix_context *context,
@@ -82,6 +85,10 @@ seqmix_status smx_checkpoint_list (struct smx_checkpoint *checkpoint);
 struct smx_stored *
 smx_checkpoint_find (const struct smx_checkpoint *checkpoint,
                      const char *prefix, const char *name);
+/* The first under PREFIX that has not been expected, or null.  */
+const struct smx_stored *
+smx_checkpoint_first_unused (const struct smx_checkpoint *checkpoint,
+                             const char *prefix);
 /* Refuses a tensor that is missing, or is not of floating-point numbers in the
    shape of FORM.  Otherwise it counts as used.  */
 seqmix_status smx_checkpoint_expect (struct smx_checkpoint *checkpoint,

@@ -62,7 +62,7 @@ seqmix_status smx_read_own_config (const struct smx_checkpoint *checkpoint,
                                    seqmix_model_config *model,
                                    seqmix_layer_config *layer);
 /* foreign_config.c.  MODEL is null if only a layer is wanted.  If it is
- * OPTIONAL, a config of another kind is passed over.  */
+   OPTIONAL, a config of another kind is passed over.  */
 seqmix_status smx_read_foreign_config (const struct smx_checkpoint *checkpoint,
                                        seqmix_model_config *model,
                                        seqmix_layer_config *layer,

@@ -171,14 +171,21 @@ choose_weights (struct smx_checkpoint *checkpoint, struct folder folder,
 }
 
 seqmix_status
-smx_checkpoint_open (seqmix_context *context, const char *path,
-                     struct smx_checkpoint *checkpoint)
+smx_check_path (seqmix_context *context, const char *path)
 {
-  *checkpoint = (struct smx_checkpoint){ .context = context, .name = path };
   if (!path || !*path)
     return SMX_REFUSE (context, "path is %s", path ? "empty" : "null");
   if (strlen (path) >= PATH_MAX)
     return SMX_REFUSE (context, "path is longer than %d bytes", PATH_MAX - 1);
+  return SEQMIX_OK;
+}
+
+seqmix_status
+smx_checkpoint_open (seqmix_context *context, const char *path,
+                     struct smx_checkpoint *checkpoint)
+{
+  *checkpoint = (struct smx_checkpoint){ .context = context, .name = path };
+  SMX_TRY (smx_check_path (context, path));
   const char *slash = strrchr (path, '/'), *name = slash ? slash + 1 : path;
   struct folder folder = { path, (int)(name - path), "" };
   struct stat about;

@@ -23,17 +23,6 @@ find_form (const void *owner, const char *name)
   return stored ? &stored->entry->form : NULL;
 }
 
-static bool
-has_tensors (const struct part *part)
-{
-  for (size_t i = 0; i < part->checkpoint->count; i++)
-    if (strncmp (part->checkpoint->tensors[i].entry->name, part->prefix,
-                 strlen (part->prefix))
-        == 0)
-      return true;
-  return false;
-}
-
 /* The dot that ends a prefix may be left out.  */
 static seqmix_status
 set_prefix (struct part *part, const char *prefix)
@@ -45,7 +34,7 @@ set_prefix (struct part *part, const char *prefix)
   char *end = stpcpy (part->prefix, prefix);
   if (*prefix && end[-1] != '.' && !find_form (part, "dt_bias"))
     stpcpy (end, ".");
-  if (has_tensors (part))
+  if (smx_checkpoint_first_unused (checkpoint, part->prefix))
     return SEQMIX_OK;
   return SMX_BAD_FILE (
       checkpoint, checkpoint->name,
@@ -116,8 +105,7 @@ read_attributes (const struct smx_checkpoint *checkpoint,
                        "tell such fields as groups",
                        checkpoint->name);
   const struct smx_attribute_spec *field;
-  unsigned applies_to;
-  for (size_t i = 0; (field = smx_layer_field (i, &applies_to)); i++)
+  for (size_t i = 0; (field = smx_layer_field (i)); i++)
     if (!smx_is_default (&callers, field))
       memcpy ((char *)layer + field->position,
               (char *)&callers + field->position, sizeof (int64_t));
@@ -137,8 +125,7 @@ read_sizes (const struct part *part, seqmix_layer_config *layer)
   SMX_TRY (smx_relay (checkpoint->context, &path,
                       smx_sizes_from_shapes (&stored, layer)));
   const struct smx_attribute_spec *field;
-  unsigned applies_to;
-  for (size_t i = 0; (field = smx_layer_field (i, &applies_to)); i++)
+  for (size_t i = 0; (field = smx_layer_field (i)); i++)
     {
       double said = smx_get_attribute (&stated, field),
              found = smx_get_attribute (layer, field);

@@ -80,11 +80,10 @@ smx_write_own_config (const struct smx_plan *plan,
   json_object *object
       = smx_json_has_room (0, 0) ? json_object_new_object () : NULL;
   const struct smx_attribute_spec *spec;
-  unsigned applies_to;
   bool written = smx_json_set (object, "seed",
                                json_object_new_int64 (plan->layer.seed));
-  for (size_t i = 0; (spec = smx_layer_field (i, &applies_to)); i++)
-    if (applies_to >> plan->layer.mixer & 1)
+  for (size_t i = 0; (spec = smx_layer_field (i)); i++)
+    if (smx_layer_field_applies (i, plan->layer.mixer))
       written = written && write_field (object, spec, &plan->layer);
   for (size_t i = 0; plan->model.blocks > 0 && (spec = smx_model_field (i));
        i++)
@@ -133,10 +132,9 @@ read_fields (struct smx_keys *keys, seqmix_model_config *model,
              seqmix_layer_config *layer)
 {
   const struct smx_attribute_spec *spec;
-  unsigned applies_to;
   layer->seed = smx_key_integer (keys, "seed", 0);
   json_object_object_del (keys->object, "seed");
-  for (size_t i = 0; (spec = smx_layer_field (i, &applies_to)); i++)
+  for (size_t i = 0; (spec = smx_layer_field (i)); i++)
     read_field (keys, spec, layer);
   model->blocks = 0;
   for (size_t i = 0; (spec = smx_model_field (i)); i++)

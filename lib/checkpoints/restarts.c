@@ -110,10 +110,7 @@ static seqmix_status
 save_optimizer (seqmix_context *context, const seqmix_optimizer *optimizer,
                 const char *path)
 {
-  if (!optimizer)
-    return SMX_REFUSE (context, "optimizer is null");
-  SMX_TRY (smx_check_device (context, "optimizer", &optimizer->held,
-                             &optimizer->mean));
+  SMX_TRY (smx_check_lone_optimizer (context, optimizer));
   char steps[24];
   snprintf (steps, sizeof steps, "%" PRId64, optimizer->steps);
   struct smx_safetensors content = { 0 };

@@ -4,6 +4,8 @@
 
 #include <stdlib.h>
 
+#include "layers/stages.h"
+
 struct download
 {
   seqmix_context *context;
@@ -36,9 +38,7 @@ static seqmix_status
 write_content (struct download *download, const char *file, const char *kind,
                struct smx_safetensors *content, bool complete)
 {
-  if (!file || !*file)
-    return SMX_REFUSE (download->context, "path is %s",
-                       file ? "empty" : "null");
+  SMX_TRY (smx_check_path (download->context, file));
   /* transformers reads only files whose format is "pt".  */
   if (!complete || !download->piece
       || !smx_safetensors_add_metadatum (content, "format", "pt")
@@ -65,6 +65,14 @@ smx_save (seqmix_context *context, const char *path, const char *kind,
   return status;
 }
 
+static const char *
+saved_name (const seqmix_module *module, const struct smx_entry *entry)
+{
+  return module->stored_embedding && entry == smx_stem_of (module->held.plan)
+             ? module->stored_embedding
+             : entry->name;
+}
+
 static seqmix_status
 save_module (seqmix_context *context, const seqmix_module *module,
              const char *path)
@@ -79,10 +87,7 @@ save_module (seqmix_context *context, const seqmix_module *module,
       seqmix_tensor view = smx_parameter_view (&module->parameters, entry);
       if (entry->kind != SMX_OMITTED)
         complete = smx_safetensors_borrow (&content,
-                                           i == 0 && module->stored_embedding
-                                               ? module->stored_embedding
-                                               : entry->name,
-                                           &view);
+                                           saved_name (module, entry), &view);
     }
   return smx_save (context, path, "module", &content, complete);
 }

@@ -82,20 +82,31 @@ smx_checkpoint_expect (struct smx_checkpoint *checkpoint, const char *prefix,
   return SEQMIX_OK;
 }
 
-seqmix_status
-smx_checkpoint_refuse_unused (struct smx_checkpoint *checkpoint,
-                              const char *prefix, const char *owner)
+const struct smx_stored *
+smx_checkpoint_first_unused (const struct smx_checkpoint *checkpoint,
+                             const char *prefix)
 {
   for (size_t i = 0; i < checkpoint->count; i++)
     {
       const struct smx_stored *stored = &checkpoint->tensors[i];
       if (!stored->used
           && strncmp (stored->entry->name, prefix, strlen (prefix)) == 0)
-        return SMX_NOT_COMPUTED (checkpoint, stored->shard->name,
-                                 "%.300s is no part of %s",
-                                 stored->entry->name, owner);
+        return stored;
     }
-  return SEQMIX_OK;
+  return NULL;
+}
+
+seqmix_status
+smx_checkpoint_refuse_unused (struct smx_checkpoint *checkpoint,
+                              const char *prefix, const char *owner)
+{
+  const struct smx_stored *unused
+      = smx_checkpoint_first_unused (checkpoint, prefix);
+  if (!unused)
+    return SEQMIX_OK;
+  return SMX_NOT_COMPUTED (checkpoint, unused->shard->name,
+                           "%.300s is no part of %s", unused->entry->name,
+                           owner);
 }
 
 /* Elements in a piece: two fit in the checkpoint's buffer.  */

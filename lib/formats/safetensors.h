@@ -19,7 +19,7 @@ struct smx_metadatum
 };
 
 /* A file's content, which owns all that it has not borrowed.  All zeros is
- * empty.  */
+   empty.  */
 struct smx_safetensors
 {
   struct smx_stored_tensor *tensors;

@@ -170,13 +170,19 @@ smx_parse_json (struct smx_path *path, const char *text, int length,
 }
 
 static seqmix_status
+refuse_length (struct smx_path *path)
+{
+  return SMX_MALFORMED (path, "it is longer than the limit of %d bytes",
+                        SMX_MAX_JSON_BYTES);
+}
+
+static seqmix_status
 parse_document (struct smx_path *path, const char *text, size_t length,
                 json_object **object)
 {
   static const char mark[] = "\357\273\277";
   if (length > SMX_MAX_JSON_BYTES)
-    return SMX_MALFORMED (path, "it is longer than the limit of %d bytes",
-                          SMX_MAX_JSON_BYTES);
+    return refuse_length (path);
   if (strncmp (text, "\377\376", 2) == 0 || strncmp (text, "\376\377", 2) == 0)
     return SMX_MALFORMED (path, "it is in UTF-16, but JSON must be in UTF-8");
   if (strncmp (text, SMX_LFS_START, strlen (SMX_LFS_START)) == 0)
@@ -192,7 +198,7 @@ read_document (struct smx_path *path, FILE *stream, json_object **object)
   if (fstat (fileno (stream), &about) != 0)
     return SMX_CANNOT (path, "read");
   if (about.st_size > SMX_MAX_JSON_BYTES)
-    return parse_document (path, "", (size_t)about.st_size, object);
+    return refuse_length (path);
   char *text = calloc (1, (size_t)about.st_size + 1);
   if (!text)
     return SMX_NO_MEMORY_FOR (path);

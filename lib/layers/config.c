@@ -34,7 +34,7 @@ enum
 };
 
 #define ARGS seqmix_layer_config
-static const struct layer_field
+static const struct
 {
   unsigned mixers; /* those that it applies to */
   struct smx_attribute_spec spec;
@@ -81,12 +81,16 @@ static const struct smx_attribute_spec model_fields[] = {
 #undef ARGS
 
 const struct smx_attribute_spec *
-smx_layer_field (size_t index, unsigned *applies_to)
+smx_layer_field (size_t index)
 {
-  if (index >= SMX_COUNT_OF (layer_fields))
-    return NULL;
-  *applies_to = layer_fields[index].mixers;
-  return &layer_fields[index].spec;
+  return index < SMX_COUNT_OF (layer_fields) ? &layer_fields[index].spec
+                                             : NULL;
+}
+
+bool
+smx_layer_field_applies (size_t index, int64_t mixer)
+{
+  return layer_fields[index].mixers >> mixer & 1;
 }
 
 const struct smx_attribute_spec *
@@ -124,12 +128,13 @@ seqmix_model_config_init (seqmix_model_config *config, size_t size)
 
 /* The mixer is the first field, so the others find it checked.  */
 static seqmix_status
-check_field (seqmix_context *context, const struct layer_field *field,
+check_field (seqmix_context *context, size_t index,
              const seqmix_layer_config *layer)
 {
-  const struct smx_attribute_spec *spec = &field->spec;
+  const struct smx_attribute_spec *spec = &layer_fields[index].spec;
   SMX_TRY (smx_check_attributes (context, spec, 1, layer));
-  if (!(field->mixers & 1U << layer->mixer) && !smx_is_default (layer, spec))
+  if (!smx_layer_field_applies (index, layer->mixer)
+      && !smx_is_default (layer, spec))
     return SMX_REFUSE (context,
                        "%s does not apply to %s, and must keep its default",
                        spec->name, mixers[layer->mixer]->name);
@@ -145,7 +150,7 @@ smx_read_layer_config (seqmix_context *context, const char *name,
   seqmix_layer_config_init (layer, sizeof *layer);
   SMX_TRY (smx_import_struct (context, name, layer, sizeof *layer, config));
   for (size_t i = 0; i < SMX_COUNT_OF (layer_fields); i++)
-    SMX_TRY (check_field (context, &layer_fields[i], layer));
+    SMX_TRY (check_field (context, i, layer));
   plan->mixer = mixers[layer->mixer];
   plan->dtype = (seqmix_dtype)layer->dtype;
   plan->wide = smx_wide_dtype (plan->dtype);

@@ -99,6 +99,9 @@ seqmix_status smx_module_create (seqmix_context *context,
 seqmix_status smx_optimizer_create (seqmix_context *context,
                                     const seqmix_module *module,
                                     seqmix_optimizer **optimizer);
+/* Refuses OPTIMIZER unless CONTEXT can use it.  */
+seqmix_status smx_check_lone_optimizer (seqmix_context *context,
+                                        const seqmix_optimizer *optimizer);
 seqmix_status smx_need_gradients (seqmix_context *context,
                                   seqmix_module *module);
 

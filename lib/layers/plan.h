@@ -78,11 +78,10 @@ seqmix_status smx_read_model_config (seqmix_context *context,
                                      const seqmix_model_config *config,
                                      struct smx_plan *plan);
 
-/* Their fields, but for the seed; null past the last.  *APPLIES_TO gets a bit
-   for each mixer that the field applies to.  */
-const struct smx_attribute_spec *smx_layer_field (size_t index,
-                                                  unsigned *applies_to);
+/* Their fields, but for the seed; null past the last.  */
+const struct smx_attribute_spec *smx_layer_field (size_t index);
 const struct smx_attribute_spec *smx_model_field (size_t index);
+bool smx_layer_field_applies (size_t index, int64_t mixer);
 /* Null for an unknown one.  */
 const char *smx_mixer_name (int64_t mixer);
 

@@ -131,15 +131,22 @@ seqmix_optimizer_steps (const seqmix_optimizer *optimizer)
   return optimizer ? optimizer->steps : 0;
 }
 
+seqmix_status
+smx_check_lone_optimizer (seqmix_context *context,
+                          const seqmix_optimizer *optimizer)
+{
+  if (!optimizer)
+    return SMX_REFUSE (context, "optimizer is null");
+  return smx_check_device (context, "optimizer", &optimizer->held,
+                           &optimizer->mean);
+}
+
 static seqmix_status
 check_optimizer (seqmix_context *context, const seqmix_optimizer *optimizer,
                  const struct smx_plan *plan)
 {
-  if (!optimizer)
-    return SMX_REFUSE (context, "optimizer is null");
+  SMX_TRY (smx_check_lone_optimizer (context, optimizer));
   const struct smx_plan *own = optimizer->held.plan;
-  SMX_TRY (smx_check_device (context, "optimizer", &optimizer->held,
-                             &optimizer->mean));
   if (own->wide != plan->wide)
     return SMX_REFUSE (
         context, "optimizer is %s, but the module's parameters are %s",
