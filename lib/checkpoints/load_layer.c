@@ -107,8 +107,13 @@ read_attributes (const struct smx_checkpoint *checkpoint,
   const struct smx_attribute_spec *field;
   for (size_t i = 0; (field = smx_layer_field (i)); i++)
     if (!smx_is_default (&callers, field))
-      memcpy ((char *)layer + field->position,
-              (char *)&callers + field->position, sizeof (int64_t));
+      {
+        /* Later, a value out of range would be blamed on the file.  */
+        SMX_TRY (
+            smx_check_attributes (checkpoint->context, field, 1, &callers));
+        memcpy ((char *)layer + field->position,
+                (char *)&callers + field->position, sizeof (int64_t));
+      }
   if (callers.seed)
     layer->seed = callers.seed;
   return SEQMIX_OK;

@@ -60,7 +60,10 @@ read_mamba (struct reading *reading, seqmix_layer_config *config)
   config->width = length_of (reading, "out_proj.weight", 2, 0);
   config->heads = H;
   config->head_size = E / H;
-  config->d_per_channel = length_of (reading, "D", 1, 0) != H;
+  /* With heads of one channel, D has the same shape either way.  */
+  int64_t skips = length_of (reading, "D", 1, 0);
+  if (E != H)
+    config->d_per_channel = skips != H;
   config->in_proj_bias = has (reading, "in_proj.bias");
   config->out_proj_bias = has (reading, "out_proj.bias");
   return E;

@@ -153,6 +153,25 @@ loads_again (seqmix_mixer mixer, uint64_t seed)
   return same;
 }
 
+/* Then D has one shape, whether it is for each head or for each channel.  */
+static void
+test_heads_of_one_channel (void)
+{
+  seqmix_layer_config config;
+  seqmix_module *want, *got;
+  seqmix_layer_config_init (&config, sizeof config);
+  config.width = config.state_size = 2;
+  config.head_size = config.d_per_channel = 1;
+  REQUIRE (seqmix_layer_create (context, &config, &want));
+  REQUIRE (seqmix_module_save (context, want, FILE_NAME));
+  seqmix_status status
+      = seqmix_layer_load (context, FILE_NAME, NULL, NULL, NULL, &got);
+  tap_ok (status == SEQMIX_OK && same_modules (context, got, want),
+          "with heads of one channel, the config tells d_per_channel");
+  seqmix_module_destroy (got);
+  seqmix_module_destroy (want);
+}
+
 /* The file has a layer of MIXER, and the tensor EXTRA unless that is null.  */
 static void
 expect (seqmix_mixer mixer, const char *extra, const char *prefix,
@@ -203,6 +222,9 @@ test_refusals (void)
   config.mixer = SEQMIX_MIXER_MAMBA3;
   expect (SEQMIX_MIXER_KDN, NULL, "m.", &config, format,
           "those of kdn, but the config has another mixer");
+  config.eps = -1;
+  expect (SEQMIX_MIXER_MAMBA3, NULL, "m.", &config, SEQMIX_ERROR_ARGUMENT,
+          "layer_load: eps is -1, not from 0");
 }
 
 int
@@ -223,6 +245,7 @@ main (void)
               mixer_name (mixer));
     }
   test_configs ();
+  test_heads_of_one_channel ();
   test_refusals ();
   seqmix_context_destroy (context);
   unlink (FILE_NAME);
