@@ -40,7 +40,7 @@ simplify (struct job *job, void *args, bool is_gradient)
     {
       const struct smx_tensor_spec *spec = &op->tensors[i];
       seqmix_tensor *tensor = smx_tensor_in (args, spec);
-      if (spec->role == SMX_OFFSETS && !is_gradient)
+      if (spec->role == SMX_OFFSETS && !is_gradient && smx_present (tensor))
         job->offsets = *tensor;
       if (spec->role == SMX_OFFSETS || !smx_present (tensor)
           || (job->call.grads && !is_gradient && smx_is_output (spec))

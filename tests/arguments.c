@@ -444,11 +444,34 @@ bad_arguments (struct tally *tally, seqmix_context *context,
     }
 }
 
+/* A tensor is absent by its memory kind, whatever else its view still says. */
+static bool
+ignores_absent_offsets (seqmix_context *context)
+{
+  float x[] = { 1, 2, 3 }, weight[] = { 1, 1 }, y[3] = { 0 };
+  int64_t shape[] = { 1, 3, 1 }, offsets[] = { 0, -1, 1, -1, 3 };
+  seqmix_conv_args args;
+  seqmix_conv_init (&args, sizeof args);
+  args.activation = SEQMIX_ACTIVATION_NONE;
+  args.x = seqmix_host_tensor (x, SEQMIX_F32, 3, shape);
+  args.y = seqmix_host_tensor (y, SEQMIX_F32, 3, shape);
+  args.weight
+      = seqmix_host_tensor (weight, SEQMIX_F32, 2, (int64_t[]){ 1, 2 });
+  args.offsets = seqmix_host_tensor (offsets, SEQMIX_I64, 1, (int64_t[]){ 3 });
+  args.offsets.strides[0] = 2;
+  args.offsets.memory = SEQMIX_ABSENT;
+  return seqmix_conv (context, &args) == SEQMIX_OK && y[0] == 1 && y[1] == 3
+         && y[2] == 5;
+}
+
 static void
 test_device (seqmix_context *context, const seqmix_device_info *device)
 {
   each_typical (context, device, "bad arguments are refused by name",
                 bad_arguments);
+  tap_ok (ignores_absent_offsets (context),
+          "%s: absent offsets are ignored, whatever their strides",
+          device->name);
 }
 
 int
