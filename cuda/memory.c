@@ -62,13 +62,13 @@ smx_cuda_release_deferred (struct smx_cuda_plugin *plugin)
 }
 
 seqmix_status
-smx_cuda_fill (struct smx_device *device, void *handle, int64_t offset,
-               int byte, int64_t bytes)
+smx_cuda_fill (struct smx_device *device, void *handle, int byte,
+               int64_t bytes)
 {
   struct smx_cuda_plugin *plugin = smx_cuda_plugin_of (device);
   CUcontext callers = smx_cuda_enter (plugin);
-  cudaError_t error = cudaMemsetAsync ((char *)handle + offset, byte,
-                                       (size_t)bytes, plugin->cuda.stream);
+  cudaError_t error
+      = cudaMemsetAsync (handle, byte, (size_t)bytes, plugin->cuda.stream);
   return smx_cuda_leave (
       plugin, callers,
       smx_cuda_check (&plugin->cuda, error, "cudaMemsetAsync"));

@@ -71,8 +71,8 @@ seqmix_status smx_cuda_allocate (struct smx_device *device, int64_t bytes,
                                  void **handle);
 void smx_cuda_release (struct smx_device *device, void *handle);
 void smx_cuda_release_deferred (struct smx_cuda_plugin *plugin);
-seqmix_status smx_cuda_fill (struct smx_device *device, void *handle,
-                             int64_t offset, int byte, int64_t bytes);
+seqmix_status smx_cuda_fill (struct smx_device *device, void *handle, int byte,
+                             int64_t bytes);
 seqmix_status smx_cuda_check_tensor (struct smx_device *device,
                                      const char *name,
                                      const seqmix_tensor *tensor);

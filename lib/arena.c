@@ -72,7 +72,7 @@ smx_arena_reserve (seqmix_context *context, struct smx_arena *arena,
   arena->in_graph |= capturing;
   *scratch = (struct smx_scratch){ arena->handle, device->backend->memory, 0 };
   if (bytes > 0 && device->options.poison_workspace)
-    return device->backend->fill (device, arena->handle, 0, 0xff, bytes);
+    return device->backend->fill (device, arena->handle, 0xff, bytes);
   return SEQMIX_OK;
 }
 

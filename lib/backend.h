@@ -153,8 +153,9 @@ struct smx_backend
   seqmix_status (*allocate) (struct smx_device *device, int64_t bytes,
                              void **handle);
   void (*release) (struct smx_device *device, void *handle);
-  seqmix_status (*fill) (struct smx_device *device, void *handle,
-                         int64_t offset, int byte, int64_t bytes);
+  /* The first BYTES of what allocate gave.  */
+  seqmix_status (*fill) (struct smx_device *device, void *handle, int byte,
+                         int64_t bytes);
   /* TO = FROM, or TO += FROM if ADD.  Both are in the backend's memory and
      of one shape, not empty, with any strides.  Their types are equal, or
      both floating-point.  An absent FROM is zero.  */

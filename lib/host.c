@@ -37,11 +37,11 @@ smx_host_release (struct smx_device *device, void *handle)
 }
 
 seqmix_status
-smx_host_fill (struct smx_device *device, void *handle, int64_t offset,
-               int byte, int64_t bytes)
+smx_host_fill (struct smx_device *device, void *handle, int byte,
+               int64_t bytes)
 {
   (void)device;
-  memset ((char *)handle + offset, byte, (size_t)bytes);
+  memset (handle, byte, (size_t)bytes);
   return SEQMIX_OK;
 }
 

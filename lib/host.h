@@ -11,8 +11,8 @@ seqmix_status smx_host_count (const struct smx_services *services,
 seqmix_status smx_host_allocate (struct smx_device *device, int64_t bytes,
                                  void **handle);
 void smx_host_release (struct smx_device *device, void *handle);
-seqmix_status smx_host_fill (struct smx_device *device, void *handle,
-                             int64_t offset, int byte, int64_t bytes);
+seqmix_status smx_host_fill (struct smx_device *device, void *handle, int byte,
+                             int64_t bytes);
 /* Cannot fail.  */
 seqmix_status smx_host_copy (struct smx_device *device,
                              const seqmix_tensor *to,

@@ -22,7 +22,7 @@ smx_allocate (seqmix_context *context, int dtype, int rank,
     {
       SMX_TRY (device->backend->allocate (device, bytes, &created.handle));
       seqmix_status status
-          = device->backend->fill (device, created.handle, 0, 0, bytes);
+          = device->backend->fill (device, created.handle, 0, bytes);
       if (status != SEQMIX_OK)
         {
           smx_free (context, &created);

@@ -37,22 +37,36 @@ smx_cl_release (struct smx_device *device, void *handle)
   clReleaseMemObject (handle);
 }
 
-seqmix_status
-smx_cl_fill (struct smx_device *device, void *handle, int64_t offset, int byte,
-             int64_t bytes)
+static cl_int
+fill_start (struct smx_cl *cl, cl_mem buffer, int byte, size_t bytes)
 {
-  struct smx_cl *cl = (struct smx_cl *)device;
   /* Drivers store one pattern at a time.  */
   unsigned char pattern[4];
   memset (pattern, byte, sizeof pattern);
-  size_t size = (offset | bytes) % 4 ? 1 : sizeof pattern;
-  /* In pieces: NVIDIA's driver hangs or faults on a fill of many GiB.  */
-  const int64_t piece = (int64_t)1 << 30;
-  cl_int code = CL_SUCCESS;
-  for (int64_t done = 0; done < bytes && code == CL_SUCCESS; done += piece)
-    code = clEnqueueFillBuffer (
-        cl->queue, handle, pattern, size, (size_t)(offset + done),
-        (size_t)smx_min (piece, bytes - done), 0, NULL, NULL);
+  return clEnqueueFillBuffer (cl->queue, buffer, pattern,
+                              bytes % sizeof pattern ? 1 : sizeof pattern, 0,
+                              bytes, 0, NULL, NULL);
+}
+
+/* NVIDIA's driver counts patterns from the buffer's start in 32 bits.  Past
+   that it faults, hangs or fills nothing, so each GiB gets a sub-buffer.  */
+seqmix_status
+smx_cl_fill (struct smx_device *device, void *handle, int byte, int64_t bytes)
+{
+  struct smx_cl *cl = (struct smx_cl *)device;
+  const int64_t gib = (int64_t)1 << 30;
+  cl_int code = fill_start (cl, handle, byte, (size_t)smx_min (gib, bytes));
+  for (int64_t done = gib; done < bytes && code == CL_SUCCESS; done += gib)
+    {
+      cl_buffer_region region
+          = { (size_t)done, (size_t)smx_min (gib, bytes - done) };
+      cl_mem piece = clCreateSubBuffer (
+          handle, 0, CL_BUFFER_CREATE_TYPE_REGION, &region, &code);
+      if (code != CL_SUCCESS)
+        return smx_cl_check (cl, code, "clCreateSubBuffer");
+      code = fill_start (cl, piece, byte, region.size);
+      clReleaseMemObject (piece);
+    }
   return smx_cl_check (cl, code, "clEnqueueFillBuffer");
 }
 

@@ -58,8 +58,8 @@ seqmix_status smx_cl_exclusively (struct smx_cl *cl, bool keep_signals,
 seqmix_status smx_cl_allocate (struct smx_device *device, int64_t bytes,
                                void **handle);
 void smx_cl_release (struct smx_device *device, void *handle);
-seqmix_status smx_cl_fill (struct smx_device *device, void *handle,
-                           int64_t offset, int byte, int64_t bytes);
+seqmix_status smx_cl_fill (struct smx_device *device, void *handle, int byte,
+                           int64_t bytes);
 seqmix_status smx_cl_check_tensor (struct smx_device *device, const char *name,
                                    const seqmix_tensor *tensor);
 seqmix_status smx_cl_upload (struct smx_device *device, void *handle,

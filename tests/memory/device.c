@@ -117,12 +117,22 @@ test_too_large (seqmix_context *context, const seqmix_device_info *device)
   seqmix_module_destroy (module);
 }
 
-/* OpenCL fills a buffer a GiB at a time.  */
+static int32_t
+word_at (seqmix_context *context, seqmix_tensor words, int64_t index)
+{
+  int32_t word = 7;
+  seqmix_tensor from = smx_slice (words, 0, index, 1);
+  seqmix_tensor to = seqmix_host_tensor (&word, SEQMIX_I32, 1, from.shape);
+  tap_require (context, seqmix_copy (context, &to, &from));
+  return word;
+}
+
+/* OpenCL fills a buffer a GiB at a time.  A GPU gets over 2^31 words.  */
 static void
 test_long_fill (seqmix_context *context, const seqmix_device_info *device)
 {
-  const int64_t gib = (int64_t)1 << 28, length = gib + 8;
-  const int64_t places[] = { 0, 1, gib, gib + 1, length - 2, length - 1 };
+  const int64_t gib = (int64_t)1 << 28;
+  const int64_t length = (device->is_gpu ? 9 : 1) * gib + 8;
   seqmix_tensor words;
   if (seqmix_tensor_allocate (context, SEQMIX_I32, 1, &length, &words)
       != SEQMIX_OK)
@@ -131,19 +141,15 @@ test_long_fill (seqmix_context *context, const seqmix_device_info *device)
       return;
     }
   struct smx_device *open = context->device;
-  tap_require (context, open->backend->fill (open, words.handle, 4, 0xff,
-                                             4 * (length - 2)));
-  bool good = true;
-  for (size_t i = 0; i < SMX_COUNT_OF (places); i++)
-    {
-      int32_t word = 7;
-      seqmix_tensor from = smx_slice (words, 0, places[i], 1);
-      seqmix_tensor to = seqmix_host_tensor (&word, SEQMIX_I32, 1, from.shape);
-      tap_require (context, seqmix_copy (context, &to, &from));
-      good &= word == (places[i] == 0 || places[i] == length - 1 ? 0 : -1);
-    }
-  tap_ok (good, "%s: a fill of over a GiB has no gap, and no excess",
-          device->name);
+  tap_require (context, open->backend->fill (open, words.handle, 0xff,
+                                             4 * (length - 1)));
+  bool good = word_at (context, words, length - 2) == -1
+              && word_at (context, words, length - 1) == 0;
+  for (int64_t seam = gib; seam < length; seam += gib)
+    good &= word_at (context, words, seam - 1) == -1
+            && word_at (context, words, seam) == -1;
+  tap_ok (good, "%s: a fill of over %jd GiB has no gap, and no excess",
+          device->name, (intmax_t)(length / gib));
   tap_require (context, seqmix_tensor_free (context, &words));
 }
 
