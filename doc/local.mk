@@ -54,6 +54,26 @@ doc_manual_stepping_LDADD = $(fortran_libraries)
 doc/manual/stepping.$(OBJEXT): lib/fortran/seqmix.lo
 endif
 
+# Likewise the README's two.  Its C is the body of main.
+check_PROGRAMS += doc/readme_c
+nodist_doc_readme_c_SOURCES = doc/readme_c.c
+doc_readme_c_LDADD = lib/libseqmix.la
+if HAVE_FORTRAN
+check_PROGRAMS += doc/readme_fortran
+nodist_doc_readme_fortran_SOURCES = doc/readme_fortran.f90
+doc_readme_fortran_LDADD = $(fortran_libraries)
+doc/readme_fortran.$(OBJEXT): lib/fortran/seqmix.lo
+endif
+CLEANFILES += doc/readme_c.c doc/readme_fortran.f90
+
+doc/readme_c.c: README.md
+	$(AM_V_GEN)$(MKDIR_P) doc && { \
+	  printf '#include <%s.h>\n' seqmix err stdio && echo 'int main (void) {' \
+	  && sed '1,/^```c$$/d; /^```$$/,$$d' $(srcdir)/README.md && echo '}'; } > $@
+doc/readme_fortran.f90: README.md
+	$(AM_V_GEN)$(MKDIR_P) doc \
+	  && sed '1,/^```fortran$$/d; /^```$$/,$$d' $(srcdir)/README.md > $@
+
 # Not info_TEXINFOS, with which a checkout could not be built without makeinfo.
 if HAVE_MAKEINFO
 noinst_DATA = doc/seqmix.info
@@ -76,23 +96,6 @@ doc/seqmix.html: $(manual_sources) doc/chart.texi
 
 info-local: doc/seqmix.info
 html-local: doc/seqmix.html
-
-# Likewise the README's two programs.
-check_PROGRAMS += doc/readme_c
-nodist_doc_readme_c_SOURCES = doc/readme_c.c
-doc_readme_c_LDADD = lib/libseqmix.la
-if HAVE_FORTRAN
-check_PROGRAMS += doc/readme_fortran
-nodist_doc_readme_fortran_SOURCES = doc/readme_fortran.f90
-doc_readme_fortran_LDADD = $(fortran_libraries)
-doc/readme_fortran.$(OBJEXT): lib/fortran/seqmix.lo
-endif
-CLEANFILES += doc/readme_c.c doc/readme_fortran.f90
-
-extract_example = $(MKDIR_P) doc && language=`basename $@ | sed 's/.*_//; s/\..*//'` \
-  && sed -n '/^```'$$language'$$/,/^```$$/{/^```/!p;}' $(srcdir)/README.md > $@
-doc/readme_c.c doc/readme_fortran.f90: README.md
-	$(AM_V_GEN)$(extract_example)
 
 # As in automake's own rules, AM_UPDATE_INFO_DIR=no leaves the index alone.
 update_info_dir = test "$${AM_UPDATE_INFO_DIR-}" = no \

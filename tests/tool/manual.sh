@@ -36,20 +36,34 @@ has_every () {
   [ -s names ] && [ ! -s stdout ]
 }
 
-# The soil takes a rain of 0.5 as it falls.  The programs free nothing.
-shows_the_rain () {
-  (cd "$top_srcdir" && LSAN_OPTIONS=detect_leaks=0 "$top_builddir/doc/readme_$1") \
-    > stdout 2> stderr \
-    && awk '{ good = ($1 - 0.5) ^ 2 < 0.01 } END { exit !good }' stdout
+# readme LANGUAGE FOLDER: runs that program there.  It frees nothing.
+readme () {
+  (cd "$2" && LSAN_OPTIONS=detect_leaks=0 "$top_builddir/doc/readme_$1") \
+    > stdout 2> stderr
+}
+
+# shows LANGUAGE MOISTURE...: the soil takes rain at once, and halves it hourly.
+shows () {
+  readme "$1" "$top_srcdir" && shift && awk -v wanted="$*" '
+    { good = NF == split(wanted, moisture, " ")
+      for (i = 1; i <= NF; i++)
+        good = good && ($i - moisture[i]) ^ 2 < 0.02 }
+    END { exit !good }' stdout
+}
+
+misses_its_model () {
+  ! readme "$1" . && grep -q 'soil: cannot open' stderr && [ ! -s stdout ]
 }
 
 ok 'the manual has every function, as it is declared' has_every_function
 ok 'and every status' has_every 'SEQMIX_ERROR_[A-Z_]*' lib/seqmix.h
 ok 'and every variable of the environment' has_every '"SEQMIX_[A-Z_]*"' \
   lib/backends.c lib/probe.c lib/cpu/variants.c tests/tap.c tests/trials.c
-ok "the README's C program" shows_the_rain c
+ok "the README's C program" shows c 1 0.5 0.25
+ok 'which says why it fails' misses_its_model c
 if [ -x "$top_builddir/doc/readme_fortran" ]; then
-  ok "the README's Fortran program" shows_the_rain fortran
+  ok "the README's Fortran program" shows fortran 0.5
+  ok 'which says why it fails too' misses_its_model fortran
 else
   ok "the README's Fortran program # SKIP Fortran is not built" true
 fi
