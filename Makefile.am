@@ -62,3 +62,12 @@ all-local: lib/libseqmix.la $(plugin_LTLIBRARIES)
 	  $(LN_S) "../../../$${plugin%/*}/.libs/`basename $$plugin .la`.so" \
 	    lib/.libs/$(plugin_folder)/ || exit; \
 	done
+
+# Removes the package's own folders, if nothing else is in them.
+uninstall-hook: uninstall-manual
+	for folder in '$(plugindir)' '$(pkgdatadir)' '$(fmoddir)' \
+	  '$(examplesdir)' '$(htmldir)' '$(docdir)'; do \
+	  case $$folder in \
+	    */seqmix*) rmdir "$(DESTDIR)$$folder" 2> /dev/null || : ;; \
+	  esac; \
+	done

@@ -112,7 +112,7 @@ install-html-local: doc/seqmix.html
 	$(MKDIR_P) '$(DESTDIR)$(htmldir)'
 	$(INSTALL_DATA) doc/seqmix.html '$(DESTDIR)$(htmldir)'
 
-uninstall-hook:
+uninstall-manual:
 	test ! -f $(installed_info) || test ! -f '$(DESTDIR)$(infodir)/dir' \
 	  || $(update_info_dir) --remove $(installed_info)
 	rm -f $(installed_info) '$(DESTDIR)$(htmldir)/seqmix.html'
