@@ -14,7 +14,8 @@ program ranks
   world = MPI_COMM_WORLD%mpi_val
   call seqmix_mpi_context_create(context, world)
 
-  if (rank == 0) call seqmix_layer_create(context, seqmix_layer_config(width=32), layer)
+  if (rank == 0) &
+    call seqmix_layer_create(context, seqmix_layer_config(width=32), layer)
   call seqmix_mpi_broadcast(context, layer, 0, world)
 
   value = merge(8, 4, rank == 0)
