@@ -28,6 +28,7 @@ manual_sources = \
   doc/manual/simulations.texi \
   doc/manual/stepping.f90 \
   doc/manual/tensors.texi \
+  doc/manual/testing.texi \
   doc/manual/tool.texi \
   doc/manual/train.py \
   doc/manual/tutorial.texi \
