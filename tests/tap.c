@@ -87,6 +87,20 @@ lists_backend (const char *list, const char *device)
   return false;
 }
 
+bool
+tap_is_wanted (const char *device)
+{
+  const char *only = getenv ("SEQMIX_TEST_ONLY");
+  return !only || !*only || lists_backend (only, device);
+}
+
+bool
+tap_is_required (const char *device)
+{
+  const char *required = getenv ("SEQMIX_TEST_REQUIRE");
+  return required && lists_backend (required, device);
+}
+
 static seqmix_device_info
 device_info (int index)
 {
@@ -114,13 +128,11 @@ tap_each_device (const char *backends,
                  void (*test) (seqmix_context *context,
                                const seqmix_device_info *device))
 {
-  const char *required = getenv ("SEQMIX_TEST_REQUIRE");
-  const char *only = getenv ("SEQMIX_TEST_ONLY");
   for (int index = 0; index < seqmix_device_count (); index++)
     {
       seqmix_device_info device = device_info (index);
       if ((backends && !lists_backend (backends, device.name))
-          || (only && *only && !lists_backend (only, device.name)))
+          || !tap_is_wanted (device.name))
         continue;
       if (device.usable)
         {
@@ -128,7 +140,7 @@ tap_each_device (const char *backends,
           test (context, &device);
           seqmix_context_destroy (context);
         }
-      else if (required && lists_backend (required, device.name)
+      else if (tap_is_required (device.name)
                && !backend_is_usable (device.name))
         tap_ok (false, "%s is required: %s", device.name, device.problem);
       else

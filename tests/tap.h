@@ -27,7 +27,12 @@ bool refused_with (const seqmix_context *context, seqmix_status status,
 /* A context on DEVICE that poisons its workspace.  */
 seqmix_context *tap_context (const char *device);
 
-/* Runs TEST with such a context on every usable device, or on those whose
+/* Whether SEQMIX_TEST_ONLY leaves the backend of DEVICE.  */
+bool tap_is_wanted (const char *device);
+/* Whether SEQMIX_TEST_REQUIRE names it.  */
+bool tap_is_required (const char *device);
+
+/* Runs TEST with a tap_context on every usable device, or on those whose
    backend is in the comma-separated BACKENDS, unless that is null.  A backend
    with no usable device is skipped, or fails if SEQMIX_TEST_REQUIRE names it.
    SEQMIX_TEST_ONLY narrows the backends further.  */

@@ -149,14 +149,15 @@ count_alike (const char *backend, const seqmix_device_info *first)
 static void
 test_backend (const char *backend)
 {
+  if (!tap_is_wanted (backend))
+    return;
   seqmix_context *plain;
   seqmix_status status = seqmix_context_create (backend, &plain);
   seqmix_device_info first = device_of (plain);
   if (status != SEQMIX_OK)
     {
       test_failure (backend, NULL, status, backend);
-      const char *required = getenv ("SEQMIX_TEST_REQUIRE");
-      if (required && strstr (required, backend))
+      if (tap_is_required (backend))
         ranks_ok (false, "%s is required", backend);
       else if (rank == 0)
         tap_skip (backend, seqmix_last_error (plain));
