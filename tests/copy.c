@@ -118,9 +118,9 @@ make_side (seqmix_context *context, struct trial_random *random,
   int64_t length;
   side.view = trial_lay_out (random, trial_integer (random, 0, last_layout),
                              shape, 16, &length);
-  side.image = seqmix_host_tensor (
-      zeroed ((size_t)(length * smx_dtype_size (shape.dtype))), shape.dtype, 1,
-      &length);
+  side.image
+      = seqmix_host_tensor (zeroed (length, seqmix_dtype_size (shape.dtype)),
+                            shape.dtype, 1, &length);
   side.buffer = side.image;
   if (trial_chance (random, 0.7))
     tap_require (context, seqmix_tensor_allocate (context, shape.dtype, 1,
@@ -195,15 +195,15 @@ copies_randomly (seqmix_context *context, const seqmix_device_info *device,
 
   for (int64_t i = 0; i < from.image.shape[0]; i++)
     put (from.image.handle, from.image.dtype, i, value_at (i));
-  size_t bytes = (size_t)smx_bytes (&to.image);
-  void *want = zeroed (bytes);
+  void *want = zeroed (smx_bytes (&to.image), 1);
   for (int64_t i = 0; i < smx_elements (&shape); i++)
     put (want, shape.dtype, position_of (&to.view, i),
          value_at (position_of (&from.view, i)));
   tap_require (context, seqmix_copy (context, &from.buffer, &from.image));
   tap_require (context, seqmix_copy (context, &to.view, &from.view));
   tap_require (context, seqmix_copy (context, &to.image, &to.buffer));
-  bool passed = memcmp (to.image.handle, want, bytes) == 0;
+  bool passed
+      = memcmp (to.image.handle, want, (size_t)smx_bytes (&to.image)) == 0;
   if (!passed)
     tap_note ("seed %ju: %s to %s, rank %d", (uintmax_t)seed,
               seqmix_dtype_name (from.view.dtype),

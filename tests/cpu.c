@@ -97,20 +97,6 @@ static const struct
   { &smx_adamw_operator, "many runs", { .C = 70001 } },
 };
 
-static seqmix_context *
-context_of (int threads)
-{
-  seqmix_context_options options;
-  seqmix_context_options_init (&options, sizeof options);
-  options.threads = threads;
-  options.poison_workspace = 1;
-  seqmix_context *context;
-  seqmix_status status
-      = seqmix_context_create_with ("cpu", &options, &context);
-  tap_require (context, status);
-  return context;
-}
-
 static struct trial_problem
 shape_problem (size_t i, seqmix_dtype dtype)
 {
@@ -125,7 +111,7 @@ static bool
 repeats_with (int threads, const struct trial_problem *problem,
               const struct trial_snapshot *want)
 {
-  seqmix_context *context = context_of (threads);
+  seqmix_context *context = tap_cpu_context (threads);
   struct trial trial;
   start_trial (&trial, context, problem);
   struct trial_snapshot got = run_and_capture (&trial);
@@ -224,7 +210,7 @@ test_blas (seqmix_context *context, const seqmix_device_info *device)
   check_large_product (&tally, context, SEQMIX_BF16, 14, "blas");
   check_large_product (&tally, context, SEQMIX_F16, 1, "blas");
   report_tally (&tally, device, "large products go to the BLAS");
-  seqmix_context *confined = context_of (2);
+  seqmix_context *confined = tap_cpu_context (2);
   check_large_product (&tally, confined, SEQMIX_F32, 10, "simd");
   report_tally (&tally, device, "but not when threads are limited");
   seqmix_context_destroy (confined);
@@ -282,7 +268,7 @@ static void
 test_idle_shares (const seqmix_device_info *device)
 {
   static const int64_t offsets[] = { 0, 0, 20, 620 };
-  seqmix_context *context = context_of (12);
+  seqmix_context *context = tap_cpu_context (12);
   struct tally tally = { 0 };
   struct trial_problem problem
       = full_problem (&smx_delta_scan_operator, SEQMIX_F32,

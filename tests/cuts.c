@@ -71,8 +71,8 @@ sum_pieces (struct chain *chain, struct trial_slot slot)
 {
   seqmix_context *context = chain->trial->context;
   const seqmix_tensor *whole = TRIAL_TENSOR (chain->trial, slot);
-  size_t count = (size_t)smx_elements (whole);
-  double *sum = zeroed (2 * count * sizeof *sum);
+  int64_t count = smx_elements (whole);
+  double *sum = zeroed (2 * count, sizeof *sum);
   seqmix_tensor host = seqmix_host_tensor (sum + count, SEQMIX_F64,
                                            whole->rank, whole->shape);
   for (int piece = 0; piece < chain->cutting.pieces; piece++)
@@ -80,7 +80,7 @@ sum_pieces (struct chain *chain, struct trial_slot slot)
       tap_require (context,
                    seqmix_copy (context, &host,
                                 TRIAL_TENSOR (&chain->calls[piece], slot)));
-      for (size_t i = 0; i < count; i++)
+      for (int64_t i = 0; i < count; i++)
         sum[i] += sum[count + i];
     }
   host.handle = sum;

@@ -281,7 +281,7 @@ many_sequences (struct tally *tally, seqmix_context *context,
   check_problem (tally, context, &problem);
   if (!has_states (problem.op))
     return;
-  int64_t *offsets = zeroed ((SEQUENCES + 1) * sizeof *offsets);
+  int64_t *offsets = zeroed (SEQUENCES + 1, sizeof *offsets);
   for (int64_t s = 0; s <= SEQUENCES; s++)
     offsets[s] = 2 * s;
   pack_problem (&problem, offsets, SEQUENCES);

@@ -82,7 +82,7 @@ bytes_needed (const struct trial *trial, int64_t batch, bool backward)
 static void
 scale (seqmix_context *context, const seqmix_tensor *tensor, double factor)
 {
-  double *values = zeroed ((size_t)smx_elements (tensor) * sizeof *values);
+  double *values = zeroed (smx_elements (tensor), sizeof *values);
   seqmix_tensor host
       = seqmix_host_tensor (values, SEQMIX_F64, tensor->rank, tensor->shape);
   tap_require (context, seqmix_copy (context, &host, tensor));

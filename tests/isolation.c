@@ -293,15 +293,10 @@ thread_counts (struct tally *tally, seqmix_context *context,
   struct trial trial;
   start_trial (&trial, context, &problem);
   struct trial_snapshot first = run_and_capture (&trial);
-  seqmix_context_options options;
-  seqmix_context_options_init (&options, sizeof options);
   bool passed = true;
   for (size_t i = 0; i < SMX_COUNT_OF (counts); i++)
     {
-      options.threads = counts[i];
-      seqmix_status status
-          = seqmix_context_create_with ("cpu", &options, &trial.context);
-      tap_require (trial.context, status);
+      trial.context = tap_cpu_context (counts[i]);
       passed &= repeats (&trial, &first);
       seqmix_context_destroy (trial.context);
     }

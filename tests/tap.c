@@ -51,25 +51,73 @@ tap_done (void)
 }
 
 void
-tap_require (seqmix_context *context, seqmix_status status)
+tap_bail_out (const char *format, ...)
 {
-  if (status == SEQMIX_OK)
-    return;
-  printf ("Bail out! %s\n", seqmix_last_error (context));
+  fputs ("Bail out! ", stdout);
+  va_list values;
+  va_start (values, format);
+  finish_line (format, values);
+  va_end (values);
   exit (EXIT_FAILURE);
 }
 
-seqmix_context *
-tap_context (const char *device)
+void
+tap_require (seqmix_context *context, seqmix_status status)
+{
+  if (status != SEQMIX_OK)
+    tap_bail_out ("%s", seqmix_last_error (context));
+}
+
+void *
+zeroed (int64_t count, size_t size)
+{
+  void *memory = calloc ((size_t)count + 1, size);
+  if (!memory)
+    tap_bail_out ("out of memory");
+  return memory;
+}
+
+static seqmix_context *
+poisoning_context (const char *device, int threads)
 {
   seqmix_context_options options;
   seqmix_context_options_init (&options, sizeof options);
+  options.threads = threads;
   options.poison_workspace = 1;
   seqmix_context *context;
   seqmix_status status
       = seqmix_context_create_with (device, &options, &context);
   tap_require (context, status);
   return context;
+}
+
+seqmix_context *
+tap_context (const char *device)
+{
+  return poisoning_context (device, 0);
+}
+
+seqmix_context *
+tap_cpu_context (int threads)
+{
+  return poisoning_context ("cpu", threads);
+}
+
+seqmix_device_info
+device_of (const seqmix_context *context)
+{
+  seqmix_device_info device;
+  seqmix_device_info_init (&device, sizeof device);
+  seqmix_status status = seqmix_context_device (context, &device);
+  if (status != SEQMIX_OK)
+    tap_bail_out ("a context has no device: %s", seqmix_last_error (context));
+  return device;
+}
+
+bool
+supports (const seqmix_device_info *device, seqmix_dtype dtype)
+{
+  return device->dtypes & SEQMIX_DTYPE_BIT (dtype);
 }
 
 /* Whether LIST has the backend of DEVICE, which is like "cuda:0".  */

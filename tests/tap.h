@@ -1,4 +1,5 @@
-/* Test Anything Protocol output, and the devices that tests run on.  */
+/* Test Anything Protocol output, set-up that cannot fail, and the devices that
+   tests run on.  */
 
 #ifndef TESTS_TAP_H
 #define TESTS_TAP_H
@@ -6,6 +7,8 @@
 #include <stdbool.h>
 
 #include "seqmix.h"
+
+#define SHAPE(...) ((int64_t[]){ __VA_ARGS__ })
 
 /* Reports one test, and returns PASSED.  */
 bool tap_ok (bool passed, const char *format, ...)
@@ -16,8 +19,13 @@ void tap_note (const char *format, ...)
 /* Prints the plan, and returns the exit status.  */
 int tap_done (void);
 
-/* For set-up: gives up on the whole program unless STATUS is SEQMIX_OK.  */
+/* Gives up on the whole program.  */
+_Noreturn void tap_bail_out (const char *format, ...)
+    __attribute__ ((format (printf, 1, 2)));
+/* For set-up: bails out unless STATUS is SEQMIX_OK.  */
 void tap_require (seqmix_context *context, seqmix_status status);
+/* COUNT items of zeros, and one more.  Never null.  */
+void *zeroed (int64_t count, size_t size);
 
 /* Whether STATUS is WANTED, with TEXT in the message.  Notes what it is if
    not.  */
@@ -26,6 +34,10 @@ bool refused_with (const seqmix_context *context, seqmix_status status,
 
 /* A context on DEVICE that poisons its workspace.  */
 seqmix_context *tap_context (const char *device);
+/* The same on the cpu, with that many THREADS.  */
+seqmix_context *tap_cpu_context (int threads);
+seqmix_device_info device_of (const seqmix_context *context);
+bool supports (const seqmix_device_info *device, seqmix_dtype dtype);
 
 /* Whether SEQMIX_TEST_ONLY leaves the backend of DEVICE.  */
 bool tap_is_wanted (const char *device);

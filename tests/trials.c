@@ -22,8 +22,7 @@ require_trial (const struct trial *trial, bool ok)
   if (ok)
     return;
   print_trial (trial);
-  puts ("Bail out! A trial cannot be set up.");
-  exit (EXIT_FAILURE);
+  tap_bail_out ("a trial cannot be set up");
 }
 
 void
@@ -353,31 +352,6 @@ void
 set_all (seqmix_context *context, seqmix_tensor view, double value)
 {
   tap_require (context, trial_spread (context, &view, &value));
-}
-
-void *
-zeroed (size_t bytes)
-{
-  void *memory = calloc (bytes + 1, 1);
-  if (memory)
-    return memory;
-  puts ("Bail out! Out of memory.");
-  exit (EXIT_FAILURE);
-}
-
-seqmix_device_info
-device_of (seqmix_context *context)
-{
-  seqmix_device_info device;
-  seqmix_device_info_init (&device, sizeof device);
-  tap_require (context, seqmix_context_device (context, &device));
-  return device;
-}
-
-bool
-supports (const seqmix_device_info *device, seqmix_dtype dtype)
-{
-  return device->dtypes & SEQMIX_DTYPE_BIT (dtype);
 }
 
 bool

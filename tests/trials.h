@@ -96,10 +96,6 @@ seqmix_tensor imaginary_tensor (const seqmix_tensor *like,
 /* VIEW = VALUE, everywhere.  */
 void set_all (seqmix_context *context, seqmix_tensor view, double value);
 
-/* Never null.  */
-void *zeroed (size_t bytes);
-seqmix_device_info device_of (seqmix_context *context);
-bool supports (const seqmix_device_info *device, seqmix_dtype dtype);
 /* OpenCL on a CPU, where each variant of a kernel takes long to compile, or
    the emulator of CUDA.  */
 bool is_slow (const seqmix_device_info *device);

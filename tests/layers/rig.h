@@ -108,8 +108,6 @@ bool bundles_equal (const struct bundle *a, const struct bundle *b);
 
 /* rig_tokens.c */
 
-/* Never null.  */
-void *zeroed (int64_t count, size_t size);
 /* A dense copy of TENSOR, to be freed.  */
 double *fetch (seqmix_context *context, const seqmix_tensor *tensor);
 void fill (seqmix_context *context, const seqmix_tensor *tensor, double value);

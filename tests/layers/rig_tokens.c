@@ -4,15 +4,6 @@
 
 #include "rig.h"
 
-void *
-zeroed (int64_t count, size_t size)
-{
-  void *memory = calloc ((size_t)count + 1, size);
-  if (!memory)
-    abort ();
-  return memory;
-}
-
 double *
 fetch (seqmix_context *context, const seqmix_tensor *tensor)
 {

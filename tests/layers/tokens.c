@@ -6,7 +6,6 @@
 #include "rig.h"
 
 #define REQUIRE(call) tap_require (context, call)
-#define SHAPE(...) ((int64_t[]){ __VA_ARGS__ })
 #define REFUSES(call, text)                                                   \
   tap_ok (refused_with (context, call, SEQMIX_ERROR_ARGUMENT, text),          \
           "%s: refuses: %s", device->name, text)

@@ -1,7 +1,5 @@
 #include "stories.h"
 
-#define SHAPE(...) ((int64_t[]){ __VA_ARGS__ })
-
 /* After a problem, nothing more is called.  */
 #define DO(call)                                                              \
   while (!*story->problem && story_retries (story, call, #call))              \

@@ -19,15 +19,6 @@ MPI_Comm_split_type (MPI_Comm comm, int type, int key, MPI_Info info,
 }
 
 static seqmix_device_info
-device_of (const seqmix_context *opened)
-{
-  seqmix_device_info info;
-  seqmix_device_info_init (&info, sizeof info);
-  seqmix_context_device (opened, &info);
-  return info;
-}
-
-static seqmix_device_info
 local_device (const char *device, MPI_Comm comm)
 {
   seqmix_context *local;
@@ -71,8 +62,11 @@ test_failure (const char *device, const seqmix_context_options *options,
   seqmix_context *failed;
   seqmix_status status
       = seqmix_mpi_context_create (device, options, WORLD, &failed);
+  seqmix_device_info info;
+  seqmix_device_info_init (&info, sizeof info);
   ranks_ok (failed_alike (failed, status, expected, words)
-                && !device_of (failed).usable,
+                && seqmix_context_device (failed, &info)
+                       == SEQMIX_ERROR_NO_DEVICE,
             "no rank has a device after: %s", words);
   seqmix_context_destroy (failed);
 }
@@ -153,7 +147,6 @@ test_backend (const char *backend)
     return;
   seqmix_context *plain;
   seqmix_status status = seqmix_context_create (backend, &plain);
-  seqmix_device_info first = device_of (plain);
   if (status != SEQMIX_OK)
     {
       test_failure (backend, NULL, status, backend);
@@ -161,10 +154,11 @@ test_backend (const char *backend)
         ranks_ok (false, "%s is required", backend);
       else if (rank == 0)
         tap_skip (backend, seqmix_last_error (plain));
+      seqmix_context_destroy (plain);
+      return;
     }
+  seqmix_device_info first = device_of (plain);
   seqmix_context_destroy (plain);
-  if (status != SEQMIX_OK)
-    return;
 
   int devices = count_alike (backend, &first);
   seqmix_device_info own = local_device (backend, WORLD);

@@ -32,15 +32,6 @@ must (seqmix_status status)
   tap_require (context, status);
 }
 
-static void *
-allocate (size_t bytes)
-{
-  void *memory = calloc (bytes, 1);
-  if (!memory)
-    abort ();
-  return memory;
-}
-
 void
 ranks_ok (bool passed, const char *format, ...)
 {
@@ -60,7 +51,7 @@ ranks_ok (bool passed, const char *format, ...)
 bool
 same_as_first (const void *data, size_t bytes)
 {
-  void *first = memcpy (allocate (bytes), data, bytes);
+  void *first = memcpy (zeroed (1, bytes), data, bytes);
   MPI_Bcast (first, (int)bytes, MPI_BYTE, 0, WORLD);
   bool same = memcmp (first, data, bytes) == 0;
   free (first);
@@ -108,8 +99,8 @@ create_layer (seqmix_layer_config layer)
 static struct values
 values_of (const seqmix_tensor *flat)
 {
-  struct values values = { flat->shape[0], allocate ((size_t)flat->shape[0]
-                                                     * sizeof (double)) };
+  struct values values
+      = { flat->shape[0], zeroed (flat->shape[0], sizeof (double)) };
   seqmix_tensor to
       = seqmix_host_tensor (values.at, SEQMIX_F64, 1, flat->shape);
   must (seqmix_copy (context, &to, flat));
@@ -137,7 +128,7 @@ set_gradients (seqmix_module *module, double (*value) (int64_t index))
 {
   seqmix_tensor flat;
   must (seqmix_module_gradient (context, module, NULL, &flat));
-  double *values = allocate ((size_t)flat.shape[0] * sizeof *values);
+  double *values = zeroed (flat.shape[0], sizeof *values);
   for (int64_t i = 0; i < flat.shape[0]; i++)
     values[i] = value (i);
   seqmix_tensor from = seqmix_host_tensor (values, SEQMIX_F64, 1, flat.shape);

@@ -8,7 +8,6 @@
 #include "tap.h"
 
 #define WORLD MPI_COMM_WORLD
-#define SHAPE(...) ((int64_t[]){ __VA_ARGS__ })
 
 extern int rank, ranks;
 /* On the cpu, from ranks_start to ranks_done.  */

@@ -4,16 +4,14 @@
 #define TESTS_CAPTURE_H
 
 #include <cuda_runtime_api.h>
-#include <stdio.h>
-#include <stdlib.h>
+
+#include "../tap.h"
 
 static inline void
 require (cudaError_t error)
 {
-  if (error == cudaSuccess)
-    return;
-  printf ("Bail out! %s\n", cudaGetErrorString (error));
-  exit (EXIT_FAILURE);
+  if (error != cudaSuccess)
+    tap_bail_out ("%s", cudaGetErrorString (error));
 }
 
 static inline void

@@ -51,7 +51,7 @@ create_side (seqmix_context *context, struct trial_random *random,
 {
   struct side side;
   int64_t length = lay_out (random, &view, aligned);
-  void *data = zeroed ((size_t)(length * smx_dtype_size (view.dtype)));
+  void *data = zeroed (length, seqmix_dtype_size (view.dtype));
   for (int64_t i = 0; i < length; i++)
     smx_store (data,
                view.dtype == SEQMIX_I64   ? SEQMIX_F64
@@ -86,7 +86,7 @@ copies_as_host (seqmix_context *context, struct trial_random *random,
   view.dtype = from_type;
   struct side from = create_side (context, random, view, aligned);
   seqmix_tensor got = to.host_buffer;
-  got.handle = zeroed ((size_t)smx_bytes (&got));
+  got.handle = zeroed (smx_bytes (&got), 1);
   tap_require (context, seqmix_copy (context, &to.host, &from.host));
   tap_require (context, seqmix_copy (context, &to.device, &from.device));
   tap_require (context, seqmix_copy (context, &got, &to.device_buffer));

@@ -5,11 +5,11 @@
 #define TESTS_SHORTER_CUT_H
 
 #include <stdint.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
+
+#include "../tap.h"
 
 /* The first SIZE bytes of WHOLE, stating that size.  For free_cut.  */
 static inline void *
@@ -20,10 +20,7 @@ cut (const void *whole, size_t size)
                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (size > page || pages == MAP_FAILED
       || mprotect (pages + page, page, PROT_NONE) != 0)
-    {
-      puts ("Bail out! cannot map a guard page");
-      exit (EXIT_FAILURE);
-    }
+    tap_bail_out ("cannot map a guard page");
   int64_t *shorter = memcpy (pages + page - size, whole, size);
   *shorter = (int64_t)size;
   return shorter;

@@ -34,8 +34,8 @@ static void
 write_question (const struct smx_safetensors *known)
 {
   struct smx_safetensors question = *known;
-  question.tensors = calloc (known->tensor_count, sizeof *question.tensors);
-  must (question.tensors, "allocate");
+  question.tensors
+      = zeroed ((int64_t)known->tensor_count, sizeof *question.tensors);
   question.tensor_count = 0;
   for (size_t i = 0; i < known->tensor_count; i++)
     if (!is_result (known->tensors[i].name))
@@ -149,7 +149,7 @@ test_file (const seqmix_device_info *device, const char *file)
   if (is_model (&known))
     model = strndup (file, (size_t)(strrchr (file, '.') - file));
   for (int dtype = SEQMIX_F64; dtype <= SEQMIX_F16; dtype++)
-    if (device->dtypes & SEQMIX_DTYPE_BIT (dtype))
+    if (supports (device, dtype))
       tap_ok (answers_rightly (device->name, dtype, model, &known), "%s %s %s",
               device->name, seqmix_dtype_name (dtype), basename (file));
   free (model);

@@ -13,10 +13,8 @@
 static inline void
 must (bool done, const char *what)
 {
-  if (done)
-    return;
-  printf ("Bail out! cannot %s\n", what);
-  exit (EXIT_FAILURE);
+  if (!done)
+    tap_bail_out ("cannot %s", what);
 }
 
 /* NAME in the tree that the environment's VARIABLE names.  To be freed.  */
