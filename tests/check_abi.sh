@@ -2,12 +2,10 @@
 # check-abi accepts what the manual allows, and nothing else.  The libraries
 # here are the header, changed, with an empty body for each function.
 
-if ! abidw --version > /dev/null 2>&1; then
-  echo '1..0 # SKIP libabigail is not installed'
-  exit
-fi
-# shellcheck source=tests/tool/common.sh
-. "${top_srcdir:?}/tests/tool/common.sh"
+# shellcheck source=tests/tap.sh
+. "${top_srcdir:?}/tests/tap.sh"
+
+abidw --version > /dev/null 2>&1 || skip_all 'libabigail is not installed'
 
 # build SED-SCRIPT [FLAG]
 build () {

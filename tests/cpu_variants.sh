@@ -1,58 +1,39 @@
 #!/bin/sh
 # Runs the operators' tests on each instruction set of the cpu backend.
 
+# shellcheck source=tests/tap.sh
+. "${top_srcdir:?}/tests/tap.sh"
+
 : "${top_builddir:?}"
-count=0
 
-# report STATUS WHAT
-report ()
-{
-  count=$((count + 1))
-  if [ "$1" -eq 0 ]; then
-    echo "ok $count - $2"
-  else
-    echo "not ok $count - $2"
-  fi
-}
-
-# The tool's line for the cpu device under the variant $1.
-describe ()
-{
+# describes VARIANT PATTERN: whether the tool's line for the cpu has PATTERN.
+describes () {
   SEQMIX_CPU_ISA=$1 SEQMIX_DEVICE=oracle "$top_builddir/src/seqmix" devices \
-    | grep '^cpu '
+    > stdout 2> stderr
+  grep -q "^cpu .*$2" stdout
 }
 
-# run_program VARIANT PROGRAM
-run_program ()
-{
-  output=$(SEQMIX_CPU_ISA=$1 SEQMIX_TEST_ONLY=cpu SEQMIX_TEST_REQUIRE=cpu \
-             "$top_builddir/tests/$2.test" 2>&1) \
-    && printf '%s\n' "$output" | grep -q '^ok .* cpu: ' \
-    && ! printf '%s\n' "$output" | grep -q '^not ok' \
-    && return
-  printf '%s\n' "$output" | grep -v '^ok' | sed 's/^/# /'
-  return 1
+# passes VARIANT PROGRAM
+passes () {
+  SEQMIX_CPU_ISA=$1 SEQMIX_TEST_ONLY=cpu SEQMIX_TEST_REQUIRE=cpu \
+    "$top_builddir/tests/$2.test" > stdout 2> stderr \
+    && grep -q '^ok .* cpu: ' stdout && ! grep -q '^not ok' stdout
 }
 
-refusal=$(describe abacus)
-case $refusal in
-  *unusable*SEQMIX_CPU_ISA*abacus*baseline) status=0 ;;
-  *) status=1 ;;
-esac
-report $status "an unknown instruction set is refused, with the choices"
+ok 'an unknown instruction set is refused, with the choices' \
+  describes abacus 'unusable.*SEQMIX_CPU_ISA.*abacus.*baseline'
+grep '^cpu ' stdout > choices
 
 for variant in avx512 avx2 baseline; do
-  case $refusal in
-    *"$variant"*) ;;
-    *) report 0 "$variant # SKIP not in this build or processor"; continue ;;
-  esac
-  describe $variant | grep -q "$variant kernels"
-  report $? "$variant: the device names it"
+  if ! grep -q $variant choices; then
+    skip $variant 'not in this build or processor'
+    continue
+  fi
+  ok "$variant: the device names it" describes $variant "$variant kernels"
   # The programs test the default by themselves.
-  describe '' | grep -q "$variant kernels" && continue
+  describes "${SEQMIX_CPU_ISA-}" "$variant kernels" && continue
   for program in sweep cpu copy extremes isolation mamba3 delta; do
-    run_program $variant $program
-    report $? "$variant: $program"
+    ok "$variant: $program" passes $variant $program
   done
 done
-echo "1..$count"
+finish

@@ -1,48 +1,45 @@
 #!/bin/sh
 # The header compiles by itself, and the library exports exactly its functions.
 
-: "${top_srcdir:?}" "${top_builddir:?}"
-header=$top_srcdir/lib/seqmix.h
-library=$top_builddir/lib/.libs/libseqmix.so
-count=0
+# shellcheck source=tests/tap.sh
+. "${top_srcdir:?}/tests/tap.sh"
 
-# report STATUS WHAT
-report() {
-  count=$((count + 1))
-  test "$1" = 0 || printf 'not '
-  echo "ok $count - $2"
-}
+header=$top_srcdir/lib/seqmix.h
+library=${top_builddir:?}/lib/.libs/libseqmix.so
 
 # compiles COMPILER LANGUAGE STANDARD
-compiles() {
-  if echo 'int i;' | $1 -x "$2" -fsyntax-only - 2>/dev/null; then
-    $1 -x "$2" -std="$3" -pedantic-errors -Wall -Wextra -Wpadded -Werror \
-      -fsyntax-only "$header"
-    report $? "seqmix.h is $3, with no padding"
-  else
-    report 0 "$3 # SKIP there is no compiler"
-  fi
+compiles () {
+  $1 -x "$2" -std="$3" -pedantic-errors -Wall -Wextra -Wpadded -Werror \
+    -fsyntax-only "$header" 2> stderr
 }
 
-compiles "${CC:-cc}" c c99
-compiles "${CXX:-c++}" c++ c++11
+exports_its_functions () {
+  ${CC:-cc} -E -P "$header" | tr '\n' ' ' | grep -o 'seqmix_[a-z0-9_]* *(' \
+    | tr -d ' (' | sort -u > declared
+  ${NM:-nm} -D --defined-only "$library" \
+    | awk '$2 != "A" { sub(/@.*/, "", $3); print $3 }' | sort -u > exported
+  [ -s declared ] && diff declared exported > stdout
+}
 
-if test -f "$library" && symbols=$(${NM:-nm} -D --defined-only "$library"); then
-  symbols=$(echo "$symbols" | awk '$2 != "A" { print $3 }')
-  declared=$(${CC:-cc} -E -P "$header" | tr '\n' ' ' |
-    grep -o 'seqmix_[a-z0-9_]* *(' | tr -d ' (' | sort -u)
-  test -n "$declared" &&
-    test "$(echo "$symbols" | sed 's/@.*//' | sort -u)" = "$declared"
-  report $? "the exports are the header's functions"
-  if test -n "${versioned_symbols-}"; then
-    test -z "$(${READELF:-readelf} -W --dyn-syms "$library" |
-      awk '$7 != "UND" && $8 ~ /^seqmix_/ && $8 !~ /@@?SEQMIX_/')"
-    report $? "every export has a version"
+has_versions () {
+  ${READELF:-readelf} -W --dyn-syms "$library" \
+    | grep ' seqmix_' > versions && ! grep -v '@SEQMIX_' versions > stdout
+}
+
+ok 'seqmix.h is C99, with no padding' compiles "${CC:-cc}" c c99
+if echo 'int i;' | ${CXX:-c++} -x c++ -fsyntax-only - 2> /dev/null; then
+  ok 'seqmix.h is C++11, with no padding' compiles "${CXX:-c++}" c++ c++11
+else
+  skip C++ 'there is no compiler'
+fi
+if [ -f "$library" ]; then
+  ok "the exports are the header's functions" exports_its_functions
+  if [ -n "${versioned_symbols-}" ]; then
+    ok 'every export has a version' has_versions
   else
-    report 0 "versions # SKIP the linker takes no version script"
+    skip versions 'the linker takes no version script'
   fi
 else
-  report 0 "exports # SKIP there is no shared library"
+  skip exports 'there is no shared library'
 fi
-
-echo "1..$count"
+finish

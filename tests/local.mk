@@ -3,6 +3,7 @@ tap_driver = env AM_TAP_AWK='$(AWK)' $(SHELL) $(srcdir)/build-aux/tap-driver.sh
 TEST_LOG_DRIVER = $(tap_driver)
 SH_LOG_DRIVER = $(tap_driver)
 SH_LOG_COMPILER = $(SHELL)
+EXTRA_DIST += tests/tap.sh
 
 # The path serves a static build, whose programs have no library to look beside.
 AM_TESTS_ENVIRONMENT = \

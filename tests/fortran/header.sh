@@ -1,9 +1,9 @@
 #!/bin/sh
 # The Fortran module has all of seqmix.h, and agrees with it to the byte.
 
-# shellcheck source=tests/tool/common.sh
-. "${top_srcdir:?}/tests/tool/common.sh"
-built=$top_builddir/lib/fortran
+# shellcheck source=tests/tap.sh
+. "${top_srcdir:?}/tests/tap.sh"
+built=${top_builddir:?}/lib/fortran
 library=$built/.libs/libseqmix-fortran.so
 
 ${CC:?} -E -P -dD "$top_srcdir/lib/seqmix.h" > header
@@ -47,7 +47,7 @@ exports_only_its_own () {
 
 # A compiler's own tables of types aside.
 has_no_static_variables () {
-  ${NM:-nm} "$built/.libs/seqmix.o" > symbols \
+  ${NM:-nm} "$built/.libs/seqmix.o" > symbols && [ -s symbols ] \
     && ! grep ' [bB] ' symbols | grep -v __def_init_ > stdout
 }
 
@@ -56,5 +56,7 @@ ok 'every function and struct has its name' has_every_name
 if [ -f "$library" ]; then
   ok 'the library exports only its own symbols' exports_only_its_own
   ok 'and keeps no variable that threads would share' has_no_static_variables
+else
+  skip exports 'there is no shared library'
 fi
 finish

@@ -5,8 +5,8 @@
 : "${top_srcdir:?}" "${libdir:?}" "${pkgconfigdir:?}" "${PKG_CONFIG:?}"
 manual=$top_srcdir/doc/manual
 cd "${TMPDIR:-/tmp}" || exit
-# shellcheck source=tests/tool/common.sh
-. "$top_srcdir/tests/tool/common.sh"
+# shellcheck source=tests/tap.sh
+. "$top_srcdir/tests/tap.sh"
 # shellcheck source=tests/mpi/launch.sh
 . "$top_srcdir/tests/mpi/launch.sh"
 
@@ -14,10 +14,6 @@ export PKG_CONFIG_PATH="$pkgconfigdir${PKG_CONFIG_PATH:+:$PKG_CONFIG_PATH}"
 export LD_LIBRARY_PATH="$libdir${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
 export SEQMIX_DEVICE=cpu
 unset SEQMIX_PLUGIN_PATH
-
-skip () {
-  ok "$1 # SKIP $2" true
-}
 
 # builds COMPILER PACKAGE FILE [NAME]: compiles a copy of FILE, called NAME.
 builds () {

@@ -1,48 +1,37 @@
 #!/bin/sh
 # The forecaster beats persistence by a fifth, and refuses bad input.
 
+# shellcheck source=tests/tap.sh
+. "${top_srcdir:?}/tests/tap.sh"
+
 forecast=${top_builddir:?}/doc/examples/forecast
-data=${top_srcdir:?}/doc/examples/jfk-weather.csv
+data=$top_srcdir/doc/examples/jfk-weather.csv
 
-# Reports test $1, called $2, as passed if $3 is 0.
-report ()
-{
-  if [ "$3" -eq 0 ]; then echo "ok $1 - $2"; else echo "not ok $1 - $2"; fi
-}
-
-# Succeeds if the program fails with $1 in its message.
-refuses ()
-{
-  words=$1
-  shift
-  ! message=$("$forecast" "$@" 2>&1) && echo "$message" | grep -qF "$words"
-}
-
-# Succeeds if the mixer $1 gets to 0.8 of persistence's error.
-learns ()
-{
-  output=$("$forecast" --device cpu --mixer "$1" "$data") || return
-  echo "$output" | sed 's/^/# /'
-  echo "$output" | tail -n 1 | LC_ALL=C awk '
+# learns MIXER
+learns () {
+  "$forecast" --device cpu --mixer "$1" "$data" > stdout 2> stderr || return
+  tail -n 1 stdout | sed 's/^/# /'
+  tail -n 1 stdout | awk '
     /^held-out RMSE: model [0-9.]+, persistence [0-9.]+$/ \
       && $4 + 0 <= 0.8 * $6 { good = 1 }
     END { exit !good }'
 }
 
-echo 1..5
+# refuses TEXT ARGUMENT...
+refuses () {
+  text=$1
+  shift
+  ! "$forecast" "$@" > stdout 2> stderr && grep -Fq -e "$text" stderr
+}
 
-learns mamba2
-report 1 "mamba2's held-out RMSE is at most 0.8 of persistence's" $?
-learns mamba3
-report 2 "so is mamba3's" $?
-learns kdn
-report 3 "so is kdn's" $?
+for mixer in mamba2 mamba3 kdn; do
+  ok "$mixer's held-out RMSE is at most 0.8 of persistence's" learns $mixer
+done
 
-refuses "no-such-file: cannot be read" no-such-file \
-  && printf 'header\n6,39,26\n' | refuses "six numbers" /dev/stdin
-report 4 "a missing or malformed file is refused" $?
-
-refuses "f8: the type must be" --dtype f8 \
-  && refuses "mamba1: the mixer must be" --mixer mamba1 \
-  && refuses "abacus" --device abacus "$data"
-report 5 "an unknown type, mixer or device is refused" $?
+printf 'header\n6,39,26\n' > malformed
+ok 'a missing file' refuses 'absent: cannot be read' absent
+ok 'a malformed file' refuses 'six numbers' malformed
+ok 'an unknown type' refuses 'f8: the type must be' --dtype f8
+ok 'an unknown mixer' refuses 'mamba1: the mixer must be' --mixer mamba1
+ok 'an unknown device' refuses abacus --device abacus "$data"
+finish

@@ -1,23 +1,19 @@
 # For tests that start MPI programs.  Skips them all if it cannot.
 # shellcheck shell=sh
 
-# shellcheck source=tests/tool/common.sh
-. "${top_srcdir:?}/tests/tool/common.sh"
+# shellcheck source=tests/tap.sh
+. "${top_srcdir:?}/tests/tap.sh"
 # shellcheck source=tests/mpi/launch.sh
 . "$top_srcdir/tests/mpi/launch.sh"
 
-if [ -z "${have_mpi-}" ]; then
-  echo '1..0 # SKIP libseqmix-mpi is not built'
-  exit
-elif ! has_mpirun; then
-  echo "1..0 # SKIP there is no $MPIRUN"
-  exit
-fi
+[ -n "${have_mpi-}" ] || skip_all 'libseqmix-mpi is not built'
+has_mpirun || skip_all "there is no $MPIRUN"
 
 # ran_to_the_end STATUS
 ran_to_the_end () {
   cat errors > stderr
-  [ "$1" -eq 0 ] && grep -qx "1\.\.$(grep -c '^ok ' results)" results
+  [ "$1" -eq 0 ] && has_passes results \
+    && grep -qx "1\.\.$(grep -c '^ok ' results)" results
 }
 
 # relay RANKS PROGRAM: runs a program of this folder, and reports its tests as

@@ -4,9 +4,6 @@
 # shellcheck source=tests/mpi/common.sh
 . "${top_srcdir:?}/tests/mpi/common.sh"
 
-if [ -z "${have_mpi_fortran-}" ]; then
-  echo '1..0 # SKIP libseqmix-mpi-fortran is not built'
-  exit
-fi
+[ -n "${have_mpi_fortran-}" ] || skip_all 'libseqmix-mpi-fortran is not built'
 relay 3 fortran
 finish

@@ -2,13 +2,10 @@
 # The header compiles by itself, the library exports exactly its functions, and
 # the core library does not need MPI.
 
-# shellcheck source=tests/tool/common.sh
-. "${top_srcdir:?}/tests/tool/common.sh"
+# shellcheck source=tests/tap.sh
+. "${top_srcdir:?}/tests/tap.sh"
 
-if [ -z "${have_mpi-}" ]; then
-  echo '1..0 # SKIP libseqmix-mpi is not built'
-  exit
-fi
+[ -n "${have_mpi-}" ] || skip_all 'libseqmix-mpi is not built'
 header=$top_srcdir/lib/mpi/seqmix-mpi.h
 library=${top_builddir:?}/lib/mpi/.libs/libseqmix-mpi.so
 
@@ -42,13 +39,13 @@ ok 'seqmix-mpi.h is C99' compiles "${CC:-cc}" c c99
 if command -v "${CXX:-c++}" > /dev/null; then
   ok 'seqmix-mpi.h is C++11' compiles "${CXX:-c++}" c++ c++11
 else
-  ok 'C++ # SKIP there is no compiler' true
+  skip C++ 'there is no compiler'
 fi
 if [ -f "$library" ]; then
   ok "the exports are the header's functions" exports_its_functions
   [ -z "${versioned_symbols-}" ] || ok 'every export has a version' has_versions
   ok 'libseqmix does not link MPI' core_is_free_of_mpi
 else
-  ok 'exports # SKIP there is no shared library' true
+  skip exports 'there is no shared library'
 fi
 finish

@@ -4,46 +4,40 @@
 # variants take the types and classes of device in turn; with
 # SEQMIX_TEST_CASES=4, each has all four types.
 
-if ! clang --print-targets 2> /dev/null | grep -q amdgcn; then
-  echo "1..0 # SKIP there is no clang that compiles for amdgcn"
-  exit 0
-fi
+# shellcheck source=tests/tap.sh
+. "${top_srcdir:?}/tests/tap.sh"
 
-count=0
-turn=0
+clang --print-targets 2> /dev/null | grep -q amdgcn \
+  || skip_all 'there is no clang that compiles for amdgcn'
 
-# compile FILE VARIANT TYPE FLAG...
-compile ()
-{
-  file=$1 defines="-DVARIANT=$2 -DTYPE=$3 -DSMX_DEVICE_CLASS=$((turn / 4 % 2))"
-  shift 3
-  count=$((count + 1))
-  what="${file##*/} $defines $1"
-  # shellcheck disable=SC2086 # a list of words
-  if output=$(clang -x cl -cl-std=CL1.2 -Werror -c -o /dev/null $defines "$@" \
-                "$file" 2>&1); then
-    echo "ok $count - $what"
-  else
-    echo "not ok $count - $what"
-    printf '%s\n' "$output" | sed 's/^/# /'
-  fi
+compiles () {
+  clang -x cl -cl-std=CL1.2 -Werror -c -o /dev/null "$@" 2> stderr
 }
 
-for source in "${top_srcdir:?}"/cl/*.cl; do
+# test_kernel FILE VARIANT TYPE FLAG...
+test_kernel () {
+  file=$1 defines="-DVARIANT=$2 -DTYPE=$3 -DSMX_DEVICE_CLASS=$((turn / 4 % 2))"
+  shift 3
+  # shellcheck disable=SC2086 # a list of words
+  ok "${file##*/} $defines $1" compiles $defines "$@" "$file"
+}
+
+turn=0
+for source in "$top_srcdir"/cl/*.cl; do
   variants=$(sed -n 's/^#define VARIANTS //p' "$source")
   left=$((${variants:-1} * ${SEQMIX_TEST_CASES:-1}))
   while [ $((left -= 1)) -ge 0 ]; do
     variant=$((left / ${SEQMIX_TEST_CASES:-1}))
     type=$((turn % 4 + 1))
-    compile "$source" $variant $type --target=amdgcn-amd-amdhsa -mcpu=gfx90a \
-      -nogpulib -O1
+    test_kernel "$source" $variant $type --target=amdgcn-amd-amdhsa \
+      -mcpu=gfx90a -nogpulib -O1
     # Clang hides the core's vload_half without fp16.  Arithmetic in half would
     # still need a pragma.
     extensions=-all,+cl_khr_fp16
     [ $type -ne 1 ] || extensions=$extensions,+cl_khr_fp64
-    compile "$source" $variant $type --target=spir64 -emit-llvm -O0 \
+    test_kernel "$source" $variant $type --target=spir64 -emit-llvm -O0 \
       -Xclang -cl-ext="$extensions"
     turn=$((turn + 1))
   done
 done
-echo "1..$count"
+finish

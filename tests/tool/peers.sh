@@ -1,13 +1,11 @@
 #!/bin/sh
 # tests/peers/compare.py, with stand-ins for the tool and for a peer.
 
-if ! python3 -c 'dict() | dict()' 2> /dev/null; then
-  echo "1..0 # SKIP Python 3.9 is not installed"
-  exit 0
-fi
+# shellcheck source=tests/tap.sh
+. "${top_srcdir:?}/tests/tap.sh"
 
-# shellcheck source=tests/tool/common.sh
-. "${top_srcdir:?}/tests/tool/common.sh"
+python3 -c 'dict() | dict()' 2> /dev/null \
+  || skip_all 'Python 3.9 is not installed'
 
 cat > seqmix <<'END'
 #!/bin/sh

@@ -2,8 +2,8 @@
 # What ./quickstart decides to run.  Each program that it calls is a stand-in
 # that notes the call, and the PATH has none of the real ones.
 
-# shellcheck source=tests/tool/common.sh
-. "${top_srcdir:?}/tests/tool/common.sh"
+# shellcheck source=tests/tap.sh
+. "${top_srcdir:?}/tests/tap.sh"
 
 # stand_in FILE [COMMANDS]
 stand_in () {
