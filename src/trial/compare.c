@@ -30,7 +30,7 @@ trial_tolerance (const struct smx_operator *op, seqmix_dtype dtype,
 {
   double allowed = dtype == SEQMIX_F64 ? 1e-9 : 1e-4;
   if (smx_is_16_bit (dtype))
-    allowed = fmax (trial_recipes[op->id].tolerance_16_bit, 1e-2)
+    allowed = fmax (trial_recipe_of (op)->tolerance_16_bit, 1e-2)
               * (is_gradient ? 2 : 1);
   return is_gradient && count < FEW_ELEMENTS ? 4 * allowed : allowed;
 }
@@ -71,7 +71,7 @@ unwrap (struct trial *trial, const char *field, double *got,
 bool
 trial_is_circular (const struct smx_operator *op, struct trial_slot slot)
 {
-  const char *field = trial_recipes[op->id].circular;
+  const char *field = trial_recipe_of (op)->circular;
   return field && !slot.is_gradient && strcmp (field, slot.spec->field) == 0;
 }
 

@@ -5,7 +5,7 @@
 
 #include "trial.h"
 
-/* recipes.c: all that is particular to an operator.  */
+/* recipes.c and recipes/: all that is particular to an operator.  */
 
 typedef double trial_draw (struct trial_random *random,
                            const struct trial_problem *problem);
@@ -42,13 +42,7 @@ struct trial_recipe
   double tolerance_16_bit; /* 0: the usual */
 };
 
-extern const struct trial_recipe trial_recipes[SMX_OPERATOR_COUNT];
-
-/* delta.c */
-
-/* Keeps kappa if it is there, and otherwise has beta.  */
-void trial_settle_delta_scan (struct trial_problem *problem);
-void trial_settle_kdn_scan (struct trial_problem *problem);
+const struct trial_recipe *trial_recipe_of (const struct smx_operator *op);
 
 /* problem.c */
 
@@ -56,14 +50,26 @@ void trial_settle (struct trial_problem *problem);
 
 /* trial.c */
 
-/* A NaN, in any type, that arithmetic does not produce by itself.  */
-extern const uint64_t trial_canary_bits;
-
 /* Both add a line to the report, and return false, if something failed.  */
 bool trial_complain (struct trial *trial, const char *format, ...)
     __attribute__ ((format (printf, 2, 3)));
 bool trial_succeeds (struct trial *trial, const seqmix_context *context,
                      seqmix_status status);
+
+enum trial_use
+{
+  TRIAL_FOR_LAYOUT,
+  TRIAL_FOR_VALUES
+};
+
+/* Independent numbers for each USE of each slot.  */
+struct trial_random trial_stream (const struct trial *trial,
+                                  struct trial_slot slot, enum trial_use use);
+
+/* fill.c */
+
+/* A NaN, in any type, that arithmetic does not produce by itself.  */
+extern const uint64_t trial_canary_bits;
 
 /* snapshot.c */
 

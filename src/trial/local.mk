@@ -3,12 +3,19 @@ noinst_LTLIBRARIES += src/trial/libtrial.la
 
 src_trial_libtrial_la_SOURCES = \
   src/trial/compare.c \
-  src/trial/delta.c \
+  src/trial/fill.c \
   src/trial/internal.h \
   src/trial/layout.c \
   src/trial/problem.c \
   src/trial/random.c \
   src/trial/recipes.c \
+  src/trial/recipes/channels.c \
+  src/trial/recipes/delta.c \
+  src/trial/recipes/draws.c \
+  src/trial/recipes/draws.h \
+  src/trial/recipes/losses.c \
+  src/trial/recipes/primitives.c \
+  src/trial/recipes/scalar_decay.c \
   src/trial/sample.c \
   src/trial/snapshot.c \
   src/trial/trial.c \

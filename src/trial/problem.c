@@ -9,8 +9,8 @@
 void
 trial_settle (struct trial_problem *problem)
 {
-  if (trial_recipes[problem->op->id].settle)
-    trial_recipes[problem->op->id].settle (problem);
+  if (trial_recipe_of (problem->op)->settle)
+    trial_recipe_of (problem->op)->settle (problem);
 }
 
 struct trial_problem
@@ -92,7 +92,7 @@ draw_place (struct trial_random *random, const struct smx_operator *op,
   choice->on_host = trial_chance (random, odds->on_host);
   choice->layout = trial_integer (random, 1, TRIAL_LAYOUT_COUNT - 1);
   if (!trial_chance (random, odds->odd_layout)
-      || (trial_recipes[op->id].refused_layouts >> choice->layout & 1))
+      || (trial_recipe_of (op)->refused_layouts >> choice->layout & 1))
     choice->layout = TRIAL_DENSE;
 }
 
@@ -137,8 +137,8 @@ trial_randomize (struct trial_problem *problem)
   problem->backward = op->has_backward;
   problem->in_place = trial_chance (&random, 0.4);
   problem->long_memory = trial_chance (&random, 0.5);
-  if (trial_recipes[op->id].draw_attributes)
-    trial_recipes[op->id].draw_attributes (&random, problem);
+  if (trial_recipe_of (op)->draw_attributes)
+    trial_recipe_of (op)->draw_attributes (&random, problem);
 }
 
 struct trial_problem
@@ -147,7 +147,7 @@ trial_random_problem (const struct smx_operator *op, seqmix_dtype dtype,
 {
   struct trial_random random = { seed };
   struct smx_sizes sizes = { 0 };
-  trial_recipes[op->id].draw_sizes (&random, &sizes, work);
+  trial_recipe_of (op)->draw_sizes (&random, &sizes, work);
   struct trial_problem problem = trial_plain_problem (op, dtype, sizes);
   problem.seed = seed;
   trial_randomize (&problem);

@@ -56,7 +56,7 @@ sample_window (const struct trial *trial, double position)
 {
   struct smx_sizes sizes = trial->problem.sizes;
   struct trial_window window = { .count = smx_unknown_sizes () };
-  const char *letter = trial_recipes[trial->problem.op->id].sampled;
+  const char *letter = trial_recipe_of (trial->problem.op)->sampled;
   for (; *letter; letter++)
     {
       int64_t size = *smx_size_of (&sizes, *letter);

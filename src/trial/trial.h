@@ -137,23 +137,11 @@ struct trial
 bool trial_create (struct trial *trial, seqmix_context *context,
                    const struct trial_problem *problem);
 void trial_destroy (struct trial *trial);
-/* Puts back the first values of all inputs, and NaN in all outputs.  */
-bool trial_fill (struct trial *trial);
-/* A part of that, for delta_scan.  Multiplies kappa by the keys: a gain that
-   points elsewhere makes the recurrence unstable.  */
-bool trial_align_kappa (struct trial *trial);
 /* Backward, if asked for, and then forward, which may change a state.  */
 bool trial_run (struct trial *trial);
 /* The bytes of the outputs, plus those of the inputs' gradients if
    BACKWARD.  */
 int64_t trial_written_bytes (const struct trial *trial, bool backward);
-
-/* TO = VALUE, a double in host memory, everywhere.  */
-seqmix_status trial_spread (seqmix_context *context, const seqmix_tensor *to,
-                            const void *value);
-/* The same for a whole tensor of TRIAL, and quickly if that is large.  */
-bool trial_repeat (struct trial *trial, const seqmix_tensor *to,
-                   const void *value);
 
 /* A tensor of an operator, or its gradient.  */
 struct trial_slot
@@ -173,6 +161,23 @@ seqmix_tensor trial_shape_of (struct trial_problem *problem,
 #define TRIAL_TENSOR(owner, slot)                                             \
   smx_tensor_in ((slot).is_gradient ? &(owner)->grads : &(owner)->args,       \
                  (slot).spec)
+
+/* fill.c */
+
+/* Puts back the first values of all inputs, and NaN in all outputs.  */
+bool trial_fill (struct trial *trial);
+/* TO = VALUE, a double in host memory, everywhere.  */
+seqmix_status trial_spread (seqmix_context *context, const seqmix_tensor *to,
+                            const void *value);
+/* The same for a whole tensor of TRIAL, and quickly if that is large.  */
+bool trial_repeat (struct trial *trial, const seqmix_tensor *to,
+                   const void *value);
+
+/* recipes/delta.c */
+
+/* A part of trial_fill, for delta_scan.  Multiplies kappa by the keys: a gain
+   that points elsewhere makes the recurrence unstable.  */
+bool trial_align_kappa (struct trial *trial);
 
 /* compare.c */
 
