@@ -179,6 +179,7 @@ test_growth (seqmix_context *context, const seqmix_device_info *device)
 {
   struct bench_case cases[MOST_CASES];
   list_cases (cases);
+  int compared = 0;
   for (const struct bench_case *longer = cases; longer->op; longer++)
     {
       if (!longer->plain || longer->mixer
@@ -195,7 +196,10 @@ test_growth (seqmix_context *context, const seqmix_device_info *device)
           }
       tap_ok (worst <= 10.5, "%s: %s takes %.2f times the workspace",
               device->name, longer->name, worst);
+      compared++;
     }
+  if (compared == 0)
+    tap_bail_out ("no case has a variant of ten times its length");
 }
 
 static void

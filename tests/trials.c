@@ -83,7 +83,7 @@ meant_path (const struct trial *trial, bool backward)
   seqmix_device_info device = device_of (trial->context);
   if (smx_elements (smx_tensor_in (&trial->args, problem->op->tensors)) == 0)
     return "empty";
-  if (strcmp (device.name, "oracle") == 0)
+  if (is_oracle (&device))
     return "oracle";
   if (!is_scan (problem->op))
     return NULL;
@@ -187,7 +187,7 @@ test_typical (seqmix_context *context, const seqmix_device_info *device,
       seqmix_dtype dtype = tiled ? SEQMIX_BF16 : SEQMIX_F32;
       struct tally tally = { 0 };
       /* The oracle has no tiles, and takes long over large heads.  */
-      bool large = tiled && strcmp (device->name, "oracle") != 0;
+      bool large = tiled && !is_oracle (device);
       struct trial_problem problem
           = typical_problem (op, dtype, large, 2, 130);
       if (tiled && op->id == SMX_DELTA_SCAN)
@@ -250,10 +250,14 @@ belongs_to_mixers (const struct smx_operator *op)
 bool
 is_named_in (const struct smx_operator *op, char *const *names)
 {
+  bool named = !*names;
   for (char *const *name = names; *name; name++)
-    if (strcmp (*name, op->name) == 0)
-      return true;
-  return !*names;
+    {
+      if (!smx_find_operator (*name))
+        tap_bail_out ("there is no operator \"%s\"", *name);
+      named |= strcmp (*name, op->name) == 0;
+    }
+  return named;
 }
 
 bool
@@ -352,6 +356,12 @@ void
 set_all (seqmix_context *context, seqmix_tensor view, double value)
 {
   tap_require (context, trial_spread (context, &view, &value));
+}
+
+bool
+is_oracle (const seqmix_device_info *device)
+{
+  return strcmp (device->name, "oracle") == 0;
 }
 
 bool

@@ -59,7 +59,8 @@ void each_typical (seqmix_context *context, const seqmix_device_info *device,
 void each_operator (seqmix_context *context, const seqmix_device_info *device,
                     const char *what, typical_test *test);
 
-/* Whether NAMES, which ends with a null, is empty or has OP's.  */
+/* Whether NAMES, which ends with a null, is empty or has OP's.  Bails out if
+   one is no operator's.  */
 bool is_named_in (const struct smx_operator *op, char *const *names);
 bool is_per_token (const struct smx_tensor_spec *spec);
 /* Whether layers are made of it, as opposed to their products and training. */
@@ -96,6 +97,7 @@ seqmix_tensor imaginary_tensor (const seqmix_tensor *like,
 /* VIEW = VALUE, everywhere.  */
 void set_all (seqmix_context *context, seqmix_tensor view, double value);
 
+bool is_oracle (const seqmix_device_info *device);
 /* OpenCL on a CPU, where each variant of a kernel takes long to compile, or
    the emulator of CUDA.  */
 bool is_slow (const seqmix_device_info *device);
