@@ -100,10 +100,7 @@ static const struct
 static struct trial_problem
 shape_problem (size_t i, seqmix_dtype dtype)
 {
-  struct trial_problem problem
-      = full_problem (shapes[i].op, dtype, shapes[i].sizes);
-  problem.backward = shapes[i].op->has_backward;
-  return problem;
+  return full_problem (shapes[i].op, dtype, shapes[i].sizes);
 }
 
 /* Whether PROBLEM gives the bits of WANT with that many threads.  */
@@ -133,10 +130,11 @@ test_shapes (seqmix_context *context, const seqmix_device_info *device)
           struct trial_problem problem = shape_problem (i, dtype);
           struct trial trial;
           start_trial (&trial, context, &problem);
-          struct trial_snapshot first = run_and_capture (&trial);
-          bool passed = trial_fill (&trial) && check_trial (&trial)
-                        && repeats_with (1, &problem, &first)
-                        && repeats_with (5, &problem, &first);
+          bool passed = check_trial (&trial);
+          struct trial_snapshot first;
+          require_trial (&trial, trial_capture (&trial, &first));
+          passed = passed && repeats_with (1, &problem, &first)
+                   && repeats_with (5, &problem, &first);
           trial_free_snapshot (problem.op, &first);
           finish_trial (&tally, &trial, passed);
         }

@@ -313,9 +313,9 @@ hard_values (seqmix_context *context, const seqmix_device_info *device,
 {
   /* The CPU scans the gain of one sequence, and walks that of two.  */
   int64_t batch = dtype == SEQMIX_F64 || dtype == SEQMIX_F16 ? 2 : 1;
-  struct trial_problem problem
-      = typical_problem (op, dtype, smx_is_16_bit (dtype),
-                         op->id == SMX_DELTA_SCAN ? 1 : batch, 130);
+  bool tiled = smx_is_16_bit (dtype) && !is_oracle (device);
+  struct trial_problem problem = typical_problem (
+      op, dtype, tiled, op->id == SMX_DELTA_SCAN ? 1 : batch, 130);
   struct tally tally = { 0 };
   for (size_t i = 0; i < SMX_COUNT_OF (hard_cases); i++)
     {

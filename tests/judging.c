@@ -130,6 +130,6 @@ main (void)
   test_rule ();
   tap_each_device ("oracle", test_oracle);
   tap_each_device ("cpu", test_runs);
-  tap_each_device (NULL, test_samples);
+  tap_each_device ("cpu,opencl,cuda", test_samples);
   return tap_done ();
 }
