@@ -149,11 +149,10 @@ cut_everywhere (struct tally *tally, seqmix_context *context,
   problem.sizes.T = TOKENS;
   /* Where that takes long, a sample that has both ends.  */
   seqmix_device_info device = device_of (context);
-  bool is_costly
-      = problem.op->id == SMX_MAMBA3_SCAN || in_delta_family (problem.op);
+  bool costly = is_costly (context, problem.op);
   int stride = 1, count = 0;
-  if (problem.sizes.P >= 64 || (is_costly && is_slow (&device)))
-    stride = device.is_gpu ? 1 + is_costly : 13;
+  if (problem.sizes.P >= 64 || costly)
+    stride = device.is_gpu ? 1 + costly : 13;
   struct cutting cuttings[TOKENS + 1];
   for (int64_t cut = 0; cut <= TOKENS; cut += stride)
     cuttings[count++] = (struct cutting){ 2, { 0, cut, TOKENS } };

@@ -258,11 +258,13 @@ apply_setting (struct trial *trial, const struct setting *setting)
   if (!smx_present (&view))
     view = *field_of (trial, "kappa");
   double value = setting->value;
+  /* A step's token stands for whichever the setting names.  */
+  bool is_step = trial->problem.sizes.T == 1;
   if (setting->part == FIRST_TOKEN)
     view = seqmix_slice (&view, 1, 0, 1);
-  else if (setting->part == ONE_TOKEN)
+  else if (setting->part == ONE_TOKEN && !is_step)
     view = seqmix_slice (&view, 1, 70, 1);
-  else if (setting->part == SOME_TOKENS)
+  else if (setting->part == SOME_TOKENS && !is_step)
     view = seqmix_slice (&view, 1, 50, 40);
   else if (setting->part == ONE_CHANNEL)
     view = seqmix_slice (&view, 3, 2, 1);
@@ -287,7 +289,8 @@ check_hard_case (struct tally *tally, seqmix_context *context,
       args->qk_norm_eps = hard->qk_norm_eps;
       exclude_tensor (&problem, "kappa");
       trial_include (&problem, with_kappa ? "kappa" : "beta");
-      trial_include_gradients (&problem);
+      if (problem.backward)
+        trial_include_gradients (&problem);
     }
   seqmix_kdn_scan_args *kdn = (void *)&problem.attributes;
   if (hard->no_r_min)
@@ -307,6 +310,20 @@ check_hard_case (struct tally *tally, seqmix_context *context,
   finish_trial (tally, &trial, passed);
 }
 
+/* A step has a kernel of its own, so it gets every case that needs no
+   particular length.  */
+static void
+check_scan_and_step (struct tally *tally, seqmix_context *context,
+                     struct trial_problem problem,
+                     const struct hard_case *hard, bool with_kappa)
+{
+  check_hard_case (tally, context, problem, hard, with_kappa);
+  problem.sizes.T = 1;
+  problem.backward = false;
+  if (!hard->tokens)
+    check_hard_case (tally, context, problem, hard, with_kappa);
+}
+
 static void
 hard_values (seqmix_context *context, const seqmix_device_info *device,
              const struct smx_operator *op, seqmix_dtype dtype)
@@ -322,9 +339,9 @@ hard_values (seqmix_context *context, const seqmix_device_info *device,
       const struct hard_case *hard = &hard_cases[i];
       if (hard->op != op->id || (hard->beyond_f16 && dtype == SEQMIX_F16))
         continue;
-      check_hard_case (&tally, context, problem, hard, false);
+      check_scan_and_step (&tally, context, problem, hard, false);
       if (op->id == SMX_DELTA_SCAN)
-        check_hard_case (&tally, context, problem, hard, true);
+        check_scan_and_step (&tally, context, problem, hard, true);
     }
   report_tally (&tally, device, "%s in %s: hard decays, keys and noises",
                 op->name, seqmix_dtype_name (dtype));

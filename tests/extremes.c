@@ -5,7 +5,7 @@
 #include "operators/primitives.h"
 #include "trials.h"
 
-/* Raw dt is USUAL, or random if that is NaN, but SPECIAL at token 70.  */
+/* Raw dt is USUAL, or random if that is NaN, but SPECIAL at one token.  */
 static const struct decay
 {
   double a_log, usual, special, dt_max;
@@ -22,7 +22,7 @@ static const struct decay
   { -INFINITY, -3, 1, INFINITY },   /* no decay at all */
 };
 
-/* NaN stands for random values.  FIELD is SPECIAL at token 70.  Where steps
+/* NaN stands for random values.  FIELD is SPECIAL at one token.  Where steps
    add up to thousands the angle is small: f32 cannot hold so many turns to the
    tolerance.  */
 static const struct turning_decay
@@ -50,6 +50,13 @@ set_unless_nan (seqmix_context *context, seqmix_tensor view, double value)
     set_all (context, view, value);
 }
 
+/* One past the first chunk, or a step's only one.  */
+static seqmix_tensor
+special_token (const seqmix_tensor *view)
+{
+  return seqmix_slice (view, 1, smx_min (70, view->shape[1] - 1), 1);
+}
+
 static void
 extreme_turning_decays (struct tally *tally, seqmix_context *context,
                         struct trial_problem problem)
@@ -63,8 +70,7 @@ extreme_turning_decays (struct tally *tally, seqmix_context *context,
       set_all (context, *field_of (&trial, "a"), decay->a);
       set_unless_nan (context, *field_of (&trial, "dt"), decay->dt);
       set_unless_nan (context, *field_of (&trial, "angle"), decay->angle);
-      set_all (context,
-               seqmix_slice (field_of (&trial, decay->field), 1, 70, 1),
+      set_all (context, special_token (field_of (&trial, decay->field)),
                decay->special);
       finish_trial (tally, &trial, check_trial (&trial));
     }
@@ -91,9 +97,18 @@ extreme_decays (struct tally *tally, seqmix_context *context,
       args->dt_max = decays[i].dt_max;
       set_all (context, args->a_log, decays[i].a_log);
       set_unless_nan (context, args->dt, decays[i].usual);
-      set_all (context, seqmix_slice (&args->dt, 1, 70, 1), decays[i].special);
+      set_all (context, special_token (&args->dt), decays[i].special);
       finish_trial (tally, &trial, check_trial (&trial));
     }
+}
+
+static void
+extreme_steps (struct tally *tally, seqmix_context *context,
+               struct trial_problem problem)
+{
+  problem.sizes.T = 1;
+  problem.backward = false;
+  extreme_decays (tally, context, problem);
 }
 
 /* Gates and activations whose exponentials overflow.  */
@@ -159,15 +174,6 @@ partial_chunks (struct tally *tally, seqmix_context *context,
     }
 }
 
-/* Whether the device is slow, and OP's chunked form has many kernels.  */
-static bool
-is_costly (seqmix_context *context, const struct smx_operator *op)
-{
-  seqmix_device_info device = device_of (context);
-  return is_slow (&device)
-         && (op->id == SMX_MAMBA3_SCAN || in_delta_family (op));
-}
-
 static void
 partial_tiles (struct tally *tally, seqmix_context *context,
                struct trial_problem problem)
@@ -177,8 +183,9 @@ partial_tiles (struct tally *tally, seqmix_context *context,
           { 60, 100 }, { 100, 3 }, { 256, 256 } };
   problem.sizes
       = (struct smx_sizes){ .B = 1, .T = 67, .H = 2, .G = 1, .W = 4 };
-  bool has_tiles = strcmp (device_of (context).name, "oracle") != 0;
-  size_t stride = is_costly (context, problem.op) || !has_tiles ? 4 : 1;
+  seqmix_device_info device = device_of (context);
+  size_t stride
+      = is_costly (context, problem.op) || is_oracle (&device) ? 4 : 1;
   for (size_t i = 0; i < SMX_COUNT_OF (sizes); i += stride)
     {
       problem.sizes.P = problem.sizes.C = problem.sizes.K = sizes[i][0];
@@ -303,6 +310,41 @@ every_layout (struct tally *tally, seqmix_context *context,
     }
 }
 
+/* Swaps the last two axes of each state in memory.  */
+static void
+transpose_states (struct trial *trial)
+{
+  for (struct trial_slot slot = { 0 };
+       trial_next_slot (trial->problem.op, &slot);)
+    {
+      seqmix_tensor *view = TRIAL_TENSOR (trial, slot);
+      if (!smx_is_state (slot.spec) || !smx_present (view))
+        continue;
+      view->strides[view->rank - 1] = view->shape[view->rank - 2];
+      view->strides[view->rank - 2] = 1;
+    }
+  require_trial (trial, trial_fill (trial));
+}
+
+/* Beside dense tokens, in a scan and in a step that updates them in place.  */
+static void
+transposed_states (struct tally *tally, seqmix_context *context,
+                   struct trial_problem problem)
+{
+  if (!has_states (problem.op))
+    return;
+  for (int step = 0; step < 2; step++)
+    {
+      problem.sizes.T = step ? 1 : 9;
+      problem.in_place = step;
+      problem.backward = !step;
+      struct trial trial;
+      start_trial (&trial, context, &problem);
+      transpose_states (&trial);
+      finish_trial (tally, &trial, check_trial (&trial));
+    }
+}
+
 /* A BLAS may take these for GEMV, and keep the NaN that c starts with.  */
 static void
 thin_products (struct tally *tally, seqmix_context *context,
@@ -372,7 +414,9 @@ test_infinite_norm (seqmix_context *context, const seqmix_device_info *device)
 static void
 test_device (seqmix_context *context, const seqmix_device_info *device)
 {
-  each_typical (context, device, "extreme decays and steps", extreme_decays);
+  each_typical (context, device, "extreme decays and dt", extreme_decays);
+  each_typical (context, device, "extreme decays and dt in a step",
+                extreme_steps);
   each_typical (context, device, "saturated gates", saturated_gates);
   each_typical (context, device, "groups of unequal scale", unequal_groups);
   each_typical (context, device, "no known target", no_known_target);
@@ -381,6 +425,7 @@ test_device (seqmix_context *context, const seqmix_device_info *device)
   each_operator (context, device, "empty input", empty_input);
   each_operator (context, device, "70,000 sequences", many_sequences);
   each_typical (context, device, "every layout", every_layout);
+  each_typical (context, device, "transposed states", transposed_states);
   each_operator (context, device, "thin products", thin_products);
   each_typical (context, device, "strided offsets", strided_offsets);
   test_infinite_norm (context, device);

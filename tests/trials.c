@@ -371,6 +371,14 @@ is_slow (const seqmix_device_info *device)
                         : strncmp (device->name, "opencl", 6) == 0;
 }
 
+bool
+is_costly (seqmix_context *context, const struct smx_operator *op)
+{
+  seqmix_device_info device = device_of (context);
+  return is_slow (&device)
+         && (op->id == SMX_MAMBA3_SCAN || in_delta_family (op));
+}
+
 static uint64_t
 number_from (const char *variable, uint64_t usual)
 {

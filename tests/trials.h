@@ -101,6 +101,8 @@ bool is_oracle (const seqmix_device_info *device);
 /* OpenCL on a CPU, where each variant of a kernel takes long to compile, or
    the emulator of CUDA.  */
 bool is_slow (const seqmix_device_info *device);
+/* Whether the device is slow, and OP's chunked form has many kernels.  */
+bool is_costly (seqmix_context *context, const struct smx_operator *op);
 
 /* The cases of a sweep: SEQMIX_TEST_CASES of them, or else USUAL, with seeds
    from SEQMIX_TEST_SEED, or else 1.  */
