@@ -186,34 +186,36 @@ report (struct trial *trial, bool passed, const char *what)
 }
 
 static void
-test_pass (seqmix_context *context, const struct trial_problem *problem,
+test_pass (seqmix_context *context, struct trial_problem problem,
            int64_t batch, bool backward)
 {
   struct trial trial;
   struct trial_snapshot want;
-  start_trial (&trial, context, problem);
+  start_trial (&trial, context, &problem);
   require_trial (&trial, trial_expect (&trial, &want) && trial_run (&trial));
   while (batch > 1 && bytes_needed (&trial, batch, backward) > most_bytes)
     batch /= 2;
   char what[120];
-  snprintf (what, sizeof what, "%s %s, B %jd and T %jd: %.2g times 2^31",
-            problem->op->name, backward ? "backward" : "forward",
-            (intmax_t)batch, (intmax_t)problem->sizes.T,
-            (double)(batch * problem->sizes.T * problem->sizes.C) / 0x1p31);
+  snprintf (what, sizeof what, "%s %s, %s, B %jd and T %jd: %.2g times 2^31",
+            problem.op->name, backward ? "backward" : "forward",
+            backward ? trial.backward_path : trial.forward_path,
+            (intmax_t)batch, (intmax_t)problem.sizes.T,
+            (double)(batch * problem.sizes.T * problem.sizes.C) / 0x1p31);
   bool passed = check_batch (&trial, &want, batch, backward);
-  trial_free_snapshot (problem->op, &want);
+  trial_free_snapshot (problem.op, &want);
   report (&trial, passed, what);
 }
 
 /* Values are wide and keys narrow, which keeps the workspace small.  */
 static struct trial_problem
-entry_of (const struct smx_operator *op, int64_t tokens, int64_t width)
+entry_of (const struct smx_operator *op, int64_t tokens, int64_t width,
+          int64_t keys)
 {
   struct smx_sizes sizes
       = { .B = 1, .T = tokens, .H = 3, .G = 1, .W = 4, .R = 4 };
   sizes.C = sizes.H * width;
   sizes.P = sizes.V = width;
-  sizes.N = is_scan (op) ? 16 : width;
+  sizes.N = is_scan (op) ? keys : width;
   sizes.K = in_delta_family (op) ? sizes.N : sizes.C;
   struct trial_problem problem
       = full_problem (op, narrowest_dtype (op), sizes);
@@ -228,13 +230,21 @@ static void
 test_batches (seqmix_context *context, const struct smx_operator *op,
               bool full)
 {
+  bool is_cuda = strncmp (device_of (context).name, "cuda", 4) == 0;
+  int64_t batch = full ? ENTRIES : FEW;
   for (int backward = 0; backward <= op->has_backward; backward++)
     {
-      struct trial_problem problem = entry_of (op, TOKENS, CHANNELS / 3);
-      test_pass (context, &problem, full ? ENTRIES : FEW, backward);
-      problem = entry_of (op, 2, 16);
-      if (is_scan (op))
-        test_pass (context, &problem, full ? SEQUENCES : FEW, backward);
+      test_pass (context, entry_of (op, TOKENS, CHANNELS / 3, 16), batch,
+                 backward);
+      if (!is_scan (op))
+        continue;
+      test_pass (context, entry_of (op, 2, 16, 16), full ? SEQUENCES : FEW,
+                 backward);
+      /* Keys of 12 get the portable kernels, with more workspace than an
+       * OpenCL buffer holds.  */
+      if (is_cuda)
+        test_pass (context, entry_of (op, TOKENS, CHANNELS / 3, 12), batch,
+                   backward);
     }
 }
 
