@@ -104,8 +104,7 @@ agrees (seqmix_context *context, const struct bench_case *bench_case,
   int64_t count = smx_elements (&values);
   double error = trial_error (values.handle, wanted.handle, count);
   double allowed
-      = trial_tolerance (bench_case->op, got.dtype, is_gradient, count)
-        * (smx_is_16_bit (got.dtype) ? 2 : 1);
+      = trial_module_tolerance (bench_case->op, got.dtype, is_gradient, count);
   free (values.handle);
   free (wanted.handle);
   if (error <= allowed)

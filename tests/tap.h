@@ -24,6 +24,7 @@ _Noreturn void tap_bail_out (const char *format, ...)
     __attribute__ ((format (printf, 1, 2)));
 /* For set-up: bails out unless STATUS is SEQMIX_OK.  */
 void tap_require (seqmix_context *context, seqmix_status status);
+#define REQUIRE(call) tap_require (context, call)
 /* COUNT items of zeros, and one more.  Never null.  */
 void *zeroed (int64_t count, size_t size);
 

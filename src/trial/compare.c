@@ -35,6 +35,14 @@ trial_tolerance (const struct smx_operator *op, seqmix_dtype dtype,
   return is_gradient && count < FEW_ELEMENTS ? 4 * allowed : allowed;
 }
 
+double
+trial_module_tolerance (const struct smx_operator *scan, seqmix_dtype dtype,
+                        bool is_gradient, int64_t count)
+{
+  return trial_tolerance (scan, dtype, is_gradient, count)
+         * (smx_is_16_bit (dtype) ? 2 : 1);
+}
+
 static const char *
 prefix_of (struct trial_slot slot)
 {

@@ -189,6 +189,10 @@ bool trial_check (struct trial *trial);
 double trial_error (const double *got, const double *want, int64_t count);
 double trial_tolerance (const struct smx_operator *op, seqmix_dtype dtype,
                         bool is_gradient, int64_t count);
+/* That of a layer or a model whose mixer has SCAN.  */
+double trial_module_tolerance (const struct smx_operator *scan,
+                               seqmix_dtype dtype, bool is_gradient,
+                               int64_t count);
 
 /* Whether SLOT holds angles, which are compared on the circle.  */
 bool trial_is_circular (const struct smx_operator *op, struct trial_slot slot);

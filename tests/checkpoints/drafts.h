@@ -7,7 +7,6 @@
 #include "../tool/scratch.h"
 #include "formats/safetensors.h"
 
-#define REQUIRE(call) tap_require (context, call)
 #define REFUSES(call, status, text)                                           \
   tap_ok (refused_with (context, call, status, text), "%s", text)
 

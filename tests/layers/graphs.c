@@ -4,8 +4,6 @@
 #include "../plugins/capture.h"
 #include "rig.h"
 
-#define REQUIRE(call) tap_require (rig->context, call)
-
 /* A step always reads and writes the same memory.  */
 static seqmix_module_args
 step_args (const struct rig *rig)
@@ -15,7 +13,7 @@ step_args (const struct rig *rig)
   for (int i = 0; i < 2; i++)
     {
       const seqmix_tensor whole = *tensors[i];
-      REQUIRE (seqmix_tensor_allocate (
+      RIG_REQUIRE (seqmix_tensor_allocate (
           rig->context, whole.dtype, 3,
           (int64_t[]){ whole.shape[0], 1, whole.shape[2] }, tensors[i]));
     }
@@ -32,12 +30,12 @@ decode (struct rig *rig, const seqmix_module_args *step, cudaGraphExec_t graph)
     {
       seqmix_tensor x = seqmix_slice (&rig->args.x, 1, t, 1);
       seqmix_tensor y = seqmix_slice (&rig->args.y, 1, t, 1);
-      REQUIRE (seqmix_copy (context, &step->x, &x));
+      RIG_REQUIRE (seqmix_copy (context, &step->x, &x));
       if (graph)
         require (cudaGraphLaunch (graph, seqmix_context_stream (context)));
       else
-        REQUIRE (seqmix_module_forward (context, rig->module, step, NULL));
-      REQUIRE (seqmix_copy (context, &y, &step->y));
+        RIG_REQUIRE (seqmix_module_forward (context, rig->module, step, NULL));
+      RIG_REQUIRE (seqmix_copy (context, &y, &step->y));
     }
   rig_get_outputs (rig);
 }
@@ -51,16 +49,16 @@ decoded (seqmix_context *context, const struct recipe *recipe, bool by_graph)
   if (by_graph)
     {
       /* The workspace cannot grow during a capture.  */
-      REQUIRE (seqmix_module_forward (context, rig->module, &step, NULL));
+      RIG_REQUIRE (seqmix_module_forward (context, rig->module, &step, NULL));
       begin_capture (seqmix_context_stream (context));
-      REQUIRE (seqmix_module_forward (context, rig->module, &step, NULL));
+      RIG_REQUIRE (seqmix_module_forward (context, rig->module, &step, NULL));
       graph = end_capture (seqmix_context_stream (context));
     }
   decode (rig, &step, graph);
   if (graph)
     require (cudaGraphExecDestroy (graph));
-  REQUIRE (seqmix_tensor_free (context, &step.x));
-  REQUIRE (seqmix_tensor_free (context, &step.y));
+  RIG_REQUIRE (seqmix_tensor_free (context, &step.x));
+  RIG_REQUIRE (seqmix_tensor_free (context, &step.y));
   return rig;
 }
 

@@ -80,13 +80,7 @@ repeats (seqmix_context *context, const struct rig *first, int runs)
 static bool
 repeats_with_threads (int threads, const struct rig *first)
 {
-  seqmix_context_options options;
-  seqmix_context_options_init (&options, sizeof options);
-  options.threads = threads;
-  seqmix_context *context;
-  seqmix_status status
-      = seqmix_context_create_with ("cpu", &options, &context);
-  tap_require (context, status);
+  seqmix_context *context = tap_cpu_context (threads);
   bool good = repeats (context, first, 1);
   seqmix_context_destroy (context);
   return good;

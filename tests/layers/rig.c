@@ -2,8 +2,6 @@
 
 #include <stdlib.h>
 
-#define REQUIRE(call) tap_require (rig->context, call)
-
 static const struct
 {
   const char *name;
@@ -209,19 +207,19 @@ add_states (struct rig *rig)
   seqmix_module_args *both[] = { &rig->args, &rig->grads };
   for (int i = 0; i < 2; i++)
     {
-      REQUIRE (seqmix_state_create (rig->context, rig->module, S,
-                                    &both[i]->state_in));
+      RIG_REQUIRE (seqmix_state_create (rig->context, rig->module, S,
+                                        &both[i]->state_in));
       both[i]->state_out = both[i]->state_in;
       if (!recipe->in_place)
-        REQUIRE (seqmix_state_create (rig->context, rig->module, S,
-                                      &both[i]->state_out));
+        RIG_REQUIRE (seqmix_state_create (rig->context, rig->module, S,
+                                          &both[i]->state_out));
     }
   const char *name;
   for (; (name = seqmix_state_name (rig->args.state_in, rig->states));
        rig->states++)
     {
       seqmix_tensor view;
-      REQUIRE (
+      RIG_REQUIRE (
           seqmix_state_tensor (rig->context, rig->args.state_in, name, &view));
       add_array (&rig->inputs, &rig->d_inputs, name, &view);
       add_array (&rig->outputs, &rig->d_outputs, name, &view);
@@ -238,11 +236,11 @@ add_parameters (struct rig *rig, struct trial_random *random)
   for (int i = 0; (name = seqmix_module_parameter_name (rig->module, i)); i++)
     {
       seqmix_tensor view;
-      REQUIRE (
+      RIG_REQUIRE (
           seqmix_module_parameter (rig->context, rig->module, name, &view));
       add_array (&rig->inputs, &rig->d_inputs, name, &view);
       struct array *array = &rig->inputs.items[rig->inputs.count - 1];
-      REQUIRE (seqmix_copy (rig->context, &array->view, &view));
+      RIG_REQUIRE (seqmix_copy (rig->context, &array->view, &view));
       /* Not the last bits, which differ between f32 and f64.  */
       for (int64_t j = 0; j < array->count; j++)
         array->values[j] = round ((float)array->values[j] * 256.0) / 256;
@@ -266,8 +264,8 @@ rig_create (seqmix_context *context, const struct recipe *recipe)
   rig->context = context;
   rig->recipe = *recipe;
   rig->outputs.scan = rig->d_inputs.scan = mixers[recipe->layer.mixer].scan;
-  REQUIRE (create_module (context, recipe, &rig->module));
-  REQUIRE (seqmix_tape_create (context, &rig->tape));
+  RIG_REQUIRE (create_module (context, recipe, &rig->module));
+  RIG_REQUIRE (seqmix_tape_create (context, &rig->tape));
   seqmix_module_args_init (&rig->args, sizeof rig->args);
   seqmix_module_args_init (&rig->grads, sizeof rig->grads);
   if (recipe->packed)
@@ -340,10 +338,11 @@ transfer (struct rig *rig, struct bundle *bundle, seqmix_tensor view,
     {
       const struct array *array = &bundle->items[i];
       if (i > 0)
-        REQUIRE (
+        RIG_REQUIRE (
             seqmix_state_tensor (rig->context, state, array->name, &view));
-      REQUIRE (to_device ? seqmix_copy (rig->context, &view, &array->view)
-                         : seqmix_copy (rig->context, &array->view, &view));
+      RIG_REQUIRE (to_device
+                       ? seqmix_copy (rig->context, &view, &array->view)
+                       : seqmix_copy (rig->context, &array->view, &view));
     }
 }
 
@@ -355,9 +354,9 @@ rig_put_inputs (struct rig *rig)
   for (int64_t i = 0; rig->ids && i < smx_elements (&rig->args.x); i++)
     rig->ids[i] = trial_integer (&random, 0, rig->recipe.model.vocabulary - 1);
   for (int i = rig->states + 1; i < rig->inputs.count; i++)
-    REQUIRE (seqmix_module_set_parameter (rig->context, rig->module,
-                                          rig->inputs.items[i].name,
-                                          &rig->inputs.items[i].view));
+    RIG_REQUIRE (seqmix_module_set_parameter (rig->context, rig->module,
+                                              rig->inputs.items[i].name,
+                                              &rig->inputs.items[i].view));
 }
 
 void
@@ -380,9 +379,9 @@ rig_get_d_inputs (struct rig *rig)
     {
       const struct array *array = &rig->d_inputs.items[i];
       seqmix_tensor view;
-      REQUIRE (seqmix_module_gradient (rig->context, rig->module, array->name,
-                                       &view));
-      REQUIRE (seqmix_copy (rig->context, &array->view, &view));
+      RIG_REQUIRE (seqmix_module_gradient (rig->context, rig->module,
+                                           array->name, &view));
+      RIG_REQUIRE (seqmix_copy (rig->context, &array->view, &view));
     }
 }
 
@@ -390,8 +389,8 @@ void
 rig_forward (struct rig *rig, bool taped)
 {
   rig_put_inputs (rig);
-  REQUIRE (seqmix_module_forward (rig->context, rig->module, &rig->args,
-                                  taped ? rig->tape : NULL));
+  RIG_REQUIRE (seqmix_module_forward (rig->context, rig->module, &rig->args,
+                                      taped ? rig->tape : NULL));
   rig_get_outputs (rig);
 }
 
@@ -399,8 +398,8 @@ void
 rig_backward (struct rig *rig)
 {
   rig_put_d_outputs (rig);
-  REQUIRE (seqmix_module_backward (rig->context, rig->module, rig->tape,
-                                   &rig->grads));
+  RIG_REQUIRE (seqmix_module_backward (rig->context, rig->module, rig->tape,
+                                       &rig->grads));
   rig_get_d_inputs (rig);
 }
 
@@ -434,9 +433,8 @@ bundles_agree (const struct bundle *got, const struct bundle *want,
       if (array->count == 0)
         continue;
       double error = error_of (array, &want->items[i]);
-      double allowed
-          = trial_tolerance (got->scan, dtype, are_gradients, array->count)
-            * (smx_is_16_bit (dtype) ? 2 : 1);
+      double allowed = trial_module_tolerance (got->scan, dtype, are_gradients,
+                                               array->count);
       if (error <= allowed)
         continue;
       tap_note ("%s%s: error %.3g, allowed %.3g",

@@ -118,4 +118,10 @@ void tokens_destroy (seqmix_context *context, struct tokens *tokens);
 /* How many elements of the buffer are not NaN.  */
 int64_t tokens_written (seqmix_context *context, const struct tokens *tokens);
 
+/* These use the variables rig, or context and device.  */
+#define RIG_REQUIRE(call) tap_require (rig->context, call)
+#define DEVICE_REFUSES(call, text)                                            \
+  tap_ok (refused_with (context, call, SEQMIX_ERROR_ARGUMENT, text),          \
+          "%s: refuses: %s", device->name, text)
+
 #endif

@@ -4,8 +4,6 @@
 
 #include "rig.h"
 
-#define REQUIRE(call) tap_require (context, call)
-
 enum
 {
   CELLS = 70,
@@ -177,32 +175,32 @@ test_refusals (seqmix_context *context, const seqmix_device_info *device)
   struct mirror odd = mirror_create (context, stranger, CELLS, 1);
   seqmix_tensor integers = all.array;
   integers.dtype = SEQMIX_I64;
-#define REFUSES(call, text)                                                   \
-  tap_ok (refused_with (context, call, SEQMIX_ERROR_ARGUMENT, text),          \
-          "%s: refuses: %s", device->name, text)
-  REFUSES (seqmix_state_gather (context, all.state, few.state, repeating, FEW),
-           "indices[3] is 69, but from holds 9 sequences");
-  REFUSES (
+  DEVICE_REFUSES (
+      seqmix_state_gather (context, all.state, few.state, repeating, FEW),
+      "indices[3] is 69, but from holds 9 sequences");
+  DEVICE_REFUSES (
       seqmix_state_scatter (context, all.state, few.state, repeating, FEW),
       "indices has 3 twice");
-  REFUSES (
+  DEVICE_REFUSES (
       seqmix_state_reset_sequences (context, all.state, (int64_t[]){ -1 }, 1),
       "indices[0] is -1");
-  REFUSES (
+  DEVICE_REFUSES (
       seqmix_state_copy (context, few.state, NULL, all.state, NULL, CELLS),
       "count is 70, but to holds 9");
-  REFUSES (seqmix_state_copy (context, all.state, NULL, few.state, NULL, -1),
-           "count is negative");
-  REFUSES (seqmix_state_copy (context, all.state, NULL, NULL, NULL, 1),
-           "from is null");
-  REFUSES (seqmix_state_copy (context, all.state, NULL, odd.state, NULL, 1),
-           "from does not fit");
-  REFUSES (seqmix_state_import (context, all.state, &few.array),
-           "but must be [70,");
-  REFUSES (seqmix_state_import (context, all.state, &integers),
-           "array is i64");
-  REFUSES (seqmix_state_export (context, all.state, NULL),
-           "array is required");
+  DEVICE_REFUSES (
+      seqmix_state_copy (context, all.state, NULL, few.state, NULL, -1),
+      "count is negative");
+  DEVICE_REFUSES (seqmix_state_copy (context, all.state, NULL, NULL, NULL, 1),
+                  "from is null");
+  DEVICE_REFUSES (
+      seqmix_state_copy (context, all.state, NULL, odd.state, NULL, 1),
+      "from does not fit");
+  DEVICE_REFUSES (seqmix_state_import (context, all.state, &few.array),
+                  "but must be [70,");
+  DEVICE_REFUSES (seqmix_state_import (context, all.state, &integers),
+                  "array is i64");
+  DEVICE_REFUSES (seqmix_state_export (context, all.state, NULL),
+                  "array is required");
   tap_ok (is_true (context, &all) && is_true (context, &few),
           "%s: and the states are as they were", device->name);
   mirror_destroy (&all);

@@ -5,11 +5,6 @@
 
 #include "rig.h"
 
-#define REQUIRE(call) tap_require (context, call)
-#define REFUSES(call, text)                                                   \
-  tap_ok (refused_with (context, call, SEQMIX_ERROR_ARGUMENT, text),          \
-          "%s: refuses: %s", device->name, text)
-
 /* A copy in the device's memory.  */
 static seqmix_tensor
 send (seqmix_context *context, const seqmix_tensor *host)
@@ -67,16 +62,16 @@ test_loss (seqmix_context *context, const seqmix_device_info *device)
   targets[1] = -100;
   targets[2] = 3;
   loss = 7;
-  REFUSES (seqmix_cross_entropy (context, &args),
-           "target[0,2] is 3, not from 0 to 2");
+  DEVICE_REFUSES (seqmix_cross_entropy (context, &args),
+                  "target[0,2] is 3, not from 0 to 2");
   seqmix_cross_entropy_args wrong = grads;
   wrong.target = args.target;
-  REFUSES (seqmix_cross_entropy_backward (context, &args, &wrong),
-           "target has no gradient");
+  DEVICE_REFUSES (seqmix_cross_entropy_backward (context, &args, &wrong),
+                  "target has no gradient");
   wrong = args;
   wrong.target.dtype = SEQMIX_F32;
-  REFUSES (seqmix_cross_entropy (context, &wrong),
-           "target is f32, but must be i64 or i32");
+  DEVICE_REFUSES (seqmix_cross_entropy (context, &wrong),
+                  "target is f32, but must be i64 or i32");
   tap_ok (loss == 7, "%s: and the loss is untouched", device->name);
 
   args.target = send (context, &args.target);
@@ -102,19 +97,21 @@ test_range (seqmix_context *context, const seqmix_device_info *device)
   double *want = fetch (context, &rig->y.view);
   seqmix_module_args args = rig->args, grads = rig->grads;
   grads.x = rig->y.view;
-  REFUSES (seqmix_module_backward (context, rig->module, rig->tape, &grads),
-           "tokens, which have no gradient");
+  DEVICE_REFUSES (
+      seqmix_module_backward (context, rig->module, rig->tape, &grads),
+      "tokens, which have no gradient");
   args.x = rig->dy.view;
-  REFUSES (seqmix_module_forward (context, rig->module, &args, NULL),
-           "x is f32, but must be i64 or i32");
+  DEVICE_REFUSES (seqmix_module_forward (context, rig->module, &args, NULL),
+                  "x is f32, but must be i64 or i32");
   args.x = seqmix_host_tensor (rig->ids, SEQMIX_I64, 1, &recipe.T);
-  REFUSES (seqmix_module_forward (context, rig->module, &args, NULL),
-           "but must be tokens, [B,T]");
+  DEVICE_REFUSES (seqmix_module_forward (context, rig->module, &args, NULL),
+                  "but must be tokens, [B,T]");
 
   rig->ids[0] = -1;
   rig->ids[2 * recipe.T] = (int64_t)1 << 40;
-  REFUSES (seqmix_module_forward (context, rig->module, &rig->args, NULL),
-           "x[0,0] is -1, not from 0 to 6");
+  DEVICE_REFUSES (
+      seqmix_module_forward (context, rig->module, &rig->args, NULL),
+      "x[0,0] is -1, not from 0 to 6");
   args.x = send (context, &rig->args.x);
   if (args.x.memory != SEQMIX_HOST)
     {
@@ -216,12 +213,12 @@ test_config (seqmix_context *context, const seqmix_device_info *device)
   seqmix_module_destroy (module);
 
   recipe.model.outputs = 3;
-  REFUSES (create_module (context, &recipe, &module),
-           "a model with a vocabulary has no outputs");
+  DEVICE_REFUSES (create_module (context, &recipe, &module),
+                  "a model with a vocabulary has no outputs");
   recipe = plain_recipe (SEQMIX_F32, 1);
   recipe.model.tied_head = 1;
-  REFUSES (create_module (context, &recipe, &module),
-           "tied_head needs a vocabulary");
+  DEVICE_REFUSES (create_module (context, &recipe, &module),
+                  "tied_head needs a vocabulary");
 }
 
 int

@@ -5,13 +5,12 @@
 
 #include "rig.h"
 
-#define REQUIRE(call) tap_require (rig->context, call)
-
 static double *
 fetch_gradients (struct rig *rig, int64_t *count)
 {
   seqmix_tensor flat;
-  REQUIRE (seqmix_module_gradient (rig->context, rig->module, NULL, &flat));
+  RIG_REQUIRE (
+      seqmix_module_gradient (rig->context, rig->module, NULL, &flat));
   *count = flat.shape[0];
   return fetch (rig->context, &flat);
 }
@@ -38,13 +37,13 @@ test_sums (struct rig *rig, const double *once, const char *title)
   seqmix_module_args grads = rig->grads;
   grads.x = (seqmix_tensor){ 0 };
   grads.state_in = NULL;
-  REQUIRE (
+  RIG_REQUIRE (
       seqmix_module_backward (rig->context, rig->module, rig->tape, &grads));
   tap_ok (gradients_are (rig, 2, once, 1e-5),
           "%s: a second backward, without the inputs' gradients, adds", title);
 
   seqmix_module_args_init (&grads, sizeof grads);
-  REQUIRE (
+  RIG_REQUIRE (
       seqmix_module_backward (rig->context, rig->module, rig->tape, &grads));
   tap_ok (gradients_are (rig, 2, once, 1e-5),
           "%s: absent gradients of outputs are zero", title);
@@ -52,13 +51,13 @@ test_sums (struct rig *rig, const double *once, const char *title)
   int64_t held = seqmix_workspace_held (rig->context);
   double milliseconds;
   /* On CUDA these calls are captured in a graph, which then runs.  */
-  REQUIRE (seqmix_timer_start (rig->context, SEQMIX_TIMER_GRAPH));
-  REQUIRE (seqmix_module_zero_gradients (rig->context, rig->module));
-  REQUIRE (seqmix_module_forward (rig->context, rig->module, &rig->args,
-                                  rig->tape));
-  REQUIRE (seqmix_module_backward (rig->context, rig->module, rig->tape,
-                                   &rig->grads));
-  REQUIRE (seqmix_timer_stop (rig->context, &milliseconds));
+  RIG_REQUIRE (seqmix_timer_start (rig->context, SEQMIX_TIMER_GRAPH));
+  RIG_REQUIRE (seqmix_module_zero_gradients (rig->context, rig->module));
+  RIG_REQUIRE (seqmix_module_forward (rig->context, rig->module, &rig->args,
+                                      rig->tape));
+  RIG_REQUIRE (seqmix_module_backward (rig->context, rig->module, rig->tape,
+                                       &rig->grads));
+  RIG_REQUIRE (seqmix_timer_stop (rig->context, &milliseconds));
   tap_ok (gradients_are (rig, 1, once, 0)
               && seqmix_workspace_held (rig->context) == held,
           "%s: after zeroing, the same bits in the same memory", title);
@@ -69,8 +68,8 @@ clip (struct rig *rig, double max_norm)
 {
   float value = -1;
   seqmix_tensor norm = seqmix_host_tensor (&value, SEQMIX_F32, 0, NULL);
-  REQUIRE (seqmix_module_clip_gradients (rig->context, rig->module, max_norm,
-                                         &norm));
+  RIG_REQUIRE (seqmix_module_clip_gradients (rig->context, rig->module,
+                                             max_norm, &norm));
   return value;
 }
 
@@ -88,8 +87,8 @@ test_clipping (struct rig *rig, const double *once, int64_t count,
               && gradients_are (rig, 1.0 / 3, once, 1e-5),
           "%s: clipping scales a large norm down", title);
   seqmix_tensor bias;
-  REQUIRE (seqmix_module_gradient (rig->context, rig->module,
-                                   "output_proj.bias", &bias));
+  RIG_REQUIRE (seqmix_module_gradient (rig->context, rig->module,
+                                       "output_proj.bias", &bias));
   double huge = bias.dtype == SEQMIX_F64 ? 1e200 : 1e30;
   fill (rig->context, &bias, huge);
   double found = clip (rig, 1) / huge / sqrt ((double)smx_elements (&bias));
@@ -130,18 +129,19 @@ adamw_follows_formula (struct rig *rig)
   seqmix_context *context = rig->context;
   seqmix_adamw_config config = { sizeof config, 0.05, 0.8, 0.95, 1e-3, 0.5 };
   seqmix_optimizer *optimizer;
-  REQUIRE (seqmix_optimizer_create (context, rig->module, &optimizer));
+  RIG_REQUIRE (seqmix_optimizer_create (context, rig->module, &optimizer));
   double *moments[SMX_COUNT_OF (rig->inputs.items)];
   const int first = rig->states + 1, end = rig->inputs.count;
   for (int i = first; i < end; i++)
     moments[i] = zeroed (2 * rig->inputs.items[i].count, sizeof (double));
   for (int step = 1; step <= 3; step++)
     {
-      REQUIRE (seqmix_module_zero_gradients (context, rig->module));
-      REQUIRE (
+      RIG_REQUIRE (seqmix_module_zero_gradients (context, rig->module));
+      RIG_REQUIRE (
           seqmix_module_forward (context, rig->module, &rig->args, rig->tape));
       rig_backward (rig);
-      REQUIRE (seqmix_adamw_step (context, rig->module, optimizer, &config));
+      RIG_REQUIRE (
+          seqmix_adamw_step (context, rig->module, optimizer, &config));
       for (int i = first; i < end; i++)
         adamw_by_formula (&config, step, &rig->inputs.items[i],
                           rig->d_inputs.items[i].values, moments[i]);
@@ -151,7 +151,7 @@ adamw_follows_formula (struct rig *rig)
     {
       const struct array *want = &rig->inputs.items[i];
       seqmix_tensor view;
-      REQUIRE (
+      RIG_REQUIRE (
           seqmix_module_parameter (context, rig->module, want->name, &view));
       double *got = fetch (context, &view);
       good &= trial_error (got, want->values, want->count) < 1e-5;
@@ -190,20 +190,22 @@ loss_falls (struct rig *rig)
   seqmix_adamw_config_init (&config, sizeof config);
   config.learning_rate = 0.02;
   seqmix_optimizer *optimizer;
-  REQUIRE (seqmix_optimizer_create (context, rig->module, &optimizer));
+  RIG_REQUIRE (seqmix_optimizer_create (context, rig->module, &optimizer));
   rig_put_inputs (rig);
   float first = NAN;
   for (int step = 0; step < 40; step++)
     {
-      REQUIRE (
+      RIG_REQUIRE (
           seqmix_module_forward (context, rig->module, &rig->args, rig->tape));
-      REQUIRE (seqmix_squared_error (context, &error));
-      REQUIRE (seqmix_squared_error_backward (context, &error, &d_error));
-      REQUIRE (seqmix_module_zero_gradients (context, rig->module));
-      REQUIRE (seqmix_module_backward (context, rig->module, rig->tape,
-                                       &rig->grads));
-      REQUIRE (seqmix_module_clip_gradients (context, rig->module, 1, NULL));
-      REQUIRE (seqmix_adamw_step (context, rig->module, optimizer, &config));
+      RIG_REQUIRE (seqmix_squared_error (context, &error));
+      RIG_REQUIRE (seqmix_squared_error_backward (context, &error, &d_error));
+      RIG_REQUIRE (seqmix_module_zero_gradients (context, rig->module));
+      RIG_REQUIRE (seqmix_module_backward (context, rig->module, rig->tape,
+                                           &rig->grads));
+      RIG_REQUIRE (
+          seqmix_module_clip_gradients (context, rig->module, 1, NULL));
+      RIG_REQUIRE (
+          seqmix_adamw_step (context, rig->module, optimizer, &config));
       first = step == 0 ? loss : first;
     }
   tap_note ("loss %.3g, then %.3g", first, loss);

@@ -5,7 +5,6 @@
 #include "../tool/scratch.h"
 #include "cut.h"
 
-#define REQUIRE(call) tap_require (context, call)
 #define LAYER_FILE "layer.safetensors"
 
 enum
