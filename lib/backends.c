@@ -150,7 +150,7 @@ static int
 listed_devices (enum smx_backend_id id)
 {
   fenv_t callers;
-  feholdexcept (&callers);
+  smx_hold_environment (&callers);
   int devices = smx_find_backend (id)->devices;
   fesetenv (&callers);
   return devices > 0 ? devices : 1;
@@ -174,7 +174,11 @@ seqmix_device_query (int index, seqmix_device_info *info)
     {
       if (index < listed_devices (id))
         {
+          /* This can start OpenMP's runtime, which computes.  */
+          fenv_t callers;
+          smx_hold_environment (&callers);
           seqmix_device_info described = smx_describe_device (id, index);
+          fesetenv (&callers);
           smx_export_struct (info, (size_t)info->size, &described,
                              sizeof described);
           return SEQMIX_OK;

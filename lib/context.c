@@ -13,8 +13,8 @@ seqmix_version (void)
   return PACKAGE_VERSION;
 }
 
-static void
-hold_environment (fenv_t *callers)
+void
+smx_hold_environment (fenv_t *callers)
 {
   fegetenv (callers);
   fesetenv (FE_DFL_ENV);
@@ -29,7 +29,7 @@ smx_enter (seqmix_context *context, const char *subject, fenv_t *callers)
   if (!context->device)
     return SEQMIX_ERROR_NO_DEVICE;
   context->error.subject = subject;
-  hold_environment (callers);
+  smx_hold_environment (callers);
   return SEQMIX_OK;
 }
 
@@ -93,7 +93,7 @@ seqmix_context_create_with (const char *device,
   seqmix_context_options chosen;
   SMX_TRY (read_options (created, options, &chosen));
   fenv_t callers;
-  hold_environment (&callers);
+  smx_hold_environment (&callers);
   return smx_leave (created, &callers,
                     smx_open_device (created, device, &chosen));
 }
@@ -119,7 +119,7 @@ seqmix_context_destroy (seqmix_context *context)
   if (context->device)
     {
       fenv_t callers;
-      hold_environment (&callers);
+      smx_hold_environment (&callers);
       smx_arena_release (context, &context->workspace);
       smx_arena_release (context, &context->module_space);
       smx_release_retired (context);

@@ -62,6 +62,9 @@ seqmix_status smx_keeping_signals (seqmix_status (*work) (void *), void *data);
 
 /* context.c */
 
+/* Saves the caller's floating-point modes and flags for fesetenv to restore,
+   and sets the default ones.  */
+void smx_hold_environment (fenv_t *callers);
 /* A public function that computes or reaches a driver brackets its work with
    these two.  Entering refuses a context that is null or failed, makes SUBJECT
    the start of messages, and turns off the caller's floating-point traps.

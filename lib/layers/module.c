@@ -22,7 +22,7 @@ smx_object_destroy (struct smx_holding *held, seqmix_tensor *const *buffers,
 {
   /* Not smx_enter: another thread may be using the owner.  */
   fenv_t callers;
-  feholdexcept (&callers);
+  smx_hold_environment (&callers);
   for (size_t i = 0; i < count; i++)
     smx_free (held->owner, buffers[i]);
   fesetenv (&callers);

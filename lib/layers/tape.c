@@ -24,7 +24,7 @@ seqmix_tape_destroy (seqmix_tape *tape)
   if (!tape)
     return;
   fenv_t callers;
-  feholdexcept (&callers);
+  smx_hold_environment (&callers);
   smx_arena_release (tape->held.owner, &tape->arena);
   fesetenv (&callers);
   free (tape->offsets.data);
