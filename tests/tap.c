@@ -1,5 +1,6 @@
 #include "tap.h"
 
+#include <dlfcn.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -43,9 +44,25 @@ tap_note (const char *format, ...)
   va_end (values);
 }
 
+/* CLBlast would otherwise release its programs during exit, when Oclgrind has
+   already freed memory that it writes to in every call.  */
+static void
+clear_clblast (void)
+{
+  void *library = dlopen ("libclblast.so.1", RTLD_LAZY | RTLD_NOLOAD);
+  void *symbol = library ? dlsym (library, "CLBlastClearCache") : NULL;
+  int (*clear) (void);
+  memcpy (&clear, &symbol, sizeof symbol);
+  if (clear)
+    clear ();
+}
+
 int
 tap_done (void)
 {
+  /* plugins/oclgrind.sh has this set.  */
+  if (getenv ("OCLGRIND_MAX_ERRORS"))
+    clear_clblast ();
   printf ("1..%d\n", tests);
   return failures ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -259,8 +259,5 @@ main (int argc, char **argv)
       tap_each_device ("opencl", test_pieces);
       tap_each_device ("opencl", test_padding);
     }
-  /* CLBlast would otherwise release its programs during exit, when Oclgrind
-     has already freed memory that it writes to in every call.  */
-  CLBlastClearCache ();
   return tap_done ();
 }
