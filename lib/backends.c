@@ -149,36 +149,30 @@ seqmix_device_info_init (seqmix_device_info *info, size_t size)
 static int
 listed_devices (enum smx_backend_id id)
 {
-  fenv_t callers;
-  smx_hold_environment (&callers);
   int devices = smx_find_backend (id)->devices;
-  fesetenv (&callers);
   return devices > 0 ? devices : 1;
 }
 
 int
 seqmix_device_count (void)
 {
+  fenv_t callers;
+  smx_hold_environment (&callers);
   int count = 0;
   for (int id = 0; id < SMX_BACKEND_COUNT; id++)
     count += listed_devices (id);
+  fesetenv (&callers);
   return count;
 }
 
-seqmix_status
-seqmix_device_query (int index, seqmix_device_info *info)
+static seqmix_status
+query_device (int index, seqmix_device_info *info)
 {
-  if (index < 0 || !smx_has_size (info))
-    return SEQMIX_ERROR_ARGUMENT;
   for (int id = 0; id < SMX_BACKEND_COUNT; id++)
     {
       if (index < listed_devices (id))
         {
-          /* This can start OpenMP's runtime, which computes.  */
-          fenv_t callers;
-          smx_hold_environment (&callers);
           seqmix_device_info described = smx_describe_device (id, index);
-          fesetenv (&callers);
           smx_export_struct (info, (size_t)info->size, &described,
                              sizeof described);
           return SEQMIX_OK;
@@ -186,4 +180,16 @@ seqmix_device_query (int index, seqmix_device_info *info)
       index -= listed_devices (id);
     }
   return SEQMIX_ERROR_NO_DEVICE;
+}
+
+seqmix_status
+seqmix_device_query (int index, seqmix_device_info *info)
+{
+  if (index < 0 || !smx_has_size (info))
+    return SEQMIX_ERROR_ARGUMENT;
+  fenv_t callers;
+  smx_hold_environment (&callers);
+  seqmix_status status = query_device (index, info);
+  fesetenv (&callers);
+  return status;
 }
