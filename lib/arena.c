@@ -19,6 +19,13 @@ smx_capturing (const seqmix_context *context)
   return device->backend->capturing && device->backend->capturing (device);
 }
 
+static void
+release_buffers (struct smx_device *device, const struct smx_arena *arena)
+{
+  for (void *const *buffer = arena->buffers; *buffer; buffer++)
+    device->backend->release (device, *buffer);
+}
+
 void
 smx_arena_release (seqmix_context *context, struct smx_arena *arena)
 {
@@ -32,8 +39,8 @@ smx_arena_release (seqmix_context *context, struct smx_arena *arena)
           context->retired = retired;
         }
     }
-  else if (arena->handle)
-    context->device->backend->release (context->device, arena->handle);
+  else
+    release_buffers (context->device, arena);
   *arena = (struct smx_arena){ 0 };
 }
 
@@ -44,10 +51,68 @@ smx_release_retired (seqmix_context *context)
     {
       struct smx_retired *retired = context->retired;
       context->retired = retired->next;
-      context->device->backend->release (context->device,
-                                         retired->arena.handle);
+      release_buffers (context->device, &retired->arena);
       free (retired);
     }
+}
+
+seqmix_status
+smx_check_scratch (seqmix_context *context, const struct smx_scratch *scratch)
+{
+  if (scratch->largest <= scratch->buffer_bytes)
+    return SEQMIX_OK;
+  return smx_fail (context, SEQMIX_ERROR_MEMORY,
+                   "a temporary of %" PRId64 " bytes is needed, but a buffer "
+                   "of the device holds at most %" PRId64,
+                   scratch->largest, scratch->buffer_bytes);
+}
+
+/* Of buffer INDEX among those that hold BYTES; not positive past the last.  */
+static int64_t
+buffer_size (const struct smx_device *device, int64_t bytes, int index)
+{
+  return smx_min (bytes - index * device->largest_buffer,
+                  device->largest_buffer);
+}
+
+static seqmix_status
+grow (seqmix_context *context, struct smx_arena *arena, int64_t bytes)
+{
+  struct smx_device *device = context->device;
+  int64_t most
+      = smx_min (device->memory_bytes,
+                 smx_product (device->largest_buffer, SMX_ARENA_BUFFERS));
+  if (bytes > most)
+    return smx_fail (context, SEQMIX_ERROR_MEMORY,
+                     "%" PRId64 " bytes are needed, but the device has room "
+                     "for at most %" PRId64,
+                     bytes, most);
+  smx_arena_release (context, arena);
+  struct smx_arena grown = { .bytes = bytes };
+  for (int i = 0; buffer_size (device, bytes, i) > 0; i++)
+    {
+      void *handle;
+      seqmix_status status = device->backend->allocate (
+          device, buffer_size (device, bytes, i), &handle);
+      if (status != SEQMIX_OK)
+        {
+          release_buffers (device, &grown);
+          return status;
+        }
+      grown.buffers[i] = handle;
+    }
+  *arena = grown;
+  return SEQMIX_OK;
+}
+
+static seqmix_status
+poison (struct smx_device *device, const struct smx_arena *arena,
+        int64_t bytes)
+{
+  for (int i = 0; buffer_size (device, bytes, i) > 0; i++)
+    SMX_TRY (device->backend->fill (device, arena->buffers[i], 0xff,
+                                    buffer_size (device, bytes, i)));
+  return SEQMIX_OK;
 }
 
 seqmix_status
@@ -55,33 +120,29 @@ smx_arena_reserve (seqmix_context *context, struct smx_arena *arena,
                    int64_t bytes, struct smx_scratch *scratch)
 {
   struct smx_device *device = context->device;
+  SMX_TRY (smx_check_scratch (context, scratch));
   bool capturing = bytes > 0 && smx_capturing (context);
+  if (bytes > arena->bytes && capturing)
+    return smx_fail (context, SEQMIX_ERROR_UNSUPPORTED,
+                     "the workspace cannot grow from %" PRId64 " to %" PRId64
+                     " bytes while a graph is captured; "
+                     "reserve it, or make the call once, beforehand",
+                     arena->bytes, bytes);
   if (bytes > arena->bytes)
-    {
-      if (capturing)
-        return smx_fail (context, SEQMIX_ERROR_UNSUPPORTED,
-                         "the workspace cannot grow from %" PRId64
-                         " to %" PRId64 " bytes while a graph is captured; "
-                         "reserve it, or make the call once, beforehand",
-                         arena->bytes, bytes);
-      smx_arena_release (context, arena);
-      void *handle;
-      SMX_TRY (device->backend->allocate (device, bytes, &handle));
-      *arena = (struct smx_arena){ handle, bytes, false };
-    }
+    SMX_TRY (grow (context, arena, bytes));
   arena->in_graph |= capturing;
-  *scratch = (struct smx_scratch){ arena->handle, device->backend->memory, 0 };
-  if (bytes > 0 && device->options.poison_workspace)
-    return device->backend->fill (device, arena->handle, 0xff, bytes);
-  return SEQMIX_OK;
+  scratch->buffers = arena->buffers;
+  scratch->used = 0;
+  return device->options.poison_workspace ? poison (device, arena, bytes)
+                                          : SEQMIX_OK;
 }
 
 seqmix_status
 seqmix_workspace_reserve (seqmix_context *context, int64_t bytes)
 {
   fenv_t callers;
-  struct smx_scratch scratch;
   SMX_TRY (smx_enter (context, "workspace_reserve", &callers));
+  struct smx_scratch scratch = smx_counting_scratch (context->device);
   return smx_leave (
       context, &callers,
       bytes < 0

@@ -10,7 +10,7 @@ SEQMIX_BEGIN_DECLS
 
 /* Raise this with any change to this file or to the operators' structs, which
    plugins take to be whole.  */
-#define SMX_BACKEND_VERSION 5
+#define SMX_BACKEND_VERSION 6
 
 /* Returns from the enclosing function unless EXPRESSION is SEQMIX_OK.  */
 #define SMX_TRY(expression)                                                   \
@@ -50,6 +50,9 @@ struct smx_device
   seqmix_context_options options;
   int index;    /* negative: open finds it from the caller's stream or queue */
   void *stream; /* set by open: the stream or queue */
+  /* In bytes, and SMX_TOO_MUCH unless open lowers them.  The first is a
+     multiple of SMX_SCRATCH_ALIGNMENT.  */
+  int64_t largest_buffer, memory_bytes;
 };
 
 #define SMX_FAIL(device, ...)                                                 \
@@ -60,23 +63,50 @@ struct smx_device
    sizes do not overflow.  */
 #define SMX_TOO_MUCH ((int64_t)1 << 60)
 
-/* Hands out pieces of one buffer.  With a null handle it only counts.  */
+/* Hands out tensors from a row of buffers, of BUFFER_BYTES each.  Two tensors
+   may thus have different handles.  */
 struct smx_scratch
 {
-  void *handle;
+  void *const *buffers; /* null: it only counts */
+  int64_t buffer_bytes;
   int memory;
-  int64_t used;
+  int64_t used;    /* from the start of the row, with the gaps */
+  int64_t largest; /* tensor so far */
 };
+
+/* One that only counts, until it is given buffers.  */
+static inline struct smx_scratch
+smx_new_scratch (int memory, int64_t buffer_bytes)
+{
+  return (struct smx_scratch){ NULL, buffer_bytes, memory, 0, 0 };
+}
+
+/* Moves on to the next buffer, unless BYTES fit in what is left of this.  */
+static inline void
+smx_keep_together (struct smx_scratch *scratch, int64_t bytes)
+{
+  if (scratch->used % scratch->buffer_bytes + bytes > scratch->buffer_bytes)
+    scratch->used = smx_round_up (scratch->used, scratch->buffer_bytes);
+}
 
 /* A dense tensor of arbitrary content.  */
 static inline seqmix_tensor
 smx_take (struct smx_scratch *scratch, int dtype, int rank,
           const int64_t *shape)
 {
-  seqmix_tensor tensor
-      = smx_dense (scratch->handle, scratch->memory, dtype, rank, shape);
+  seqmix_tensor tensor = smx_dense (NULL, scratch->memory, dtype, rank, shape);
   int64_t bytes = smx_min (smx_bytes (&tensor), SMX_TOO_MUCH);
-  tensor.offset = scratch->used;
+  int64_t buffer = 0;
+  /* The usual case divides nothing: a step takes dozens of tensors.  */
+  if (scratch->used + bytes > scratch->buffer_bytes)
+    {
+      smx_keep_together (scratch, bytes);
+      buffer = scratch->used / scratch->buffer_bytes;
+    }
+  if (scratch->buffers)
+    tensor.handle = scratch->buffers[buffer];
+  tensor.offset = scratch->used - buffer * scratch->buffer_bytes;
+  scratch->largest = smx_max (scratch->largest, bytes);
   scratch->used
       = smx_min (scratch->used + smx_round_up (bytes, SMX_SCRATCH_ALIGNMENT),
                  SMX_TOO_MUCH);
@@ -181,6 +211,12 @@ struct smx_backend
   seqmix_status (*timer_stop) (struct smx_device *device,
                                double *milliseconds);
 };
+
+static inline struct smx_scratch
+smx_counting_scratch (const struct smx_device *device)
+{
+  return smx_new_scratch (device->backend->memory, device->largest_buffer);
+}
 
 extern const struct smx_backend smx_oracle_backend, smx_cpu_backend;
 

@@ -157,7 +157,7 @@ measure (struct job *job)
                                                        : (seqmix_tensor){ 0 };
     }
   job->call.measuring = true;
-  job->call.scratch = (struct smx_scratch){ NULL, device->backend->memory, 0 };
+  job->call.scratch = smx_counting_scratch (device);
   place_stand_ins (job);
   SMX_TRY (device->backend->run (device, &job->call));
   if (job->call.scratch.used == SMX_TOO_MUCH)
@@ -226,7 +226,9 @@ run_or_measure (seqmix_context *context, const struct smx_operator *op,
   if (!bytes)
     return execute (&job);
   *bytes = job.call.scratch.used;
-  return SEQMIX_OK;
+  /* A layer must know before its first operator runs.  */
+  return for_layer ? smx_check_scratch (context, &job.call.scratch)
+                   : SEQMIX_OK;
 }
 
 seqmix_status

@@ -130,6 +130,7 @@ seqmix_context_destroy (seqmix_context *context)
   free (context->offsets.data);
   free (context->first_variance.data);
   free (context->chosen.data);
+  free (context->stage_starts.data);
   free (context);
 }
 

@@ -8,15 +8,18 @@
 
 #include "backend.h"
 
-/* A buffer in the device's memory that only grows.  */
+#define SMX_ARENA_BUFFERS 64
+
+/* Memory of the device that only grows.  Each buffer but the last is the
+   largest that the device allows.  A null ends them.  */
 struct smx_arena
 {
-  void *handle;
+  void *buffers[SMX_ARENA_BUFFERS + 1];
   int64_t bytes;
   bool in_graph; /* a captured graph may refer to it */
 };
 
-/* The same in host memory.  */
+/* The same in host memory, as one buffer.  */
 struct smx_host_buffer
 {
   void *data;
@@ -39,6 +42,7 @@ struct seqmix_context
   struct smx_host_buffer offsets; /* a dense copy of strided ones */
   struct smx_host_buffer first_variance;
   struct smx_host_buffer chosen; /* a flag for each sequence of a state */
+  struct smx_host_buffer stage_starts; /* in the tape of a backward pass */
 
   bool timing;
   double timer_started;
@@ -97,8 +101,11 @@ seqmix_status smx_import_struct (seqmix_context *context, const char *name,
 
 /* arena.c */
 
-/* Makes ARENA hold at least BYTES, of arbitrary content, and returns a scratch
-   at its start.  */
+/* Refuses a SCRATCH that has counted more than the device could ever give.  */
+seqmix_status smx_check_scratch (seqmix_context *context,
+                                 const struct smx_scratch *scratch);
+/* Makes ARENA hold at least BYTES, of arbitrary content.  SCRATCH has counted
+   them, or is new, and is moved to the arena's start.  */
 seqmix_status smx_arena_reserve (seqmix_context *context,
                                  struct smx_arena *arena, int64_t bytes,
                                  struct smx_scratch *scratch);

@@ -46,7 +46,8 @@ static seqmix_status
 borrow_dense (seqmix_context *context, const seqmix_tensor *tensor,
               seqmix_tensor *dense)
 {
-  struct smx_scratch scratch;
+  struct smx_scratch scratch = smx_counting_scratch (context->device);
+  smx_take (&scratch, tensor->dtype, tensor->rank, tensor->shape);
   SMX_TRY (smx_arena_reserve (context, &context->workspace, smx_bytes (tensor),
                               &scratch));
   *dense = smx_take (&scratch, tensor->dtype, tensor->rank, tensor->shape);

@@ -62,7 +62,9 @@ open_one (seqmix_context *context, enum smx_backend_id id, int index,
                                  .services = &smx_services,
                                  .error = &context->error,
                                  .options = *options,
-                                 .index = index };
+                                 .index = index,
+                                 .largest_buffer = SMX_TOO_MUCH,
+                                 .memory_bytes = SMX_TOO_MUCH };
   context->device = device;
   context->error.subject
       = index == ANY_INDEX ? smx_backend_names[id] : context->info.name;

@@ -240,8 +240,7 @@ test_batches (seqmix_context *context, const struct smx_operator *op,
         continue;
       test_pass (context, entry_of (op, 2, 16, 16), full ? SEQUENCES : FEW,
                  backward);
-      /* Keys of 12 get the portable kernels, with more workspace than an
-         OpenCL buffer holds.  */
+      /* Keys of 12 get the portable kernels, which OpenCL has just run.  */
       if (is_cuda)
         test_pass (context, entry_of (op, TOKENS, CHANNELS / 3, 12), batch,
                    backward);

@@ -97,7 +97,7 @@ tests_overlap_test_LDADD = $(trial_libraries)
 tests_probe_test_SOURCES = tests/probe.c
 tests_probe_test_LDADD = $(trial_libraries)
 
-tests_sizes_test_SOURCES = tests/sizes.c src/cases.c
+tests_sizes_test_SOURCES = tests/memory/arenas.h tests/sizes.c src/cases.c
 tests_sizes_test_CPPFLAGS = $(AM_CPPFLAGS)
 tests_sizes_test_LDADD = $(trial_libraries)
 

@@ -2,7 +2,7 @@
    Nothing is allocated: the tensors are imaginary.  */
 
 #include "../src/cases.h"
-#include "backend.h"
+#include "memory/arenas.h"
 #include "trials.h"
 
 /* PROBLEM's call, with indices that are all the same zero.  */
@@ -173,13 +173,15 @@ own_workspace (seqmix_context *context, const struct bench_case *bench_case,
 }
 
 /* The benchmark's cases beside their variants of ten times the length.  A
-   first chunk saves no state, so the ratio may be a little over ten.  */
+   first chunk saves no state, so the ratio may be a little over ten.  The gaps
+   at the ends of a device's buffers are left out.  */
 static void
 test_growth (seqmix_context *context, const seqmix_device_info *device)
 {
   struct bench_case cases[MOST_CASES];
   list_cases (cases);
   int compared = 0;
+  int64_t usual_limit = limit_buffers (context, SMX_TOO_MUCH);
   for (const struct bench_case *longer = cases; longer->op; longer++)
     {
       if (!longer->plain || longer->mixer
@@ -198,6 +200,7 @@ test_growth (seqmix_context *context, const seqmix_device_info *device)
               device->name, longer->name, worst);
       compared++;
     }
+  limit_buffers (context, usual_limit);
   if (compared == 0)
     tap_bail_out ("no case has a variant of ten times its length");
 }

@@ -261,7 +261,11 @@ smx_cl_attach (struct smx_cl *cl)
                : smx_cl_exclusively (cl, false, create_queue, cl));
   device->stream = cl->queue;
   cl->gpu.limits = limits_of (cl->id);
-  cl->largest_buffer = number (cl->id, CL_DEVICE_MAX_MEM_ALLOC_SIZE);
+  int64_t largest = smx_max (number (cl->id, CL_DEVICE_MAX_MEM_ALLOC_SIZE),
+                             SMX_SCRATCH_ALIGNMENT);
+  device->largest_buffer = largest - largest % SMX_SCRATCH_ALIGNMENT;
+  device->memory_bytes
+      = smx_max (number (cl->id, CL_DEVICE_GLOBAL_MEM_SIZE), largest);
   cl->sub_buffer_alignment
       = smx_max (number (cl->id, CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8,
                  SMX_SCRATCH_ALIGNMENT);

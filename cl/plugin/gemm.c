@@ -173,9 +173,10 @@ multiply_piece (struct smx_gpu *gpu, struct smx_call *call,
                      .f64 = call->dtype == SEQMIX_F64,
                      .accumulate = args->accumulate };
   /* The temporary's size depends on which matrices start a buffer, but not on
-     where the others lie.  */
+     where the others lie.  It is largest if no stand-in does.  */
   struct matrices m;
   struct smx_scratch untouched = call->scratch;
+  call->scratch = smx_new_scratch (SEQMIX_OPENCL, SMX_TOO_MUCH);
   take_scratch (call, args, &job, &m);
   job.product = smx_blas_product (&m.a, &m.b, &m.c);
   SMX_TRY (smx_cl_exclusively (job.cl, false, measure_temporary, &job));
@@ -197,14 +198,14 @@ multiply_piece (struct smx_gpu *gpu, struct smx_call *call,
 }
 
 /* The sizes of the pieces that the product is cut into.  Each matrix of a
-   piece may have a stand-in and a padded copy.  All six share one buffer, and
-   stay within CLBlast's reach.  */
+   piece may have a stand-in and a padded copy.  All six would fit in one
+   buffer, and stay within CLBlast's reach.  */
 static struct smx_sizes
-piece_sizes (const struct smx_cl *cl, const struct smx_call *call)
+piece_sizes (const struct smx_device *device, const struct smx_call *call)
 {
   const int64_t padding = 128, shares = 8;
   int64_t room
-      = cl->largest_buffer / smx_dtype_size (smx_wide_dtype (call->dtype));
+      = device->largest_buffer / smx_dtype_size (smx_wide_dtype (call->dtype));
   int64_t most
       = smx_max (smx_min (room, INT32_MAX) / shares, padding * padding);
   struct smx_sizes piece = call->sizes;
@@ -236,16 +237,15 @@ block_of (const seqmix_tensor *matrix, int64_t row, int64_t rows,
 seqmix_status
 smx_plugin_gemm (struct smx_gpu *gpu, struct smx_call *call)
 {
-  const struct smx_cl *cl = (struct smx_cl *)gpu;
   const smx_gemm_args *args = call->args;
   const struct smx_sizes *all = &call->sizes;
   /* A call that is only measured could have any number of pieces.  */
   if (smx_max (smx_max (smx_bytes (&args->a), smx_bytes (&args->b)),
                smx_bytes (&args->c))
-      > cl->largest_buffer)
+      > gpu->device.largest_buffer)
     return SMX_FAIL (&gpu->device, SEQMIX_ERROR_MEMORY,
                      "a matrix is larger than any buffer of the device");
-  struct smx_sizes piece = piece_sizes (cl, call);
+  struct smx_sizes piece = piece_sizes (&gpu->device, call);
   int64_t start = call->scratch.used, end = start;
   for (int64_t m = 0; m < all->M; m += piece.M)
     for (int64_t n = 0; n < all->N; n += piece.N)

@@ -8,11 +8,11 @@ seqmix_status
 smx_cl_allocate (struct smx_device *device, int64_t bytes, void **handle)
 {
   struct smx_cl *cl = (struct smx_cl *)device;
-  if (bytes > cl->largest_buffer)
+  if (bytes > device->largest_buffer)
     return SMX_FAIL (device, SEQMIX_ERROR_MEMORY,
                      "%" PRId64 " bytes are needed in one buffer, but the "
                      "device allows at most %" PRId64,
-                     bytes, cl->largest_buffer);
+                     bytes, device->largest_buffer);
   cl_int code;
   *handle = clCreateBuffer (cl->context, CL_MEM_READ_WRITE, (size_t)bytes,
                             NULL, &code);

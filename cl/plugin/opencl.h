@@ -14,7 +14,6 @@ struct smx_cl
   cl_device_id id;
   cl_context context;
   cl_command_queue queue;
-  int64_t largest_buffer;
   int64_t sub_buffer_alignment; /* in bytes */
   struct smx_cl_kernel *kernels;
   bool used_clblast;

@@ -66,7 +66,7 @@ struct smx_team
   int threads; /* that work */
   int pool;    /* that are woken */
   bool keep_denormals;
-  char *scratch;
+  void *scratch;
   int64_t scratch_each; /* bytes */
 };
 

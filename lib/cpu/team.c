@@ -101,7 +101,7 @@ void
 smx_team_equip (struct smx_team *team, struct smx_call *call, smx_task *task,
                 const void *job)
 {
-  struct smx_scratch counter = { NULL, SEQMIX_HOST, 0 };
+  struct smx_scratch counter = smx_new_scratch (SEQMIX_HOST, SMX_TOO_MUCH);
   task (job, 0, 0, &counter);
   team->scratch_each = counter.used;
   int64_t shape[]
@@ -114,8 +114,9 @@ static void
 run_items (const struct smx_team *team, smx_task *task, const void *job,
            int thread, int64_t first, int64_t end)
 {
-  struct smx_scratch own
-      = { team->scratch, SEQMIX_HOST, thread * team->scratch_each };
+  struct smx_scratch own = smx_new_scratch (SEQMIX_HOST, SMX_TOO_MUCH);
+  own.buffers = &team->scratch;
+  own.used = thread * team->scratch_each;
   uint64_t control = read_control ();
   if (!team->keep_denormals)
     write_control (control | FLUSH_DENORMALS);

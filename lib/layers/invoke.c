@@ -124,13 +124,30 @@ static seqmix_status
 run_phase (struct smx_pass *pass, const struct smx_request *request,
            enum smx_phase phase)
 {
-  struct smx_scratch kept = pass->kept.scratch;
-  struct smx_scratch temporary = pass->temporary.scratch;
+  int64_t kept = pass->kept.scratch.used;
+  int64_t temporary = pass->temporary.scratch.used;
   pass->phase = phase;
   SMX_TRY (request->backward ? backward (pass, request)
                              : forward (pass, request));
-  pass->kept.scratch = kept;
-  pass->temporary.scratch = temporary;
+  pass->kept.scratch.used = kept;
+  pass->temporary.scratch.used = temporary;
+  return SEQMIX_OK;
+}
+
+/* Without a tape, the kept region follows the other.  It was counted from a
+   buffer's start, so it starts one here too unless it fits in what is left. */
+static seqmix_status
+place_together (struct smx_pass *pass)
+{
+  seqmix_context *context = pass->context;
+  struct smx_scratch *kept = &pass->kept.scratch;
+  SMX_TRY (smx_check_scratch (context, kept));
+  kept->used = pass->temporary.peak;
+  smx_keep_together (kept, pass->kept.peak);
+  SMX_TRY (smx_arena_reserve (context, &context->module_space,
+                              kept->used + pass->kept.peak,
+                              &pass->temporary.scratch));
+  kept->buffers = context->module_space.buffers;
   return SEQMIX_OK;
 }
 
@@ -141,19 +158,14 @@ place_regions (struct smx_pass *pass, const struct smx_request *request,
                struct smx_arena *recording)
 {
   seqmix_context *context = pass->context;
-  int64_t temporaries = pass->temporary.peak, kept = pass->kept.peak;
+  if (!request->tape)
+    return place_together (pass);
   SMX_TRY (smx_arena_reserve (context, &context->module_space,
-                              temporaries + (pass->taped ? 0 : kept),
-                              &pass->temporary.scratch));
+                              pass->temporary.peak, &pass->temporary.scratch));
   if (recording)
-    return smx_arena_reserve (context, recording, kept, &pass->kept.scratch);
-  if (request->tape)
-    pass->kept.scratch.handle = request->tape->arena.handle;
-  else
-    {
-      pass->kept.scratch = pass->temporary.scratch;
-      pass->kept.scratch.used = temporaries;
-    }
+    return smx_arena_reserve (context, recording, pass->kept.peak,
+                              &pass->kept.scratch);
+  pass->kept.scratch.buffers = request->tape->arena.buffers;
   return SEQMIX_OK;
 }
 
@@ -199,20 +211,19 @@ run (seqmix_context *context, const struct smx_request *request,
 {
   if (request->batch.B == 0 || request->batch.T == 0)
     return run_empty (context, request);
-  int memory = context->device->backend->memory;
+  struct smx_scratch fresh = smx_counting_scratch (context->device);
   struct smx_pass pass = { .context = context,
                            .module = request->module,
                            .plan = request->module->held.plan,
                            .batch = request->batch,
                            .taped = request->tape != NULL,
-                           .kept.scratch.memory = memory,
-                           .temporary.scratch.memory = memory };
+                           .kept.scratch = fresh,
+                           .temporary.scratch = fresh };
   SMX_TRY (run_phase (&pass, request, SMX_COUNTING));
   SMX_TRY (place_regions (&pass, request, recording));
   SMX_TRY (rehearse (&pass, request));
-  struct smx_scratch workspace;
   SMX_TRY (smx_arena_reserve (context, &context->workspace, pass.workspace,
-                              &workspace));
+                              &fresh));
   SMX_TRY (run_phase (&pass, request, SMX_RUNNING));
   context->path = pass.path;
   return SEQMIX_OK;

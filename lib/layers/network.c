@@ -13,31 +13,20 @@ struct visit
   struct smx_layer layer;
 };
 
-/* Where the stages lie in the kept region.  Without a tape they coincide.  */
-struct stack
-{
-  int64_t start;
-  int64_t pitch;   /* of a block */
-  int64_t mlp_gap; /* from a block's start to its MLP's */
-};
-
 static seqmix_tensor
 take_stream (struct smx_pass *pass, struct smx_region *region, int dtype)
 {
   return smx_take_rows (pass, region, dtype, pass->plan->layer.width);
 }
 
+/* Takes the stage's tensors from the kept region, from START on.  */
 static void
-find_visit (struct smx_pass *pass, struct stack stack, int64_t index,
+find_visit (struct smx_pass *pass, int64_t start, int64_t index,
             struct visit *visit)
 {
   const struct smx_plan *plan = pass->plan;
   struct smx_stage stage = smx_stage_of (plan, index);
-  int64_t block = index / smx_stages_per_block (plan);
-  /* A sum that is too large for any memory must still not overflow.  */
-  pass->kept.scratch.used
-      = stack.start + (stage.branch == &smx_mlp ? stack.mlp_gap : 0)
-        + smx_min (smx_product (block, stack.pitch), INT64_MAX / 4);
+  pass->kept.scratch.used = start;
   visit->branch = stage.branch;
   visit->norm = stage.norm;
   visit->stream = take_stream (pass, &pass->kept, plan->wide);
@@ -48,18 +37,23 @@ find_visit (struct smx_pass *pass, struct stack stack, int64_t index,
     stage.branch->keep (pass, visit->layer.kept);
 }
 
-static struct stack
-find_stack (struct smx_pass *pass)
+/* Backward meets the stages in reverse, and the gaps at the ends of buffers
+   leave them no fixed pitch.  */
+static seqmix_status
+find_starts (struct smx_pass *pass, int64_t **starts)
 {
-  struct stack stack = { .start = pass->kept.scratch.used };
-  for (int i = 0; pass->taped && i < smx_stages_per_block (pass->plan); i++)
+  struct smx_host_buffer *list = &pass->context->stage_starts;
+  int64_t count = smx_head_stage (pass->plan) + 1;
+  SMX_TRY (smx_host_reserve (pass->context, list,
+                             count * (int64_t)sizeof **starts));
+  *starts = list->data;
+  for (int64_t i = 0; i < count; i++)
     {
       struct visit visit;
-      stack.mlp_gap = stack.pitch;
-      find_visit (pass, stack, i, &visit);
-      stack.pitch = pass->kept.scratch.used - stack.start;
+      (*starts)[i] = pass->kept.scratch.used;
+      find_visit (pass, (*starts)[i], i, &visit);
     }
-  return stack;
+  return SEQMIX_OK;
 }
 
 /* A temporary of DTYPE to convert ROWS to or from, unless that is their
@@ -132,14 +126,16 @@ stem_backward (struct smx_pass *pass, seqmix_tensor x, seqmix_tensor d_stream,
 static seqmix_status
 model_forward (struct smx_pass *pass, seqmix_tensor x, seqmix_tensor y)
 {
-  struct stack stack = find_stack (pass);
+  int64_t start = pass->kept.scratch.used;
   int64_t mark = pass->temporary.scratch.used;
   struct visit visit, next;
-  find_visit (pass, stack, 0, &visit);
+  find_visit (pass, start, 0, &visit);
   SMX_TRY (stem_forward (pass, x, visit.stream));
   for (int64_t i = 1; visit.branch; i++)
     {
-      find_visit (pass, stack, i, &next);
+      /* Without a tape, the stages coincide.  */
+      find_visit (pass, pass->taped ? pass->kept.scratch.used : start, i,
+                  &next);
       SMX_TRY (normalize (pass, &visit));
       SMX_TRY (smx_pass_copy (pass, next.stream, visit.stream));
       SMX_TRY (visit.branch->forward (pass, &visit.layer, visit.normed,
@@ -176,17 +172,18 @@ model_backward (struct smx_pass *pass, seqmix_tensor x, seqmix_tensor dy,
                 seqmix_tensor dx)
 {
   const struct smx_plan *plan = pass->plan;
-  struct stack stack = find_stack (pass);
+  int64_t head = smx_head_stage (plan), *starts;
+  SMX_TRY (find_starts (pass, &starts));
   seqmix_tensor d_stream = take_stream (pass, &pass->temporary, plan->wide);
   seqmix_tensor d_normed = take_stream (pass, &pass->temporary, plan->wide);
   struct visit visit;
-  find_visit (pass, stack, smx_head_stage (plan), &visit);
+  find_visit (pass, starts[head], head, &visit);
   SMX_TRY (smx_linear_backward (pass, visit.layer.parameters, visit.normed, dy,
                                 d_normed));
   SMX_TRY (normalize_backward (pass, &visit, d_normed, d_stream));
-  for (int64_t i = smx_head_stage (plan) - 1; i >= 0; i--)
+  for (int64_t i = head - 1; i >= 0; i--)
     {
-      find_visit (pass, stack, i, &visit);
+      find_visit (pass, starts[i], i, &visit);
       SMX_TRY (stage_backward (pass, &visit, d_stream, d_normed));
     }
   return stem_backward (pass, x, d_stream, dx);

@@ -168,7 +168,7 @@ run_move (seqmix_context *context, struct move *move, bool resetting)
   SMX_TRY (check_move (context, move, resetting));
   if (move->count == 0)
     return SEQMIX_OK;
-  struct smx_scratch scratch = { .memory = context->device->backend->memory };
+  struct smx_scratch scratch = smx_counting_scratch (context->device);
   take_room (move, &scratch);
   SMX_TRY (smx_arena_reserve (context, &context->module_space, scratch.used,
                               &scratch));

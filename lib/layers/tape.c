@@ -34,9 +34,9 @@ seqmix_tape_destroy (seqmix_tape *tape)
 seqmix_status
 smx_check_tape (seqmix_context *context, const seqmix_tape *tape)
 {
-  int64_t words = tape->arena.bytes / smx_dtype_size (SEQMIX_F32);
+  int64_t words = tape->arena.bytes > 0;
   seqmix_tensor buffer
-      = smx_dense (tape->arena.handle, context->device->backend->memory,
+      = smx_dense (tape->arena.buffers[0], context->device->backend->memory,
                    SEQMIX_F32, 1, &words);
   return smx_check_device (context, "tape", &tape->held, &buffer);
 }

@@ -176,6 +176,8 @@ static void
 add_array (struct bundle *bundle, struct bundle *gradients, const char *name,
            const seqmix_tensor *like)
 {
+  if (bundle->count == SMX_COUNT_OF (bundle->items))
+    tap_bail_out ("the model has more arrays than a bundle holds");
   struct bundle *both[] = { bundle, gradients };
   for (int i = 0; i < 2; i++)
     {

@@ -3,7 +3,7 @@
    `exhaust', it really takes all of each GPU's memory, which other programs
    would suffer.  */
 
-#include "context.h"
+#include "arenas.h"
 #include "stories.h"
 
 /* The context's backend, with its allocations counted.  */
@@ -32,24 +32,11 @@ release (struct smx_device *device, void *handle)
   spy.real->release (device, handle);
 }
 
-/* As a new context has it, without compiling its kernels again.  */
 static void
-drop_workspace (seqmix_context *context)
+start_spying (seqmix_context *context, long victim)
 {
-  struct smx_arena *arenas[] = { &context->workspace, &context->module_space };
-  for (size_t i = 0; i < SMX_COUNT_OF (arenas); i++)
-    {
-      if (arenas[i]->handle)
-        context->device->backend->release (context->device, arenas[i]->handle);
-      *arenas[i] = (struct smx_arena){ 0 };
-    }
-}
-
-static void
-tell (struct story *story, long victim)
-{
-  struct smx_device *device = story->context->device;
-  drop_workspace (story->context);
+  struct smx_device *device = context->device;
+  drop_workspace (context);
   spy.real = device->backend;
   spy.stand_in = *spy.real;
   spy.stand_in.allocate = allocate;
@@ -57,9 +44,21 @@ tell (struct story *story, long victim)
   spy.allocations = spy.live = 0;
   spy.victim = victim;
   device->backend = &spy.stand_in;
+}
+
+static void
+stop_spying (seqmix_context *context)
+{
+  drop_workspace (context);
+  context->device->backend = spy.real;
+}
+
+static void
+tell (struct story *story, long victim)
+{
+  start_spying (story->context, victim);
   tell_training (story);
-  drop_workspace (story->context);
-  device->backend = spy.real;
+  stop_spying (story->context);
 }
 
 static void
@@ -82,6 +81,27 @@ test_in_turn (seqmix_context *context, const seqmix_device_info *device)
       tap_ok (good, "%s: %s: %ld allocations fail in turn", device->name,
               mixer_name (mixer), count);
     }
+}
+
+static void
+test_several_buffers (seqmix_context *context,
+                      const seqmix_device_info *device)
+{
+  const int64_t limit = 1024, buffers = 4, bytes = buffers * limit - 1;
+  int64_t usual = limit_buffers (context, limit);
+  bool good = true;
+  for (long victim = 0; victim < buffers; victim++)
+    {
+      start_spying (context, victim);
+      good &= seqmix_workspace_reserve (context, bytes) == SEQMIX_ERROR_MEMORY
+              && spy.live == 0 && seqmix_workspace_held (context) == 0
+              && seqmix_workspace_reserve (context, bytes) == SEQMIX_OK
+              && spy.live == buffers;
+      stop_spying (context);
+    }
+  limit_buffers (context, usual);
+  tap_ok (good, "%s: each buffer of a divided workspace fails in turn",
+          device->name);
 }
 
 static bool
@@ -198,6 +218,7 @@ main (int argc, char **argv)
   else
     {
       tap_each_device (NULL, test_in_turn);
+      tap_each_device (NULL, test_several_buffers);
       tap_each_device (NULL, test_too_large);
       tap_each_device ("opencl", test_long_fill);
     }
