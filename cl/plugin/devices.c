@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "cl/plugin/opencl.h"
 
@@ -147,16 +148,29 @@ description_of (cl_device_id device)
   return info;
 }
 
+/* Khronos's loader, which comes with CUDA, cuts this variable at its colons,
+   in place.  The caller's child processes would find only the first driver. */
+static cl_uint
+list_platforms (cl_platform_id *platforms)
+{
+  char *drivers = getenv ("OCL_ICD_FILENAMES");
+  size_t length = drivers ? strlen (drivers) : 0;
+  cl_uint count = 0;
+  cl_int code = clGetPlatformIDs (MOST_PLATFORMS, platforms, &count);
+  for (size_t i = 0; i < length; i++)
+    if (!drivers[i])
+      drivers[i] = ':';
+  return code == CL_SUCCESS ? count : 0;
+}
+
 /* The core calls this once, before anything else.  */
 seqmix_status
 smx_cl_count (const struct smx_services *services, struct smx_error *error,
               int *count)
 {
   cl_platform_id platforms[MOST_PLATFORMS];
-  cl_uint platform_count = 0;
-  if (clGetPlatformIDs (MOST_PLATFORMS, platforms, &platform_count)
-          != CL_SUCCESS
-      || platform_count == 0)
+  cl_uint platform_count = list_platforms (platforms);
+  if (platform_count == 0)
     return services->fail (error, SEQMIX_ERROR_NO_DEVICE,
                            "no OpenCL platform is installed");
   cl_uint total = 0;

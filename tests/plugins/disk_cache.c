@@ -208,13 +208,6 @@ main (int argc, char **argv)
   if (argc > 1)
     return sums_columns (argv[1]) ? EXIT_SUCCESS : EXIT_FAILURE;
   program = argv[0];
-  /* Khronos's loader cuts this list at its first colon, where it lies.  */
-  const char *drivers = getenv ("OCL_ICD_FILENAMES");
-  char *whole = drivers ? strdup (drivers) : NULL;
-  seqmix_device_count ();
-  if (whole)
-    setenv ("OCL_ICD_FILENAMES", whole, 1);
-  free (whole);
   tap_each_device ("opencl", test_device);
   return tap_done ();
 }

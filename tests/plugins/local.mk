@@ -2,8 +2,8 @@ plugin_tests = tests/plugins/blas.test tests/plugins/copy.test
 EXTRA_DIST += tests/plugins/oclgrind.sh tests/plugins/other_gpus.sh
 
 if HAVE_OPENCL
-plugin_tests += tests/plugins/disk_cache.test tests/plugins/opencl.test \
-  tests/plugins/without_f64.test
+plugin_tests += tests/plugins/disk_cache.test tests/plugins/environment.test \
+  tests/plugins/opencl.test tests/plugins/without_f64.test
 TESTS += tests/plugins/oclgrind.sh tests/plugins/other_gpus.sh
 check_PROGRAMS += tests/plugins/tiny
 check_LTLIBRARIES += tests/plugins/whole_writes.la
@@ -37,6 +37,11 @@ tests_plugins_opencl_test_LDADD = $(trial_libraries) $(OPENCL_LIBS)
 
 tests_plugins_tiny_SOURCES = tests/plugins/tiny.c
 tests_plugins_tiny_LDADD = $(trial_libraries)
+
+tests_plugins_environment_test_SOURCES = tests/plugins/environment.c
+tests_plugins_environment_test_CPPFLAGS = $(AM_CPPFLAGS) $(OPENCL_CFLAGS)
+tests_plugins_environment_test_LDFLAGS = -export-dynamic
+tests_plugins_environment_test_LDADD = $(trial_libraries)
 
 tests_plugins_without_f64_test_SOURCES = tests/plugins/without_f64.c
 tests_plugins_without_f64_test_CPPFLAGS = $(AM_CPPFLAGS) $(OPENCL_CFLAGS)
