@@ -67,6 +67,8 @@ take_zeros (struct smx_call *call, int64_t rows, int64_t columns)
       = smx_take (&call->scratch, SEQMIX_F64, 2, (int64_t[]){ rows, columns });
   if (call->measuring)
     return NULL;
+  /* Only a call that is measuring lacks buffers.
+     NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker) */
   return memset ((char *)tensor.handle + tensor.offset, 0,
                  (size_t)smx_bytes (&tensor));
 }
