@@ -7,6 +7,7 @@
 #include "cuda/mimo/mimo.h"
 #include "cuda/plugin.h"
 #include "cuda/ssd/ssd.h"
+#include "gpu/common/offsets.h"
 
 static seqmix_status
 open_device (struct smx_device *device)
@@ -70,8 +71,10 @@ run (struct smx_device *device, struct smx_call *call)
 {
   struct smx_cuda_plugin *plugin = smx_cuda_plugin_of (device);
   CUcontext callers = smx_cuda_enter (plugin);
-  return smx_cuda_leave (plugin, callers,
-                         choose_kernels (&plugin->cuda, call));
+  seqmix_status status = choose_kernels (&plugin->cuda, call);
+  if (status == SEQMIX_OK)
+    status = smx_gpu_spoil_results (&plugin->cuda.gpu, call);
+  return smx_cuda_leave (plugin, callers, status);
 }
 
 static seqmix_status

@@ -201,8 +201,9 @@ seqmix_status seqmix_timer_stop (seqmix_context *context,
    `?' marks an optional tensor.  Per-token tensors have the call's type,
    which is that of the first one; `*' marks those that may also be f32 in a
    16-bit call.  States and parameters are f32, or f64 in an f64 call.
-   `offsets' is i64 [S+1] in host memory.  A state's NAME_out may be the very
-   same view as its NAME_in; outputs overlap nothing else.
+   `offsets' is i64 or i32.  Bad ones are refused in host memory, and in a
+   GPU's make every result NaN.  A state's NAME_out may be the very same view
+   as its NAME_in; outputs overlap nothing else.
 
    NAME_backward takes the forward's inputs in ARGS.  In GRADS it reads the
    gradients of outputs (absent: zero) and overwrites those of inputs

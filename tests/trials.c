@@ -44,7 +44,7 @@ finish_trial (struct tally *tally, struct trial *trial, bool passed)
 }
 
 /* The kernels need sm_80, and the oldest that CUDA serves is sm_75.  */
-static bool
+bool
 has_tensor_path (const seqmix_device_info *device)
 {
   return strncmp (device->name, "cuda", 4) == 0
@@ -383,6 +383,14 @@ pack_problem (struct trial_problem *problem, const int64_t *offsets,
 }
 
 void
+set_offsets (struct trial *trial, const int64_t *offsets)
+{
+  memcpy (trial->offsets, offsets,
+          (size_t)(trial->problem.sizes.S + 1) * sizeof *offsets);
+  require_trial (trial, trial_send_offsets (trial));
+}
+
+void
 slice_tokens (const struct smx_operator *op, struct trial_snapshot *call,
               const int64_t *bounds)
 {
@@ -446,6 +454,41 @@ void
 set_all (seqmix_context *context, seqmix_tensor view, double value)
 {
   tap_require (context, trial_spread (context, &view, &value));
+}
+
+void
+set_results (struct trial *trial, double value)
+{
+  for (struct trial_slot slot = { 0 };
+       trial_next_slot (trial->problem.op, &slot);)
+    if (slot.written && smx_present (TRIAL_TENSOR (trial, slot)))
+      set_all (trial->context, *TRIAL_TENSOR (trial, slot), value);
+}
+
+bool
+results_are_nan (struct trial *trial)
+{
+  const struct smx_operator *op = trial->problem.op;
+  struct trial_snapshot got;
+  require_trial (trial, trial_capture (trial, &got));
+  bool passed = true;
+  for (struct trial_slot slot = { 0 }; trial_next_slot (op, &slot);)
+    {
+      const seqmix_tensor *result = TRIAL_TENSOR (&got, slot);
+      if (!slot.written || !smx_present (result))
+        continue;
+      const double *values = smx_data (result);
+      int64_t numbers = 0;
+      for (int64_t i = 0; i < smx_elements (result); i++)
+        numbers += !isnan (values[i]);
+      if (numbers > 0)
+        tap_note ("%s%s has %jd numbers",
+                  slot.is_gradient ? "the gradient of " : "", slot.spec->field,
+                  (intmax_t)numbers);
+      passed &= numbers == 0;
+    }
+  trial_free_snapshot (op, &got);
+  return passed;
 }
 
 bool

@@ -90,6 +90,8 @@ void use_one_decay (struct trial_problem *problem);
 /* Makes PROBLEM one row of the SEQUENCES that OFFSETS bounds.  */
 void pack_problem (struct trial_problem *problem, const int64_t *offsets,
                    int64_t sequences);
+/* Gives a packed TRIAL as many other OFFSETS.  */
+void set_offsets (struct trial *trial, const int64_t *offsets);
 /* Narrows CALL to the tokens [bounds[0], bounds[1]).  */
 void slice_tokens (const struct smx_operator *op, struct trial_snapshot *call,
                    const int64_t *bounds);
@@ -109,6 +111,11 @@ seqmix_tensor imaginary_tensor (const seqmix_tensor *like,
 /* VIEW = VALUE, everywhere.  */
 void set_all (seqmix_context *context, seqmix_tensor view, double value);
 
+/* Each of these takes all that TRIAL's calls write.  */
+void set_results (struct trial *trial, double value);
+bool results_are_nan (struct trial *trial);
+
+bool has_tensor_path (const seqmix_device_info *device);
 bool is_oracle (const seqmix_device_info *device);
 /* OpenCL on a CPU, where each variant of a kernel takes long to compile, or
    the emulator of CUDA.  */

@@ -7,7 +7,11 @@
 
    Packed sequences need a table, which holds
      COUNT + 1 pairs: each chunk's sequence and first row, then (S, T);
-     S + 1 entries: each sequence's first chunk, then COUNT.  */
+     S + 1 entries: each sequence's first chunk, then the chunks in use.
+
+   With offsets in device memory, COUNT is the most that they could need.  The
+   chunks left over are spare, and their pairs are (S, T).  Each is like the
+   chunk of an empty sequence, but one that has no states.  */
 
 #ifndef SMX_CL_COMMON_CHUNKS_H
 #define SMX_CL_COMMON_CHUNKS_H
@@ -32,6 +36,7 @@ struct chunk
   int64_t next_boundary; /* unless it is the last */
   int length;
   bool first, last; /* in its sequence */
+  bool spare;       /* then SEQUENCE does not exist */
 };
 
 struct sequence
@@ -51,6 +56,7 @@ find_chunk (struct smx_chunks chunks, GLOBAL const int64_t *table,
       chunk.start = peel (&rest, chunks.per_sequence) * chunks.length;
       chunk.sequence = chunk.batch = rest;
       int64_t left = chunks.tokens - chunk.start;
+      chunk.spare = false;
       chunk.first = chunk.start == 0;
       chunk.last = left <= chunks.length;
       chunk.length = (int)(chunk.last ? left : chunks.length);
@@ -61,8 +67,9 @@ find_chunk (struct smx_chunks chunks, GLOBAL const int64_t *table,
       chunk.sequence = pair[0];
       chunk.batch = 0;
       chunk.start = pair[1];
-      chunk.first = index == 0 || pair[-2] != chunk.sequence;
-      chunk.last = pair[2] != chunk.sequence;
+      chunk.spare = chunk.sequence == chunks.sequences;
+      chunk.first = index == 0 || pair[-2] != chunk.sequence || chunk.spare;
+      chunk.last = pair[2] != chunk.sequence || chunk.spare;
       chunk.length = (int)(pair[3] - chunk.start);
     }
   chunk.next_boundary = index - chunk.sequence;

@@ -1,4 +1,4 @@
-/* The parameters of copy.cl and sum.cl.  */
+/* The parameters of copy.cl, offsets.cl and sum.cl.  */
 
 #ifndef SMX_CL_COMMON_PARAMS_H
 #define SMX_CL_COMMON_PARAMS_H
@@ -33,6 +33,41 @@ struct smx_table_params
 {
   int64_t offset, count;
   int64_t entries[SMX_TABLE_ENTRIES];
+};
+
+struct smx_offsets_params
+{
+  int64_t dtype, offset, stride;
+  int64_t sequences, tokens;
+};
+
+struct smx_chunk_table_params
+{
+  struct smx_offsets_params offsets;
+  int64_t table, count;
+  int64_t length, row_bits; /* the first in tokens */
+};
+
+struct smx_timeline_params
+{
+  struct smx_offsets_params offsets;
+  int64_t table, chunk_length, segment_length;
+};
+
+#define SMX_SPOILED_RANK 6
+#define SMX_SPOILED_TENSORS 7
+
+struct smx_spoiled
+{
+  int64_t halves; /* 16-bit words in an element */
+  int64_t offset, count;
+  int64_t shape[SMX_SPOILED_RANK], stride[SMX_SPOILED_RANK];
+};
+
+struct smx_spoil_params
+{
+  struct smx_offsets_params offsets;
+  struct smx_spoiled tensors[SMX_SPOILED_TENSORS];
 };
 
 struct smx_sum_params

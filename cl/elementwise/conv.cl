@@ -27,9 +27,8 @@ KERNEL (conv_narrow)
   struct inputs in = { x, weight, bias, history };
   struct place at;
   int64_t chunk = find_channels (&at, p.C);
-  if (chunk >= p.chunks.count)
+  if (!find_positions (&at, p.chunks, table, chunk))
     return;
-  find_positions (&at, p.chunks, table, chunk);
   int length = (int)(at.end - at.first);
   struct reader inputs;
   start_reading (&inputs, x, p.x, at, length);
@@ -59,9 +58,8 @@ KERNEL (conv_wide)
   struct inputs in = { x, weight, bias, history };
   struct place at;
   int64_t chunk = find_channels (&at, p.C);
-  if (chunk >= p.chunks.count)
+  if (!find_positions (&at, p.chunks, table, chunk))
     return;
-  find_positions (&at, p.chunks, table, chunk);
   for (int64_t t = at.first; t < at.end; t++)
     store_vec4 (y, token_index (p.y, at, t), p.y.stride[2], at.left,
                 activate (p, filter_at (in, p, at, t)));

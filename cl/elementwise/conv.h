@@ -34,15 +34,21 @@ find_channels (struct place *at, int64_t C)
   return rest;
 }
 
-FUNCTION void
+/* False past the last chunk, and for a spare one.  */
+FUNCTION bool
 find_positions (struct place *at, struct smx_chunks chunks,
                 GLOBAL const int64_t *table, int64_t index)
 {
+  if (index >= chunks.count)
+    return false;
   struct chunk chunk = find_chunk (chunks, table, index);
+  if (chunk.spare)
+    return false;
   at->number = chunk.sequence;
   at->sequence = find_sequence (chunks, table, chunk.sequence);
   at->first = chunk.start - at->sequence.start;
   at->end = at->first + chunk.length;
+  return true;
 }
 
 /* In a tensor [B,T,C].  */

@@ -156,12 +156,10 @@ KERNEL (conv_narrow_grads)
   UNROLL
   for (int j = 0; j < WINDOW; j++)
     sums.taps[j] = vec4_of (0);
-  for (int64_t chunk = block; chunk < p.chunks.count; chunk += p.blocks)
-    {
-      find_positions (&at, p.chunks, table, chunk);
-      if (at.end > at.first)
-        walk_chunk (&window, &sums, in, dy, dx, p, at);
-    }
+  for (int64_t chunk = block; find_positions (&at, p.chunks, table, chunk);
+       chunk += p.blocks)
+    if (at.end > at.first)
+      walk_chunk (&window, &sums, in, dy, dx, p, at);
   store_terms (bias_terms, p.bias_terms, at, block * p.C, sums.bias);
   UNROLL
   for (int j = 0; j < WINDOW; j++)
@@ -215,9 +213,9 @@ KERNEL (conv_wide_slopes)
   for (int64_t j = -1; j < p.W; j++)
     {
       struct vec4 sum = vec4_of (0);
-      for (int64_t chunk = block; chunk < p.chunks.count; chunk += p.blocks)
+      for (int64_t chunk = block; find_positions (&at, p.chunks, table, chunk);
+           chunk += p.blocks)
         {
-          find_positions (&at, p.chunks, table, chunk);
           for (int64_t t = at.first; t < at.end; t++)
             {
               int64_t index = token_index (p.slopes, at, t);
@@ -250,9 +248,8 @@ KERNEL (conv_wide_grads)
   struct input_grads grads = { dx, history_grad, history_out_grad };
   struct place at;
   int64_t chunk = find_channels (&at, p.C), M = p.W - 1;
-  if (chunk >= p.chunks.count)
+  if (!find_positions (&at, p.chunks, table, chunk))
     return;
-  find_positions (&at, p.chunks, table, chunk);
   for (int64_t position = at.first ? at.first : -M; position < at.end;
        position++)
     {

@@ -217,14 +217,15 @@ load_states (struct smx_mamba1_params p, struct block block,
 {
   if (view.dtype)
     states += AT1 (view, block.segment.sequence);
-  return load_tile (p, block, states, view.stride[1], view.stride[2]);
+  return load_tile (p, block, block.segment.spare ? 0 : states, view.stride[1],
+                    view.stride[2]);
 }
 
 FUNCTION void
 store_states (struct smx_mamba1_params p, struct block block,
               GLOBAL real *states, struct smx_view view, struct tile tile)
 {
-  if (view.dtype)
+  if (view.dtype && !block.segment.spare)
     store_tile (p, block, states + AT1 (view, block.segment.sequence),
                 view.stride[1], view.stride[2], tile);
 }

@@ -3,6 +3,7 @@
 #include <time.h>
 
 #include "cl/plugin/opencl.h"
+#include "gpu/common/offsets.h"
 
 static seqmix_status
 open_device (struct smx_device *device)
@@ -33,6 +34,7 @@ run (struct smx_device *device, struct smx_call *call)
 {
   struct smx_cl *cl = (struct smx_cl *)device;
   SMX_TRY (smx_gpu_run (device, call));
+  SMX_TRY (smx_gpu_spoil_results (&cl->gpu, call));
   return call->measuring ? SEQMIX_OK
                          : smx_cl_check (cl, clFlush (cl->queue), "clFlush");
 }

@@ -101,7 +101,7 @@ last_row (GLOBAL const real *data, struct smx_view view, struct chunk chunk,
                       AT2 (view, chunk.sequence, head),
                       view.stride[3],
                       view.stride[2],
-                      view.dtype && chunk.last,
+                      view.dtype && chunk.last && !chunk.spare,
                       (int)columns,
                       true,
                       true };
@@ -150,6 +150,8 @@ state_matrix (GLOBAL const real *edge, struct smx_view edge_view,
           true,         true };
   if (after ? chunk.last : chunk.first)
     m = edge_matrix (edge, edge_view, shape, chunk.sequence, head);
+  if (chunk.spare)
+    m.rows = m.columns = 0;
   return m;
 }
 

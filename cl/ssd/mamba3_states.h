@@ -69,11 +69,14 @@ first_weight (GLOBAL const real *steps, struct smx_view view, struct end at)
 FUNCTION struct chunk
 last_token (struct end at)
 {
-  struct chunk chunk = {
-    at.s, at.sequence.batch, at.sequence.start + at.sequence.length - at.rows,
-    0,    at.rows,           false,
-    true
-  };
+  struct chunk chunk = { at.s,
+                         at.sequence.batch,
+                         at.sequence.start + at.sequence.length - at.rows,
+                         0,
+                         at.rows,
+                         false,
+                         true,
+                         false };
   return chunk;
 }
 

@@ -2,6 +2,8 @@
 
 #include "cuda/common/planner.cuh"
 
+#include "gpu/common/offsets.h"
+
 namespace smx
 {
 namespace
@@ -78,6 +80,12 @@ Planner::chunks_of (int64_t sequence) const
 ChunkCounts
 Planner::count_chunks () const
 {
+  if (smx_present (&call->device_offsets))
+    {
+      int64_t T = call->sizes.T, filled = smx_min (call->sizes.S, T);
+      return { smx_ceil_div (T, tile_size),
+               filled + (T - filled) / tile_size };
+    }
   ChunkCounts counts = { chunks_of (0), chunks_of (0) * call->sizes.B };
   for (int64_t sequence = 1; call->offsets && sequence < call->sizes.S;
        sequence++)
@@ -98,6 +106,20 @@ Planner::cut_time (int64_t walkers)
                                         2 * int64_t (cuda->multiprocessors)));
 }
 
+void
+Planner::cut_on_device (Timeline &time)
+{
+  int64_t segment_length = int64_t (time.segment_chunks) * tile_size;
+  int64_t shape[] = { call->sizes.S + 1, 3 };
+  seqmix_tensor table = smx_take (&call->scratch, SEQMIX_I64, 2, shape);
+  time.table = static_cast<const Timeline::Entry *> (smx_data (&table));
+  time.segments = int (smx_most_pieces (&call->sizes, segment_length));
+  time.has_spares = true;
+  if (status == SEQMIX_OK)
+    status = smx_gpu_tabulate_timeline (&cuda->gpu, call, tile_size,
+                                        segment_length, &table);
+}
+
 Timeline
 Planner::cut_segments (int64_t segment_chunks)
 {
@@ -109,7 +131,10 @@ Planner::cut_segments (int64_t segment_chunks)
                     int (sizes.S),
                     int (chunks),
                     int (sizes.S * most_segments),
-                    int (segment_chunks) };
+                    int (segment_chunks),
+                    false };
+  if (smx_present (&call->device_offsets))
+    cut_on_device (time);
   if (!call->offsets)
     return time;
 
@@ -168,7 +193,7 @@ Planner::mapped (Rows rows, int box_rows)
   if (call->measuring || status != SEQMIX_OK)
     return rows;
   uint64_t T = call->sizes.T, B = call->sizes.B, token = 2 * own.token_stride;
-  rows.packed = call->offsets;
+  rows.packed = call->offsets || smx_present (&call->device_offsets);
   smx_map_layout layout
       = { own.data,
           { uint64_t (own.width), uint64_t (own.heads), T, 1, B },

@@ -29,7 +29,8 @@ bool suits_tiles (const smx_cuda &cuda, const smx_call &call,
    faster for it.  */
 constexpr int least_state_size = 256;
 
-/* Of the longest sequence, and of all together.  */
+/* Of the longest sequence, and of all together.  With device offsets, the most
+   that each could be.  */
 struct ChunkCounts
 {
   int64_t longest, all;
@@ -118,6 +119,7 @@ private:
   int written_count = 0;
 
   int64_t chunks_of (int64_t sequence) const;
+  void cut_on_device (Timeline &time);
   seqmix_tensor take_padded (const seqmix_tensor &like);
   Rows mapped (Rows rows, int box_rows);
   void *take_bytes (int64_t bytes);

@@ -1,7 +1,11 @@
 /* How time is cut.  Each sequence is cut into chunks of 64 tokens from its
    start, and its chunks into segments, which are walked in parallel.  Both
    are numbered through all sequences.  An empty sequence has one segment and
-   no chunk.  suits_tiles sees that all these numbers fit an int.  */
+   no chunk.  suits_tiles sees that all these numbers fit an int.
+
+   With offsets in device memory, a grid covers the most chunks and segments
+   that they could need.  Those left over are spare: their blocks return at
+   once, and sums leave them out.  */
 
 #ifndef SMX_COMMON_TIMELINE_CUH
 #define SMX_COMMON_TIMELINE_CUH
@@ -31,6 +35,13 @@ struct Sequence
     return { chunk_index, min (length - before, tile_size), batch,
              start + before };
   }
+
+  /* False for a spare one, which is found in the last sequence.  */
+  SMX_INLINE bool
+  has_segment (int segment) const
+  {
+    return segment - first_segment < segments;
+  }
 };
 
 struct Timeline
@@ -45,6 +56,13 @@ struct Timeline
   int tokens;
   int sequences, chunks, segments;
   int segment_chunks;
+  bool has_spares;
+
+  SMX_INLINE int
+  used_chunks () const
+  {
+    return has_spares ? int (table[sequences].chunk) : chunks;
+  }
 
   SMX_INLINE Sequence
   sequence (int index) const

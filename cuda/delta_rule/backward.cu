@@ -340,7 +340,10 @@ __launch_bounds__ (panels *warpgroup_size, 1)
                      const __grid_constant__ Gradients gradients)
 {
 #if SMX_HAS_TILES
-  write_gradients<T, panels> (Task (scan, blockIdx.x), gradients,
+  Task task (scan, blockIdx.x);
+  if (task.is_spare ())
+    return;
+  write_gradients<T, panels> (task, gradients,
                               shared_memory<Layout<panels>> ().staged);
 #endif
 }
@@ -353,7 +356,8 @@ __launch_bounds__ (warpgroup_size, 1)
 {
 #if SMX_HAS_TILES
 #pragma unroll 1
-  for (int own = blockIdx.x; own < scan.time.chunks * scan.H; own += blocks)
+  for (int own = blockIdx.x; own < scan.time.used_chunks () * scan.H;
+       own += blocks)
     {
       write_gradients<T, 1> (Task (scan, own), gradients,
                              own_staging<panels> (scan));

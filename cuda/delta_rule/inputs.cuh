@@ -40,6 +40,12 @@ struct Task
   {
   }
 
+  SMX_INLINE bool
+  is_spare () const
+  {
+    return chunk.rows <= 0;
+  }
+
   SMX_INLINE int64_t
   offset (const View &scalars, int token) const
   {

@@ -269,7 +269,7 @@ __launch_bounds__ (warpgroup_size, 1)
                          int blocks)
 {
 #if SMX_HAS_TILES
-  int chunks = scan.time.chunks, count = chunks * scan.H;
+  int chunks = scan.time.used_chunks (), count = chunks * scan.H;
   auto index_of
       = [&] (int own) { return own % chunks * scan.H + own / chunks; };
   /* Usually there is none.  The lanes look side by side to find that out.  */

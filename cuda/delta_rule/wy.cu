@@ -464,6 +464,8 @@ __launch_bounds__ (warpgroup_size, panels > 2 ? 1 : 3)
   auto &shared = shared_memory<Layout<panels>> ();
   /* The first chunks come last, so states.cu finds them in the cache.  */
   Task task (scan, gridDim.x - 1 - blockIdx.x);
+  if (task.is_spare ())
+    return;
   auto &out = static_cast<WyChunk<panels> *> (scan.wy)[task.index];
   UtTransform *ut = scan.ut ? scan.ut + task.index : nullptr;
   int warp = __shfl_sync (all_lanes, own_warp (), 0);

@@ -67,10 +67,10 @@ struct Head
   first_of (const Job &job, int task)
   {
     const Scan &scan = job.scan;
-    if (task >= job.tasks)
-      return { task, {}, 0, 0, 0 };
     int groups = scan.H / scan.heads_per_group;
     int chunk = task / groups, group = task % groups;
+    if (chunk >= scan.time.used_chunks ())
+      return { job.tasks, {}, 0, 0, 0 };
     return { task, scan.time.sequence_of_chunk (chunk).chunk (chunk), group, 0,
              group * scan.heads_per_group };
   }

@@ -306,6 +306,8 @@ __launch_bounds__ (warpgroup_size, 3)
   int before = block % blocks_per_group * heads_per_block;
   int group = block / blocks_per_group % groups;
   int chunk = block / blocks_per_group / groups;
+  if (chunk >= scan.time.used_chunks ())
+    return;
   Preparer<panels>{
     scan,
     shared_memory<Layout<panels>> (),

@@ -340,7 +340,8 @@ __global__ void __launch_bounds__ ((consumers + 1) * warpgroup_size, 1)
 {
 #if SMX_HAS_TILES
   Segment segment (job, consumers);
-  if ((job.summary && segment.closes)
+  if (!segment.sequence.has_segment (segment.index)
+      || (job.summary && segment.closes)
       || segment.first_slice >= segment.slices (job))
     return;
   auto &shared

@@ -22,6 +22,12 @@ struct GradientJob
   SpilledTile *partial; /* of those; [tasks,shares,2,panels] */
   SharedRoom room;
 
+  SMX_INLINE bool
+  is_spare (int task) const
+  {
+    return task >= (scan.time.used_chunks () - first_chunk) * G;
+  }
+
   SMX_INLINE Chunk
   chunk_of (int task) const
   {
@@ -46,6 +52,8 @@ __launch_bounds__ (warpgroup_size)
 {
   int tiles = 2 * panels, tile = blockIdx.x % tiles;
   int shared = blockIdx.x / tiles, task = job.whole + shared;
+  if (job.is_spare (task))
+    return;
   Accumulator total = {};
   for (int share = 0; share < job.shares; share++)
     job.partial[(int64_t (shared) * job.shares + share) * tiles + tile]

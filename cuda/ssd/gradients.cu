@@ -527,6 +527,8 @@ __launch_bounds__ (threads, 1)
   int block = int (blockIdx.x) - job.whole;
   int shares = block < 0 ? 1 : job.shares, share = block % shares;
   int task = job.whole + block / shares, group = task % job.G;
+  if (job.is_spare (task))
+    return;
   /* The shuffle tells the compiler that a warp agrees on it.  */
   int side = __shfl_sync (all_lanes, threadIdx.x / warpgroup_size, 0);
   Chunk chunk = job.chunk_of (task);

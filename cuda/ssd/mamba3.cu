@@ -214,6 +214,8 @@ __launch_bounds__ (token_threads, 2)
   int octet = threadIdx.x / 32, panel = blockIdx.x % in.angle_panels;
   int first_head = blockIdx.x / in.angle_panels % (scan.H / heads) * heads;
   int index = blockIdx.x / in.angle_panels / (scan.H / heads);
+  if (index >= scan.time.used_chunks ())
+    return;
   Sequence sequence = scan.time.sequence_of_chunk (index);
   Chunk chunk = sequence.chunk (index);
   int pair = panel * panel_pairs + lane ();

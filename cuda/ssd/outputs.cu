@@ -233,6 +233,8 @@ __launch_bounds__ (warpgroups *warpgroup_size, 2 / warpgroups)
 #if SMX_HAS_TILES
   const Scan &scan = walk.scan;
   OwnSegment segment (walk, 1);
+  if (segment.spare)
+    return;
   /* The shuffle tells the compiler that a warp agrees on it.  */
   int warpgroup
       = warpgroups == 1

@@ -16,7 +16,8 @@ struct Job
 {
   ChunkSum sums[most_sums];
   int first_block[most_sums + 1];
-  int chunks, H;
+  Timeline time;
+  int H;
 };
 
 __global__ void
@@ -32,11 +33,12 @@ __launch_bounds__ (warps * 32) add_chunks (const __grid_constant__ Job job)
 
   int head = (first + lane ()) / sum.columns;
   const float *from = sum.from + (first + lane ()) % sum.columns;
+  int chunks = job.time.used_chunks ();
   float total = 0;
   for (int slice = 0; slice < sum.slices && head < job.H; slice++)
     {
 #pragma unroll 8
-      for (int64_t chunk = warp; chunk < job.chunks; chunk += warps)
+      for (int64_t chunk = warp; chunk < chunks; chunk += warps)
         total += from[((chunk * job.H + head) * sum.slices + slice)
                       * sum.record];
     }
@@ -54,7 +56,7 @@ __launch_bounds__ (warps * 32) add_chunks (const __grid_constant__ Job job)
 void
 Plan::sum_chunks (std::initializer_list<ChunkSum> sums)
 {
-  Job job = { {}, {}, scan.time.chunks, scan.H };
+  Job job = { {}, {}, scan.time, scan.H };
   int count = 0;
   for (const ChunkSum &sum : sums)
     if (sum.to.data)

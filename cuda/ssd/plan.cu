@@ -107,7 +107,7 @@ Plan::Plan (smx_cuda *cuda, smx_call *call)
   scan.weights = take<Weights> (chunk_heads ());
   scan.skips = take<Skip> (2 * sizes.H * scan.slices);
   ranges[0] = { 0, scan.time.segments, 0, scan.time.chunks };
-  if (call->grads)
+  if (call->grads && !scan.time.has_spares)
     cut_ranges ();
   if (call->offsets)
     order_segments ();

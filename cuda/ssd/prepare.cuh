@@ -63,7 +63,7 @@ struct ChunkHead
   SMX_INLINE static bool
   exists (const Scan &scan, int index = global_warp ())
   {
-    return index < scan.time.chunks * scan.H;
+    return index < scan.time.used_chunks () * scan.H;
   }
 
   SMX_INLINE explicit ChunkHead (const Scan &scan, int index = global_warp ())

@@ -75,6 +75,7 @@ struct OwnSegment
   bool reverse;
   int first_chunk, chunks, step; /* in the order of the walk */
   bool opens, closes;            /* its sequence, in that order */
+  bool spare;
 
   SMX_INLINE
   OwnSegment (const Walk &walk, int directions)
@@ -93,6 +94,7 @@ struct OwnSegment
               : walk.range.first_segment + position % walk.range.segments;
     walker = (int64_t (index) * scan.H + head) * scan.slices + slice;
     sequence = scan.time.sequence_of_segment (index);
+    spare = !sequence.has_segment (index);
     int ordinal = index - sequence.first_segment;
     int before = ordinal * scan.time.segment_chunks;
     chunks = min (scan.time.segment_chunks, sequence.chunks - before);

@@ -187,7 +187,7 @@ __launch_bounds__ (warpgroup_size, 2)
 #if SMX_HAS_TILES
   OwnSegment segment (walk, walk.directions);
   const Direction &direction = walk.ways[segment.reverse];
-  if (!direction.saved.tiles && segment.closes)
+  if (segment.spare || (!direction.saved.tiles && segment.closes))
     return;
   Walker<T, panels, rotated> walker{
     walk, segment, direction.saved, shared_memory<Layout<panels, rotated>> (),

@@ -10,7 +10,7 @@ SEQMIX_BEGIN_DECLS
 
 /* Raise this with any change to this file or to the operators' structs, which
    plugins take to be whole.  */
-#define SMX_BACKEND_VERSION 11
+#define SMX_BACKEND_VERSION 12
 
 /* Returns from the enclosing function unless EXPRESSION is SEQMIX_OK.  */
 #define SMX_TRY(expression)                                                   \
@@ -131,6 +131,9 @@ struct smx_call
   const void *grads; /* null: forward */
   /* [S+1] in host memory, or null.  The tensor in ARGS is absent.  */
   const int64_t *offsets;
+  /* In their place: i64 or i32 [S+1] in a GPU's memory, or absent.  S is at
+     least 1, but the values are unchecked.  smx_sequence_of does not serve. */
+  seqmix_tensor device_offsets;
   /* Forward, T = 1 and not packed.  Only then may a state's output be its
      input.  */
   bool step;

@@ -2,6 +2,7 @@
 
 gpu_kernels = \
   cl/common/copy.cl \
+  cl/common/offsets.cl \
   cl/common/sum.cl \
   cl/delta_rule/backward.cl \
   cl/delta_rule/gates.cl \
@@ -81,6 +82,8 @@ gpu_planners = \
   lib/gpu/common/chunks.h \
   lib/gpu/common/copy.c \
   lib/gpu/common/launch.c \
+  lib/gpu/common/offsets.c \
+  lib/gpu/common/offsets.h \
   lib/gpu/common/planning.c \
   lib/gpu/common/planning.h \
   lib/gpu/delta_rule/chunked.c \

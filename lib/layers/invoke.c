@@ -67,12 +67,24 @@ copy_out (struct smx_pass *pass, struct staged staged, const seqmix_tensor *to)
                                     : SEQMIX_OK;
 }
 
-/* A tape starts with copies of x and of the incoming states, which the caller
-   may change before backward.  */
+static bool
+tapes_offsets (const struct smx_pass *pass)
+{
+  const seqmix_tensor *offsets = &pass->batch.offsets;
+  return pass->taped && smx_present (offsets)
+         && offsets->memory != SEQMIX_HOST;
+}
+
+/* A tape starts with copies of device offsets, of the incoming states and of
+   x, which the caller may change before backward.  */
 static seqmix_tensor
 take_taped_inputs (struct smx_pass *pass, bool has_state)
 {
   const struct smx_plan *plan = pass->plan;
+  if (tapes_offsets (pass))
+    pass->batch.offsets
+        = smx_take_dense (&pass->kept, pass->batch.offsets.dtype, 1,
+                          (int64_t[]){ pass->batch.S + 1 });
   if (has_state)
     pass->state_in = smx_take_dense (
         &pass->kept, plan->wide, 1,
@@ -104,6 +116,8 @@ forward (struct smx_pass *pass, const struct smx_request *request)
   pass->state_out = smx_values_of (args->state_out);
   struct staged x = stage_input (pass, request);
   struct staged y = stage_rows (pass, &args->y, args->y.shape[2]);
+  if (tapes_offsets (pass))
+    SMX_TRY (smx_pass_copy (pass, pass->batch.offsets, args->offsets));
   if (request->has_state)
     SMX_TRY (smx_pass_copy (pass, pass->state_in, state_in));
   SMX_TRY (copy_in (pass, x, &args->x));

@@ -69,10 +69,14 @@ smx_start_recording (seqmix_context *context, seqmix_tape *tape,
   if (!smx_present (&batch->offsets))
     return SEQMIX_OK;
   int64_t count = batch->S + 1;
+  tape->batch.offsets = smx_dense (NULL, batch->offsets.memory,
+                                   batch->offsets.dtype, 1, &count);
+  /* The pass copies device offsets into the arena.  */
+  if (batch->offsets.memory != SEQMIX_HOST)
+    return SEQMIX_OK;
   SMX_TRY (
       smx_host_reserve (context, &tape->offsets, smx_bytes (&batch->offsets)));
-  tape->batch.offsets
-      = smx_dense (tape->offsets.data, SEQMIX_HOST, SEQMIX_I64, 1, &count);
+  tape->batch.offsets.handle = tape->offsets.data;
   return smx_copy (context, &tape->batch.offsets, &batch->offsets);
 }
 

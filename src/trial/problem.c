@@ -139,6 +139,10 @@ trial_randomize (struct trial_problem *problem)
   problem->long_memory = trial_chance (&random, 0.5);
   if (trial_recipe_of (op)->draw_attributes)
     trial_recipe_of (op)->draw_attributes (&random, problem);
+  int packing = trial_index (op, "offsets");
+  problem->device_offsets = trial_chance (&random, 0.5);
+  if (packing >= 0)
+    problem->tensors[packing].f32 = trial_chance (&random, 0.5);
 }
 
 struct trial_problem
@@ -207,7 +211,8 @@ trial_describe (const struct trial_problem *problem)
         }
   int packing = trial_index (op, "offsets");
   if (packing >= 0 && problem->tensors[packing].present)
-    append (&text, " packed S=%" PRId64, sizes.S);
+    append (&text, " packed S=%" PRId64 "%s", sizes.S,
+            problem->device_offsets ? " device-offsets" : "");
   for (size_t i = 0; i < op->attribute_count; i++)
     append (&text, " %s=%g", op->attributes[i].name,
             smx_get_attribute (&problem->attributes, &op->attributes[i]));

@@ -32,6 +32,11 @@ trial_capture_window (struct trial *trial, struct trial_window window,
   if (row >= 0)
     *smx_tensor_in (&snapshot->args, &trial->problem.op->tensors[row])
         = trial->indices;
+  const struct smx_operator *op = trial->problem.op;
+  if (smx_present (&trial->offsets_buffer))
+    *smx_tensor_in (&snapshot->args, &op->tensors[trial_index (op, "offsets")])
+        = seqmix_host_tensor (trial->offsets, SEQMIX_I64, 1,
+                              trial->offsets_buffer.shape);
   bool ok = true;
   for (struct trial_slot slot = { 0 };
        trial_next_slot (trial->problem.op, &slot);)

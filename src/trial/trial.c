@@ -92,6 +92,28 @@ draw_offsets (const struct trial_problem *problem, int64_t *offsets)
   qsort (offsets, (size_t)S + 1, sizeof *offsets, ascending);
 }
 
+bool
+trial_send_offsets (struct trial *trial)
+{
+  const struct smx_operator *op = trial->problem.op;
+  const seqmix_tensor *to = smx_tensor_in (
+      &trial->args, &op->tensors[trial_index (op, "offsets")]);
+  seqmix_tensor from
+      = seqmix_host_tensor (trial->offsets, to->dtype, 1, to->shape);
+  int32_t *narrow = NULL;
+  if (to->dtype == SEQMIX_I32)
+    {
+      from.handle = narrow = calloc ((size_t)to->shape[0], sizeof *narrow);
+      if (!narrow)
+        return trial_succeeds (trial, NULL, SEQMIX_ERROR_MEMORY);
+      for (int64_t i = 0; i < to->shape[0]; i++)
+        narrow[i] = (int32_t)trial->offsets[i];
+    }
+  seqmix_status status = seqmix_copy (trial->context, to, &from);
+  free (narrow);
+  return trial_succeeds (trial, trial->context, status);
+}
+
 static bool
 pack (struct trial *trial)
 {
@@ -111,9 +133,19 @@ pack (struct trial *trial)
             (size_t)count * sizeof *trial->offsets);
   else
     draw_offsets (problem, trial->offsets);
-  *smx_tensor_in (&trial->args, &problem->op->tensors[row])
-      = seqmix_host_tensor (trial->offsets, SEQMIX_I64, 1, &count);
-  return true;
+  seqmix_tensor *view
+      = smx_tensor_in (&trial->args, &problem->op->tensors[row]);
+  *view = seqmix_host_tensor (trial->offsets, SEQMIX_I64, 1, &count);
+  if (!problem->device_offsets)
+    return true;
+  seqmix_dtype dtype = problem->tensors[row].f32 ? SEQMIX_I32 : SEQMIX_I64;
+  if (!trial_succeeds (trial, trial->context,
+                       seqmix_tensor_allocate (trial->context, dtype, 1,
+                                               &count,
+                                               &trial->offsets_buffer)))
+    return false;
+  *view = trial->offsets_buffer;
+  return trial_send_offsets (trial);
 }
 
 seqmix_tensor
@@ -331,6 +363,7 @@ trial_destroy (struct trial *trial)
     seqmix_tensor_free (trial->context, &trial->index_buffer);
   free (trial->indices.handle);
   trial->indices = trial->index_buffer = (seqmix_tensor){ 0 };
+  seqmix_tensor_free (trial->context, &trial->offsets_buffer);
   free (trial->offsets);
   trial->offsets = NULL;
 }

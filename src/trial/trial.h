@@ -61,6 +61,7 @@ struct trial_problem
   /* In the order of the operator's table.  */
   struct trial_choice tensors[SMX_MAX_TENSORS], gradients[SMX_MAX_TENSORS];
   const int64_t *offsets; /* [S+1]; null: random, if offsets is present */
+  bool device_offsets;    /* then their choice's f32 makes them i32 */
   bool backward;          /* without it there are no gradients */
   bool in_place;          /* for each state with both sides present */
   bool long_memory;       /* decays far weaker than the initial ones */
@@ -130,6 +131,7 @@ struct trial
   seqmix_tensor buffers[2][SMX_MAX_TENSORS];
   seqmix_tensor projections[2];
   int64_t *offsets;
+  seqmix_tensor offsets_buffer; /* if the call's are in the device's memory */
   /* An operator's indices in host memory, and the buffer of the call's own. */
   seqmix_tensor indices, index_buffer;
 };
@@ -138,6 +140,8 @@ struct trial
 bool trial_create (struct trial *trial, seqmix_context *context,
                    const struct trial_problem *problem);
 void trial_destroy (struct trial *trial);
+/* Copies TRIAL's offsets to those of its call.  */
+bool trial_send_offsets (struct trial *trial);
 /* Backward, if asked for, and then forward, which may change a state.  */
 bool trial_run (struct trial *trial);
 /* The bytes of the outputs, plus those of the inputs' gradients if

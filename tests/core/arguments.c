@@ -445,8 +445,14 @@ refuses_offsets (const struct trial *trial)
     { "too few for the states", { 0, 5 }, 2, 1, SEQMIX_I64, SEQMIX_HOST, 1 },
     { "no entry", { 0 }, 0, 1, SEQMIX_I64, SEQMIX_HOST, 1 },
     { "rank 0", { 0, 2, 5 }, 3, 0, SEQMIX_I64, SEQMIX_HOST, 1 },
-    { "32 bits", { 0, 2, 5 }, 3, 1, SEQMIX_I32, SEQMIX_HOST, 1 },
-    { "device memory", { 0, 2, 5 }, 3, 1, SEQMIX_I64, SEQMIX_CUDA, 1 },
+    { "floating point", { 0, 2, 5 }, 3, 1, SEQMIX_F64, SEQMIX_HOST, 1 },
+    { "a false claim of device memory",
+      { 0, 2, 5 },
+      3,
+      1,
+      SEQMIX_I64,
+      SEQMIX_CUDA,
+      1 },
     { "a batch of 2", { 0, 2, 5 }, 3, 1, SEQMIX_I64, SEQMIX_HOST, 2 },
   };
   const struct smx_operator *op = trial->problem.op;

@@ -12,7 +12,7 @@ agrees (seqmix_context *context, const struct recipe *recipe, const char *path)
   struct recipe exact = *recipe;
   exact.layer.dtype = SEQMIX_F64;
   exact.layout = RIG_DENSE;
-  exact.in_place = false;
+  exact.in_place = exact.device_offsets = false;
   struct rig *want = rig_create (oracle, &exact);
   rig_forward (want, true);
   rig_backward (want);
@@ -31,6 +31,7 @@ agrees (seqmix_context *context, const struct recipe *recipe, const char *path)
   if (rig->ids)
     memset (rig->ids, 0, (size_t)smx_bytes (&rig->args.x));
   memset (rig->recipe.offsets, 0xff, sizeof rig->recipe.offsets);
+  rig_put_offsets (rig);
   if (recipe->carried)
     tap_require (context, seqmix_state_reset (context, rig->args.state_in));
   rig_backward (rig);

@@ -1,5 +1,5 @@
 /* A model's step is captured in a CUDA graph once, and replayed for each
-   token.  */
+   token; and a packed pass, for other offsets.  */
 
 #include "../plugins/capture.h"
 #include "rig.h"
@@ -91,12 +91,44 @@ test_model (seqmix_context *context, const seqmix_device_info *device,
 }
 
 static void
+test_packed (seqmix_context *context, const seqmix_device_info *device,
+             seqmix_mixer mixer)
+{
+  struct recipe recipe = plain_recipe_of (mixer, SEQMIX_BF16, 2);
+  recipe.B = 1;
+  recipe.T = recipe.offsets[3] = 150;
+  recipe.packed = 3;
+  recipe.device_offsets = true;
+  struct rig *replayed = rig_create (context, &recipe);
+  rig_forward (replayed, false);
+  cudaStream_t stream = seqmix_context_stream (context);
+  begin_capture (stream);
+  tap_require (context, seqmix_module_forward (context, replayed->module,
+                                               &replayed->args, NULL));
+  cudaGraphExec_t graph = end_capture (stream);
+  replayed->recipe.offsets[1] = 20;
+  replayed->recipe.offsets[2] = 85;
+  rig_put_offsets (replayed);
+  require (cudaGraphLaunch (graph, stream));
+  rig_get_outputs (replayed);
+  require (cudaGraphExecDestroy (graph));
+  struct rig *called = rig_create (context, &replayed->recipe);
+  rig_forward (called, false);
+  tap_ok (bundles_equal (&replayed->outputs, &called->outputs),
+          "%s %s: a replay reads device offsets anew", device->name,
+          mixer_name (mixer));
+  rig_destroy (called);
+  rig_destroy (replayed);
+}
+
+static void
 test_device (seqmix_context *context, const seqmix_device_info *device)
 {
   for (seqmix_mixer mixer = 1; mixer <= RIG_LAST_MIXER; mixer++)
     {
       test_model (context, device, mixer, SEQMIX_F32);
       test_model (context, device, mixer, SEQMIX_BF16);
+      test_packed (context, device, mixer);
     }
 }
 

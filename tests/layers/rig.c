@@ -186,6 +186,7 @@ random_recipe (seqmix_mixer mixer, seqmix_dtype dtype, uint64_t seed,
         recipe.offsets[s]
             = trial_integer (&random, recipe.offsets[s - 1], recipe.T);
       recipe.offsets[recipe.packed] = recipe.T;
+      recipe.device_offsets = seed % 2;
     }
   recipe.carried = trial_chance (&random, 0.7);
   recipe.in_place = trial_chance (&random, 0.5);
@@ -330,6 +331,15 @@ make_positive (struct array *variance)
     variance->values[i] = fmax (fabs (variance->values[i]), 0.125);
 }
 
+void
+rig_put_offsets (struct rig *rig)
+{
+  seqmix_tensor offsets = seqmix_host_tensor (rig->recipe.offsets, SEQMIX_I64,
+                                              1, rig->args.offsets.shape);
+  if (rig->recipe.packed)
+    RIG_REQUIRE (seqmix_copy (rig->context, &rig->args.offsets, &offsets));
+}
+
 struct rig *
 rig_create (seqmix_context *context, const struct recipe *recipe)
 {
@@ -344,6 +354,13 @@ rig_create (seqmix_context *context, const struct recipe *recipe)
   if (recipe->packed)
     rig->args.offsets = seqmix_host_tensor (rig->recipe.offsets, SEQMIX_I64, 1,
                                             (int64_t[]){ recipe->packed + 1 });
+  if (recipe->packed && recipe->device_offsets)
+    {
+      RIG_REQUIRE (seqmix_tensor_allocate (context, SEQMIX_I64, 1,
+                                           (int64_t[]){ recipe->packed + 1 },
+                                           &rig->args.offsets));
+      rig_put_offsets (rig);
+    }
 
   bool model = recipe->model.blocks > 0;
   int64_t inputs = model ? recipe->model.inputs : recipe->layer.width;
@@ -389,6 +406,8 @@ rig_destroy (struct rig *rig)
         free (bundles[i]->items[j].values);
       tokens_destroy (rig->context, tokens[i]);
     }
+  if (rig->recipe.device_offsets)
+    RIG_REQUIRE (seqmix_tensor_free (rig->context, &rig->args.offsets));
   seqmix_module_destroy (rig->module);
   seqmix_tape_destroy (rig->tape);
   if (!rig->recipe.in_place)

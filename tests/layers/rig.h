@@ -24,8 +24,9 @@ struct recipe
   seqmix_layer_config others[2]; /* the model's mixers after the first */
   int64_t B, T;
   int64_t packed, offsets[8]; /* the count of packed sequences, or 0 */
-  bool carried;               /* with states in and out */
-  bool in_place;              /* which are then one object */
+  bool device_offsets;
+  bool carried;  /* with states in and out */
+  bool in_place; /* which are then one object */
   bool on_host;
   bool f16_values; /* inputs use all the bits of f16, so bf16 rounds them */
   enum rig_layout layout;
@@ -98,6 +99,9 @@ struct rig
    are exact in f16 and, without f16_values, in bf16, on any device.  */
 struct rig *rig_create (seqmix_context *context, const struct recipe *recipe);
 void rig_destroy (struct rig *rig);
+
+/* Passes on a change to the offsets in the rig's recipe.  */
+void rig_put_offsets (struct rig *rig);
 
 /* Each of these is one part of the two below.  */
 void rig_put_inputs (struct rig *rig);

@@ -116,6 +116,48 @@ packed_are_as_if_alone (seqmix_context *context, struct recipe recipe)
 }
 
 static bool
+is_all_nan (const struct bundle *bundle)
+{
+  bool good = true;
+  for (int i = 0; i < bundle->count; i++)
+    for (int64_t j = 0; j < bundle->items[i].count; j++)
+      good &= isnan (bundle->items[i].values[j]);
+  return good;
+}
+
+/* Backward follows the offsets that forward saw.  */
+static bool
+takes_device_offsets (seqmix_context *context, struct recipe recipe)
+{
+  static const int64_t offsets[] = { 0, 3, 3, 4, 70 };
+  seqmix_dtype dtype = (seqmix_dtype)recipe.layer.dtype;
+  recipe.B = 1;
+  recipe.T = 70;
+  recipe.packed = 4;
+  memcpy (recipe.offsets, offsets, sizeof offsets);
+  struct rig *want = rig_create (context, &recipe);
+  rig_forward (want, true);
+  rig_backward (want);
+
+  recipe.device_offsets = true;
+  struct rig *rig = rig_create (context, &recipe);
+  rig_forward (rig, true);
+  rig->recipe.offsets[2] = 71;
+  rig_put_offsets (rig);
+  rig_backward (rig);
+  bool good = bundles_agree (&rig->outputs, &want->outputs, dtype, false)
+              && bundles_agree (&rig->d_inputs, &want->d_inputs, dtype, true);
+  if (rig->args.offsets.memory != SEQMIX_HOST)
+    {
+      rig_forward (rig, false);
+      good &= is_all_nan (&rig->outputs);
+    }
+  rig_destroy (rig);
+  rig_destroy (want);
+  return good;
+}
+
+static bool
 passes_through (seqmix_context *context, struct recipe recipe, int64_t B,
                 int64_t T, int64_t packed)
 {
@@ -158,6 +200,8 @@ test_mixer (seqmix_context *context, const seqmix_device_info *device,
               "%s: steps from a reset state equal one call", title);
       tap_ok (packed_are_as_if_alone (context, recipe),
               "%s: packed sequences are as if alone", title);
+      tap_ok (takes_device_offsets (context, recipe),
+              "%s: offsets may be in the device's memory", title);
       tap_ok (passes_through (context, recipe, 2, 0, 0)
                   && passes_through (context, recipe, 0, 5, 0)
                   && passes_through (context, recipe, 1, 0, 2),

@@ -142,7 +142,9 @@ packed_nan (struct tally *tally, seqmix_context *context,
   start_trial (&trial, context, &problem);
   bool passed = check_trial (&trial);
   struct trial_snapshot clean = run_and_capture (&trial);
-  for (int64_t spoilt = 0; spoilt < sequences; spoilt++)
+  /* Spare chunks follow the last.  */
+  for (int64_t spoilt = problem.device_offsets ? sequences - 1 : 0;
+       spoilt < sequences; spoilt++)
     {
       require_trial (&trial, trial_fill (&trial));
       spoil_sequence (&trial, spoilt);
@@ -153,6 +155,14 @@ packed_nan (struct tally *tally, seqmix_context *context,
     }
   trial_free_snapshot (problem.op, &clean);
   finish_trial (tally, &trial, passed);
+}
+
+static void
+packed_nan_on_device (struct tally *tally, seqmix_context *context,
+                      struct trial_problem problem)
+{
+  problem.device_offsets = true;
+  packed_nan (tally, context, problem);
 }
 
 /* Whether each output is NaN where the oracle's is, and elsewhere either NaN
@@ -334,6 +344,9 @@ test_device (seqmix_context *context, const seqmix_device_info *device)
 {
   each_typical (context, device, "the future changes no bit", causality);
   each_typical (context, device, "NaN stays in its sequence", packed_nan);
+  if (device->is_gpu || is_slow (device))
+    each_typical (context, device, "likewise with device offsets",
+                  packed_nan_on_device);
   each_typical (context, device, "one NaN gives no wrong number",
                 nan_in_phase);
   each_typical (context, device, "a reset state is a new one", stale_state);

@@ -12,6 +12,7 @@ operators_tests = \
   tests/operators/split_sequences.test \
   tests/operators/extremes.test \
   tests/operators/isolation.test \
+  tests/operators/device_offsets.test \
   tests/operators/comparison.test \
   tests/operators/long_rows.test \
   tests/operators/decoding_steps.test \
@@ -32,6 +33,9 @@ tests_operators_delta_gates_test_LDADD = $(trial_libraries)
 
 tests_operators_delta_rule_test_SOURCES = tests/operators/delta_rule.c
 tests_operators_delta_rule_test_LDADD = $(trial_libraries)
+
+tests_operators_device_offsets_test_SOURCES = tests/operators/device_offsets.c
+tests_operators_device_offsets_test_LDADD = $(trial_libraries)
 
 tests_operators_extremes_test_SOURCES = tests/operators/extremes.c
 tests_operators_extremes_test_LDADD = $(trial_libraries)

@@ -123,6 +123,48 @@ check_packed_replay (struct tally *tally, seqmix_context *context,
 }
 
 static void
+check_changing_offsets (struct tally *tally, seqmix_context *context,
+                        struct trial_problem problem)
+{
+  static const int64_t offsets[][5] = { { 0, 3, 3, 4, 200 },
+                                        { 0, 65, 130, 199, 200 },
+                                        { 0, 65, 64, 300, 200 },
+                                        { 0, 0, 192, 200, 200 } };
+  if (!has_states (problem.op))
+    return;
+  pack_problem (&problem, offsets[0], 4);
+  problem.device_offsets = true;
+  cudaStream_t stream = seqmix_context_stream (context);
+  const char *name = problem.op->name;
+  struct trial trial;
+  start_trial (&trial, context, &problem);
+  require_trial (&trial, trial_run (&trial));
+  begin_capture (stream);
+  tap_require (context,
+               seqmix_call (context, name, &trial.args, &trial.grads));
+  tap_require (context, seqmix_call (context, name, &trial.args, NULL));
+  cudaGraphExec_t graph = end_capture (stream);
+  bool passed = true;
+  for (size_t i = 1; i < SMX_COUNT_OF (offsets); i++)
+    {
+      set_offsets (&trial, offsets[i]);
+      set_results (&trial, 1);
+      require (cudaGraphLaunch (graph, stream));
+      if (i == 2)
+        {
+          passed &= results_are_nan (&trial);
+          continue;
+        }
+      struct trial_snapshot want;
+      require_trial (&trial, trial_expect (&trial, &want));
+      passed &= trial_compare (&trial, &want);
+      trial_free_snapshot (problem.op, &want);
+    }
+  require (cudaGraphExecDestroy (graph));
+  finish_trial (tally, &trial, passed);
+}
+
+static void
 test_capture (seqmix_context *context, const seqmix_device_info *device)
 {
   struct tally tally = { 0 };
@@ -131,6 +173,8 @@ test_capture (seqmix_context *context, const seqmix_device_info *device)
   report_tally (&tally, device, "a product is captured");
   each_typical (context, device, "a packed call is captured",
                 check_packed_replay);
+  each_typical (context, device, "a replay reads device offsets anew",
+                check_changing_offsets);
 }
 
 /* None of these may ruin the capture.  */

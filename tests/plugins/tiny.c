@@ -1,7 +1,24 @@
 /* Each mixer's operator at sizes that a simulator can afford: a few tokens
-   with every tensor and gradient, and a step.  */
+   with every tensor and gradient, the same with offsets on the device, and a
+   step.  */
 
 #include "../trials.h"
+
+/* Bad offsets, and then good ones that leave a chunk spare if any can.  */
+static void
+check_packed (struct tally *tally, seqmix_context *context,
+              struct trial_problem problem)
+{
+  static const int64_t good[] = { 0, 2, 5 }, bad[] = { 0, 1000, 5 };
+  pack_problem (&problem, good, 2);
+  problem.device_offsets = true;
+  struct trial trial;
+  start_trial (&trial, context, &problem);
+  bool passed = check_trial (&trial);
+  set_offsets (&trial, bad);
+  require_trial (&trial, trial_run (&trial));
+  finish_trial (tally, &trial, passed && results_are_nan (&trial));
+}
 
 static void
 test_operator (seqmix_context *context, const seqmix_device_info *device,
@@ -23,6 +40,7 @@ test_operator (seqmix_context *context, const seqmix_device_info *device,
   check_problem (&tally, context, &problem);
   if (has_states (op))
     {
+      check_packed (&tally, context, problem);
       sizes.T = 1;
       problem = full_problem (op, SEQMIX_BF16, sizes);
       problem.backward = false;

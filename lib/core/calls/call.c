@@ -1,6 +1,5 @@
 /* One operator's call, from the caller's structs to the backend and back.  */
 
-#include "backend/host.h"
 #include "core/checks/check.h"
 #include "core/memory/watch.h"
 #include "oracle/empty_calls.h"
@@ -241,20 +240,29 @@ execute (struct job *job)
   return SEQMIX_OK;
 }
 
-/* Gives the call contiguous offsets, a copy if the caller's are not.  */
+/* Gives the call the offsets.  On the host those are dense i64, a copy if the
+   caller's are not.  */
 static seqmix_status
 gather_offsets (struct job *job)
 {
   const seqmix_tensor *offsets = &job->offsets;
   seqmix_context *context = job->context;
+  if (offsets->memory != SEQMIX_HOST)
+    {
+      job->call.device_offsets = *offsets;
+      return SEQMIX_OK;
+    }
   job->call.offsets = smx_data (offsets);
-  if (smx_is_dense (offsets))
+  if (offsets->dtype == SEQMIX_I64 && smx_is_dense (offsets))
     return SEQMIX_OK;
-  SMX_TRY (smx_host_reserve (context, &context->offsets, smx_bytes (offsets)));
-  seqmix_tensor dense = smx_dense (context->offsets.data, SEQMIX_HOST,
-                                   SEQMIX_I64, 1, offsets->shape);
-  job->call.offsets = context->offsets.data;
-  return smx_host_copy (context->device, &dense, offsets, false);
+  int64_t count = offsets->shape[0];
+  SMX_TRY (smx_host_reserve (context, &context->offsets,
+                             smx_product (count, sizeof (int64_t))));
+  int64_t *dense = context->offsets.data;
+  for (int64_t i = 0; i < count; i++)
+    dense[i] = smx_offset_at (offsets, i);
+  job->call.offsets = dense;
+  return SEQMIX_OK;
 }
 
 /* With BYTES, only measures.  */

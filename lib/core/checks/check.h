@@ -24,10 +24,21 @@ seqmix_status smx_check_copy (seqmix_context *context, const char *to_name,
                               const seqmix_tensor *from);
 
 /* Packed sequences of BATCH by TOKENS rows.  Gives their number, which is
-   BATCH if OFFSETS is absent.  */
+   BATCH if OFFSETS is absent.  Values in device memory are left to the
+   kernels.  */
 seqmix_status smx_check_offsets (seqmix_context *context,
                                  const seqmix_tensor *offsets, int64_t batch,
                                  int64_t tokens, int64_t *sequences);
+
+/* Of OFFSETS in host memory.  */
+static inline int64_t
+smx_offset_at (const seqmix_tensor *offsets, int64_t index)
+{
+  const void *values = smx_data (offsets);
+  index *= offsets->strides[0];
+  return offsets->dtype == SEQMIX_I32 ? ((const int32_t *)values)[index]
+                                      : ((const int64_t *)values)[index];
+}
 
 struct smx_shape_text
 {

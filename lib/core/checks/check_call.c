@@ -213,8 +213,20 @@ sets_sizes (const struct smx_operand *operand)
 }
 
 static seqmix_status
+check_offsets_apart (seqmix_context *context, const seqmix_tensor *offsets,
+                     const struct smx_operands *operands)
+{
+  for (int i = 0; smx_present (offsets) && i < operands->count; i++)
+    if (operands->items[i].written
+        && smx_overlap (operands->items[i].tensor, offsets))
+      return SMX_REFUSE (context, "%s is written, but overlaps offsets",
+                         smx_operand_name (&operands->items[i]).text);
+  return SEQMIX_OK;
+}
+
+static seqmix_status
 bind_sequences (seqmix_context *context, struct smx_call *call,
-                struct binding *binding)
+                const struct smx_operands *operands, struct binding *binding)
 {
   struct smx_sizes *sizes = &call->sizes;
   for (size_t i = 0; i < call->op->tensor_count; i++)
@@ -224,8 +236,9 @@ bind_sequences (seqmix_context *context, struct smx_call *call,
             = smx_tensor_in (call->args, &call->op->tensors[i]);
         binding->source['S' - 'A']
             = smx_present (offsets) ? "offsets" : binding->source['B' - 'A'];
-        return smx_check_offsets (context, offsets, sizes->B, sizes->T,
-                                  &sizes->S);
+        SMX_TRY (smx_check_offsets (context, offsets, sizes->B, sizes->T,
+                                    &sizes->S));
+        return check_offsets_apart (context, offsets, operands);
       }
   return SEQMIX_OK;
 }
@@ -256,7 +269,7 @@ check_shapes (seqmix_context *context, struct smx_call *call,
   for (int i = 0; i < operands->count; i++)
     if (sets_sizes (&operands->items[i]))
       SMX_TRY (bind_shape (context, &binding, &operands->items[i]));
-  SMX_TRY (bind_sequences (context, call, &binding));
+  SMX_TRY (bind_sequences (context, call, operands, &binding));
   char problem[200];
   if (call->op->relate
       && !call->op->relate (call->args, &call->sizes, problem, sizeof problem))

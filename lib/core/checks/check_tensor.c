@@ -149,15 +149,14 @@ static seqmix_status
 check_offset_values (seqmix_context *context, const seqmix_tensor *offsets,
                      int64_t tokens)
 {
-  const int64_t *values = smx_data (offsets);
-  int64_t previous = values[0];
+  int64_t previous = smx_offset_at (offsets, 0);
   if (previous != 0)
     return SMX_REFUSE (context, "offsets starts at %" PRId64 ", not at 0",
                        previous);
   /* With a stride of 0 all entries are equal, and there may be 2^63.  */
   for (int64_t i = 1; offsets->strides[0] && i < offsets->shape[0]; i++)
     {
-      int64_t value = values[i * offsets->strides[0]];
+      int64_t value = smx_offset_at (offsets, i);
       if (value < previous)
         return SMX_REFUSE (context,
                            "offsets falls from %" PRId64 " to %" PRId64
@@ -180,12 +179,8 @@ smx_check_offsets (seqmix_context *context, const seqmix_tensor *offsets,
   *sequences = batch;
   if (!smx_present (offsets))
     return SEQMIX_OK;
-  if (offsets->memory != SEQMIX_HOST)
-    return SMX_REFUSE (context, "offsets must be in host memory");
   SMX_TRY (smx_check_tensor (context, "offsets", offsets, false));
-  if (offsets->dtype != SEQMIX_I64)
-    return SMX_REFUSE (context, "offsets is %s, but must be i64",
-                       seqmix_dtype_name (offsets->dtype));
+  SMX_TRY (smx_check_index_type (context, "offsets", offsets));
   if (offsets->rank != 1 || offsets->shape[0] == 0)
     return SMX_REFUSE (context, "offsets has shape %s, but must be [S+1]",
                        smx_shape_text (offsets->rank, offsets->shape).text);
@@ -193,5 +188,11 @@ smx_check_offsets (seqmix_context *context, const seqmix_tensor *offsets,
     return SMX_REFUSE (
         context, "offsets needs a batch of 1, but it is %" PRId64, batch);
   *sequences = offsets->shape[0] - 1;
-  return check_offset_values (context, offsets, tokens);
+  if (offsets->memory == SEQMIX_HOST)
+    return check_offset_values (context, offsets, tokens);
+  if (*sequences == 0 && tokens > 0)
+    return SMX_REFUSE (
+        context, "offsets has no sequence, but there are %" PRId64 " tokens",
+        tokens);
+  return SEQMIX_OK;
 }

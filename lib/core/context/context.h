@@ -42,7 +42,7 @@ struct seqmix_context
   struct smx_arena module_space;  /* a module's, between its operators */
   struct smx_retired *retired;    /* outgrown, but kept for graphs */
   struct smx_host_buffer packing; /* for strided transfers */
-  struct smx_host_buffer offsets; /* a dense copy of strided ones */
+  struct smx_host_buffer offsets; /* a dense i64 copy */
   struct smx_host_buffer formula; /* a struct smx_formula's numbers */
   struct smx_host_buffer chosen;  /* a flag for each sequence of a state */
   struct smx_host_buffer stage_starts; /* in the tape of a backward pass */

@@ -2,6 +2,8 @@
 
 #include "gpu/common/chunks.h"
 
+#include "gpu/common/offsets.h"
+
 static int64_t
 chunks_in (int64_t tokens, int64_t length)
 {
@@ -27,6 +29,26 @@ fill_table (const struct smx_chunks *chunks, const int64_t *offsets,
     }
 }
 
+static int64_t
+table_entries (const struct smx_chunks *chunks)
+{
+  return 2 * (chunks->count + 1) + chunks->sequences + 1;
+}
+
+static seqmix_status
+cut_on_device (struct smx_gpu *gpu, struct smx_call *call,
+               struct smx_gpu_cuts *cuts)
+{
+  struct smx_chunks *chunks = &cuts->chunks;
+  chunks->count
+      = smx_most_pieces (&call->sizes, chunks->length >> cuts->row_bits);
+  int64_t entries = table_entries (chunks);
+  cuts->longest = smx_min (chunks->tokens, chunks->length);
+  cuts->table = smx_take (&call->scratch, SEQMIX_I64, 1, &entries);
+  chunks->table_offset = smx_gpu_offset (&cuts->table);
+  return smx_gpu_tabulate_chunks (gpu, call, cuts);
+}
+
 seqmix_status
 smx_gpu_cut (struct smx_gpu *gpu, struct smx_call *call, int64_t length,
              struct smx_gpu_cuts *cuts)
@@ -45,6 +67,8 @@ smx_gpu_cut_rows (struct smx_gpu *gpu, struct smx_call *call, int64_t length,
     .chunks = { .sequences = sizes->S, .length = length, .tokens = T },
     .row_bits = row_bits
   };
+  if (smx_present (&call->device_offsets))
+    return cut_on_device (gpu, call, cuts);
   if (!call->offsets)
     {
       chunks->per_sequence = chunks_in (T, length);
@@ -60,8 +84,7 @@ smx_gpu_cut_rows (struct smx_gpu *gpu, struct smx_call *call, int64_t length,
       cuts->longest = smx_max (cuts->longest, smx_min (tokens, length));
     }
   int64_t *entries;
-  SMX_TRY (smx_gpu_begin_table (gpu, call,
-                                2 * (chunks->count + 1) + sizes->S + 1,
+  SMX_TRY (smx_gpu_begin_table (gpu, call, table_entries (chunks),
                                 &cuts->table, &entries));
   chunks->table_offset = smx_gpu_offset (&cuts->table);
   if (!call->measuring)

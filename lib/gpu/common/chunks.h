@@ -14,12 +14,12 @@ struct smx_gpu_cuts
 {
   struct smx_chunks chunks; /* for a kernel's parameters */
   seqmix_tensor table;      /* for its buffers; absent unless packed */
-  int64_t longest;          /* the most tokens in a chunk */
+  int64_t longest;          /* no chunk has more tokens */
   int row_bits;             /* see smx_gpu_cut_rows */
 };
 
 /* Into chunks of LENGTH tokens.  For packed sequences, this takes the table
-   from the scratch and queues its upload.  */
+   from the scratch, and queues what fills it.  */
 seqmix_status smx_gpu_cut (struct smx_gpu *gpu, struct smx_call *call,
                            int64_t length, struct smx_gpu_cuts *cuts);
 /* The same for a scan in which each token is 2^ROW_BITS rows.  LENGTH and all
