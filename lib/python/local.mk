@@ -25,6 +25,7 @@ EXTRA_DIST += \
   lib/python/seqmix/py.typed \
   lib/python/seqmix/torch/__init__.py \
   lib/python/seqmix/torch/_accelerate.py \
+  lib/python/seqmix/torch/_custom_ops.py \
   lib/python/seqmix/torch/_delta_rules.py \
   lib/python/seqmix/torch/_f16.py \
   lib/python/seqmix/torch/_kernels.py \
@@ -33,5 +34,6 @@ EXTRA_DIST += \
   lib/python/seqmix/torch/_model.py \
   lib/python/seqmix/torch/_ops.py \
   lib/python/seqmix/torch/_parameters.py \
+  lib/python/seqmix/torch/_plan.py \
   lib/python/seqmix/torch/_runtime.py \
   pyproject.toml

@@ -2,6 +2,7 @@
 
 calls     what a small call costs beyond the library's own time, in microseconds
 train     forward and backward through autograd, beside seqmix bench on the same case
+packed    the same for 16 packed sequences, with their offsets or seq_idx on the CPU and the device
 model     a training step of transformers' Mamba-2 of the 130M shape, before and after accelerate
 start     from importing seqmix.torch to a first result, with PyTorch already started
 """
@@ -17,8 +18,9 @@ from typing import Any
 import torch
 
 import seqmix.torch
-from seqmix._library import CUDA, HOST, library
-from seqmix.torch._kernels import Kernels, _store
+from seqmix._library import library
+from seqmix.compat import mamba_ssm
+from seqmix.torch._kernels import Backward, Forward
 
 # The sizes and the optional tensors of src/cases.c, then the heads or channels on a GPU and a CPU.
 CASES: dict[str, tuple[dict[str, int], str, int, int]] = {
@@ -41,8 +43,11 @@ def inputs_of(name: str, sizes: dict[str, int], device: str) -> dict[str, torch.
     call = torch.bfloat16 if device == "cuda" else torch.float32
     inputs = {}
     for field in seqmix.tables[name].inputs:
-        if not field.optional or field.name in CASES[name][1].split():
+        if not field.optional or (name in CASES and field.name in CASES[name][1].split()):
             shape = [sizes.get(axis, sizes["H"]) for axis in field.shapes[0]]
+            if field.role.name == "INDICES":
+                inputs[field.name] = torch.zeros(shape, dtype=torch.int64, device=device)
+                continue
             dtype = torch.float32 if field.types.name == "WIDE" else call
             tensor = torch.empty(shape, dtype=dtype, device=device)
             inputs[field.name] = tensor.uniform_(*RANGES.get(field.name, (-1, 1))).requires_grad_()
@@ -65,48 +70,93 @@ def seconds(
     return min(times[1:])
 
 
-def from_c(name: str, inputs: dict[str, torch.Tensor], device: str) -> list[Callable[[], Any]]:
+def from_c(
+    table: seqmix.Table, inputs: dict[str, torch.Tensor], grads: list[Any], device: str
+) -> list[Callable[[], Any]]:
     """The forward and the backward call, on structs that are already filled."""
-    table, memory = seqmix.tables[name], CUDA if device == "cuda" else HOST
     context = seqmix.Context(device, threads=torch.get_num_threads())
     given = [inputs.get(field.name) for field in table.inputs]
-    y = getattr(seqmix.torch, name)(**inputs)
-    gradients = [None if each is None else torch.empty_like(each) for each in given]
-    args, grads = Kernels(table)._fill((None,) * len(table.attributes)), table.fill()
-    for struct, tensors in ((args, given), (grads, gradients)):
-        _store(struct, table.inputs + table.outputs, [*tensors, y], memory)
-    call = functools.partial(library.seqmix_call, context._handle, name.encode(), bytes(args))
-    calls: list[Any] = [functools.partial(call, None), functools.partial(call, bytes(grads))]
-    for each in calls:
-        each.alive = context, y, gradients
-        if status := each():
+    wanted = sum(1 << i for i, each in enumerate(given) if each is not None and each.requires_grad)
+    calls: list[Any] = []
+    for kind, tensors, option in ((Forward, given, False), (Backward, given + grads, wanted)):
+        present = [each for each in tensors if each is not None]
+        plan = kind(table).plan(tensors, present, (None,) * len(table.attributes), option)
+        words, made = plan.filled(present)
+        args = words.buffer_info()[0]
+        call: Any = functools.partial(
+            library.seqmix_call,
+            *(context._handle, plan.name, args, plan.grads_at and args + plan.grads_at),
+        )
+        call.alive = context, words, made
+        if status := call():
             raise context._error(status)
+        calls.append(call)
     return calls
 
 
 def time_calls(options: argparse.Namespace) -> None:
-    print("operator       C fwd  +no_grad  +autograd    C bwd  +autograd")
+    print("operator         C fwd  +no_grad  +autograd    C bwd  +autograd")
     device = options.device
 
     def microseconds(work: Callable[[], Any]) -> float:
-        return 1e6 * seconds(work, device, 10, 200, wait=False)
+        return 1e6 * seconds(work, device, 10, options.rounds, wait=False)
 
-    for name in CASES:
-        inputs = inputs_of(name, {"B": 1, "T": 2, "H": 2, "R": 1}, device)
+    for name, table in seqmix.tables.items():
+        if not table.is_operator:
+            continue
+        inputs = inputs_of(name, {"B": 1, "S": 1, "T": 2, "H": 2, "R": 1}, device)
         forward = functools.partial(getattr(seqmix.torch, name), **inputs)
-        c_forward, c_backward = map(microseconds, from_c(name, inputs, device))
+        outputs = forward()
+        outputs = outputs if isinstance(outputs, tuple) else (outputs,)
+        grads = [*(each.detach() for each in outputs), *[None] * len(table.states)]
+        c_forward, c_backward = map(microseconds, from_c(table, inputs, grads, device))
         with torch.no_grad():
             plain = microseconds(forward)
-        y = forward()
-        # The node alone: the engine's own cost is there for any function.
-        with torch.no_grad():
-            grads = [y.detach(), *[None] * len(seqmix.tables[name].states)]
-            backward = microseconds(functools.partial(y.grad_fn.apply, *grads))
+            # The node alone: the engine's own cost is there for any function.
+            backward = microseconds(functools.partial(outputs[0].grad_fn.apply, *grads))
         print(
-            f"{name:12} {c_forward:7.1f} {plain - c_forward:9.1f}"
+            f"{name:14} {c_forward:7.1f} {plain - c_forward:9.1f}"
             f" {microseconds(forward) - c_forward:10.1f} {c_backward:8.1f}"
             f" {backward - c_backward:10.1f}"
         )
+
+
+def time_packing(options: argparse.Namespace) -> None:
+    print("with backward, ms           packing on the CPU  on the device")
+    device, on_gpu = options.device, options.device == "cuda"
+    tokens = 16384 if on_gpu else 2048
+    ends = torch.randperm(tokens, generator=torch.Generator().manual_seed(0))[:15].sort().values
+    offsets = torch.cat([torch.tensor([0]), ends, torch.tensor([tokens])]).int()
+    seq_idx = torch.arange(16).repeat_interleave(offsets.diff())[None].int()
+
+    def compare(title: str, run: Any, inputs: dict[str, torch.Tensor], packing: Any) -> None:
+        leaves, weights = list(inputs.values()), torch.randn_like(run(packing))
+        times = [
+            seconds(lambda p=p: torch.autograd.grad(run(p), leaves, weights), device, 5, 5)
+            for p in (packing, packing.to(device))
+        ]
+        print(f"{title:34} {1e3 * times[0]:11.3f} {1e3 * times[1]:14.3f}")
+
+    for name, (head, _, gpu_heads, cpu_heads) in CASES.items():
+        sizes = {"B": 1, "T": tokens, "H": gpu_heads if on_gpu else cpu_heads}
+        inputs = inputs_of(name, sizes | head, device)
+        scan = functools.partial(getattr(seqmix.torch, name), **inputs, **ATTRIBUTES.get(name, {}))
+        compare(name, lambda packing, scan=scan: scan(offsets=packing), inputs, offsets)
+        if name == "mamba2_scan":
+            scanned = {key: inputs[key] for key in ("x", "dt", "a_log", "b", "c")}
+    x, dt, a_log, b, c = scanned.values()
+    scan = functools.partial(mamba_ssm.mamba_chunk_scan_combined, dt_softplus=True)
+    compare(
+        "mamba_chunk_scan_combined, seq_idx",
+        lambda packing: scan(x, dt, -a_log.exp(), b, c, 64, seq_idx=packing),
+        *(scanned, seq_idx),
+    )
+    conv = inputs_of("conv", {"B": 1, "T": tokens, "H": x[0, 0].numel(), "W": 4}, device)
+    compare(
+        "causal_conv1d_fn, seq_idx",
+        lambda packing: mamba_ssm.causal_conv1d_fn(conv["x"].mT, conv["weight"], None, packing),
+        *(conv, seq_idx),
+    )
 
 
 def time_training(options: argparse.Namespace) -> None:
@@ -176,7 +226,13 @@ print(f"{{time.perf_counter() - started:.2f}} s to the first result")
     subprocess.run([sys.executable, "-c", program], check=True)
 
 
-PARTS = {"calls": time_calls, "train": time_training, "model": time_model, "start": time_start}
+PARTS = {
+    "calls": time_calls,
+    "train": time_training,
+    "packed": time_packing,
+    "model": time_model,
+    "start": time_start,
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(
@@ -185,6 +241,7 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="+", choices=PARTS)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--tool", default="src/seqmix", help="the program seqmix")
+    parser.add_argument("--rounds", type=int, default=200, help="of ten small calls")
     parser.add_argument("--layers", type=int, default=24, help="of the model")
     parser.add_argument("--tokens", type=int, default=256, help="in the model's step")
     chosen = parser.parse_args()

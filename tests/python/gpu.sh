@@ -14,4 +14,4 @@ done
 # shellcheck source=tests/python/common.sh
 . "$top_srcdir/tests/python/common.sh"
 "$python" "$top_srcdir/tests/python/benchmark.py" --device=cuda \
-  --tool="$top_builddir/src/seqmix" calls train start && exit $status
+  --tool="$top_builddir/src/seqmix" calls train packed start && exit $status

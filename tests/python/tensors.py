@@ -1,5 +1,6 @@
 """What the tests of PyTorch share."""
 
+import contextlib
 import unittest
 
 import numpy
@@ -36,6 +37,18 @@ def flat(results):
     )
 
 
+@contextlib.contextmanager
+def never_waiting():
+    """Makes it an error for PyTorch to wait for a GPU."""
+    if DEVICE == "cuda":
+        torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        if DEVICE == "cuda":
+            torch.cuda.set_sync_debug_mode("default")
+
+
 class Case(unittest.TestCase):
     def assert_close(self, got, wanted, tolerance=1e-9):
         for index, pair in enumerate(zip(flat(got), flat(wanted), strict=True)):
@@ -54,3 +67,20 @@ class Case(unittest.TestCase):
             for outputs in (got, wanted)
         ]
         self.assert_close(*gradients, tolerance)
+
+    def check_replays(self, step, packings, tolerance):
+        """STEP is captured with the first of PACKINGS on the GPU, and replayed for each.
+
+        The results must be those with the packing on the CPU.  Nothing can wait in a capture, so
+        this covers the library too.
+        """
+        on_cpu = [torch.as_tensor(each).int() for each in packings]
+        packing, graph = on_cpu[0].cuda(), torch.cuda.CUDAGraph()
+        with never_waiting():
+            step(packing)
+        with torch.cuda.graph(graph):
+            captured = step(packing)
+        for each in reversed(on_cpu):
+            packing.copy_(each)
+            graph.replay()
+            self.assert_close(captured, step(each), tolerance)

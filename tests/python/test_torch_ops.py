@@ -4,6 +4,8 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
+from torch.autograd.forward_ad import dual_level, make_dual
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from tensors import Case, flat, needs_cuda, randn, tensors_for
 
@@ -66,6 +68,27 @@ class EveryOperator(Case):
 
         self.each(check)
 
+    def test_a_mode_sees_the_ops_and_changes_no_bit(self):
+        class Watcher(TorchDispatchMode):
+            def __torch_dispatch__(self, op, types, arguments=(), keywords=None):
+                seen.add(op.name())
+                return op(*arguments, **keywords or {})
+
+        def results(function, inputs):
+            outputs = flat(function(inputs))
+            leaves = [each for each in inputs.values() if each.requires_grad]
+            return *outputs, *torch.autograd.grad(outputs, leaves, outputs)
+
+        def check(table, function):
+            inputs = tensors_for(table)
+            with Watcher():
+                watched = results(function, inputs)
+            self.assertLess({f"seqmix::{table.name}", f"seqmix::{table.name}_backward"}, seen)
+            self.assertTrue(all(map(torch.equal, watched, results(function, inputs))))
+
+        seen = {"aten::detach"}
+        self.each(check)
+
     def test_autocast_and_16_bit_parameters(self):
         def check(table, function):
             narrow = tensors_for(table, torch.bfloat16)
@@ -111,6 +134,36 @@ class WithPyTorch(Case):
                 compiled(x.mT, offsets), mix(x.mT, offsets), [x, weight], retain_graph=False
             )
 
+    def test_a_repeated_call_follows_all_that_changes(self):
+        x, other, weight = randn(1, 4, 4), randn(1, 4, 4), randn(4)
+        eps = torch.tensor(0.5)
+
+        def check(x):
+            wanted = x * (x.square().mean(2, keepdim=True) + eps.item()).rsqrt() * weight
+            self.assert_same_function(ops.gated_norm(x, weight, eps=eps.item()), wanted, [x])
+            self.assert_close(ops.gated_norm(x, weight, eps=eps), wanted)
+
+        for each in (x, other, x.mT, torch._neg_view(x), x[:, :2], x):
+            check(each)
+        eps.fill_(2)
+        check(x)
+
+    def test_saved_tensors_may_come_back_in_another_layout(self):
+        x, weight = randn(2, 4, 5), randn(4, 3)
+        with torch.autograd.graph.saved_tensors_hooks(torch.Tensor.contiguous, lambda t: t):
+            y = ops.conv(x.mT, weight)
+        self.assert_same_function(y, ops.conv(x.mT, weight), [x, weight])
+
+    def test_an_output_may_be_changed_in_place(self):
+        x, weight = randn(2, 4, 5), randn(4, 3)
+        got, wanted = ops.conv(x.mT, weight).mT.mul_(2), 2 * ops.conv(x.mT, weight).mT
+        self.assert_same_function(got, wanted, [x, weight])
+
+    def test_the_profiler_names_the_op(self):
+        with torch.autograd.profiler.profile() as profile:
+            ops.conv(randn(1, 2, 4), randn(4, 3))
+        self.assertIn("seqmix::conv", [event.name for event in profile.function_events])
+
     def test_checkpointing(self):
         inputs = tensors_for(SCAN)
         for reentrant in (False, True):
@@ -127,6 +180,11 @@ class WithPyTorch(Case):
             torch.autograd.grad(ops.mamba2_scan(**inputs).sum(), inputs["x"], create_graph=True)
         with self.assertRaisesRegex(seqmix.UnsupportedError, "update_states"):
             ops.mamba2_scan(**inputs, update_states=True)
+        x, weight = randn(1, 2, 4).detach(), randn(4, 3).detach()
+        with self.assertRaisesRegex(seqmix.UnsupportedError, "forward-mode"), dual_level():
+            ops.conv(make_dual(x, x), weight)
+        with self.assertRaisesRegex(seqmix.UnsupportedError, "forward-mode"):
+            torch.func.jvp(lambda x: x + ops.conv(x, weight), (x,), (x,))
 
     def test_autograd_sees_a_state_that_was_overwritten(self):
         inputs = tensors_for(SCAN)
@@ -192,6 +250,38 @@ class OnCuda(Case):
         inputs["x"].detach().normal_()
         graph.replay()
         self.assert_close(captured, step())
+
+    def packed_inputs(self, table, dtype):
+        sizes = {"B": 1, "S": 4, "T": 200, "C": 64, "P": 64, "N": 64, "K": 64, "V": 64}
+        return tensors_for(table, dtype, **sizes)
+
+    def test_a_graph_reads_offsets_anew(self):
+        packings = [[0, 3, 3, 4, 200], [0, 65, 130, 199, 200], [0, 200, 200, 200, 200]]
+        for table in (table for table in OPERATORS if table.states):
+            inputs, function = self.packed_inputs(table, torch.bfloat16), function_of(table)
+
+            def step(offsets, inputs=inputs, function=function):
+                outputs = function(inputs | {"offsets": offsets})
+                detached = [each.detach() for each in outputs]
+                return *detached, *torch.autograd.grad(outputs, list(inputs.values()), detached)
+
+            with self.subTest(table.name):
+                self.check_replays(step, packings, 1e-2)
+
+    def test_bad_offsets_give_nan(self):
+        inputs = self.packed_inputs(SCAN, torch.bfloat16)
+        offsets = torch.tensor([0, 3, 2, 10**6, 200], device=DEVICE)
+        y = ops.mamba2_scan(**inputs, offsets=offsets)
+        for result in (y, *torch.autograd.grad(y, list(inputs.values()), torch.ones_like(y))):
+            self.assertTrue(result.isnan().all())
+
+    def test_dlpack_offsets_stay_on_the_gpu(self):
+        x, weight, context = randn(1, 5, 4).detach(), randn(4, 3).detach(), seqmix.Context("cuda")
+        good, bad = (torch.tensor([0, end, 5], device=DEVICE).int() for end in (2, 7))
+        y = torch.from_dlpack(seqmix.conv(x, weight, offsets=good, context=context))
+        self.assert_close(y, ops.conv(x, weight, offsets=[0, 2, 5]))
+        y = torch.from_dlpack(seqmix.conv(x, weight, offsets=bad, context=context))
+        self.assertTrue(y.isnan().all())
 
     def test_calls_follow_the_current_stream_and_do_not_wait(self):
         inputs = tensors_for(SCAN, torch.float32, T=200)

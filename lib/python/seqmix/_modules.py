@@ -14,7 +14,7 @@ from seqmix._context import Context, default_context, release_with
 from seqmix._errors import ArgumentError
 from seqmix._library import HOST, View, c_string, library
 from seqmix._tables import Kind, tables, wide_type
-from seqmix._tensors import Array, Operand, array_of, empty, index_list
+from seqmix._tensors import Array, Operand, array_of, empty, index_list, offsets_of
 
 Path = str | os.PathLike[str]
 Mixers = str | Sequence[Mapping[str, Any]]
@@ -240,7 +240,7 @@ class Module(_Object):
         state: State | None = None,
         *,
         state_out: State | None = None,
-        offsets: Iterable[int] | None = None,
+        offsets: Iterable[int] | Array | None = None,
         tape: Tape | None = None,
         y: Array | None = None,
     ) -> Any:
@@ -255,7 +255,7 @@ class Module(_Object):
             y = empty(self.context, memory, self._dtype, (*shape[:2], self._outputs))
         tensors["y"] = Operand(self.context, "y", y, written=True)
         if offsets is not None:
-            tensors["offsets"] = Operand(self.context, "offsets", index_list("offsets", offsets))
+            tensors["offsets"] = Operand(self.context, "offsets", offsets_of(offsets))
         args = self._args(tensors, (state, state if state_out is None else state_out))
         recorder = _handle_of("tape", tape, Tape)
         self.context._call(library.seqmix_module_forward, self._handle, args, recorder)

@@ -8,7 +8,7 @@ from seqmix._context import Context, default_context
 from seqmix._library import library
 from seqmix._signatures import define, docstring_of, keyword, names, parameters_of
 from seqmix._tables import Field, Role, Table, Types, tables, wide_type
-from seqmix._tensors import Array, Operand, empty, index_list
+from seqmix._tensors import Array, Operand, empty, offsets_of
 
 _FORWARD = """
     Returns the outputs; one alone is not put in a tuple.  States are among them if they are given,
@@ -33,7 +33,7 @@ class _Call:
         self.inputs: dict[str, Operand] = {}
         for field, array in zip(table.inputs, inputs, strict=True):
             if array is not None and field.role == Role.OFFSETS:
-                array = index_list(field.name, array)
+                array = offsets_of(array)
             if array is not None or not field.optional:
                 self.inputs[field.name] = self.put(self.args, field, array)
         self.first = self.inputs[table.inputs[0].name].view

@@ -176,6 +176,16 @@ def index_list(name: str, indices: Any) -> Any:
     return numpy.ascontiguousarray(array, numpy.int64)
 
 
+def offsets_of(offsets: Any) -> Any:
+    """Those in a GPU's memory stay there."""
+    if isinstance(offsets, Tensor) or (
+        hasattr(offsets, "__dlpack_device__")
+        and _dlpack.MEMORIES.get(offsets.__dlpack_device__()[0]) != HOST
+    ):
+        return offsets
+    return index_list("offsets", offsets)
+
+
 def empty(context: Context, memory: int, dtype: int, shape: Sequence[int]) -> Any:
     if memory == HOST:
         storage = numpy.empty(shape, _STORAGE[dtype])

@@ -1,10 +1,5 @@
-"""Registers each operator's table with torch.library, and gives it a function.
+"""Gives each operator a function, which converts its arguments for the custom ops."""
 
-seqmix::NAME is the forward pass, seqmix::NAME_backward its gradient, and seqmix::NAME_update the
-forward pass that overwrites its states.
-"""
-
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,12 +7,10 @@ import torch
 from torch import Tensor
 
 from seqmix._errors import UnsupportedError
-from seqmix._library import CUDA, HOST
 from seqmix._signatures import define, docstring_of, keyword, names, parameters_of
-from seqmix._tables import Field, Kind, Role, Table, Types, tables
-from seqmix.torch._kernels import Kernels, wide_dtype
-
-_library = torch.library.Library("seqmix", "DEF")
+from seqmix._tables import Field, Role, Table, Types, tables
+from seqmix.torch._custom_ops import CustomOps
+from seqmix.torch._kernels import wide_dtype
 
 _DETAILS = """
     Returns the outputs but for the states; one alone is not put in a tuple.  `return_states` adds
@@ -27,87 +20,8 @@ _DETAILS = """
 """
 
 
-def _declaration(field: Field) -> str:
-    if field.kind == Kind.TENSOR:
-        return f"Tensor{'?' * field.optional} {field.name}"
-    kind = (
-        "str" if field.choices else {Kind.REAL: "float", Kind.FLAG: "bool"}.get(field.kind, "int")
-    )
-    return f"{kind}{'?' * (field.default is None)} {field.name}"
-
-
-def _register(name: str, parameters: list[str], returns: list[str], kernel: Any, fake: Any) -> Any:
-    schema = f"{name}({', '.join(parameters)}) -> ({', '.join(returns)})"
-    _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
-    # A call goes to CUDA if any of its tensors is there, so the CPU's kernel sees only its own.
-    _library.impl(name, functools.partial(kernel, HOST), "CPU")
-    _library.impl(name, functools.partial(kernel, CUDA), "CUDA")
-    torch.library.register_fake(f"seqmix::{name}", lambda *given: fake(*given), lib=_library)
-    return getattr(torch.ops.seqmix, name).default
-
-
-def _register_with_gradient(table: Table, kernels: Kernels) -> Any:
-    given = [_declaration(field) for field in table.inputs + table.attributes]
-    forward_op = _register(
-        table.name,
-        given + ["bool return_states"] * bool(table.states),
-        ["Tensor"] * len(table.results) + ["Tensor?"] * len(table.states),
-        kernels.forward,
-        kernels.fake_forward,
-    )
-    backward_op = _register(
-        f"{table.name}_backward",
-        [*given, *(f"Tensor? grad_{field.name}" for field in table.outputs), "int wanted"],
-        ["Tensor?"] * len(table.inputs),
-        kernels.backward,
-        kernels.fake_backward,
-    )
-    tensors, count = kernels.input_count, kernels.argument_count
-
-    def below_autograd(*arguments: Any) -> Any:
-        with torch._C._AutoDispatchBelowAutograd():
-            return forward_op(*arguments)
-
-    def forward(ctx: Any, *arguments: Any) -> Any:
-        ctx.save_for_backward(*arguments[:tensors])
-        ctx.attributes = arguments[tensors:count]
-        ctx.set_materialize_grads(False)
-        return below_autograd(*arguments)
-
-    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled():
-            raise UnsupportedError(f"{table.name} has no second derivative, for create_graph=True")
-        needed = ctx.needs_input_grad
-        wanted = sum([1 << index for index in range(tensors) if needed[index]])
-        gradients = backward_op(*ctx.saved_tensors, *ctx.attributes, *grads, wanted)
-        return (*gradients, *[None] * (len(needed) - tensors))
-
-    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-    function: Any = type(f"seqmix_{table.name}_", (torch.autograd.Function,), methods)
-
-    # torch.library.register_autograd does the same, at 100 to 400 microseconds a call.
-    def with_autograd(*arguments: Any) -> Any:
-        if torch.is_grad_enabled():
-            for tensor in arguments[:tensors]:
-                if tensor is not None and tensor.requires_grad:
-                    return function.apply(*arguments)
-        return below_autograd(*arguments)
-
-    _library.impl(table.name, with_autograd, "Autograd")
-    return forward_op
-
-
-def _register_update(table: Table, kernels: Kernels) -> Any:
-    given = [_declaration(field) for field in table.inputs + table.attributes]
-    for index in kernels.state_inputs:
-        given[index] = given[index].replace("Tensor", f"Tensor(state{index}!)")
-    return _register(f"{table.name}_update", given, ["Tensor"], kernels.update, kernels.fake_update)
-
-
 def _function_of(table: Table) -> Callable[..., Any]:
-    kernels = Kernels(table)
-    forward_op = _register_with_gradient(table, kernels)
-    update_op: Any = _register_update(table, kernels) if table.states else None
+    ops = CustomOps(table)
     name, has_states, result_count = table.name, bool(table.states), len(table.results)
     # A loss sums in f32 whatever its input, so autocast has nothing to gain.
     follows_autocast = bool(table.results[0].shapes[0])
@@ -149,24 +63,18 @@ def _function_of(table: Table) -> Callable[..., Any]:
                 tensors[index] = tensor.to(torch.promote_types(tensor.dtype, wide))
         for index in offsets:
             if tensors[index] is not None:
-                tensors[index] = _offsets(tensors[index])
+                tensors[index] = _offsets(tensors[index], first)
 
         if update_states:
             if return_states:
                 raise TypeError(f"{name} takes return_states or update_states, not both")
             if torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors):
                 raise UnsupportedError(f"{name} has no gradient with update_states; use no_grad")
-            return update_op(*tensors, *attributes)
-        if not has_states:
-            return forward_op(*tensors, *attributes)
-        outputs = forward_op(*tensors, *attributes, return_states)
-        return (
-            outputs
-            if return_states
-            else outputs[0]
-            if result_count == 1
-            else outputs[:result_count]
-        )
+            return ops.update(tensors, attributes)
+        outputs = ops.forward(tensors, attributes, return_states)
+        if return_states:
+            return tuple(outputs)
+        return outputs[0] if result_count == 1 else tuple(outputs[:result_count])
 
     flags = [
         keyword(flag, bool, False) for flag in ("return_states", "update_states") if has_states
@@ -181,10 +89,12 @@ def _function_of(table: Table) -> Callable[..., Any]:
     )
 
 
-def _offsets(offsets: Any) -> Tensor:
-    """The library plans its launches from them, so it needs them on the host."""
+def _offsets(offsets: Any, first: Tensor) -> Tensor:
+    """Left where they are, on the CPU or beside the FIRST input."""
     tensor = offsets if isinstance(offsets, Tensor) else torch.tensor(offsets, device="cpu")
-    return tensor.to("cpu", tensor.dtype if tensor.is_floating_point() else torch.int64)
+    if tensor.dtype not in (torch.int32, torch.int64) and not tensor.is_floating_point():
+        tensor = tensor.long()
+    return tensor if tensor.is_cpu or tensor.device == first.device else tensor.to(first.device)
 
 
 OPERATORS = {name: _function_of(table) for name, table in tables.items() if table.is_operator}

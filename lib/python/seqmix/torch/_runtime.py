@@ -1,9 +1,7 @@
 """Runs a call on PyTorch's device, stream, threads and memory."""
 
 import ctypes
-import functools
 from collections import defaultdict
-from collections.abc import Hashable
 
 import torch
 
@@ -26,12 +24,11 @@ class _Runner:
         self.handle = self.context._handle.value
 
     def follow(self, stream: int) -> None:
-        if stream != self.stream:
-            self.context.set_stream(stream)
-            self.stream = stream
+        self.context.set_stream(stream)
+        self.stream = stream
 
     def run(
-        self, device: torch.device, size: int, name: bytes, args: bytes, grads: bytes | None
+        self, device: torch.device, size: int, name: bytes, args: int, grads: int | None
     ) -> int:
         # PyTorch reuses the memory in the stream's order, so it may be freed at once.
         address = 0
@@ -40,7 +37,7 @@ class _Runner:
             address = -(-memory.data_ptr() // WORKSPACE_ALIGNMENT) * WORKSPACE_ALIGNMENT
         return _supply(self.handle, address, size) or _call(self.handle, name, args, grads)
 
-    def measure(self, name: bytes, args: bytes, grads: bytes | None) -> int:
+    def measure(self, name: bytes, args: int, grads: int | None) -> int:
         size = ctypes.c_int64()
         self.context._call(library.seqmix_workspace_size, name, args, grads, ctypes.byref(size))
         return size.value
@@ -48,40 +45,37 @@ class _Runner:
 
 # Any thread takes any idle one.  So autograd's thread finds the context that the forward pass made,
 # which matters in the capture of a CUDA graph, where none can be made.
-_idle: defaultdict[tuple[int, int], list[_Runner]] = defaultdict(list)
+_idle: defaultdict[tuple[int | None, int], list[_Runner]] = defaultdict(list)
 
 
-@functools.lru_cache(maxsize=4096)
-def _workspace_of(key: Hashable) -> list[int]:
-    """The most bytes that such calls have needed, so that a call is seldom measured."""
-    return [0]
-
-
-def run(name: bytes, first: torch.Tensor, args: bytes, grads: bytes | None) -> None:
-    device, index = first.device, first.get_device()
-    threads = torch.get_num_threads() if index < 0 else 0
+def run(name: bytes, device: torch.device, workspace: int, args: int, grads: int | None) -> int:
+    """ARGS and GRADS are addresses.  Returns the bytes of WORKSPACE, raised if too few."""
+    index = device.index
+    threads = torch.get_num_threads() if index is None else 0
     idle = _idle[index, threads]
     try:
         runner = idle.pop()
     except IndexError:
         runner = _Runner(device, threads)
     try:
-        if index >= 0:
+        if index is not None:
             # The public current_stream costs as much as all the rest of this function.
-            runner.follow(torch._C._cuda_getCurrentRawStream(index) or CUDA_STREAM_LEGACY)
-        size = _workspace_of((name, grads is None, first.dtype, first.shape, index))
-        status = runner.run(device, size[0], name, args, grads)
+            stream = torch._C._cuda_getCurrentRawStream(index) or CUDA_STREAM_LEGACY
+            if stream != runner.stream:
+                runner.follow(stream)
+        status = runner.run(device, workspace, name, args, grads)
         if status == STATUS_MEMORY:
-            size[0] = needed = runner.measure(name, args, grads)
-            status = runner.run(device, needed, name, args, grads)
+            workspace = runner.measure(name, args, grads)
+            status = runner.run(device, workspace, name, args, grads)
         if status:
             raise runner.context._error(status)
     finally:
         idle.append(runner)
+    return workspace
 
 
 def last_path(device: torch.device | str = "cpu") -> str:
     """The kernels that the latest operator ran on that device, such as "step" or "tensor-core"."""
-    index = torch.empty(0, device=device).get_device()
-    idle = _idle[index, torch.get_num_threads() if index < 0 else 0]
+    index = torch.empty(0, device=device).device.index
+    idle = _idle[index, torch.get_num_threads() if index is None else 0]
     return idle[-1].context.last_path if idle else "none"
