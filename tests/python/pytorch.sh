@@ -5,4 +5,5 @@
 . "${top_srcdir:?}/tests/python/common.sh"
 
 needs numpy torch
-run_tests test_torch_ops test_torch_layers test_compat test_examples
+run_tests test_torch_ops test_torch_layers test_distributed test_compat \
+  test_examples

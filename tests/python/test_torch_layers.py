@@ -1,7 +1,6 @@
 """The nn.Modules compute what the library's own layers and models do."""
 
 import copy
-import os
 import tempfile
 from pathlib import Path
 
@@ -187,20 +186,6 @@ class Layers(Case):
             self.assert_close(compiled(x[:, 4:], state), layer(x, wanted)[:, 4:])
             self.assert_close(list(state.values()), list(wanted.values()))
 
-    def test_distributed_data_parallel(self):
-        os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-        store = torch.distributed.FileStore(str(self.file), 1)
-        torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
-        self.addCleanup(torch.distributed.destroy_process_group)
-        x = randn(2, 5, 8)
-        for mixer in MIXERS:
-            layer = layer_of(mixer)
-            wanted = torch.autograd.grad(layer(x).sum(), list(layer.parameters()))
-            wrapped = torch.nn.parallel.DistributedDataParallel(layer)
-            for _ in range(2):
-                wrapped(x).sum().backward()
-            self.assert_close([each.grad / 2 for each in layer.parameters()], wanted)
-
     @needs_cuda
     @torch.no_grad()
     def test_decoding_is_captured_in_a_graph(self):
@@ -215,3 +200,16 @@ class Layers(Case):
                 graph.replay()
                 steps.append(y.clone())
             self.assert_close(torch.cat(steps, 1), layer(x))
+
+    @needs_cuda
+    def test_a_packed_training_step_is_replayed_for_other_offsets(self):
+        x = randn(1, 150, 8, dtype=torch.float32)
+        for mixer in MIXERS:
+            layer = layer_of(mixer, torch.float32)
+
+            def step(offsets, layer=layer):
+                y = layer(x, None, offsets)
+                return y.detach(), *torch.autograd.grad(y.square().sum(), list(layer.parameters()))
+
+            with self.subTest(mixer):
+                self.check_replays(step, [[0, 150, 150, 150], [0, 1, 80, 150]], 1e-4)
