@@ -85,8 +85,11 @@ def mamba_inner_fn(
     """A Mamba-1 layer from in_proj's output xz [B,2C,T] on.  checkpoint_lvl is a hint."""
     x, z = xz.chunk(2, 1)
     convolved: Any = causal_conv1d_fn(x, conv1d_weight.squeeze(1), conv1d_bias, activation="silu")
-    projected = linear(convolved.mT, x_proj_weight)
-    rank, size = delta_proj_weight.shape[1], A.shape[1]
+    rank, size, tokens = delta_proj_weight.shape[1], A.shape[1], (len(x), x.shape[2])
+    projected = linear(convolved.mT.flatten(0, 1), x_proj_weight)
+    # As in mamba_ssm, so that the products round alike and time is contiguous in delta too.
+    delta = (delta_proj_weight @ projected[:, :rank].mT).mT.unflatten(0, tokens)
+    projected = projected.unflatten(0, tokens)
 
     def normalized(rows: Tensor, weight: Tensor | None) -> Tensor:
         return (rows if weight is None else _gated_norm(rows, weight, eps=b_c_dt_rms_eps)).mT
@@ -100,7 +103,7 @@ def mamba_inner_fn(
 
     y = selective_scan_fn(
         convolved,
-        normalized(linear(projected[..., :rank], delta_proj_weight), dt_rms_weight),
+        normalized(delta, dt_rms_weight),
         A,
         keys("B", B, projected[..., rank : rank + size], B_proj_bias, b_rms_weight),
         keys("C", C, projected[..., -size:], C_proj_bias, c_rms_weight),
