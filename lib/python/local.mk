@@ -18,6 +18,7 @@ EXTRA_DIST += \
   lib/python/seqmix/compat/_mamba1.py \
   lib/python/seqmix/compat/_mamba2.py \
   lib/python/seqmix/compat/_mamba3.py \
+  lib/python/seqmix/compat/_packing.py \
   lib/python/seqmix/compat/_states.py \
   lib/python/seqmix/compat/causal_conv1d.py \
   lib/python/seqmix/compat/fla.py \

@@ -10,7 +10,7 @@ import seqmix
 from formulas import rms
 from problems import DEVICE
 from seqmix.torch import accelerate
-from tensors import Case
+from tensors import Case, never_waiting
 
 transformers.logging.set_verbosity_error()
 
@@ -250,7 +250,12 @@ class Accelerate(Case):
             mixer = next(m for m in make(model_type, keys).modules() if hasattr(m, "A_log"))
             accelerate(mixer)
             apart = torch.cat([mixer(part) for part in x.split([3, 4], 1)], 1)
-            self.assert_close(mixer(x, **packing), apart, 1e-5)
+            with never_waiting():
+                packed = mixer(x, **packing)
+                packed.sum().backward()
+            self.assert_close(packed, apart, 1e-5)
+            if model_type == "bamba":
+                self.assert_close(mixer(x, seq_idx=packing["seq_idx"]), apart, 1e-5)
 
     def test_refusals(self):
         self.assertRaisesRegex(

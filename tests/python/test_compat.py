@@ -8,7 +8,7 @@ from problems import DEVICE
 from seqmix import ArgumentError, UnsupportedError
 from seqmix.compat import fla
 from seqmix.compat import mamba_ssm as ssm
-from tensors import Case, randn
+from tensors import Case, flat, needs_cuda, randn
 
 B, T, H, G, P, N, W = 2, 7, 4, 2, 3, 8, 3
 C = H * P
@@ -121,6 +121,10 @@ class Mamba2(Case):
         self.assert_close(got, [y[:1], torch.stack(states[:3])])
         with self.assertRaisesRegex(UnsupportedError, "cu_seqlens"):
             ssm.mamba_chunk_scan_combined(*given, cu_seqlens=indices(0, 2, 3, 7), **options)
+        with self.assertRaisesRegex(UnsupportedError, "cu_seqlens"):
+            ssm.mamba_chunk_scan_combined(
+                *given, seq_idx=SEQ_IDX[:1].cpu(), cu_seqlens=indices(0, 7).cpu(), **options
+            )
 
     def test_the_whole_layer(self):
         filtered = C + 2 * G * N
@@ -198,6 +202,99 @@ class Mamba2(Case):
         )
         self.assert_close([got, narrow], [wanted, wide], 1e-2)
         self.assertEqual(got.dtype, torch.bfloat16)
+
+
+class UncountedSequences(Case):
+    """On a GPU or in a compiled graph, nothing reads seq_idx on the host."""
+
+    tokens = 30
+    rows = torch.arange(tokens, device=DEVICE)
+    # The second row has more sequences than a row has room for.
+    seq_idx = torch.stack([rows // 11, rows * 2 // 3]).int()
+
+    def uncounted(self, function):
+        compiled = torch.compile(function, fullgraph=True, backend="eager")
+        return function if DEVICE == "cuda" else compiled
+
+    def scan_inputs(self, batch):
+        x, dt, b, c = (
+            randn(batch, self.tokens, *shape) for shape in ((H, P), (H,), (G, N), (G, N))
+        )
+        return x, dt, negative(H), b, c
+
+    def test_conv(self):
+        leaves = x, weight, history = randn(B, C, self.tokens), randn(C, W), randn(B, C, W - 1)
+
+        def conv(seq_idx):
+            return ssm.causal_conv1d_fn(x, weight, None, seq_idx, history, True)
+
+        self.assert_same_function(
+            self.uncounted(conv)(self.seq_idx), conv(self.seq_idx.cpu()), leaves
+        )
+
+    def test_scan(self):
+        given = self.scan_inputs(B)
+        tensors = {"D": randn(H), "z": randn(B, self.tokens, H, P), "dt_bias": randn(H)}
+        tensors["initial_states"] = randn(B, H, P, N)
+        options = {"dt_softplus": True, "dt_limit": (0.3, 1.5), "return_final_states": True}
+
+        def scan(seq_idx):
+            return ssm.mamba_chunk_scan_combined(*given, 8, seq_idx=seq_idx, **tensors, **options)
+
+        got, wanted = self.uncounted(scan)(self.seq_idx), scan(self.seq_idx.cpu())
+        self.assert_same_function(got, wanted, [*given, *tensors.values()])
+        given[0].detach()[:, 0] = torch.nan
+        self.assertTrue(self.uncounted(scan)(self.seq_idx)[0][:, 11:].isfinite().all())
+
+    def test_cu_seqlens_that_disagree_give_nan(self):
+        given = self.scan_inputs(1)
+
+        def scan(seq_idx, cu_seqlens):
+            packing = {"seq_idx": seq_idx, "cu_seqlens": cu_seqlens, "return_varlen_states": True}
+            return ssm.mamba_chunk_scan_combined(*given, 8, dt_softplus=True, **packing)
+
+        seq_idx, good = self.seq_idx[:1], indices(0, 11, 22, 30)
+        self.assert_close(self.uncounted(scan)(seq_idx, good), scan(seq_idx.cpu(), good.cpu()))
+        for bad in (indices(0, 11, 23, 30), indices(0, 11, 30)):
+            if DEVICE == "cuda":
+                self.assertTrue(scan(seq_idx, bad)[0].isnan().all())
+            else:
+                self.assertRaisesRegex(ArgumentError, "offsets", self.uncounted(scan), seq_idx, bad)
+
+    def check_graph(self, function, leaves, packings):
+        def step(packing):
+            y = flat(function(packing))[0]
+            return y.detach(), *torch.autograd.grad(y, leaves, y.detach())
+
+        self.check_replays(step, packings, 2e-2)
+
+    @needs_cuda
+    def test_a_graph_reads_seq_idx_anew(self):
+        filtered = H * 16 + 2 * 16
+        leaves = [
+            randn(B, self.tokens, H * 16 + filtered + H, dtype=torch.bfloat16),
+            *(randn(*shape, dtype=torch.float32) for shape in ((filtered, W), (filtered,), (H,))),
+        ]
+        rest = negative(H).detach().float(), randn(H, 16).detach().float(), 8
+        self.check_graph(
+            lambda seq_idx: ssm.mamba_split_conv1d_scan_combined(*leaves, *rest, seq_idx=seq_idx),
+            leaves,
+            [self.seq_idx.cpu(), self.seq_idx.cpu().flip(0), self.seq_idx.cpu() * 0],
+        )
+
+    @needs_cuda
+    def test_a_graph_reads_cu_seqlens_anew(self):
+        q, k, v = (randn(1, self.tokens, H, 32, dtype=torch.bfloat16) for _ in range(3))
+        g, beta = negative(1, self.tokens, H).detach().float(), v[..., 0].detach().sigmoid()
+        steps = g.mT, -g.mT, beta.mT
+        bias, angles = randn(H, 32).detach().float(), v[..., :8].detach()
+        for function in (
+            lambda cu: fla.chunk_gated_delta_rule(
+                q, k, v, g, beta, use_qk_l2norm_in_kernel=True, cu_seqlens=cu
+            ),
+            lambda cu: ssm.mamba3_siso_combined(q, k, v, *steps, bias, bias, angles, cu_seqlens=cu),
+        ):
+            self.check_graph(function, [q, k, v], [[0, 4, 30], [0, 17, 30]])
 
 
 class Mamba1(Case):
@@ -412,6 +509,7 @@ class DeltaRule(Case):
         for function, options, kind in [
             (fla.chunk_kda, {"return_intermediate_states": True}, UnsupportedError),
             (fla.chunk_kda, {"use_gate_in_kernel": True}, ArgumentError),
+            (fla.chunk_kda, {"transpose_state_layout": True, "state_v_first": True}, ArgumentError),
             (fla.chunk_gated_delta_rule, {"cp_context": object()}, UnsupportedError),
             (fla.chunk_gated_delta_rule, {"head_first": True}, TypeError),
             (fla.chunk_gated_delta_rule, {"allow_neg_eigval": True}, ArgumentError),

@@ -7,12 +7,16 @@ import torch
 from torch import Tensor
 
 from seqmix._errors import ArgumentError, UnsupportedError
-from seqmix.compat._states import Packing, advance, as_dtype, of_one_dtype
+from seqmix.compat._packing import Packing, beside, can_count, starts_of
+from seqmix.compat._states import advance, as_dtype, of_one_dtype
 from seqmix.compat.causal_conv1d import causal_conv1d_fn
 from seqmix.torch._f16 import back_to_f16, beyond_f16
+from seqmix.torch._kernels import wide_dtype
 from seqmix.torch._ops import OPERATORS
 
 _scan, _gated_norm = OPERATORS["mamba2_scan"], OPERATORS["gated_norm"]
+_mamba3_scan = OPERATORS["mamba3_scan"]
+_ROOM, _TOKENS_FOR_ROOM = 8, 256
 
 
 def _limits(dt_limit: tuple[float, float]) -> dict[str, float]:
@@ -44,6 +48,29 @@ def mamba_chunk_scan_combined(
 
     It is `seq_idx` that separates sequences.  `cu_seqlens` must agree with it.
     """
+    given = x, dt, A, B, C, D, z, dt_bias, initial_states, seq_idx, cu_seqlens, dt_softplus
+    return chunk_scan(*given, dt_limit, return_final_states, return_varlen_states)
+
+
+def chunk_scan(
+    x: Tensor,
+    dt: Tensor,
+    A: Tensor,
+    B: Tensor,
+    C: Tensor,
+    D: Tensor | None = None,
+    z: Tensor | None = None,
+    dt_bias: Tensor | None = None,
+    initial_states: Tensor | None = None,
+    seq_idx: Tensor | None = None,
+    cu_seqlens: Tensor | None = None,
+    dt_softplus: bool = False,
+    dt_limit: tuple[float, float] = (0.0, math.inf),
+    return_final_states: bool = False,
+    return_varlen_states: bool = False,
+    most_sequences: int | None = None,
+) -> Any:
+    """The same, and faster on a GPU for knowing how many sequences `seq_idx` can mark."""
     tokens = dict(zip("xbcz", of_one_dtype(x, B, C, z), strict=True), dt=dt)
     options = {
         "a_log": A,
@@ -60,16 +87,64 @@ def mamba_chunk_scan_combined(
             return as_dtype(results[0], x.dtype), results[1]
         return as_dtype(results, x.dtype)
 
-    packing = Packing(x.new_zeros(x.shape[:2]) if seq_idx is None else seq_idx, x)
     if return_varlen_states and cu_seqlens is None:
         raise ArgumentError("return_varlen_states needs cu_seqlens")
-    if cu_seqlens is not None and cu_seqlens.tolist() != packing.offsets.tolist():
-        raise UnsupportedError("cu_seqlens must give the very sequences that seq_idx marks")
-    y, states = packing.run(_scan, tokens, "state_in", initial_states, **options)
+    if seq_idx is None and cu_seqlens is not None and len(cu_seqlens) != len(x) + 1:
+        raise UnsupportedError("cu_seqlens packs sequences, but it takes seq_idx to separate them")
+    starts = starts_of(x.new_zeros(x.shape[:2]) if seq_idx is None else seq_idx, x)
+    if cu_seqlens is not None:
+        packing = _agreed_packing(starts, cu_seqlens)
+        y, states = packing.run(_scan, tokens, "state_in", initial_states, **options)
+    elif most_sequences or can_count(starts):
+        packing = Packing(starts, most_sequences or 0)
+        y, states = packing.run(_scan, tokens, "state_in", initial_states, **options)
+    else:
+        packing, y, states = _scan_of_any_count(starts, tokens, initial_states, options)
     if states is None:
         return as_dtype(y, x.dtype)
-    final = [states[packing.last_of_rows]] if return_final_states else []
+    final = [packing.last_of_rows(states)] if return_final_states else []
     return as_dtype(y, x.dtype), *final, *([states] if return_varlen_states else [])
+
+
+def _agreed_packing(starts: Tensor, cu_seqlens: Tensor) -> Packing:
+    """Where a disagreement cannot be seen without waiting, it gives bad offsets, and so NaN."""
+    if starts.is_cpu and not cu_seqlens.is_cpu:
+        starts = beside(starts, cu_seqlens)
+    packing = Packing(starts, len(cu_seqlens) - 1)
+    offsets = packing.offsets
+    if not can_count(offsets):
+        packing.offsets = offsets.where(offsets == beside(cu_seqlens, offsets), -1)
+    elif cu_seqlens.tolist() != offsets.tolist():
+        raise UnsupportedError("cu_seqlens must give the very sequences that seq_idx marks")
+    return packing
+
+
+def _scan_of_any_count(
+    starts: Tensor, tokens: dict[str, Any], initial: Tensor | None, options: dict[str, Any]
+) -> tuple[Packing, Tensor, Tensor | None]:
+    """Offsets for a sequence at every token would take a state's workspace for each.
+
+    So a row has room for a few.  Those after them share the last, and are kept apart as in
+    mamba_ssm, by a decay of zero.  Mamba-3's scan takes a decay for each token, and without its
+    trapezoid and rotation is Mamba-2's.
+    """
+    room = _ROOM + starts.shape[1] // _TOKENS_FOR_ROOM
+    sharing = starts & (starts.cumsum(1) > room)
+    packing = Packing(starts & ~sharing, len(starts) * room)
+    dt = tokens["dt"].to(wide_dtype(tokens["x"].dtype))
+    if options["dt_bias"] is not None:
+        dt = dt + options["dt_bias"]
+    if not options["dt_activated"]:
+        dt = torch.logaddexp(dt, dt.new_zeros(()))
+    dt = dt.clamp(options["dt_min"], options["dt_max"])
+    rates = {
+        "dt": dt,
+        "a": (dt * options["a_log"]).masked_fill(sharing[..., None], -math.inf),
+        "trap": torch.full_like(dt, math.inf),
+        "angle": dt.new_empty((*dt.shape[:2], 0)),
+    }
+    kept = {"d": options["d"], "return_states": options["return_states"], "activated": True}
+    return packing, *packing.run(_mamba3_scan, tokens | rates, "state_in", initial, **kept)
 
 
 def mamba_split_conv1d_scan_combined(

@@ -1,13 +1,12 @@
-"""The peers' ways of packing sequences and of keeping states, in terms of ours."""
+"""The peers' ways with types and states, in terms of ours."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from seqmix._errors import ArgumentError
 from seqmix.torch._kernels import wide_dtype
 
 
@@ -22,39 +21,6 @@ def of_one_dtype(*tensors: Any) -> list[Any]:
 
 def as_dtype(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     return tensor if tensor.dtype == dtype else tensor.to(dtype)
-
-
-class Packing:
-    """seq_idx [B,T], which changes where a sequence starts, as offsets into one long row."""
-
-    def __init__(self, seq_idx: Tensor, like: Tensor) -> None:
-        if seq_idx.shape != like.shape[:2]:
-            wanted = list(like.shape[:2])
-            raise ArgumentError(f"seq_idx has shape {list(seq_idx.shape)}, but must be {wanted}")
-        ids = seq_idx.cpu()
-        starts = torch.ones_like(ids, dtype=torch.bool)
-        starts[:, 1:] = ids[:, 1:] != ids[:, :-1]
-        self.offsets = torch.cat([starts.flatten().nonzero()[:, 0], ids.new_tensor([ids.numel()])])
-        self.last_of_rows = starts.sum(1).cumsum(0) - 1
-        self.first_of_rows = self.last_of_rows - starts.sum(1) + 1
-
-    def run(
-        self,
-        op: Callable[..., Any],
-        tokens: Mapping[str, Tensor | None],
-        state: str,
-        initial: Tensor | None,
-        **options: Any,
-    ) -> tuple[Tensor, Tensor | None]:
-        """The output, and if asked for, each sequence's state.  INITIAL starts each row."""
-        if initial is not None:
-            zeros = initial.new_zeros((len(self.offsets) - 1, *initial.shape[1:]))
-            initial = zeros.index_copy(0, self.first_of_rows.to(initial.device), initial)
-        given = {name: tensor for name, tensor in tokens.items() if tensor is not None}
-        packed = {name: tensor.flatten(0, 1)[None] for name, tensor in given.items()}
-        results = op(**packed, **options, **{state: initial}, offsets=self.offsets)
-        y, final = results if options["return_states"] else (results, None)
-        return y[0].unflatten(0, given["x"].shape[:2]), final
 
 
 def needs_gradient(*values: Any) -> bool:

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from seqmix._errors import ArgumentError, UnsupportedError
-from seqmix.compat._states import Packing, advance, as_dtype, on_chosen
+from seqmix.compat._packing import Packing, beside, starts_of
+from seqmix.compat._states import advance, as_dtype, on_chosen
 from seqmix.torch._ops import OPERATORS
 
 __all__ = ["causal_conv1d_fn", "causal_conv1d_update"]
@@ -29,6 +30,22 @@ def causal_conv1d_fn(
     activation: str | None = None,
 ) -> Tensor | tuple[Tensor, Tensor]:
     """The causal depthwise convolution of x [B,C,T] with weight [C,W].  States are [B,C,W-1]."""
+    given = x, weight, bias, seq_idx, initial_states, return_final_states, final_states_out
+    return convolve(*given, activation)
+
+
+def convolve(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    seq_idx: Tensor | None = None,
+    initial_states: Tensor | None = None,
+    return_final_states: bool = False,
+    final_states_out: Tensor | None = None,
+    activation: str | None = None,
+    most_sequences: int | None = None,
+) -> Tensor | tuple[Tensor, Tensor]:
+    """The same, and faster on a GPU for knowing how many sequences `seq_idx` can mark."""
     if final_states_out is not None and not return_final_states:
         raise ArgumentError("final_states_out needs return_final_states")
     options = {
@@ -42,10 +59,10 @@ def causal_conv1d_fn(
         results = _conv(x.mT, history_in=history, **options)
         y, final = results if return_final_states else (results, None)
     else:
-        packing = Packing(seq_idx, x.mT)
+        packing = Packing(starts_of(seq_idx, x.mT), most_sequences or seq_idx.numel())
         y, final = packing.run(_conv, {"x": x.mT}, "history_in", history, **options)
-        y = y.masked_fill(seq_idx[..., None].to(y.device) < 0, 0)
-        final = None if final is None else final[packing.last_of_rows]
+        y = y.masked_fill(beside(seq_idx[..., None] < 0, y), 0)
+        final = None if final is None else packing.last_of_rows(final)
     out = as_dtype(y, x.dtype).mT
     if final is None:
         return out

@@ -4,6 +4,7 @@ All four return the output [B,T,H,V] and the final state [S,H,K,V] or None, and 
 The chunk_ and fused_recurrent_ forms are the same here: the library chooses its kernels.
 """
 
+import warnings
 from typing import Any
 
 import torch
@@ -58,7 +59,7 @@ def _delta_rule(
     dt_bias: Tensor | None = None,
     lower_bound: float | None = None,
     cp_context: Any = None,
-    transpose_state_layout: bool = False,
+    transpose_state_layout: bool | None = None,
     chunk_size: int | None = None,
 ) -> Result:
     if cp_context is not None:
@@ -67,6 +68,10 @@ def _delta_rule(
         raise ArgumentError("allow_neg_eigval needs use_beta_sigmoid_in_kernel")
     if beta.dim() == 4:
         raise UnsupportedError("beta has a value for each channel, but seqmix takes one a head")
+    if transpose_state_layout is not None:
+        if state_v_first:
+            raise ArgumentError("transpose_state_layout is the old name of state_v_first; give one")
+        warnings.warn("transpose_state_layout is now state_v_first", DeprecationWarning, 3)
     transposed = state_v_first or transpose_state_layout
     results = _delta_scan(
         *of_one_dtype(q, k, v),

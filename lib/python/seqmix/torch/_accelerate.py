@@ -36,6 +36,9 @@ def _taking_any_keywords(function: Callable[..., Any]) -> Callable[..., Any]:
     known = frozenset(inspect.signature(function).parameters)
 
     def call(*arguments: Any, **keywords: Any) -> Any:
+        if (offsets := keywords.get("cu_seq_lens_q")) is not None:
+            # Each row may end with padding, which seq_idx marks as one more.
+            keywords["most_sequences"] = len(offsets) - 1 + len(arguments[0])
         return function(*arguments, **{k: v for k, v in keywords.items() if k in known})
 
     return call
@@ -47,9 +50,9 @@ def _not_fused(*arguments: Any, **keywords: Any) -> None:
 
 def _replacements(layer: Any) -> dict[str, Callable[..., Any]]:
     # Here, since seqmix.compat imports this package.
-    from seqmix.compat import _mamba2, fla, mamba_ssm
+    from seqmix.compat import _mamba2, causal_conv1d, fla, mamba_ssm
 
-    mamba2_scan = _taking_any_keywords(mamba_ssm.mamba_chunk_scan_combined)
+    mamba2_scan = _taking_any_keywords(_mamba2.chunk_scan)
 
     def mamba2_step(*arguments: Any, **keywords: Any) -> Tensor:
         """transformers' own step leaves out the limits that its other passes have."""
@@ -57,7 +60,7 @@ def _replacements(layer: Any) -> dict[str, Callable[..., Any]]:
         return _mamba2.step_of_heads(*arguments, **given | {"dt_limit": layer.time_step_limit})
 
     functions: dict[str, Callable[..., Any]] = {
-        "causal_conv1d_fn": mamba_ssm.causal_conv1d_fn,
+        "causal_conv1d_fn": causal_conv1d.convolve,
         "causal_conv1d_update": mamba_ssm.causal_conv1d_update,
         "mamba_selective_scan": mamba_ssm.selective_scan_fn,
         "mamba_selective_state_update": mamba_ssm.selective_state_update,
