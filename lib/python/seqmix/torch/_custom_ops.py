@@ -97,10 +97,9 @@ class CustomOps:
             self._update_op = _register(f"{table.name}_update", given, ["Tensor"], self._update)
 
         methods = {"forward": staticmethod(self._record), "backward": staticmethod(self._gradients)}
-        base: Any = torch.autograd.Function
-        self._function: Any = type(f"seqmix_{table.name}_", (base,), methods)
+        self._function: Any = type(f"seqmix_{table.name}_", (torch.autograd.Function,), methods)
         # What Function.apply adds to this is for torch.func.
-        self._apply = super(base, self._function).apply
+        self._apply = super(torch.autograd.Function, self._function).apply  # type: ignore[misc]
         # torch.library.register_autograd does the same, at 100 to 400 microseconds a call.
         _library.impl(table.name, self._with_autograd, "Autograd")
 
