@@ -1,8 +1,8 @@
 /* What the Gated DeltaNet and KDA layers share.  One product reads x:
 
      Gated DeltaNet:  q, k, v, z, b, a = in_proj (x)
-     KDA:             q, k, v, f, g, b = in_proj (x),  a = f_up (f),  z = g_up
-   (g)
+     KDA:             q, k, v, f, g, b = in_proj (x)
+                      a = f_up (f)      z = g_up (g)
 
      u = delta_scan (conv (q, k, v), log_decay = a, beta = b)
      y = out_proj (gated_norm (u, z))
@@ -91,14 +91,9 @@ void smx_deltanet_declare (const seqmix_layer_config *config,
                            struct smx_entry *parameters,
                            struct smx_entry *states);
 
-void smx_deltanet_keep (struct smx_pass *pass, seqmix_tensor *kept);
-seqmix_status smx_deltanet_forward (struct smx_pass *pass,
-                                    const struct smx_layer *layer,
-                                    seqmix_tensor x, seqmix_tensor y,
-                                    bool accumulate);
-seqmix_status smx_deltanet_backward (struct smx_pass *pass,
-                                     const struct smx_layer *layer,
-                                     seqmix_tensor x, seqmix_tensor dy,
-                                     seqmix_tensor dx);
+void smx_deltanet_take_activations (struct smx_pass *pass,
+                                    struct smx_region *region,
+                                    seqmix_tensor *rows);
+void smx_deltanet_build_graph (const struct smx_graph *graph);
 
 #endif

@@ -90,12 +90,11 @@ declare (const seqmix_layer_config *config, struct smx_entry *parameters,
   bool fla = config->layout == SEQMIX_LAYOUT_FLA;
   smx_declare_stack (&parameters[SMX_DELTANET_IN_PROJ], SMX_MATRIX,
                      in_proj[config->layout], SMX_IN_PIECES, D);
-  parameters[SMX_DELTANET_A_LOG] = SMX_VECTOR_ENTRY ("A_log", H, SMX_LOG_RATE);
+  parameters[SMX_DELTANET_A_LOG] = smx_vector_entry ("A_log", H, SMX_LOG_RATE);
   parameters[SMX_DELTANET_DT_BIAS]
-      = SMX_VECTOR_ENTRY ("dt_bias", H, SMX_RAW_STEP);
+      = smx_vector_entry ("dt_bias", H, SMX_RAW_STEP);
   parameters[SMX_DELTANET_NORM]
-      = fla ? SMX_VECTOR_ENTRY ("o_norm.weight", V, SMX_ONES)
-            : SMX_VECTOR_ENTRY ("norm.weight", V, SMX_ONES);
+      = smx_vector_entry (fla ? "o_norm.weight" : "norm.weight", V, SMX_ONES);
   smx_declare_linear (&parameters[SMX_DELTANET_OUT_PROJ],
                       fla ? "o_proj" : "out_proj", D, values, false);
   smx_deltanet_declare (config, parameters, states);
@@ -113,7 +112,6 @@ const struct smx_mixer smx_gdn = {
   .state_count = SMX_DELTANET_STATES,
   .complete = complete,
   .declare = declare,
-  .keep = smx_deltanet_keep,
-  .forward = smx_deltanet_forward,
-  .backward = smx_deltanet_backward,
+  .take_activations = smx_deltanet_take_activations,
+  .build_graph = smx_deltanet_build_graph,
 };

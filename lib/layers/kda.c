@@ -2,8 +2,6 @@
    layout.  It has a decay for each channel of the keys.  deltanet.h has the
    formulas.  */
 
-#include <stdio.h>
-
 #include "layers/deltanet.h"
 
 #define ARGS seqmix_layer_config
@@ -75,13 +73,11 @@ declare_decay (const seqmix_layer_config *config, struct smx_entry *parameters)
   struct names names = names_of (config);
   int64_t H = config->heads;
   struct smx_entry *a_log = &parameters[SMX_DELTANET_A_LOG];
-  struct smx_entry *dt_bias = &parameters[SMX_DELTANET_DT_BIAS];
   /* A bounded decay with a high rate would start with no slope.  */
-  *a_log = SMX_VECTOR_ENTRY (
-      "", H, config->decay_bound > 0 ? SMX_ZEROS : SMX_LOG_RATE);
-  *dt_bias = SMX_VECTOR_ENTRY ("", H * config->head_size, SMX_RAW_STEP);
-  snprintf (a_log->name, sizeof a_log->name, "%s", names.a_log);
-  snprintf (dt_bias->name, sizeof dt_bias->name, "%s", names.dt_bias);
+  *a_log = smx_vector_entry (
+      names.a_log, H, config->decay_bound > 0 ? SMX_ZEROS : SMX_LOG_RATE);
+  parameters[SMX_DELTANET_DT_BIAS]
+      = smx_vector_entry (names.dt_bias, H * config->head_size, SMX_RAW_STEP);
   if (config->layout != SEQMIX_LAYOUT_KIMI_LINEAR)
     return;
   a_log->rank = 4;
@@ -106,7 +102,7 @@ declare (const seqmix_layer_config *config, struct smx_entry *parameters,
                       config->layout == SEQMIX_LAYOUT_FLA);
   declare_decay (config, parameters);
   parameters[SMX_DELTANET_NORM]
-      = SMX_VECTOR_ENTRY ("o_norm.weight", V, SMX_ONES);
+      = smx_vector_entry ("o_norm.weight", V, SMX_ONES);
   smx_declare_linear (&parameters[SMX_DELTANET_OUT_PROJ], "o_proj", D, values,
                       false);
   smx_deltanet_declare (config, parameters, states);
@@ -124,7 +120,6 @@ const struct smx_mixer smx_kda = {
   .state_count = SMX_DELTANET_STATES,
   .complete = complete,
   .declare = declare,
-  .keep = smx_deltanet_keep,
-  .forward = smx_deltanet_forward,
-  .backward = smx_deltanet_backward,
+  .take_activations = smx_deltanet_take_activations,
+  .build_graph = smx_deltanet_build_graph,
 };

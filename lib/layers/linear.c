@@ -34,23 +34,6 @@ smx_declare_filter (struct smx_entry *filter, const char *name,
 }
 
 void
-smx_join_linears (struct smx_entry *joined, const struct smx_entry *first,
-                  int count)
-{
-  memcpy (joined, first, SMX_LINEAR_ENTRIES * sizeof *joined);
-  joined->shape[0] *= count;
-}
-
-void
-smx_narrow_linear (struct smx_entry *linear, int64_t first, int64_t count)
-{
-  linear->start += first * linear->shape[1];
-  linear->working_start
-      += first * smx_round_up (linear->shape[1], SMX_ROW_GRAIN);
-  linear->shape[0] = count;
-}
-
-void
 smx_declare_stack (struct smx_entry *stack, enum smx_entry_kind kind,
                    const struct smx_piece *pieces, int count, int64_t inputs)
 {
@@ -65,14 +48,31 @@ smx_declare_stack (struct smx_entry *stack, enum smx_entry_kind kind,
     }
 }
 
-void
-smx_join_stack (struct smx_entry *linear, const struct smx_entry *stack,
-                int count)
+struct smx_linear_map
+smx_map_at (const struct smx_entry *linear)
 {
-  linear[0] = *stack;
-  linear[1] = (struct smx_entry){ .kind = SMX_OMITTED };
+  return (struct smx_linear_map){ linear[0], linear[1] };
+}
+
+struct smx_linear_map
+smx_stack_at (const struct smx_entry *stack, int count)
+{
+  struct smx_linear_map map = { *stack, { .kind = SMX_OMITTED } };
   for (int i = 1; i < count; i++)
-    linear->shape[0] += stack[i].shape[0];
+    if (stack[i].kind != SMX_OMITTED)
+      map.weight.shape[0] += stack[i].shape[0];
+  return map;
+}
+
+struct smx_linear_map
+smx_narrow_map (struct smx_linear_map map, int64_t first, int64_t count)
+{
+  int64_t inputs = map.weight.shape[1];
+  map.weight.start += first * inputs;
+  map.weight.working_start += first * smx_round_up (inputs, SMX_ROW_GRAIN);
+  map.bias.start += first;
+  map.weight.shape[0] = map.bias.shape[0] = count;
+  return map;
 }
 
 /* In the module's type.  */
@@ -114,50 +114,33 @@ multiply (struct smx_pass *pass, seqmix_tensor a, seqmix_tensor b,
 }
 
 seqmix_status
-smx_linear (struct smx_pass *pass, const struct smx_entry *linear,
-            int64_t first, seqmix_tensor x, seqmix_tensor y, bool accumulate)
+smx_linear (struct smx_pass *pass, struct smx_linear_map map, seqmix_tensor x,
+            seqmix_tensor y, bool accumulate)
 {
-  int64_t count = y.shape[1];
-  seqmix_tensor weight = smx_slice (weight_of (pass, linear), 0, first, count);
-  seqmix_tensor bias = smx_value_of (pass, &linear[1]);
+  seqmix_tensor bias = smx_value_of (pass, &map.bias);
   if (smx_present (&bias))
     {
-      bias = repeated (smx_slice (bias, 0, first, count), y.shape[0]);
+      bias = repeated (bias, y.shape[0]);
       SMX_TRY (accumulate ? smx_pass_add (pass, y, bias)
                           : smx_pass_copy (pass, y, bias));
       accumulate = true;
     }
-  return multiply (pass, x, transposed (weight), y, accumulate);
+  return multiply (pass, x, transposed (weight_of (pass, &map.weight)), y,
+                   accumulate);
 }
 
 seqmix_status
-smx_linear_input_gradient (struct smx_pass *pass,
-                           const struct smx_entry *linear, seqmix_tensor dy,
-                           seqmix_tensor dx, bool accumulate)
+smx_linear_backward (struct smx_pass *pass, struct smx_linear_map map,
+                     seqmix_tensor x, seqmix_tensor dy, seqmix_tensor dx,
+                     bool accumulate)
 {
-  if (!smx_present (&dx))
-    return SEQMIX_OK;
-  return multiply (pass, dy, weight_of (pass, linear), dx, accumulate);
-}
-
-seqmix_status
-smx_linear_parameter_gradients (struct smx_pass *pass,
-                                const struct smx_entry *linear,
-                                seqmix_tensor x, seqmix_tensor dy)
-{
-  const seqmix_tensor *gradients = &pass->module->gradients;
+  if (smx_present (&dx))
+    SMX_TRY (
+        multiply (pass, dy, weight_of (pass, &map.weight), dx, accumulate));
   smx_column_sum_args bias
-      = { sizeof bias, dy, smx_parameter_view (gradients, &linear[1]) };
+      = { sizeof bias, dy, smx_gradient_of (pass, &map.bias) };
   if (smx_present (&bias.sum))
     SMX_TRY (smx_pass_run (pass, &smx_column_sum_operator, &bias, NULL));
   return multiply (pass, transposed (dy), x,
-                   smx_parameter_view (gradients, linear), true);
-}
-
-seqmix_status
-smx_linear_backward (struct smx_pass *pass, const struct smx_entry *linear,
-                     seqmix_tensor x, seqmix_tensor dy, seqmix_tensor dx)
-{
-  SMX_TRY (smx_linear_input_gradient (pass, linear, dy, dx, false));
-  return smx_linear_parameter_gradients (pass, linear, x, dy);
+                   smx_gradient_of (pass, &map.weight), true);
 }

@@ -6,6 +6,8 @@ lib_libseqmix_la_SOURCES += \
   lib/layers/deltanet.h \
   lib/layers/gdn.c \
   lib/layers/gradients.c \
+  lib/layers/graph.c \
+  lib/layers/graph.h \
   lib/layers/initial.c \
   lib/layers/invoke.c \
   lib/layers/isotropic_kdn.c \

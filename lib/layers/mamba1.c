@@ -8,8 +8,6 @@
    With inner_eps, each of dt, b and c is normalised: with a weight in Jamba,
    and without in FalconMamba.  The scan adds the bias of dt_proj.  */
 
-#include <stdio.h>
-
 #include "layers/mixer.h"
 
 #define ARGS seqmix_layer_config
@@ -55,7 +53,6 @@ enum parameter
   X_PROJ = IN_PROJ + SMX_LINEAR_ENTRIES,
   OUT_PROJ = X_PROJ + SMX_LINEAR_ENTRIES,
   DT_PROJ = OUT_PROJ + SMX_LINEAR_ENTRIES,
-  /* The operators take those from here on.  */
   DT_BIAS,
   CONV_WEIGHT,
   CONV_BIAS,
@@ -115,7 +112,8 @@ static void
 declare (const seqmix_layer_config *config, struct smx_entry *parameters,
          struct smx_entry *states)
 {
-  static const char *const norms[PARTS] = { "dt", "b", "c" };
+  static const char *const norms[PARTS]
+      = { "dt_layernorm.weight", "b_layernorm.weight", "c_layernorm.weight" };
   int64_t D = config->width, E = config->inner_size, N = config->state_size;
   int64_t W = config->conv_width;
   smx_declare_linear (&parameters[IN_PROJ], "in_proj", 2 * E, D,
@@ -129,16 +127,15 @@ declare (const seqmix_layer_config *config, struct smx_entry *parameters,
   parameters[DT_BIAS].initial = SMX_RAW_STEP;
   smx_declare_filter (&parameters[CONV_WEIGHT], "conv1d", E, W,
                       config->conv_bias);
-  parameters[A_LOG] = SMX_VECTOR_ENTRY ("A_log", E, SMX_S4D_REAL);
+  parameters[A_LOG] = smx_vector_entry ("A_log", E, SMX_S4D_REAL);
   parameters[A_LOG].rank = 2;
   parameters[A_LOG].shape[1] = N;
-  parameters[SKIP] = SMX_VECTOR_ENTRY ("D", E, SMX_ONES);
+  parameters[SKIP] = smx_vector_entry ("D", E, SMX_ONES);
   for (int part = 0; part < PARTS; part++)
     {
       struct smx_entry *weight = &parameters[NORM_WEIGHTS + part];
-      *weight = SMX_VECTOR_ENTRY ("", part_size (config, part), SMX_ONES);
-      snprintf (weight->name, sizeof weight->name, "%s_layernorm.weight",
-                norms[part]);
+      *weight
+          = smx_vector_entry (norms[part], part_size (config, part), SMX_ONES);
       if (!config->inner_norm_weights)
         weight->kind = SMX_OMITTED;
     }
@@ -147,197 +144,87 @@ declare (const seqmix_layer_config *config, struct smx_entry *parameters,
   states[STATE] = SMX_STATE_ENTRY ("state", 2, E, N);
 }
 
-static bool
-has_inner_norms (const struct smx_pass *pass)
-{
-  return pass->plan->layer.inner_eps > 0;
-}
-
-/* Takes the rows before END.  */
 static void
 take_activations (struct smx_pass *pass, struct smx_region *region,
-                  seqmix_tensor *rows, int end)
+                  seqmix_tensor *rows)
 {
   const seqmix_layer_config *config = &pass->plan->layer;
-  for (int i = 0; i < end; i++)
+  int64_t E = config->inner_size;
+  for (int i = 0; i < SCANNED; i++)
     {
       int64_t columns = i == SELECTED || i == NORMED
                             ? part_start (config, PARTS)
-                            : config->inner_size * (i == PROJECTED ? 2 : 1);
-      rows[i] = i == NORMED && !has_inner_norms (pass)
+                            : E * (i == PROJECTED ? 2 : 1);
+      rows[i] = i == NORMED && config->inner_eps == 0
                     ? rows[SELECTED]
                     : smx_take_rows (pass, region, pass->plan->dtype, columns);
     }
-}
-
-static void
-keep (struct smx_pass *pass, seqmix_tensor *kept)
-{
-  take_activations (pass, &pass->kept, kept, ROWS);
+  rows[SCANNED]
+      = smx_take_or_reuse (pass, region, smx_slice (rows[PROJECTED], 1, 0, E));
 }
 
 static seqmix_tensor
-part_of (const struct smx_pass *pass, seqmix_tensor rows, int part)
+part_of (const struct smx_graph *graph, enum rows rows, int part)
 {
-  const seqmix_layer_config *config = &pass->plan->layer;
-  return smx_slice (rows, 1, part_start (config, part),
-                    part_size (config, part));
+  return smx_slice (graph->rows[rows], 1, part_start (graph->config, part),
+                    part_size (graph->config, part));
 }
 
-/* The tensors between the projections, or their gradients.  */
-struct operands
+static void
+add_norm (const struct smx_graph *graph, int part)
 {
-  const seqmix_tensor *rows;
-  seqmix_tensor parameters[PARAMETERS];
-  seqmix_tensor states_in[STATES], states_out[STATES];
-};
+  seqmix_gated_norm_args norm = smx_norm_args (
+      graph->pass, part_of (graph, SELECTED, part),
+      smx_use (graph, NORM_WEIGHTS + part), part_of (graph, NORMED, part), 1);
+  norm.eps = graph->config->inner_eps;
+  if (!graph->config->inner_norm_weights && !graph->of_gradients)
+    norm.weight = smx_ones (graph->pass, part_size (graph->config, part));
+  smx_add_call (graph, &smx_gated_norm_operator, &norm);
+}
 
-struct calls
+static void
+add_scan (const struct smx_graph *graph)
 {
-  seqmix_conv_args conv;
-  seqmix_gated_norm_args norms[PARTS];
-  seqmix_mamba1_scan_args scan;
-};
-
-static struct calls
-calls_of (const struct smx_pass *pass, const struct operands *of)
-{
-  const seqmix_tensor *rows = of->rows;
-  int64_t E = pass->plan->layer.inner_size;
-  struct calls calls;
-  calls.conv = (seqmix_conv_args){
-    .size = sizeof (seqmix_conv_args),
-    .x = smx_columns (pass, rows[PROJECTED], 0, E),
-    .weight = smx_drop_middle (of->parameters[CONV_WEIGHT]),
-    .bias = of->parameters[CONV_BIAS],
-    .offsets = pass->batch.offsets,
-    .history_in = of->states_in[HISTORY],
-    .y = smx_tokens (pass, rows[FILTERED]),
-    .history_out = of->states_out[HISTORY],
-    .activation = SEQMIX_ACTIVATION_SILU,
-  };
-  for (int part = 0; part < PARTS; part++)
-    {
-      calls.norms[part]
-          = smx_norm_args (pass, part_of (pass, rows[SELECTED], part),
-                           of->parameters[NORM_WEIGHTS + part],
-                           part_of (pass, rows[NORMED], part), 1);
-      calls.norms[part].eps = pass->plan->layer.inner_eps;
-    }
-  calls.scan = (seqmix_mamba1_scan_args){
-    .size = sizeof (seqmix_mamba1_scan_args),
-    .x = calls.conv.y,
+  const struct smx_pass *pass = graph->pass;
+  const seqmix_tensor *rows = graph->rows;
+  int64_t E = graph->config->inner_size, N = graph->config->state_size;
+  seqmix_mamba1_scan_args scan = {
+    .size = sizeof scan,
+    .x = smx_tokens (pass, rows[FILTERED]),
     .dt = smx_tokens (pass, rows[STEP]),
-    .dt_bias = of->parameters[DT_BIAS],
-    .a_log = of->parameters[A_LOG],
-    .b = smx_split_last (calls.norms[B].y, 1),
-    .c = smx_split_last (calls.norms[C].y, 1),
-    .d = of->parameters[SKIP],
+    .dt_bias = smx_use (graph, DT_BIAS),
+    .a_log = smx_use (graph, A_LOG),
+    .b = smx_heads (pass, part_of (graph, NORMED, B), 0, 1, N),
+    .c = smx_heads (pass, part_of (graph, NORMED, C), 0, 1, N),
+    .d = smx_use (graph, SKIP),
     .z = smx_columns (pass, rows[PROJECTED], E, E),
     .offsets = pass->batch.offsets,
-    .state_in = of->states_in[STATE],
+    .state_in = smx_state_in (graph, STATE),
     .y = smx_tokens (pass, rows[SCANNED]),
-    .state_out = of->states_out[STATE],
+    .state_out = smx_state_out (graph, STATE),
   };
-  return calls;
+  smx_add_scan (graph, &smx_mamba1_scan_operator, &scan);
 }
 
-static struct calls
-forward_calls (const struct smx_pass *pass, const struct smx_layer *layer)
+static void
+build_graph (const struct smx_graph *graph)
 {
-  const seqmix_layer_config *config = &pass->plan->layer;
-  struct operands values = { .rows = layer->kept };
-  for (int i = DT_BIAS; i < PARAMETERS; i++)
-    values.parameters[i] = smx_value_of (pass, &layer->parameters[i]);
-  for (int part = 0; part < PARTS && !config->inner_norm_weights; part++)
-    values.parameters[NORM_WEIGHTS + part]
-        = smx_ones (pass, part_size (config, part));
-  smx_view_states (pass, layer->states, &pass->state_in, values.states_in);
-  smx_view_states (pass, layer->states, &pass->state_out, values.states_out);
-  return calls_of (pass, &values);
-}
-
-/* Forward if GRADS is null.  */
-static seqmix_status
-normalize (struct smx_pass *pass, const struct calls *args,
-           const struct calls *grads)
-{
-  for (int part = 0; part < PARTS && has_inner_norms (pass); part++)
-    SMX_TRY (smx_pass_run (pass, &smx_gated_norm_operator, &args->norms[part],
-                           grads ? &grads->norms[part] : NULL));
-  return SEQMIX_OK;
-}
-
-static seqmix_status
-forward (struct smx_pass *pass, const struct smx_layer *layer, seqmix_tensor x,
-         seqmix_tensor y, bool accumulate)
-{
-  const struct smx_entry *parameters = layer->parameters;
-  const struct smx_entry dt_proj[SMX_LINEAR_ENTRIES]
-      = { parameters[DT_PROJ], { .kind = SMX_OMITTED } };
-  const seqmix_tensor *rows = layer->kept;
-  struct calls args = forward_calls (pass, layer);
-  SMX_TRY (
-      smx_linear (pass, &parameters[IN_PROJ], 0, x, rows[PROJECTED], false));
-  SMX_TRY (smx_pass_run (pass, &smx_conv_operator, &args.conv, NULL));
-  SMX_TRY (smx_linear (pass, &parameters[X_PROJ], 0, rows[FILTERED],
-                       rows[SELECTED], false));
-  SMX_TRY (normalize (pass, &args, NULL));
-  SMX_TRY (smx_linear (pass, dt_proj, 0, part_of (pass, rows[NORMED], DT),
-                       rows[STEP], false));
-  SMX_TRY (smx_pass_scan (pass, &smx_mamba1_scan_operator, &args.scan, NULL));
-  return smx_linear (pass, &parameters[OUT_PROJ], 0, rows[SCANNED], y,
-                     accumulate);
-}
-
-/* From the gradient of SCANNED to that of PROJECTED.  */
-static seqmix_status
-operators_backward (struct smx_pass *pass, const struct smx_layer *layer,
-                    const struct operands *gradients)
-{
-  const struct smx_entry *x_proj = &layer->parameters[X_PROJ];
-  const struct smx_entry dt_proj[SMX_LINEAR_ENTRIES]
-      = { layer->parameters[DT_PROJ], { .kind = SMX_OMITTED } };
-  const seqmix_tensor *rows = layer->kept, *d_rows = gradients->rows;
-  struct calls args = forward_calls (pass, layer);
-  struct calls grads = calls_of (pass, gradients);
-  SMX_TRY (smx_pass_scan (pass, &smx_mamba1_scan_operator, &args.scan,
-                          &grads.scan));
-  SMX_TRY (smx_linear_backward (pass, dt_proj,
-                                part_of (pass, rows[NORMED], DT), d_rows[STEP],
-                                part_of (pass, d_rows[NORMED], DT)));
-  SMX_TRY (normalize (pass, &args, &grads));
-  SMX_TRY (smx_linear_input_gradient (pass, x_proj, d_rows[SELECTED],
-                                      d_rows[FILTERED], true));
-  SMX_TRY (smx_linear_parameter_gradients (pass, x_proj, rows[FILTERED],
-                                           d_rows[SELECTED]));
-  return smx_pass_run (pass, &smx_conv_operator, &args.conv, &grads.conv);
-}
-
-static seqmix_status
-backward (struct smx_pass *pass, const struct smx_layer *layer,
-          seqmix_tensor x, seqmix_tensor dy, seqmix_tensor dx)
-{
-  const struct smx_entry *parameters = layer->parameters;
-  seqmix_tensor d_rows[ROWS];
-  take_activations (pass, &pass->temporary, d_rows, SCANNED);
-  /* These two gradients share memory: the scan has read that of SCANNED before
-     the filter writes that of u in PROJECTED.  */
-  d_rows[SCANNED]
-      = smx_slice (d_rows[PROJECTED], 1, 0, pass->plan->layer.inner_size);
-  struct operands d = { .rows = d_rows };
-  for (int i = DT_BIAS; i < PARAMETERS; i++)
-    d.parameters[i] = smx_take_gradient (pass, &parameters[i]);
-  smx_view_states (pass, layer->states, &pass->d_state_in, d.states_in);
-  smx_view_states (pass, layer->states, &pass->d_state_out, d.states_out);
-
-  SMX_TRY (smx_linear_backward (pass, &parameters[OUT_PROJ],
-                                layer->kept[SCANNED], dy, d_rows[SCANNED]));
-  SMX_TRY (operators_backward (pass, layer, &d));
-  for (int i = DT_BIAS; i < PARAMETERS; i++)
-    SMX_TRY (smx_add_gradient (pass, &parameters[i], d.parameters[i]));
-  return smx_linear_backward (pass, &parameters[IN_PROJ], x, d_rows[PROJECTED],
-                              dx);
+  const struct smx_entry *parameters = graph->parameters;
+  const seqmix_tensor *rows = graph->rows;
+  smx_add_linear (graph, smx_map_at (&parameters[IN_PROJ]), graph->x,
+                  rows[PROJECTED]);
+  smx_add_conv (graph, smx_map_at (&parameters[CONV_WEIGHT]), HISTORY,
+                smx_slice (rows[PROJECTED], 1, 0, graph->config->inner_size),
+                rows[FILTERED]);
+  smx_add_shared_linear (graph, smx_map_at (&parameters[X_PROJ]),
+                         rows[FILTERED], rows[SELECTED]);
+  for (int part = 0; part < PARTS && graph->config->inner_eps > 0; part++)
+    add_norm (graph, part);
+  smx_add_linear (graph, smx_stack_at (&parameters[DT_PROJ], 1),
+                  part_of (graph, NORMED, DT), rows[STEP]);
+  add_scan (graph);
+  smx_add_linear (graph, smx_map_at (&parameters[OUT_PROJ]), rows[SCANNED],
+                  graph->y);
 }
 
 const struct smx_mixer smx_mamba1 = {
@@ -351,7 +238,6 @@ const struct smx_mixer smx_mamba1 = {
   .state_count = STATES,
   .complete = complete,
   .declare = declare,
-  .keep = keep,
-  .forward = forward,
-  .backward = backward,
+  .take_activations = take_activations,
+  .build_graph = build_graph,
 };

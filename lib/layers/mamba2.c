@@ -76,7 +76,10 @@ enum state
   STATES
 };
 
-SMX_MAMBA_FITS (PARAMETERS, STATES);
+enum rows
+{
+  MULTIPLIED = SMX_MAMBA_ROWS /* x times in_multiplier, if there is one */
+};
 
 static struct smx_mamba_widths
 widths_of (const seqmix_layer_config *config)
@@ -94,7 +97,8 @@ widths_of (const seqmix_layer_config *config)
 static seqmix_status
 complete (seqmix_context *context, seqmix_layer_config *config)
 {
-  SMX_TRY (smx_mamba_complete (context, config));
+  SMX_TRY (
+      smx_complete_heads (context, config, true, "groups", config->groups));
   if (config->norm_groups == 0)
     config->norm_groups = config->groups;
   if (widths_of (config).E % config->norm_groups != 0)
@@ -119,11 +123,11 @@ declare (const seqmix_layer_config *config, struct smx_entry *parameters,
                       config->width, config->in_proj_bias);
   smx_declare_filter (&parameters[CONV_WEIGHT], "conv1d", widths.prepared, W,
                       config->conv_bias);
-  parameters[DT_BIAS] = SMX_VECTOR_ENTRY ("dt_bias", H, SMX_RAW_STEP);
-  parameters[A_LOG] = SMX_VECTOR_ENTRY ("A_log", H, SMX_LOG_RATE);
+  parameters[DT_BIAS] = smx_vector_entry ("dt_bias", H, SMX_RAW_STEP);
+  parameters[A_LOG] = smx_vector_entry ("A_log", H, SMX_LOG_RATE);
   parameters[SKIP] = smx_mamba_skip_entry (config);
   parameters[NORM_WEIGHT]
-      = SMX_VECTOR_ENTRY ("norm.weight", widths.E, SMX_ONES);
+      = smx_vector_entry ("norm.weight", widths.E, SMX_ONES);
   if (config->omit_norm)
     parameters[NORM_WEIGHT].kind = SMX_OMITTED;
   smx_declare_linear (&parameters[OUT_PROJ], "out_proj", config->width,
@@ -134,120 +138,101 @@ declare (const seqmix_layer_config *config, struct smx_entry *parameters,
       = SMX_STATE_ENTRY ("state", 3, H, config->head_size, config->state_size);
 }
 
-static seqmix_conv_args
-conv_args (const struct smx_pass *pass, const struct smx_mamba_operands *of)
+/* 0 means none.  */
+static bool
+multiplies (double multiplier)
 {
-  struct smx_mamba_widths widths = widths_of (&pass->plan->layer);
-  return (seqmix_conv_args){
-    .size = sizeof (seqmix_conv_args),
-    .x
-    = smx_columns (pass, of->rows[SMX_PROJECTED], widths.E, widths.prepared),
-    .weight = smx_drop_middle (of->parameters[CONV_WEIGHT]),
-    .bias = of->parameters[CONV_BIAS],
-    .offsets = pass->batch.offsets,
-    .history_in = of->states_in[HISTORY],
-    .y = smx_tokens (pass, of->rows[SMX_PREPARED]),
-    .history_out = of->states_out[HISTORY],
-    .activation = SEQMIX_ACTIVATION_SILU,
-  };
+  return multiplier != 0 && multiplier != 1;
 }
 
-static seqmix_mamba2_scan_args
-scan_args (const struct smx_pass *pass, const struct smx_mamba_operands *of)
+static void
+take_activations (struct smx_pass *pass, struct smx_region *region,
+                  seqmix_tensor *rows)
 {
   const seqmix_layer_config *config = &pass->plan->layer;
+  smx_mamba_take_activations (pass, region, widths_of (config), rows);
+  if (multiplies (config->in_multiplier) && region == &pass->kept)
+    rows[MULTIPLIED]
+        = smx_take_rows (pass, region, pass->plan->dtype, config->width);
+}
+
+static void
+add_multiplier (const struct smx_graph *graph, seqmix_tensor rows,
+                double multiplier)
+{
+  if (multiplies (multiplier))
+    smx_add_scale (graph, rows, multiplier);
+}
+
+static void
+add_projection (const struct smx_graph *graph)
+{
+  const seqmix_layer_config *config = graph->config;
   int64_t E = widths_of (config).E, GN = widths_of (config).GN;
-  int64_t H = config->heads, G = config->groups;
-  seqmix_tensor xbc = of->rows[SMX_PREPARED];
-  seqmix_tensor z = smx_columns (pass, of->rows[SMX_PROJECTED], 0, E);
-  return (seqmix_mamba2_scan_args){
-    .size = sizeof (seqmix_mamba2_scan_args),
-    .x = smx_split_last (smx_columns (pass, xbc, 0, E), H),
-    .dt = smx_tokens (pass, of->rows[SMX_CONTROLS]),
-    .dt_bias = of->parameters[DT_BIAS],
-    .a_log = of->parameters[A_LOG],
-    .b = smx_split_last (smx_columns (pass, xbc, E, GN), G),
-    .c = smx_split_last (smx_columns (pass, xbc, E + GN, GN), G),
-    .d = smx_mamba_skip (pass, of->parameters[SKIP]),
-    .z = config->omit_norm ? smx_split_last (z, H) : (seqmix_tensor){ 0 },
+  seqmix_tensor x = graph->x, rows = graph->rows[SMX_PROJECTED];
+  /* x is the caller's, so a copy is multiplied.  Its gradient is ours.  */
+  if (multiplies (config->in_multiplier) && !graph->of_gradients)
+    {
+      x = graph->rows[MULTIPLIED];
+      if (!graph->backward)
+        smx_add_copy (graph, x, graph->x);
+    }
+  add_multiplier (graph, x, config->in_multiplier);
+  smx_mamba_add_in_proj (graph, x);
+  add_multiplier (graph, smx_slice (rows, 1, 0, E), config->z_multiplier);
+  add_multiplier (graph, smx_slice (rows, 1, E, E), config->x_multiplier);
+  add_multiplier (graph, smx_slice (rows, 1, 2 * E, GN), config->b_multiplier);
+  add_multiplier (graph, smx_slice (rows, 1, 2 * E + GN, GN),
+                  config->c_multiplier);
+  add_multiplier (graph, graph->rows[SMX_CONTROLS], config->dt_multiplier);
+}
+
+static void
+add_scan (const struct smx_graph *graph)
+{
+  const struct smx_pass *pass = graph->pass;
+  const seqmix_layer_config *config = graph->config;
+  const seqmix_tensor *rows = graph->rows;
+  int64_t H = config->heads, P = config->head_size;
+  int64_t G = config->groups, N = config->state_size;
+  seqmix_mamba2_scan_args scan = {
+    .size = sizeof scan,
+    .x = smx_heads (pass, rows[SMX_PREPARED], 0, H, P),
+    .dt = smx_tokens (pass, rows[SMX_CONTROLS]),
+    .dt_bias = smx_use (graph, DT_BIAS),
+    .a_log = smx_use (graph, A_LOG),
+    .b = smx_heads (pass, rows[SMX_PREPARED], H * P, G, N),
+    .c = smx_heads (pass, rows[SMX_PREPARED], H * P + G * N, G, N),
+    .d = smx_mamba_use_skip (graph, SKIP),
     .offsets = pass->batch.offsets,
-    .state_in = of->states_in[STATE],
-    .y = smx_split_last (smx_tokens (pass, of->rows[SMX_SCANNED]), H),
-    .state_out = of->states_out[STATE],
+    .state_in = smx_state_in (graph, STATE),
+    .y = smx_heads (pass, rows[SMX_SCANNED], 0, H, P),
+    .state_out = smx_state_out (graph, STATE),
     .dt_min = config->dt_min,
     .dt_max = config->dt_max,
   };
+  if (config->omit_norm)
+    scan.z = smx_heads (pass, rows[SMX_PROJECTED], 0, H, P);
+  smx_add_scan (graph, &smx_mamba2_scan_operator, &scan);
 }
 
-struct calls
+static void
+build_graph (const struct smx_graph *graph)
 {
-  seqmix_conv_args conv;
-  seqmix_mamba2_scan_args scan;
-  seqmix_gated_norm_args norm; /* not made with omit_norm */
-};
-
-static struct calls
-calls_of (const struct smx_pass *pass, const struct smx_mamba_operands *of)
-{
-  const seqmix_layer_config *config = &pass->plan->layer;
-  return (struct calls){
-    conv_args (pass, of),
-    scan_args (pass, of),
-    smx_mamba_norm_args (pass, of, of->parameters[NORM_WEIGHT],
-                         config->norm_groups, config->gate_first),
-  };
+  const seqmix_layer_config *config = graph->config;
+  const seqmix_tensor *rows = graph->rows;
+  struct smx_mamba_widths widths = widths_of (config);
+  add_projection (graph);
+  smx_add_conv (graph, smx_map_at (&graph->parameters[CONV_WEIGHT]), HISTORY,
+                smx_slice (rows[SMX_PROJECTED], 1, widths.E, widths.prepared),
+                rows[SMX_PREPARED]);
+  add_scan (graph);
+  if (widths.has_norm)
+    smx_mamba_add_norm (graph, NORM_WEIGHT, config->norm_groups,
+                        config->gate_first);
+  smx_add_linear (graph, smx_map_at (&graph->parameters[OUT_PROJ]),
+                  rows[SMX_GATED], graph->y);
 }
-
-/* Of the projection, or of its gradient.  */
-static seqmix_status
-multiply_columns (struct smx_pass *pass, const seqmix_tensor *rows)
-{
-  const seqmix_layer_config *config = &pass->plan->layer;
-  int64_t E = widths_of (config).E, GN = widths_of (config).GN;
-  const struct
-  {
-    int64_t first, count;
-    double multiplier;
-  } slices[] = { { 0, E, config->z_multiplier },
-                 { E, E, config->x_multiplier },
-                 { 2 * E, GN, config->b_multiplier },
-                 { 2 * E + GN, GN, config->c_multiplier } };
-  for (size_t i = 0; i < SMX_COUNT_OF (slices); i++)
-    SMX_TRY (smx_mamba_multiply (
-        pass,
-        smx_slice (rows[SMX_PROJECTED], 1, slices[i].first, slices[i].count),
-        slices[i].multiplier));
-  return smx_mamba_multiply (pass, rows[SMX_CONTROLS], config->dt_multiplier);
-}
-
-static seqmix_status
-forward (struct smx_pass *pass, const struct smx_mamba_operands *values)
-{
-  struct calls args = calls_of (pass, values);
-  SMX_TRY (multiply_columns (pass, values->rows));
-  SMX_TRY (smx_pass_run (pass, &smx_conv_operator, &args.conv, NULL));
-  SMX_TRY (smx_pass_scan (pass, &smx_mamba2_scan_operator, &args.scan, NULL));
-  if (!pass->plan->layer.omit_norm)
-    SMX_TRY (smx_pass_run (pass, &smx_gated_norm_operator, &args.norm, NULL));
-  return SEQMIX_OK;
-}
-
-static seqmix_status
-backward (struct smx_pass *pass, const struct smx_mamba_operands *values,
-          const struct smx_mamba_operands *gradients)
-{
-  struct calls args = calls_of (pass, values);
-  struct calls grads = calls_of (pass, gradients);
-  if (!pass->plan->layer.omit_norm)
-    SMX_TRY (smx_pass_run (pass, &smx_gated_norm_operator, &args.norm,
-                           &grads.norm));
-  SMX_TRY (smx_pass_scan (pass, &smx_mamba2_scan_operator, &args.scan,
-                          &grads.scan));
-  SMX_TRY (smx_pass_run (pass, &smx_conv_operator, &args.conv, &grads.conv));
-  return multiply_columns (pass, gradients->rows);
-}
-
-static const struct smx_mamba variant = { widths_of, forward, backward };
 
 const struct smx_mixer smx_mamba2 = {
   .name = "mamba2",
@@ -259,8 +244,6 @@ const struct smx_mixer smx_mamba2 = {
   .state_count = STATES,
   .complete = complete,
   .declare = declare,
-  .keep = smx_mamba_keep,
-  .forward = smx_mamba_forward,
-  .backward = smx_mamba_backward,
-  .variant = &variant,
+  .take_activations = take_activations,
+  .build_graph = build_graph,
 };

@@ -98,8 +98,6 @@ enum state
   STATES
 };
 
-SMX_MAMBA_FITS (PARAMETERS, STATES);
-
 static struct smx_mamba_widths
 widths_of (const seqmix_layer_config *config)
 {
@@ -130,7 +128,7 @@ complete (seqmix_context *context, seqmix_layer_config *config)
                        "state_size is %" PRId64
                        ", but must be even with a mimo_rank",
                        config->state_size);
-  return smx_mamba_complete (context, config);
+  return smx_complete_heads (context, config, true, "groups", config->groups);
 }
 
 /* One for each input of each head.  */
@@ -148,9 +146,9 @@ static void
 declare_mimo (const seqmix_layer_config *config, struct smx_entry *parameters)
 {
   int64_t P = config->head_size;
-  parameters[MIMO_X] = SMX_VECTOR_ENTRY ("mimo_x", P, SMX_MEAN);
-  parameters[MIMO_Z] = SMX_VECTOR_ENTRY ("mimo_z", P, SMX_ONES);
-  parameters[MIMO_O] = SMX_VECTOR_ENTRY ("mimo_o", P, SMX_MEAN);
+  parameters[MIMO_X] = smx_vector_entry ("mimo_x", P, SMX_MEAN);
+  parameters[MIMO_Z] = smx_vector_entry ("mimo_z", P, SMX_ONES);
+  parameters[MIMO_O] = smx_vector_entry ("mimo_o", P, SMX_MEAN);
   for (int i = MIMO_X; i <= MIMO_O; i++)
     {
       parameters[i] = with_head_axes (parameters[i], config);
@@ -166,17 +164,17 @@ declare (const seqmix_layer_config *config, struct smx_entry *parameters,
   int64_t H = config->heads, P = config->head_size, N = config->state_size;
   smx_declare_linear (&parameters[IN_PROJ], "in_proj", widths.projected,
                       config->width, config->in_proj_bias);
-  parameters[DT_BIAS] = SMX_VECTOR_ENTRY ("dt_bias", H, SMX_RAW_STEP);
+  parameters[DT_BIAS] = smx_vector_entry ("dt_bias", H, SMX_RAW_STEP);
   parameters[B_BIAS]
-      = with_head_axes (SMX_VECTOR_ENTRY ("B_bias", N, SMX_ONES), config);
+      = with_head_axes (smx_vector_entry ("B_bias", N, SMX_ONES), config);
   parameters[C_BIAS]
-      = with_head_axes (SMX_VECTOR_ENTRY ("C_bias", N, SMX_ONES), config);
-  parameters[B_NORM_WEIGHT] = SMX_VECTOR_ENTRY ("B_norm.weight", N, SMX_ONES);
-  parameters[C_NORM_WEIGHT] = SMX_VECTOR_ENTRY ("C_norm.weight", N, SMX_ONES);
+      = with_head_axes (smx_vector_entry ("C_bias", N, SMX_ONES), config);
+  parameters[B_NORM_WEIGHT] = smx_vector_entry ("B_norm.weight", N, SMX_ONES);
+  parameters[C_NORM_WEIGHT] = smx_vector_entry ("C_norm.weight", N, SMX_ONES);
   declare_mimo (config, parameters);
   parameters[SKIP] = smx_mamba_skip_entry (config);
   parameters[NORM_WEIGHT]
-      = SMX_VECTOR_ENTRY ("norm.weight", widths.E, SMX_ONES);
+      = smx_vector_entry ("norm.weight", widths.E, SMX_ONES);
   if (!config->output_norm)
     parameters[NORM_WEIGHT].kind = SMX_OMITTED;
   smx_declare_linear (&parameters[OUT_PROJ], "out_proj", config->width,
@@ -190,172 +188,107 @@ declare (const seqmix_layer_config *config, struct smx_entry *parameters,
   states[LAST_X] = SMX_STATE_ENTRY ("last_x", 2, H, P);
 }
 
+static void
+take_activations (struct smx_pass *pass, struct smx_region *region,
+                  seqmix_tensor *rows)
+{
+  smx_mamba_take_activations (pass, region, widths_of (&pass->plan->layer),
+                              rows);
+}
+
 /* WHICH is 0 for b, and 1 for c.  */
-static seqmix_gated_norm_args
-group_norm_args (const struct smx_pass *pass,
-                 const struct smx_mamba_operands *of, int which)
+static void
+add_group_norm (const struct smx_graph *graph, int which)
 {
-  const seqmix_layer_config *config = &pass->plan->layer;
+  const seqmix_layer_config *config = graph->config;
   int64_t E = widths_of (config).E, GN = widths_of (config).GN;
-  return smx_norm_args (
-      pass, smx_slice (of->rows[SMX_PROJECTED], 1, 2 * E + which * GN, GN),
-      of->parameters[B_NORM_WEIGHT + which],
-      smx_slice (of->rows[SMX_PREPARED], 1, which * GN, GN),
+  seqmix_gated_norm_args norm = smx_norm_args (
+      graph->pass,
+      smx_slice (graph->rows[SMX_PROJECTED], 1, 2 * E + which * GN, GN),
+      smx_use (graph, B_NORM_WEIGHT + which),
+      smx_slice (graph->rows[SMX_PREPARED], 1, which * GN, GN),
       inputs_of (config) * config->groups);
+  smx_add_call (graph, &smx_gated_norm_operator, &norm);
 }
 
-static seqmix_mamba3_scan_args
-scan_args (const struct smx_pass *pass, const struct smx_mamba_operands *of)
-{
-  const seqmix_layer_config *config = &pass->plan->layer;
-  int64_t E = widths_of (config).E, GN = widths_of (config).GN;
-  int64_t H = config->heads, G = config->groups;
-  seqmix_tensor zx = of->rows[SMX_PROJECTED], bc = of->rows[SMX_PREPARED];
-  seqmix_tensor controls = of->rows[SMX_CONTROLS];
-  seqmix_tensor z = smx_split_last (smx_columns (pass, zx, 0, E), H);
-  return (seqmix_mamba3_scan_args){
-    .size = sizeof (seqmix_mamba3_scan_args),
-    .x = smx_split_last (smx_columns (pass, zx, E, E), H),
-    .dt = smx_columns (pass, controls, 0, H),
-    .dt_bias = of->parameters[DT_BIAS],
-    .a = smx_columns (pass, controls, H, H),
-    .trap = smx_columns (pass, controls, 2 * H, H),
-    .angle = smx_columns (pass, controls, 3 * H, config->rotary_pairs),
-    .b = smx_split_last (smx_columns (pass, bc, 0, GN), G),
-    .c = smx_split_last (smx_columns (pass, bc, GN, GN), G),
-    .b_bias = smx_drop_middle (of->parameters[B_BIAS]),
-    .c_bias = smx_drop_middle (of->parameters[C_BIAS]),
-    .d = smx_mamba_skip (pass, of->parameters[SKIP]),
-    .z = config->output_norm ? (seqmix_tensor){ 0 } : z,
-    .offsets = pass->batch.offsets,
-    .state_in = of->states_in[STATE],
-    .phase_in = of->states_in[PHASE],
-    .last_k_in = of->states_in[LAST_K],
-    .last_x_in = of->states_in[LAST_X],
-    .y = smx_split_last (smx_tokens (pass, of->rows[SMX_SCANNED]), H),
-    .state_out = of->states_out[STATE],
-    .phase_out = of->states_out[PHASE],
-    .last_k_out = of->states_out[LAST_K],
-    .last_x_out = of->states_out[LAST_X],
-    .a_activation = config->a_activation,
-    .a_floor = config->a_floor,
-  };
-}
-
-/* b or c, as [B,T,M,G,N].  */
+/* b or c, likewise, as [B,T,M,G,N].  */
 static seqmix_tensor
-mimo_keys (const struct smx_pass *pass, const struct smx_mamba_operands *of,
-           int which)
+keys_of (const struct smx_graph *graph, int which)
 {
-  const seqmix_layer_config *config = &pass->plan->layer;
-  int64_t MGN = widths_of (config).GN;
-  seqmix_tensor keys
-      = smx_columns (pass, of->rows[SMX_PREPARED], which * MGN, MGN);
-  return smx_split_last (smx_split_last (keys, config->mimo_rank),
+  const seqmix_layer_config *config = graph->config;
+  int64_t M = inputs_of (config), GN = config->groups * config->state_size;
+  return smx_split_last (smx_heads (graph->pass, graph->rows[SMX_PREPARED],
+                                    which * M * GN, M, GN),
                          config->groups);
 }
 
-static seqmix_mimo_scan_args
-mimo_args (const struct smx_pass *pass, const struct smx_mamba_operands *of)
+static void
+add_scan (const struct smx_graph *graph)
 {
-  const seqmix_layer_config *config = &pass->plan->layer;
-  seqmix_mamba3_scan_args shared = scan_args (pass, of);
-  seqmix_tensor z
-      = smx_columns (pass, of->rows[SMX_PROJECTED], 0, widths_of (config).E);
-  seqmix_tensor weight = of->parameters[NORM_WEIGHT];
-  return (seqmix_mimo_scan_args){
-    .size = sizeof (seqmix_mimo_scan_args),
-    .x = shared.x,
-    .dt = shared.dt,
-    .dt_bias = shared.dt_bias,
-    .a = shared.a,
-    .trap = shared.trap,
-    .angle = shared.angle,
-    .b = mimo_keys (pass, of, 0),
-    .c = mimo_keys (pass, of, 1),
-    .b_bias = of->parameters[B_BIAS],
-    .c_bias = of->parameters[C_BIAS],
-    .mimo_x = of->parameters[MIMO_X],
-    .mimo_z = of->parameters[MIMO_Z],
-    .mimo_o = of->parameters[MIMO_O],
-    .norm_weight
-    = config->output_norm ? smx_split_last (weight, config->heads) : weight,
-    .d = shared.d,
-    .z = smx_split_last (z, config->heads),
-    .offsets = shared.offsets,
-    .state_in = shared.state_in,
-    .phase_in = shared.phase_in,
-    .last_k_in = shared.last_k_in,
-    .last_x_in = shared.last_x_in,
-    .y = shared.y,
-    .state_out = shared.state_out,
-    .phase_out = shared.phase_out,
-    .last_k_out = shared.last_k_out,
-    .last_x_out = shared.last_x_out,
-    .a_activation = shared.a_activation,
-    .a_floor = shared.a_floor,
+  const struct smx_pass *pass = graph->pass;
+  const seqmix_layer_config *config = graph->config;
+  const seqmix_tensor *rows = graph->rows, controls = rows[SMX_CONTROLS];
+  int64_t H = config->heads, P = config->head_size;
+  seqmix_mimo_scan_args mimo = {
+    .size = sizeof mimo,
+    .x = smx_heads (pass, rows[SMX_PROJECTED], H * P, H, P),
+    .dt = smx_columns (pass, controls, 0, H),
+    .dt_bias = smx_use (graph, DT_BIAS),
+    .a = smx_columns (pass, controls, H, H),
+    .trap = smx_columns (pass, controls, 2 * H, H),
+    .angle = smx_columns (pass, controls, 3 * H, config->rotary_pairs),
+    .b = keys_of (graph, 0),
+    .c = keys_of (graph, 1),
+    .b_bias = smx_use (graph, B_BIAS),
+    .c_bias = smx_use (graph, C_BIAS),
+    .mimo_x = smx_use (graph, MIMO_X),
+    .mimo_z = smx_use (graph, MIMO_Z),
+    .mimo_o = smx_use (graph, MIMO_O),
+    .d = smx_mamba_use_skip (graph, SKIP),
+    .offsets = pass->batch.offsets,
+    .state_in = smx_state_in (graph, STATE),
+    .phase_in = smx_state_in (graph, PHASE),
+    .last_k_in = smx_state_in (graph, LAST_K),
+    .last_x_in = smx_state_in (graph, LAST_X),
+    .y = smx_heads (pass, rows[SMX_SCANNED], 0, H, P),
+    .state_out = smx_state_out (graph, STATE),
+    .phase_out = smx_state_out (graph, PHASE),
+    .last_k_out = smx_state_out (graph, LAST_K),
+    .last_x_out = smx_state_out (graph, LAST_X),
+    .a_activation = config->a_activation,
+    .a_floor = config->a_floor,
     .eps = config->eps,
   };
-}
-
-struct calls
-{
-  seqmix_gated_norm_args b, c;
-  const struct smx_operator *op;
-  union
-  {
-    seqmix_mamba3_scan_args mamba3;
-    seqmix_mimo_scan_args mimo;
-  } scan;
-  seqmix_gated_norm_args norm; /* made only if the widths have a norm */
-};
-
-static struct calls
-calls_of (const struct smx_pass *pass, const struct smx_mamba_operands *of)
-{
-  const seqmix_layer_config *config = &pass->plan->layer;
-  struct calls calls;
-  calls.b = group_norm_args (pass, of, 0);
-  calls.c = group_norm_args (pass, of, 1);
-  calls.op = config->mimo_rank ? &smx_mimo_scan_operator
-                               : &smx_mamba3_scan_operator;
+  if (!widths_of (config).has_norm)
+    mimo.z = smx_heads (pass, rows[SMX_PROJECTED], 0, H, P);
   if (config->mimo_rank)
-    calls.scan.mimo = mimo_args (pass, of);
-  else
-    calls.scan.mamba3 = scan_args (pass, of);
-  calls.norm = smx_mamba_norm_args (pass, of, of->parameters[NORM_WEIGHT],
-                                    config->heads, false);
-  return calls;
+    {
+      if (config->output_norm)
+        mimo.norm_weight = smx_split_last (smx_use (graph, NORM_WEIGHT), H);
+      smx_add_scan (graph, &smx_mimo_scan_operator, &mimo);
+      return;
+    }
+  /* mamba3_scan has the same tensors, without the axis M.  */
+  seqmix_mamba3_scan_args scan = smx_mamba3_of_mimo (&mimo);
+  scan.b.rank = scan.c.rank = 4;
+  scan.b_bias.rank = scan.c_bias.rank = 2;
+  scan.last_k_in = mimo.last_k_in;
+  scan.last_k_out = mimo.last_k_out;
+  smx_add_scan (graph, &smx_mamba3_scan_operator, &scan);
 }
 
-static seqmix_status
-forward (struct smx_pass *pass, const struct smx_mamba_operands *values)
+static void
+build_graph (const struct smx_graph *graph)
 {
-  const struct smx_operator *norm = &smx_gated_norm_operator;
-  struct calls args = calls_of (pass, values);
-  SMX_TRY (smx_pass_run (pass, norm, &args.b, NULL));
-  SMX_TRY (smx_pass_run (pass, norm, &args.c, NULL));
-  SMX_TRY (smx_pass_scan (pass, args.op, &args.scan, NULL));
-  if (widths_of (&pass->plan->layer).has_norm)
-    SMX_TRY (smx_pass_run (pass, norm, &args.norm, NULL));
-  return SEQMIX_OK;
+  smx_mamba_add_in_proj (graph, graph->x);
+  add_group_norm (graph, 0);
+  add_group_norm (graph, 1);
+  add_scan (graph);
+  if (widths_of (graph->config).has_norm)
+    smx_mamba_add_norm (graph, NORM_WEIGHT, graph->config->heads, false);
+  smx_add_linear (graph, smx_map_at (&graph->parameters[OUT_PROJ]),
+                  graph->rows[SMX_GATED], graph->y);
 }
-
-static seqmix_status
-backward (struct smx_pass *pass, const struct smx_mamba_operands *values,
-          const struct smx_mamba_operands *gradients)
-{
-  const struct smx_operator *norm = &smx_gated_norm_operator;
-  struct calls args = calls_of (pass, values);
-  struct calls grads = calls_of (pass, gradients);
-  if (widths_of (&pass->plan->layer).has_norm)
-    SMX_TRY (smx_pass_run (pass, norm, &args.norm, &grads.norm));
-  SMX_TRY (smx_pass_scan (pass, args.op, &args.scan, &grads.scan));
-  SMX_TRY (smx_pass_run (pass, norm, &args.b, &grads.b));
-  return smx_pass_run (pass, norm, &args.c, &grads.c);
-}
-
-static const struct smx_mamba variant = { widths_of, forward, backward };
 
 const struct smx_mixer smx_mamba3 = {
   .name = "mamba3",
@@ -367,8 +300,6 @@ const struct smx_mixer smx_mamba3 = {
   .state_count = STATES,
   .complete = complete,
   .declare = declare,
-  .keep = smx_mamba_keep,
-  .forward = smx_mamba_forward,
-  .backward = smx_mamba_backward,
-  .variant = &variant,
+  .take_activations = take_activations,
+  .build_graph = build_graph,
 };

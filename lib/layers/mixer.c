@@ -2,6 +2,9 @@
 
 #include "layers/mixer.h"
 
+#include <inttypes.h>
+#include <stdio.h>
+
 #define MIXER(NAME, name) [SEQMIX_MIXER_##NAME] = &smx_##name,
 static const struct smx_mixer *const mixers[] = { SMX_MIXERS (MIXER) };
 
@@ -98,10 +101,32 @@ smx_mixer_has (int64_t mixer, const struct smx_field *field)
   return field_at (mixer, field->spec.position) != NULL;
 }
 
-void
-smx_view_states (const struct smx_pass *pass, const struct smx_entry *states,
-                 const seqmix_tensor *flat, seqmix_tensor *views)
+seqmix_status
+smx_complete_heads (seqmix_context *context, seqmix_layer_config *config,
+                    bool twice, const char *name, int64_t groups)
 {
-  for (int i = 0; i < pass->plan->mixer->state_count; i++)
-    views[i] = smx_state_view (flat, &states[i], pass->batch.S);
+  int64_t channels = (twice ? 2 : 1) * config->width;
+  if (config->heads == 0 && channels % config->head_size != 0)
+    return SMX_REFUSE (context,
+                       "heads is 0, but head_size, %" PRId64
+                       ", does not divide %sthe width, %" PRId64,
+                       config->head_size, twice ? "twice " : "",
+                       config->width);
+  if (config->heads == 0)
+    config->heads = channels / config->head_size;
+  if (groups && config->heads % groups != 0)
+    return SMX_REFUSE (
+        context, "%s is %" PRId64 ", which does not divide %" PRId64 " heads",
+        name, groups, config->heads);
+  return SEQMIX_OK;
+}
+
+struct smx_entry
+smx_vector_entry (const char *name, int64_t length, enum smx_initial initial)
+{
+  struct smx_entry entry = {
+    .kind = SMX_VECTOR, .rank = 1, .shape = { length }, .initial = initial
+  };
+  snprintf (entry.name, sizeof entry.name, "%s", name);
+  return entry;
 }

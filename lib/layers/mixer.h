@@ -3,13 +3,14 @@
 #ifndef SMX_MIXER_H
 #define SMX_MIXER_H
 
-#include "layers/pass.h"
+#include "layers/graph.h"
 
 #define SMX_MOST_KEPT 16
 
 /* One layer's share of a pass.  Each mixer numbers the three arrays.  */
 struct smx_layer
 {
+  const struct smx_mixer *mixer;
   const struct smx_entry *parameters, *states;
   seqmix_tensor kept[SMX_MOST_KEPT];
 };
@@ -38,36 +39,38 @@ struct smx_mixer
                              seqmix_layer_config *config);
   void (*declare) (const seqmix_layer_config *config,
                    struct smx_entry *parameters, struct smx_entry *states);
-  /* Takes the activations that forward writes and backward reads.  */
-  void (*keep) (struct smx_pass *pass, seqmix_tensor *kept);
-  /* Y and DX may be f32 in a 16-bit pass, and DX may be absent.  */
-  seqmix_status (*forward) (struct smx_pass *pass,
-                            const struct smx_layer *layer, seqmix_tensor x,
-                            seqmix_tensor y, bool accumulate);
-  seqmix_status (*backward) (struct smx_pass *pass,
-                             const struct smx_layer *layer, seqmix_tensor x,
-                             seqmix_tensor dy, seqmix_tensor dx);
-  /* For the functions above, if several mixers share them.  */
-  const void *variant;
+  /* Takes the activations from the kept region, or their gradients from the
+     temporary one.  */
+  void (*take_activations) (struct smx_pass *pass, struct smx_region *region,
+                            seqmix_tensor *rows);
+  void (*build_graph) (const struct smx_graph *graph);
 };
 
 #define SMX_DECLARE_MIXER(NAME, name) extern const struct smx_mixer smx_##name;
 SMX_MIXERS (SMX_DECLARE_MIXER)
 
-/* The parts of FLAT for one layer's STATES.  */
-void smx_view_states (const struct smx_pass *pass,
-                      const struct smx_entry *states,
-                      const seqmix_tensor *flat, seqmix_tensor *views);
+/* For `complete': where heads is 0, they have the width's channels in all, or
+   TWICE that many.  Then checks that GROUPS, called NAME, divides them, unless
+   it is 0.  */
+seqmix_status smx_complete_heads (seqmix_context *context,
+                                  seqmix_layer_config *config, bool twice,
+                                  const char *name, int64_t groups);
 
-/* Initialises the entry of a parameter with one axis and no weight decay.  */
-#define SMX_VECTOR_ENTRY(title, length, values)                               \
-  ((struct smx_entry){ .name = { title },                                     \
-                       .kind = SMX_VECTOR,                                    \
-                       .rank = 1,                                             \
-                       .shape = { length },                                   \
-                       .initial = (values) })
+/* graph.c.  ACCUMULATE adds to Y.  */
+seqmix_status smx_layer_forward (struct smx_pass *pass,
+                                 const struct smx_layer *layer,
+                                 seqmix_tensor x, seqmix_tensor y,
+                                 bool accumulate);
+seqmix_status smx_layer_backward (struct smx_pass *pass,
+                                  const struct smx_layer *layer,
+                                  seqmix_tensor x, seqmix_tensor dy,
+                                  seqmix_tensor dx);
 
-/* Likewise a state's, with the shape that one sequence has.  */
+/* The entry of a parameter with one axis and no weight decay.  */
+struct smx_entry smx_vector_entry (const char *name, int64_t length,
+                                   enum smx_initial initial);
+
+/* That of a state, with the shape that one sequence has.  */
 #define SMX_STATE_ENTRY(title, axes, ...)                                     \
   ((struct smx_entry){ .name = { title },                                     \
                        .kind = SMX_RECURRENT,                                 \

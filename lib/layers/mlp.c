@@ -20,8 +20,7 @@ enum parameter
 enum rows
 {
   HALVES,
-  GATED,
-  ROWS
+  GATED
 };
 
 void
@@ -48,52 +47,22 @@ take_activations (struct smx_pass *pass, struct smx_region *region,
 }
 
 static void
-keep (struct smx_pass *pass, seqmix_tensor *kept)
+build_graph (const struct smx_graph *graph)
 {
-  take_activations (pass, &pass->kept, kept);
-}
-
-static smx_swiglu_args
-gate_args (const struct smx_pass *pass, const seqmix_tensor *rows)
-{
+  const struct smx_pass *pass = graph->pass;
+  const seqmix_tensor *rows = graph->rows;
   int64_t width = pass->plan->model.mlp_width;
-  return (smx_swiglu_args){ .size = sizeof (smx_swiglu_args),
-                            .x = smx_columns (pass, rows[HALVES], 0, width),
-                            .z
-                            = smx_columns (pass, rows[HALVES], width, width),
-                            .y = smx_tokens (pass, rows[GATED]) };
-}
-
-static seqmix_status
-forward (struct smx_pass *pass, const struct smx_layer *layer, seqmix_tensor x,
-         seqmix_tensor y, bool accumulate)
-{
-  smx_swiglu_args gate = gate_args (pass, layer->kept);
-  struct smx_entry fc1[SMX_LINEAR_ENTRIES];
-  smx_join_stack (fc1, &layer->parameters[FC1], HALF_COUNT);
-  SMX_TRY (smx_linear (pass, fc1, 0, x, layer->kept[HALVES], false));
-  SMX_TRY (smx_pass_run (pass, &smx_swiglu_operator, &gate, NULL));
-  return smx_linear (pass, &layer->parameters[FC2], 0, layer->kept[GATED], y,
-                     accumulate);
-}
-
-static seqmix_status
-backward (struct smx_pass *pass, const struct smx_layer *layer,
-          seqmix_tensor x, seqmix_tensor dy, seqmix_tensor dx)
-{
-  seqmix_tensor gradients[ROWS];
-  take_activations (pass, &pass->temporary, gradients);
-  smx_swiglu_args gate = gate_args (pass, layer->kept);
-  smx_swiglu_args d_gate = gate_args (pass, gradients);
-  SMX_TRY (smx_linear_backward (pass, &layer->parameters[FC2],
-                                layer->kept[GATED], dy, gradients[GATED]));
-  SMX_TRY (smx_pass_run (pass, &smx_swiglu_operator, &gate, &d_gate));
-  struct smx_entry fc1[SMX_LINEAR_ENTRIES];
-  smx_join_stack (fc1, &layer->parameters[FC1], HALF_COUNT);
-  return smx_linear_backward (pass, fc1, x, gradients[HALVES], dx);
+  smx_add_linear (graph, smx_stack_at (&graph->parameters[FC1], HALF_COUNT),
+                  graph->x, rows[HALVES]);
+  smx_swiglu_args gate = { .size = sizeof gate,
+                           .x = smx_columns (pass, rows[HALVES], 0, width),
+                           .z = smx_columns (pass, rows[HALVES], width, width),
+                           .y = smx_tokens (pass, rows[GATED]) };
+  smx_add_call (graph, &smx_swiglu_operator, &gate);
+  smx_add_linear (graph, smx_map_at (&graph->parameters[FC2]), rows[GATED],
+                  graph->y);
 }
 
 const struct smx_mixer smx_mlp = { .parameter_count = PARAMETERS,
-                                   .keep = keep,
-                                   .forward = forward,
-                                   .backward = backward };
+                                   .take_activations = take_activations,
+                                   .build_graph = build_graph };

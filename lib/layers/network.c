@@ -6,12 +6,11 @@
 /* The tensors of one stage in one pass.  */
 struct visit
 {
-  const struct smx_mixer *branch;
   const struct smx_plan *plan; /* as the branch sees it */
   const struct smx_entry *norm;
-  seqmix_tensor stream; /* h as it enters */
-  seqmix_tensor normed; /* in the module's type */
-  struct smx_layer layer;
+  seqmix_tensor stream;   /* h as it enters */
+  seqmix_tensor normed;   /* in the module's type */
+  struct smx_layer layer; /* whose mixer is the branch */
 };
 
 static seqmix_tensor
@@ -28,7 +27,7 @@ find_visit (struct smx_pass *pass, int64_t start, int64_t index,
   const struct smx_plan *plan = pass->plan;
   struct smx_stage stage = smx_stage_of (plan, index);
   pass->kept.scratch.used = start;
-  visit->branch = stage.branch;
+  visit->layer.mixer = stage.branch;
   visit->plan = stage.plan;
   visit->norm = stage.norm;
   visit->stream = take_stream (pass, &pass->kept, plan->wide);
@@ -37,7 +36,7 @@ find_visit (struct smx_pass *pass, int64_t start, int64_t index,
   visit->layer.states = stage.states;
   pass->plan = stage.plan;
   if (stage.branch)
-    stage.branch->keep (pass, visit->layer.kept);
+    stage.branch->take_activations (pass, &pass->kept, visit->layer.kept);
   pass->plan = plan;
 }
 
@@ -88,7 +87,8 @@ normalize_backward (struct smx_pass *pass, const struct visit *visit,
   seqmix_gated_norm_args grads = smx_norm_args (
       pass, d_stream, smx_take_gradient (pass, visit->norm), d_normed, 1);
   SMX_TRY (smx_pass_run (pass, &smx_gated_norm_operator, &args, &grads));
-  return smx_add_gradient (pass, visit->norm, grads.weight);
+  return smx_pass_add (pass, smx_gradient_of (pass, visit->norm),
+                       grads.weight);
 }
 
 /* Between the rows of h, or of its gradient, and those of the embedding's part
@@ -112,7 +112,8 @@ stem_forward (struct smx_pass *pass, seqmix_tensor x, seqmix_tensor stream)
   if (smx_takes_tokens (pass->plan))
     return look_up (pass, &smx_gather_rows_operator, &pass->module->parameters,
                     x, stream);
-  return smx_linear (pass, smx_stem_of (pass->plan), 0, x, stream, false);
+  return smx_linear (pass, smx_map_at (smx_stem_of (pass->plan)), x, stream,
+                     false);
 }
 
 static seqmix_status
@@ -124,7 +125,8 @@ stem_backward (struct smx_pass *pass, seqmix_tensor x, seqmix_tensor d_stream,
                     x, d_stream);
   seqmix_tensor dy = twin_of (pass, d_stream, pass->plan->dtype);
   SMX_TRY (smx_pass_copy (pass, dy, d_stream));
-  return smx_linear_backward (pass, smx_stem_of (pass->plan), x, dy, dx);
+  return smx_linear_backward (pass, smx_map_at (smx_stem_of (pass->plan)), x,
+                              dy, dx, false);
 }
 
 static seqmix_status
@@ -135,7 +137,7 @@ model_forward (struct smx_pass *pass, seqmix_tensor x, seqmix_tensor y)
   struct visit visit, next;
   find_visit (pass, start, 0, &visit);
   SMX_TRY (stem_forward (pass, x, visit.stream));
-  for (int64_t i = 1; visit.branch; i++)
+  for (int64_t i = 1; visit.layer.mixer; i++)
     {
       /* Without a tape, the stages coincide.  */
       find_visit (pass, pass->taped ? pass->kept.scratch.used : start, i,
@@ -143,14 +145,15 @@ model_forward (struct smx_pass *pass, seqmix_tensor x, seqmix_tensor y)
       SMX_TRY (normalize (pass, &visit));
       SMX_TRY (smx_pass_copy (pass, next.stream, visit.stream));
       pass->plan = visit.plan;
-      SMX_TRY (visit.branch->forward (pass, &visit.layer, visit.normed,
-                                      next.stream, true));
+      SMX_TRY (smx_layer_forward (pass, &visit.layer, visit.normed,
+                                  next.stream, true));
       pass->plan = pass->module->held.plan;
       pass->temporary.scratch.used = mark;
       visit = next;
     }
   SMX_TRY (normalize (pass, &visit));
-  return smx_linear (pass, visit.layer.parameters, 0, visit.normed, y, false);
+  return smx_linear (pass, smx_map_at (visit.layer.parameters), visit.normed,
+                     y, false);
 }
 
 /* D_STREAM is the gradient of h after the stage, and becomes that of h before
@@ -163,8 +166,8 @@ stage_backward (struct smx_pass *pass, const struct visit *visit,
   seqmix_tensor dy = twin_of (pass, d_stream, pass->plan->dtype);
   SMX_TRY (smx_pass_copy (pass, dy, d_stream));
   pass->plan = visit->plan;
-  SMX_TRY (visit->branch->backward (pass, &visit->layer, visit->normed, dy,
-                                    d_normed));
+  SMX_TRY (
+      smx_layer_backward (pass, &visit->layer, visit->normed, dy, d_normed));
   pass->plan = pass->module->held.plan;
   pass->temporary.scratch.used = mark;
 
@@ -186,8 +189,8 @@ model_backward (struct smx_pass *pass, seqmix_tensor x, seqmix_tensor dy,
   seqmix_tensor d_normed = take_stream (pass, &pass->temporary, plan->wide);
   struct visit visit;
   find_visit (pass, starts[head], head, &visit);
-  SMX_TRY (smx_linear_backward (pass, visit.layer.parameters, visit.normed, dy,
-                                d_normed));
+  SMX_TRY (smx_linear_backward (pass, smx_map_at (visit.layer.parameters),
+                                visit.normed, dy, d_normed, false));
   SMX_TRY (normalize_backward (pass, &visit, d_normed, d_stream));
   for (int64_t i = head - 1; i >= 0; i--)
     {
@@ -200,9 +203,10 @@ model_backward (struct smx_pass *pass, seqmix_tensor x, seqmix_tensor dy,
 static void
 find_lone_layer (struct smx_pass *pass, struct smx_layer *layer)
 {
+  layer->mixer = pass->plan->mixer;
   layer->parameters = pass->plan->parameters.entries;
   layer->states = pass->plan->states.entries;
-  pass->plan->mixer->keep (pass, layer->kept);
+  layer->mixer->take_activations (pass, &pass->kept, layer->kept);
 }
 
 seqmix_status
@@ -212,7 +216,7 @@ smx_network_forward (struct smx_pass *pass, seqmix_tensor x, seqmix_tensor y)
     return model_forward (pass, x, y);
   struct smx_layer layer;
   find_lone_layer (pass, &layer);
-  return pass->plan->mixer->forward (pass, &layer, x, y, false);
+  return smx_layer_forward (pass, &layer, x, y, false);
 }
 
 seqmix_status
@@ -223,5 +227,5 @@ smx_network_backward (struct smx_pass *pass, seqmix_tensor x, seqmix_tensor dy,
     return model_backward (pass, x, dy, dx);
   struct smx_layer layer;
   find_lone_layer (pass, &layer);
-  return pass->plan->mixer->backward (pass, &layer, x, dy, dx);
+  return smx_layer_backward (pass, &layer, x, dy, dx);
 }

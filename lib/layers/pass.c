@@ -21,6 +21,15 @@ smx_take_rows (const struct smx_pass *pass, struct smx_region *region,
 }
 
 seqmix_tensor
+smx_take_or_reuse (const struct smx_pass *pass, struct smx_region *region,
+                   seqmix_tensor spare)
+{
+  return region == &pass->kept
+             ? smx_take_rows (pass, region, spare.dtype, spare.shape[1])
+             : spare;
+}
+
+seqmix_tensor
 smx_columns (const struct smx_pass *pass, seqmix_tensor rows, int64_t first,
              int64_t count)
 {
@@ -39,6 +48,13 @@ smx_tokens (const struct smx_pass *pass, seqmix_tensor rows)
   tokens.strides[1] = rows.strides[0];
   tokens.strides[2] = rows.strides[1];
   return tokens;
+}
+
+seqmix_tensor
+smx_heads (const struct smx_pass *pass, seqmix_tensor rows, int64_t first,
+           int64_t heads, int64_t size)
+{
+  return smx_split_last (smx_columns (pass, rows, first, heads * size), heads);
 }
 
 seqmix_tensor
@@ -98,15 +114,6 @@ smx_pass_run (struct smx_pass *pass, const struct smx_operator *op,
 }
 
 seqmix_status
-smx_pass_scan (struct smx_pass *pass, const struct smx_operator *op,
-               const void *args, const void *grads)
-{
-  SMX_TRY (smx_pass_run (pass, op, args, grads));
-  pass->path = pass->context->path;
-  return SEQMIX_OK;
-}
-
-seqmix_status
 smx_pass_copy (struct smx_pass *pass, seqmix_tensor to, seqmix_tensor from)
 {
   seqmix_context *context = pass->context;
@@ -134,20 +141,15 @@ smx_value_of (const struct smx_pass *pass, const struct smx_entry *parameter)
 }
 
 seqmix_tensor
-smx_take_gradient (struct smx_pass *pass, const struct smx_entry *parameter)
+smx_gradient_of (const struct smx_pass *pass,
+                 const struct smx_entry *parameter)
 {
-  if (parameter->kind == SMX_OMITTED)
-    return (seqmix_tensor){ 0 };
-  return smx_take_dense (&pass->temporary, pass->plan->wide, parameter->rank,
-                         parameter->shape);
+  return smx_parameter_view (&pass->module->gradients, parameter);
 }
 
-seqmix_status
-smx_add_gradient (struct smx_pass *pass, const struct smx_entry *parameter,
-                  seqmix_tensor addend)
+seqmix_tensor
+smx_take_gradient (struct smx_pass *pass, const struct smx_entry *parameter)
 {
-  if (parameter->kind == SMX_OMITTED)
-    return SEQMIX_OK;
-  return smx_pass_add (
-      pass, smx_parameter_view (&pass->module->gradients, parameter), addend);
+  return smx_take_dense (&pass->temporary, pass->plan->wide, parameter->rank,
+                         parameter->shape);
 }

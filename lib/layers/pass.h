@@ -49,12 +49,20 @@ seqmix_tensor smx_take_dense (struct smx_region *region, int dtype, int rank,
 seqmix_tensor smx_take_rows (const struct smx_pass *pass,
                              struct smx_region *region, int dtype,
                              int64_t columns);
+/* Rows like SPARE.  Their gradient is SPARE itself, which must be free until
+   that gradient has been read.  */
+seqmix_tensor smx_take_or_reuse (const struct smx_pass *pass,
+                                 struct smx_region *region,
+                                 seqmix_tensor spare);
 
 /* COUNT columns of ROWS, from FIRST, as [B,T,COUNT].  */
 seqmix_tensor smx_columns (const struct smx_pass *pass, seqmix_tensor rows,
                            int64_t first, int64_t count);
 /* All of them.  */
 seqmix_tensor smx_tokens (const struct smx_pass *pass, seqmix_tensor rows);
+/* HEADS times SIZE of them, from FIRST, as [B,T,HEADS,SIZE].  */
+seqmix_tensor smx_heads (const struct smx_pass *pass, seqmix_tensor rows,
+                         int64_t first, int64_t heads, int64_t size);
 /* TENSOR with its last axis cut into PARTS equal runs.  */
 seqmix_tensor smx_split_last (seqmix_tensor tensor, int64_t parts);
 /* [A,1,C] as [A,C].  */
@@ -75,20 +83,16 @@ seqmix_status smx_pass_copy (struct smx_pass *pass, seqmix_tensor to,
                              seqmix_tensor from);
 seqmix_status smx_pass_add (struct smx_pass *pass, seqmix_tensor to,
                             seqmix_tensor from);
-/* As smx_pass_run, for the operator whose path the module reports.  */
-seqmix_status smx_pass_scan (struct smx_pass *pass,
-                             const struct smx_operator *op, const void *args,
-                             const void *grads);
 
-/* These three do nothing for a parameter that is omitted.  Operators overwrite
-   gradients, so they get a temporary one, which is then added.  */
+/* These two are absent for a parameter that is omitted.  */
 seqmix_tensor smx_value_of (const struct smx_pass *pass,
                             const struct smx_entry *parameter);
+seqmix_tensor smx_gradient_of (const struct smx_pass *pass,
+                               const struct smx_entry *parameter);
+/* Operators overwrite gradients, so they get a temporary one, to be added to
+   the module's.  */
 seqmix_tensor smx_take_gradient (struct smx_pass *pass,
                                  const struct smx_entry *parameter);
-seqmix_status smx_add_gradient (struct smx_pass *pass,
-                                const struct smx_entry *parameter,
-                                seqmix_tensor addend);
 
 /* linear.c.  A linear map is two entries: its weight, then its bias.  */
 
@@ -100,10 +104,6 @@ void smx_declare_linear (struct smx_entry *linear, const char *name,
    axis.  */
 void smx_declare_filter (struct smx_entry *filter, const char *name,
                          int64_t channels, int64_t width, bool has_bias);
-/* Makes one map of the COUNT that were declared in a row from FIRST.  If there
-   are several, they have one shape and no bias.  */
-void smx_join_linears (struct smx_entry *joined, const struct smx_entry *first,
-                       int count);
 /* A part of a map's weight that is a parameter of its own.  */
 struct smx_piece
 {
@@ -115,30 +115,28 @@ struct smx_piece
 void smx_declare_stack (struct smx_entry *stack, enum smx_entry_kind kind,
                         const struct smx_piece *pieces, int count,
                         int64_t inputs);
-/* Makes that map.  */
-void smx_join_stack (struct smx_entry *linear, const struct smx_entry *stack,
-                     int count);
-/* Leaves a copy of a map without a bias COUNT of its outputs, from FIRST.  */
-void smx_narrow_linear (struct smx_entry *linear, int64_t first,
-                        int64_t count);
-/* Y gets as many of the map's outputs as it has columns, from FIRST on.  It
-   may be f32 in a 16-bit pass, as may DX, which may also be absent.  */
-seqmix_status smx_linear (struct smx_pass *pass,
-                          const struct smx_entry *linear, int64_t first,
+
+struct smx_linear_map
+{
+  struct smx_entry weight, bias;
+};
+
+struct smx_linear_map smx_map_at (const struct smx_entry *linear);
+/* One map without a bias, of the weights among COUNT entries.  They must lie
+   side by side.  */
+struct smx_linear_map smx_stack_at (const struct smx_entry *stack, int count);
+/* COUNT of MAP's outputs, from FIRST.  */
+struct smx_linear_map smx_narrow_map (struct smx_linear_map map, int64_t first,
+                                      int64_t count);
+
+/* Y may be f32 in a 16-bit pass, as may DX, which may also be absent.  Either
+   is added to if ACCUMULATE.  */
+seqmix_status smx_linear (struct smx_pass *pass, struct smx_linear_map map,
                           seqmix_tensor x, seqmix_tensor y, bool accumulate);
 seqmix_status smx_linear_backward (struct smx_pass *pass,
-                                   const struct smx_entry *linear,
-                                   seqmix_tensor x, seqmix_tensor dy,
-                                   seqmix_tensor dx);
-/* Its two halves, for an X that several maps read.  */
-seqmix_status smx_linear_input_gradient (struct smx_pass *pass,
-                                         const struct smx_entry *linear,
-                                         seqmix_tensor dy, seqmix_tensor dx,
-                                         bool accumulate);
-seqmix_status smx_linear_parameter_gradients (struct smx_pass *pass,
-                                              const struct smx_entry *linear,
-                                              seqmix_tensor x,
-                                              seqmix_tensor dy);
+                                   struct smx_linear_map map, seqmix_tensor x,
+                                   seqmix_tensor dy, seqmix_tensor dx,
+                                   bool accumulate);
 
 /* network.c: the whole module.  X is rows, or a model's tokens as [B,T].  DX
    may be absent.  */

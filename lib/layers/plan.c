@@ -44,7 +44,7 @@ stack_elements (const struct smx_table *table, int64_t first)
 
 /* Appends the parameters with weight decay, or those without.  The flat array
    has no gaps, so those whose size would misalign the next come last.
-   smx_join_linears relies on neighbours of one shape staying together.  */
+   KDN relies on neighbours of one shape staying together.  */
 static void
 place_parameters (struct smx_table *table, bool decayed)
 {

@@ -95,9 +95,7 @@ smx_count_entries (struct smx_plan *plan)
 static struct smx_entry
 norm_entry (const struct smx_plan *plan, const char *name)
 {
-  struct smx_entry norm = SMX_VECTOR_ENTRY ("", plan->layer.width, SMX_ONES);
-  snprintf (norm.name, sizeof norm.name, "%s", name);
-  return norm;
+  return smx_vector_entry (name, plan->layer.width, SMX_ONES);
 }
 
 static void

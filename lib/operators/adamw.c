@@ -1,9 +1,6 @@
 /* adamw: one step of the optimiser over flat arrays.  */
 
-#include <float.h>
-
-#include "operators/operator.h"
-#include "operators/primitives.h"
+#include "operators/table.h"
 
 #define ARGS smx_adamw_args
 
@@ -27,12 +24,5 @@ static const struct smx_attribute_spec attributes[] = {
   SMX_NUMBER (weight_decay, SMX_REAL, 0.01, 0, FLT_MAX),
 };
 
-const struct smx_operator smx_adamw_operator = {
-  .name = "adamw",
-  .id = SMX_ADAMW,
-  .args_size = sizeof (ARGS),
-  .tensors = tensors,
-  .tensor_count = SMX_COUNT_OF (tensors),
-  .attributes = attributes,
-  .attribute_count = SMX_COUNT_OF (attributes),
-};
+const struct smx_operator smx_adamw_operator
+    = { SMX_TABLE (adamw, ADAMW), SMX_ATTRIBUTES };

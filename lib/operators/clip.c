@@ -1,7 +1,6 @@
 /* clip: limits the norm of a flat gradient.  */
 
-#include "operators/operator.h"
-#include "operators/primitives.h"
+#include "operators/table.h"
 
 #define ARGS smx_clip_args
 
@@ -16,12 +15,5 @@ static const struct smx_attribute_spec attributes[] = {
   SMX_NUMBER (measure_only, SMX_INTEGER, 0, 0, 1),
 };
 
-const struct smx_operator smx_clip_operator = {
-  .name = "clip",
-  .id = SMX_CLIP,
-  .args_size = sizeof (ARGS),
-  .tensors = tensors,
-  .tensor_count = SMX_COUNT_OF (tensors),
-  .attributes = attributes,
-  .attribute_count = SMX_COUNT_OF (attributes),
-};
+const struct smx_operator smx_clip_operator
+    = { SMX_TABLE (clip, CLIP), SMX_ATTRIBUTES };

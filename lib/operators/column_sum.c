@@ -1,7 +1,6 @@
 /* column_sum: the gradient of a bias.  */
 
-#include "operators/operator.h"
-#include "operators/primitives.h"
+#include "operators/table.h"
 
 #define ARGS smx_column_sum_args
 
@@ -10,10 +9,5 @@ static const struct smx_tensor_spec tensors[] = {
   SMX_REQUIRED (sum, SMX_UPDATED, SMX_WIDE_TYPE, "C"),
 };
 
-const struct smx_operator smx_column_sum_operator = {
-  .name = "column_sum",
-  .id = SMX_COLUMN_SUM,
-  .args_size = sizeof (ARGS),
-  .tensors = tensors,
-  .tensor_count = SMX_COUNT_OF (tensors),
-};
+const struct smx_operator smx_column_sum_operator
+    = { SMX_TABLE (column_sum, COLUMN_SUM) };

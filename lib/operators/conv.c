@@ -1,6 +1,6 @@
 /* conv: causal depthwise convolution.  */
 
-#include "operators/operator.h"
+#include "operators/table.h"
 
 #define ARGS seqmix_conv_args
 
@@ -26,14 +26,6 @@ relate (const void *args, struct smx_sizes *sizes, char *problem,
   return true;
 }
 
-const struct smx_operator smx_conv_operator = {
-  .name = "conv",
-  .id = SMX_CONV,
-  .has_backward = true,
-  .args_size = sizeof (ARGS),
-  .tensors = tensors,
-  .tensor_count = SMX_COUNT_OF (tensors),
-  .attributes = attributes,
-  .attribute_count = SMX_COUNT_OF (attributes),
-  .relate = relate,
-};
+const struct smx_operator smx_conv_operator
+    = { SMX_TABLE (conv, CONV), SMX_ATTRIBUTES, .has_backward = true,
+        .relate = relate };

@@ -1,6 +1,6 @@
 /* cross_entropy: the loss of a token model.  */
 
-#include "operators/operator.h"
+#include "operators/table.h"
 
 #define ARGS seqmix_cross_entropy_args
 
@@ -23,14 +23,6 @@ relate (const void *data, struct smx_sizes *sizes, char *problem,
                           &args->ignore_index, problem, capacity);
 }
 
-const struct smx_operator smx_cross_entropy_operator = {
-  .name = "cross_entropy",
-  .id = SMX_CROSS_ENTROPY,
-  .has_backward = true,
-  .args_size = sizeof (ARGS),
-  .tensors = tensors,
-  .tensor_count = SMX_COUNT_OF (tensors),
-  .attributes = attributes,
-  .attribute_count = SMX_COUNT_OF (attributes),
-  .relate = relate,
-};
+const struct smx_operator smx_cross_entropy_operator
+    = { SMX_TABLE (cross_entropy, CROSS_ENTROPY), SMX_ATTRIBUTES,
+        .has_backward = true, .relate = relate };

@@ -1,9 +1,6 @@
 /* delta_scan: the delta rule, with a gain for each channel.  */
 
-#include <float.h>
-#include <stdio.h>
-
-#include "operators/operator.h"
+#include "operators/table.h"
 
 #define ARGS seqmix_delta_scan_args
 
@@ -67,14 +64,6 @@ relate (const void *args, struct smx_sizes *sizes, char *problem,
   return smx_groups_divide_heads ("q", sizes, problem, capacity);
 }
 
-const struct smx_operator smx_delta_scan_operator = {
-  .name = "delta_scan",
-  .id = SMX_DELTA_SCAN,
-  .has_backward = true,
-  .args_size = sizeof (ARGS),
-  .tensors = tensors,
-  .tensor_count = SMX_COUNT_OF (tensors),
-  .attributes = attributes,
-  .attribute_count = SMX_COUNT_OF (attributes),
-  .relate = relate,
-};
+const struct smx_operator smx_delta_scan_operator
+    = { SMX_TABLE (delta_scan, DELTA_SCAN), SMX_ATTRIBUTES,
+        .has_backward = true, .relate = relate };

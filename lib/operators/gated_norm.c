@@ -1,10 +1,6 @@
 /* gated_norm: root-mean-square norm over groups of channels, with a gate.  */
 
-#include <float.h>
-#include <inttypes.h>
-#include <stdio.h>
-
-#include "operators/operator.h"
+#include "operators/table.h"
 
 #define ARGS seqmix_gated_norm_args
 
@@ -42,14 +38,6 @@ relate (const void *args, struct smx_sizes *sizes, char *problem,
   return false;
 }
 
-const struct smx_operator smx_gated_norm_operator = {
-  .name = "gated_norm",
-  .id = SMX_GATED_NORM,
-  .has_backward = true,
-  .args_size = sizeof (ARGS),
-  .tensors = tensors,
-  .tensor_count = SMX_COUNT_OF (tensors),
-  .attributes = attributes,
-  .attribute_count = SMX_COUNT_OF (attributes),
-  .relate = relate,
-};
+const struct smx_operator smx_gated_norm_operator
+    = { SMX_TABLE (gated_norm, GATED_NORM), SMX_ATTRIBUTES,
+        .has_backward = true, .relate = relate };

@@ -1,7 +1,6 @@
 /* gemm: the backend's matrix product.  */
 
-#include "operators/operator.h"
-#include "operators/primitives.h"
+#include "operators/table.h"
 
 #define ARGS smx_gemm_args
 
@@ -15,12 +14,5 @@ static const struct smx_attribute_spec attributes[] = {
   SMX_NUMBER (accumulate, SMX_INTEGER, 0, 0, 1),
 };
 
-const struct smx_operator smx_gemm_operator = {
-  .name = "gemm",
-  .id = SMX_GEMM,
-  .args_size = sizeof (ARGS),
-  .tensors = tensors,
-  .tensor_count = SMX_COUNT_OF (tensors),
-  .attributes = attributes,
-  .attribute_count = SMX_COUNT_OF (attributes),
-};
+const struct smx_operator smx_gemm_operator
+    = { SMX_TABLE (gemm, GEMM), SMX_ATTRIBUTES };

@@ -1,9 +1,7 @@
 /* isotropic_gain: the scalar gain of the Isotropic Kalman Delta Network, from
    raw projections.  */
 
-#include <float.h>
-
-#include "operators/operator.h"
+#include "operators/table.h"
 
 #define ARGS seqmix_isotropic_gain_args
 
@@ -25,13 +23,6 @@ static const struct smx_attribute_spec attributes[] = {
   SMX_NUMBER (info_scale, SMX_REAL, NAN, 0, FLT_MAX),
 };
 
-const struct smx_operator smx_isotropic_gain_operator = {
-  .name = "isotropic_gain",
-  .id = SMX_ISOTROPIC_GAIN,
-  .has_backward = true,
-  .args_size = sizeof (ARGS),
-  .tensors = tensors,
-  .tensor_count = SMX_COUNT_OF (tensors),
-  .attributes = attributes,
-  .attribute_count = SMX_COUNT_OF (attributes),
-};
+const struct smx_operator smx_isotropic_gain_operator
+    = { SMX_TABLE (isotropic_gain, ISOTROPIC_GAIN), SMX_ATTRIBUTES,
+        .has_backward = true };

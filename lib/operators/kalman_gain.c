@@ -1,8 +1,6 @@
 /* kalman_gain: the gain of a diagonal Kalman filter.  */
 
-#include <float.h>
-
-#include "operators/operator.h"
+#include "operators/table.h"
 
 #define ARGS seqmix_kalman_gain_args
 
@@ -24,13 +22,6 @@ static const struct smx_attribute_spec attributes[] = {
   SMX_NUMBER (info_scale, SMX_REAL, NAN, 0, FLT_MAX),
 };
 
-const struct smx_operator smx_kalman_gain_operator = {
-  .name = "kalman_gain",
-  .id = SMX_KALMAN_GAIN,
-  .has_backward = true,
-  .args_size = sizeof (ARGS),
-  .tensors = tensors,
-  .tensor_count = SMX_COUNT_OF (tensors),
-  .attributes = attributes,
-  .attribute_count = SMX_COUNT_OF (attributes),
-};
+const struct smx_operator smx_kalman_gain_operator
+    = { SMX_TABLE (kalman_gain, KALMAN_GAIN), SMX_ATTRIBUTES,
+        .has_backward = true };

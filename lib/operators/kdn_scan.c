@@ -1,9 +1,6 @@
 /* kdn_scan: the Diagonal Kalman Delta Network, from raw projections.  */
 
-#include <float.h>
-#include <stdio.h>
-
-#include "operators/operator.h"
+#include "operators/table.h"
 
 #define ARGS seqmix_kdn_scan_args
 
@@ -46,14 +43,6 @@ relate (const void *args, struct smx_sizes *sizes, char *problem,
   return false;
 }
 
-const struct smx_operator smx_kdn_scan_operator = {
-  .name = "kdn_scan",
-  .id = SMX_KDN_SCAN,
-  .has_backward = true,
-  .args_size = sizeof (ARGS),
-  .tensors = tensors,
-  .tensor_count = SMX_COUNT_OF (tensors),
-  .attributes = attributes,
-  .attribute_count = SMX_COUNT_OF (attributes),
-  .relate = relate,
-};
+const struct smx_operator smx_kdn_scan_operator
+    = { SMX_TABLE (kdn_scan, KDN_SCAN), SMX_ATTRIBUTES, .has_backward = true,
+        .relate = relate };

@@ -25,4 +25,5 @@ lib_operators_liboperators_la_SOURCES = \
   lib/operators/rows.c \
   lib/operators/scale.c \
   lib/operators/squared_error.c \
-  lib/operators/swiglu.c
+  lib/operators/swiglu.c \
+  lib/operators/table.h

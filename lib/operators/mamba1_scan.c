@@ -1,9 +1,6 @@
 /* mamba1_scan: Mamba-1's selective scan.  */
 
-#include <inttypes.h>
-#include <stdio.h>
-
-#include "operators/operator.h"
+#include "operators/table.h"
 
 #define ARGS seqmix_mamba1_scan_args
 
@@ -40,14 +37,6 @@ relate (const void *args, struct smx_sizes *sizes, char *problem,
   return false;
 }
 
-const struct smx_operator smx_mamba1_scan_operator = {
-  .name = "mamba1_scan",
-  .id = SMX_MAMBA1_SCAN,
-  .has_backward = true,
-  .args_size = sizeof (ARGS),
-  .tensors = tensors,
-  .tensor_count = SMX_COUNT_OF (tensors),
-  .attributes = attributes,
-  .attribute_count = SMX_COUNT_OF (attributes),
-  .relate = relate,
-};
+const struct smx_operator smx_mamba1_scan_operator
+    = { SMX_TABLE (mamba1_scan, MAMBA1_SCAN), SMX_ATTRIBUTES,
+        .has_backward = true, .relate = relate };

@@ -1,9 +1,6 @@
 /* mamba2_scan: Mamba-2's recurrence, which SSD computes in chunks.  */
 
-#include <float.h>
-#include <stdio.h>
-
-#include "operators/operator.h"
+#include "operators/table.h"
 
 #define ARGS seqmix_mamba2_scan_args
 
@@ -42,14 +39,6 @@ relate (const void *args, struct smx_sizes *sizes, char *problem,
   return smx_groups_divide_heads ("b", sizes, problem, capacity);
 }
 
-const struct smx_operator smx_mamba2_scan_operator = {
-  .name = "mamba2_scan",
-  .id = SMX_MAMBA2_SCAN,
-  .has_backward = true,
-  .args_size = sizeof (ARGS),
-  .tensors = tensors,
-  .tensor_count = SMX_COUNT_OF (tensors),
-  .attributes = attributes,
-  .attribute_count = SMX_COUNT_OF (attributes),
-  .relate = relate,
-};
+const struct smx_operator smx_mamba2_scan_operator
+    = { SMX_TABLE (mamba2_scan, MAMBA2_SCAN), SMX_ATTRIBUTES,
+        .has_backward = true, .relate = relate };

@@ -1,8 +1,6 @@
 /* mamba3_scan: the trapezoidal, rotating recurrence of Mamba-3.  */
 
-#include <float.h>
-
-#include "operators/operator.h"
+#include "operators/table.h"
 
 #define ARGS seqmix_mamba3_scan_args
 
@@ -43,14 +41,6 @@ relate (const void *args, struct smx_sizes *sizes, char *problem,
          && smx_pairs_fit (sizes, problem, capacity);
 }
 
-const struct smx_operator smx_mamba3_scan_operator = {
-  .name = "mamba3_scan",
-  .id = SMX_MAMBA3_SCAN,
-  .has_backward = true,
-  .args_size = sizeof (ARGS),
-  .tensors = tensors,
-  .tensor_count = SMX_COUNT_OF (tensors),
-  .attributes = attributes,
-  .attribute_count = SMX_COUNT_OF (attributes),
-  .relate = relate,
-};
+const struct smx_operator smx_mamba3_scan_operator
+    = { SMX_TABLE (mamba3_scan, MAMBA3_SCAN), SMX_ATTRIBUTES,
+        .has_backward = true, .relate = relate };

@@ -1,10 +1,7 @@
 /* mimo_scan: Mamba-3 with M inputs and outputs for each token and head.  */
 
-#include <float.h>
-#include <inttypes.h>
-#include <stdio.h>
-
 #include "operators/mimo.h"
+#include "operators/table.h"
 
 #define ARGS seqmix_mimo_scan_args
 
@@ -60,14 +57,6 @@ relate (const void *args, struct smx_sizes *sizes, char *problem,
   return false;
 }
 
-const struct smx_operator smx_mimo_scan_operator = {
-  .name = "mimo_scan",
-  .id = SMX_MIMO_SCAN,
-  .has_backward = true,
-  .args_size = sizeof (ARGS),
-  .tensors = tensors,
-  .tensor_count = SMX_COUNT_OF (tensors),
-  .attributes = attributes,
-  .attribute_count = SMX_COUNT_OF (attributes),
-  .relate = relate,
-};
+const struct smx_operator smx_mimo_scan_operator
+    = { SMX_TABLE (mimo_scan, MIMO_SCAN), SMX_ATTRIBUTES, .has_backward = true,
+        .relate = relate };

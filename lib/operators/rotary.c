@@ -1,6 +1,6 @@
 /* rotary: rotates pairs of q and k by given angles.  */
 
-#include "operators/operator.h"
+#include "operators/table.h"
 
 #define ARGS seqmix_rotary_args
 
@@ -20,12 +20,5 @@ relate (const void *args, struct smx_sizes *sizes, char *problem,
   return smx_pairs_fit (sizes, problem, capacity);
 }
 
-const struct smx_operator smx_rotary_operator = {
-  .name = "rotary",
-  .id = SMX_ROTARY,
-  .has_backward = true,
-  .args_size = sizeof (ARGS),
-  .tensors = tensors,
-  .tensor_count = SMX_COUNT_OF (tensors),
-  .relate = relate,
-};
+const struct smx_operator smx_rotary_operator
+    = { SMX_TABLE (rotary, ROTARY), .has_backward = true, .relate = relate };

@@ -1,7 +1,6 @@
 /* gather_rows and scatter_rows: embeddings, and chosen sequences' states.  */
 
-#include "operators/operator.h"
-#include "operators/primitives.h"
+#include "operators/table.h"
 
 #define ARGS smx_rows_args
 

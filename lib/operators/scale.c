@@ -1,9 +1,6 @@
 /* scale: multiplies a matrix by a constant, in place.  */
 
-#include <float.h>
-
-#include "operators/operator.h"
-#include "operators/primitives.h"
+#include "operators/table.h"
 
 #define ARGS smx_scale_args
 
@@ -15,12 +12,5 @@ static const struct smx_attribute_spec attributes[] = {
   SMX_NUMBER (factor, SMX_REAL, 1, -FLT_MAX, FLT_MAX),
 };
 
-const struct smx_operator smx_scale_operator = {
-  .name = "scale",
-  .id = SMX_SCALE,
-  .args_size = sizeof (ARGS),
-  .tensors = tensors,
-  .tensor_count = SMX_COUNT_OF (tensors),
-  .attributes = attributes,
-  .attribute_count = SMX_COUNT_OF (attributes),
-};
+const struct smx_operator smx_scale_operator
+    = { SMX_TABLE (scale, SCALE), SMX_ATTRIBUTES };

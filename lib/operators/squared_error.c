@@ -1,6 +1,6 @@
 /* squared_error: the regression loss, which skips missing targets.  */
 
-#include "operators/operator.h"
+#include "operators/table.h"
 
 #define ARGS seqmix_squared_error_args
 
@@ -10,11 +10,5 @@ static const struct smx_tensor_spec tensors[] = {
   SMX_REQUIRED (loss, SMX_OUTPUT, SMX_WIDE_TYPE, ""),
 };
 
-const struct smx_operator smx_squared_error_operator = {
-  .name = "squared_error",
-  .id = SMX_SQUARED_ERROR,
-  .has_backward = true,
-  .args_size = sizeof (ARGS),
-  .tensors = tensors,
-  .tensor_count = SMX_COUNT_OF (tensors),
-};
+const struct smx_operator smx_squared_error_operator
+    = { SMX_TABLE (squared_error, SQUARED_ERROR), .has_backward = true };

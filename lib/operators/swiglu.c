@@ -1,7 +1,6 @@
 /* swiglu: the gate in an MLP.  */
 
-#include "operators/operator.h"
-#include "operators/primitives.h"
+#include "operators/table.h"
 
 #define ARGS smx_swiglu_args
 
@@ -11,11 +10,5 @@ static const struct smx_tensor_spec tensors[] = {
   SMX_REQUIRED (y, SMX_OUTPUT, SMX_CALL_TYPE, "BTC"),
 };
 
-const struct smx_operator smx_swiglu_operator = {
-  .name = "swiglu",
-  .id = SMX_SWIGLU,
-  .has_backward = true,
-  .args_size = sizeof (ARGS),
-  .tensors = tensors,
-  .tensor_count = SMX_COUNT_OF (tensors),
-};
+const struct smx_operator smx_swiglu_operator
+    = { SMX_TABLE (swiglu, SWIGLU), .has_backward = true };

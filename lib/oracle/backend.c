@@ -19,12 +19,40 @@ describe (int index, seqmix_device_info *info)
 static void (*const operators[]) (struct smx_call *)
     = { SMX_OPERATORS (ORACLE) };
 
+/* Puts zeros in f64 in place of the inputs' gradients in GRADS.  */
+static void
+take_sums (struct smx_call *call, void *grads)
+{
+  for (size_t i = 0; i < call->op->tensor_count; i++)
+    {
+      seqmix_tensor *sum = smx_tensor_in (grads, &call->op->tensors[i]);
+      if (call->op->tensors[i].role == SMX_INPUT && smx_present (sum))
+        *sum = smx_dense (take_zeros (call, 1, smx_elements (sum)),
+                          SEQMIX_HOST, SEQMIX_F64, sum->rank, sum->shape);
+    }
+}
+
 static seqmix_status
 run (struct smx_device *device, struct smx_call *call)
 {
-  (void)device;
-  operators[call->op->id](call);
+  const struct smx_operator *op = call->op;
+  const void *grads = call->grads;
+  struct smx_args sums;
+  if (grads)
+    {
+      call->grads = memcpy (&sums, grads, op->args_size);
+      take_sums (call, &sums);
+    }
+  operators[op->id](call);
+  call->grads = grads;
   call->path = "oracle";
+  for (size_t i = 0; grads && !call->measuring && i < op->tensor_count; i++)
+    {
+      const seqmix_tensor *to = smx_tensor_in (grads, &op->tensors[i]);
+      if (op->tensors[i].role == SMX_INPUT && smx_present (to))
+        smx_host_copy (device, to, smx_tensor_in (&sums, &op->tensors[i]),
+                       false);
+    }
   return SEQMIX_OK;
 }
 

@@ -11,8 +11,6 @@ struct line
   int64_t W, s, c;
   struct smx_sequence sequence;
   double *values, *d_values; /* [W-1+T] */
-  double *d_weight;          /* [W] */
-  double d_bias;
 };
 
 static struct index
@@ -25,8 +23,8 @@ static void
 load (struct line *line)
 {
   int64_t M = line->W - 1;
-  for (int64_t m = 0; m < M; m++)
-    line->values[m] = get (&line->args->history_in, AT (line->s, m, line->c));
+  get_along (line->values, &line->args->history_in, AT (line->s, 0, line->c),
+             1, M);
   for (int64_t t = 0; t < line->sequence.length; t++)
     line->values[M + t] = get (&line->args->x, token (line, t));
 }
@@ -48,9 +46,8 @@ forward (struct line *line)
   for (int64_t t = 0; t < length; t++)
     put (&args->y, token (line, t),
          activate (args->activation, filtered (line, t)));
-  for (int64_t m = 0; m < line->W - 1; m++)
-    put (&args->history_out, AT (line->s, m, line->c),
-         line->values[length + m]);
+  put_along (&args->history_out, AT (line->s, 0, line->c), 1,
+             line->values + length, line->W - 1);
 }
 
 static void
@@ -59,23 +56,22 @@ backward (struct line *line)
   const seqmix_conv_args *args = line->args, *grads = line->grads;
   int64_t length = line->sequence.length, M = line->W - 1;
   memset (line->d_values, 0, (size_t)length * sizeof (double));
-  for (int64_t m = 0; m < M; m++)
-    line->d_values[length + m]
-        = get (&grads->history_out, AT (line->s, m, line->c));
+  get_along (line->d_values + length, &grads->history_out,
+             AT (line->s, 0, line->c), 1, M);
   for (int64_t t = 0; t < length; t++)
     {
       double d_sum = get (&grads->y, token (line, t))
                      * activation_slope (args->activation, filtered (line, t));
-      line->d_bias += d_sum;
+      add (&grads->bias, AT (line->c), d_sum);
       for (int64_t j = 0; j < line->W; j++)
         {
-          line->d_weight[j] += d_sum * line->values[t + j];
+          add (&grads->weight, AT (line->c, j), d_sum * line->values[t + j]);
           line->d_values[t + j]
               += d_sum * get (&args->weight, AT (line->c, j));
         }
     }
-  for (int64_t m = 0; m < M; m++)
-    put (&grads->history_in, AT (line->s, m, line->c), line->d_values[m]);
+  put_along (&grads->history_in, AT (line->s, 0, line->c), 1, line->d_values,
+             M);
   for (int64_t t = 0; t < length; t++)
     put (&grads->x, token (line, t), line->d_values[M + t]);
 }
@@ -88,23 +84,13 @@ smx_oracle_conv (struct smx_call *call)
       = { .args = call->args, .grads = call->grads, .W = sizes->W };
   line.values = take_zeros (call, 1, sizes->M + sizes->T);
   line.d_values = take_zeros (call, 1, sizes->M + sizes->T);
-  line.d_weight = take_zeros (call, 1, sizes->W);
   if (call->measuring)
     return;
   for (line.c = 0; line.c < sizes->C; line.c++)
-    {
-      line.d_bias = 0;
-      memset (line.d_weight, 0, (size_t)line.W * sizeof (double));
-      for (line.s = 0; line.s < sizes->S; line.s++)
-        {
-          line.sequence = smx_sequence_of (call, line.s);
-          load (&line);
-          (line.grads ? backward : forward) (&line);
-        }
-      if (!line.grads)
-        continue;
-      put (&line.grads->bias, AT (line.c), line.d_bias);
-      for (int64_t j = 0; j < line.W; j++)
-        put (&line.grads->weight, AT (line.c, j), line.d_weight[j]);
-    }
+    for (line.s = 0; line.s < sizes->S; line.s++)
+      {
+        line.sequence = smx_sequence_of (call, line.s);
+        load (&line);
+        (line.grads ? backward : forward) (&line);
+      }
 }

@@ -6,27 +6,20 @@ static void
 load_states (const struct delta *delta, double *to,
              const seqmix_tensor *variance, const seqmix_tensor *state)
 {
-  int64_t K = delta->K, V = delta->V;
-  for (int64_t i = 0; i < K; i++)
-    {
-      to[i] = variance ? get (variance, AT (delta->s, delta->h, i)) : 0;
-      for (int64_t j = 0; j < V; j++)
-        to[K + i * V + j] = get (state, AT (delta->s, delta->h, i, j));
-    }
+  struct index head = AT (delta->s, delta->h);
+  if (variance)
+    get_along (to, variance, head, 2, delta->K);
+  get_matrix (to + delta->K, state, head, delta->K, delta->V);
 }
 
 static void
 store_states (const struct delta *delta, const seqmix_tensor *variance,
               const seqmix_tensor *state, const double *from)
 {
-  int64_t K = delta->K, V = delta->V;
-  for (int64_t i = 0; i < K; i++)
-    {
-      if (variance)
-        put (variance, AT (delta->s, delta->h, i), from[i]);
-      for (int64_t j = 0; j < V; j++)
-        put (state, AT (delta->s, delta->h, i, j), from[K + i * V + j]);
-    }
+  struct index head = AT (delta->s, delta->h);
+  if (variance)
+    put_along (variance, head, 2, from, delta->K);
+  put_matrix (state, head, from + delta->K, delta->K, delta->V);
 }
 
 static void
@@ -109,7 +102,6 @@ run_head (struct delta *delta, const struct smx_call *call)
   if (delta->op->has_gain)
     delta->head_info_scale
         = delta->info_scale * exp (get (args->log_info_scale, AT (delta->h)));
-  delta->d_log_info_scale = 0;
   for (delta->s = 0; delta->s < call->sizes.S; delta->s++)
     {
       delta->sequence = smx_sequence_of (call, delta->s);
@@ -118,8 +110,6 @@ run_head (struct delta *delta, const struct smx_call *call)
         delta->op->start (delta, delta->state);
       (call->grads ? backward : forward) (delta);
     }
-  if (call->grads && delta->op->has_gain)
-    put (delta->grads.log_info_scale, AT (delta->h), delta->d_log_info_scale);
 }
 
 static struct delta_token

@@ -58,11 +58,10 @@ struct delta
   struct history history;
   struct delta_token d;
   double *d_state;
-  double d_log_info_scale; /* the current head's */
 };
 
 /* delta_rule.c: takes the shared scratch, and computes unless the call is
-   measuring.  It finishes all of a head's sequences before the next head.  */
+   measuring.  */
 void smx_oracle_delta (struct delta *delta, struct smx_call *call);
 
 /* delta_rule_steps.c.  AFTER may be BEFORE.  Backward, each adds to the
@@ -94,25 +93,14 @@ static inline void
 get_row (const struct delta *delta, double *to, const seqmix_tensor *from,
          int64_t count)
 {
-  for (int64_t i = 0; i < count; i++)
-    to[i] = get (from, here (delta, i));
+  get_along (to, from, here (delta, 0), 3, count);
 }
 
 static inline void
 put_row (const struct delta *delta, const seqmix_tensor *to,
          const double *from, int64_t count)
 {
-  for (int64_t i = 0; i < count; i++)
-    put (to, here (delta, i), from[i]);
-}
-
-static inline double
-dot (const double *a, const double *b, int64_t count)
-{
-  double sum = 0;
-  for (int64_t i = 0; i < count; i++)
-    sum += a[i] * b[i];
-  return sum;
+  put_along (to, here (delta, 0), 3, from, count);
 }
 
 static inline void

@@ -73,7 +73,7 @@ smx_oracle_gain_step_backward (struct delta *delta, const double *before,
       d_variance[i] = d_prior * exp (2 * token->log_decay[i]);
     }
   d->r += d_total - d_log_weight / token->r;
-  delta->d_log_info_scale += d_log_weight;
+  add (delta->grads.log_info_scale, AT (delta->h), d_log_weight);
 }
 
 static bool

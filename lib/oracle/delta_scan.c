@@ -11,24 +11,13 @@
 
 #include "oracle/delta_rule.h"
 
-/* One of q and k, which a group's heads share.  */
-struct shared_vector
-{
-  const seqmix_tensor *input, *gradient;
-  double norm;  /* the current token's */
-  double *sums; /* [B,T,K]; of the gradient, over the group's heads so far */
-};
-
 struct delta_scan
 {
   struct delta delta;
   const seqmix_delta_scan_args *args, *grads;
-  int64_t T, group_size;
-  struct shared_vector q, k;
-  int64_t decays; /* of a head: K or 1 */
-  /* For backward: sums over the tokens so far.  */
-  double *d_a_log;   /* [H] */
-  double *d_dt_bias; /* [H,decays] */
+  int64_t group_size;
+  int64_t decays;        /* of a head: K or 1 */
+  double q_norm, k_norm; /* the current token's */
 };
 
 /* A gate's value, and its derivatives by its input and by a_log.  */
@@ -72,51 +61,40 @@ log_decay_backward (const struct delta_scan *scan, int64_t i, double d)
   struct gate_value gate = log_decay_of (scan, i);
   int64_t h = scan->delta.h;
   put (&scan->grads->log_decay, here (&scan->delta, i), d * gate.slope);
-  scan->d_dt_bias[h * scan->decays + i] += d * gate.slope;
+  add (&scan->grads->dt_bias, AT (h, i), d * gate.slope);
   /* A decay of zero has no slope, though its logarithm is infinite.  */
   if (d != 0)
-    scan->d_a_log[h] += d * gate.a_log_slope;
+    add (&scan->grads->a_log, AT (h), d * gate.a_log_slope);
 }
 
 static struct index
 in_group (const struct delta_scan *scan, int64_t i)
 {
-  struct index index = here (&scan->delta, i);
-  index.on[2] /= scan->group_size;
-  return index;
+  return with (here (&scan->delta, i), 2, scan->delta.h / scan->group_size);
 }
 
-static void
-read_shared (const struct delta_scan *scan, struct shared_vector *vector,
-             double *u)
+/* One of q and k, which a group's heads share.  Returns its norm.  */
+static double
+read_shared (const struct delta_scan *scan, double *u,
+             const seqmix_tensor *from)
 {
   int64_t K = scan->delta.K;
-  for (int64_t i = 0; i < K; i++)
-    u[i] = get (vector->input, in_group (scan, i));
+  get_along (u, from, in_group (scan, 0), 3, K);
+  double norm = sqrt (dot (u, u, K) + scan->args->qk_norm_eps);
   if (scan->args->qk_norm_eps > 0)
-    {
-      vector->norm = sqrt (dot (u, u, K) + scan->args->qk_norm_eps);
-      divide (u, vector->norm, K);
-    }
+    divide (u, norm, K);
+  return norm;
 }
 
 static void
 read_shared_backward (const struct delta_scan *scan,
-                      const struct shared_vector *vector, const double *u,
-                      double *d_u)
+                      const seqmix_tensor *gradient, double *d_u,
+                      const double *u, double norm)
 {
-  int64_t K = scan->delta.K;
-  bool is_first = scan->delta.h % scan->group_size == 0;
   if (scan->args->qk_norm_eps > 0)
-    normalize_backward (d_u, u, vector->norm, K);
-  for (int64_t i = 0; i < K; i++)
-    {
-      struct index index = in_group (scan, i);
-      int64_t row = index.on[0] * scan->T + index.on[1];
-      double *sum = &vector->sums[row * K + i];
-      *sum = is_first ? d_u[i] : *sum + d_u[i];
-      put (vector->gradient, index, *sum);
-    }
+    normalize_backward (d_u, u, norm, scan->delta.K);
+  for (int64_t i = 0; i < scan->delta.K; i++)
+    add (gradient, in_group (scan, i), d_u[i]);
 }
 
 static void
@@ -125,8 +103,8 @@ read_token (struct delta *delta)
   struct delta_scan *scan = (struct delta_scan *)delta;
   const seqmix_delta_scan_args *args = scan->args;
   const struct delta_token *token = &delta->token;
-  read_shared (scan, &scan->q, token->q);
-  read_shared (scan, &scan->k, token->k);
+  scan->q_norm = read_shared (scan, token->q, &args->q);
+  scan->k_norm = read_shared (scan, token->k, &args->k);
   get_row (delta, token->v, &args->v, delta->V);
   for (int64_t i = 0; i < delta->K; i++)
     token->log_decay[i] = i < scan->decays ? log_decay_of (scan, i).value
@@ -163,8 +141,8 @@ read_backward (struct delta *delta)
   for (int64_t i = 0; i < scan->decays; i++)
     log_decay_backward (scan, i, d->log_decay[i]);
   put_row (delta, &grads->v, d->v, delta->V);
-  read_shared_backward (scan, &scan->q, token->q, d->q);
-  read_shared_backward (scan, &scan->k, token->k, d->k);
+  read_shared_backward (scan, &grads->q, d->q, token->q, scan->q_norm);
+  read_shared_backward (scan, &grads->k, d->k, token->k, scan->k_norm);
 }
 
 static struct delta_tensors
@@ -190,27 +168,10 @@ smx_oracle_delta_scan (struct smx_call *call)
                .least_log_decay = -INFINITY },
     .args = args,
     .grads = grads,
-    .T = sizes->T,
     .group_size = sizes->H / sizes->G,
-    .q.input = &args->q,
-    .k.input = &args->k,
     .decays = args->log_decay.rank == 4 ? sizes->K : 1,
   };
   if (grads)
-    {
-      scan.delta.grads = tensors_of (grads);
-      scan.q.gradient = &grads->q;
-      scan.k.gradient = &grads->k;
-      scan.q.sums = take_zeros (call, sizes->B * sizes->T, sizes->K);
-      scan.k.sums = take_zeros (call, sizes->B * sizes->T, sizes->K);
-      scan.d_a_log = take_zeros (call, 1, sizes->H);
-      scan.d_dt_bias = take_zeros (call, sizes->H, scan.decays);
-    }
+    scan.delta.grads = tensors_of (grads);
   smx_oracle_delta (&scan.delta, call);
-  for (int64_t h = 0; grads && !call->measuring && h < sizes->H; h++)
-    {
-      put (&grads->a_log, AT (h), scan.d_a_log[h]);
-      for (int64_t i = 0; i < scan.decays; i++)
-        put (&grads->dt_bias, AT (h, i), scan.d_dt_bias[h * scan.decays + i]);
-    }
 }

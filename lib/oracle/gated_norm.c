@@ -7,7 +7,6 @@ struct group
 {
   const seqmix_gated_norm_args *args, *grads;
   int64_t batch, t, first, size, K;
-  double *d_weight; /* [K] */
 };
 
 struct channel
@@ -77,7 +76,7 @@ backward (const struct group *group)
       put (&grads->x, c.index, d_u * c.before);
       put (&grads->z, c.index,
            d_f * activation_slope (args->activation, get (&args->z, c.index)));
-      group->d_weight[c.k] += d_y * n * c.after;
+      add (&grads->weight, AT (c.k), d_y * n * c.after);
     }
 }
 
@@ -88,14 +87,11 @@ smx_oracle_gated_norm (struct smx_call *call)
   struct group group = { .args = call->args,
                          .grads = call->grads,
                          .size = sizes->C / sizes->G,
-                         .K = sizes->K,
-                         .d_weight = take_zeros (call, 1, sizes->K) };
+                         .K = sizes->K };
   if (call->measuring)
     return;
   for (group.batch = 0; group.batch < sizes->B; group.batch++)
     for (group.t = 0; group.t < sizes->T; group.t++)
       for (group.first = 0; group.first < sizes->C; group.first += group.size)
         (group.grads ? backward : forward) (&group);
-  for (int64_t k = 0; group.grads && k < sizes->K; k++)
-    put (&group.grads->weight, AT (k), group.d_weight[k]);
 }

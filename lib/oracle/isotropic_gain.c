@@ -17,7 +17,6 @@ struct filter
   int64_t K;
   double information, r_min; /* the first is info_scale / K */
   double *variances;         /* [T+1], before each token */
-  double *d_a_log, *d_precision, *d_dt_bias;
 };
 
 struct token
@@ -66,8 +65,8 @@ decay_backward (const struct filter *filter, struct index at,
       double d_g = d_contraction * 2 * exp (2 * g) / (double)filter->K;
       at.on[3] = i;
       put (&filter->grads->retention, at, -d_g * rate * sigmoid (raw));
-      filter->d_dt_bias[h * filter->K + i] -= d_g * rate * sigmoid (raw);
-      filter->d_a_log[h] += d_g == 0 ? 0 : d_g * g;
+      add (&filter->grads->dt_bias, AT (h, i), -d_g * rate * sigmoid (raw));
+      add (&filter->grads->a_log, AT (h), d_g == 0 ? 0 : d_g * g);
     }
 }
 
@@ -123,7 +122,8 @@ run_head (const struct filter *filter, int64_t s, struct smx_sequence tokens,
                           variances[t], d_variance);
   put (&filter->grads->variance_in, AT (s, h), is_new ? 0 : d_variance);
   if (is_new)
-    filter->d_precision[h] += d_variance * first_variance_slope (precision);
+    add (&filter->grads->precision, AT (h),
+         d_variance * first_variance_slope (precision));
 }
 
 void
@@ -139,19 +139,9 @@ smx_oracle_isotropic_gain (struct smx_call *call)
           = smx_info_scale (args->info_scale, &call->sizes) / (double)K,
           .r_min = smx_least_r (args->r_min, call->dtype) };
   filter.variances = take_zeros (call, 1, call->sizes.T + 1);
-  filter.d_a_log = take_zeros (call, 1, H);
-  filter.d_precision = take_zeros (call, 1, H);
-  filter.d_dt_bias = take_zeros (call, H, K);
   if (call->measuring)
     return;
   for (int64_t s = 0; s < call->sizes.S; s++)
     for (int64_t h = 0; h < H; h++)
       run_head (&filter, s, smx_sequence_of (call, s), h);
-  for (int64_t h = 0; grads && h < H; h++)
-    {
-      put (&grads->a_log, AT (h), filter.d_a_log[h]);
-      put (&grads->precision, AT (h), filter.d_precision[h]);
-      for (int64_t i = 0; i < K; i++)
-        put (&grads->dt_bias, AT (h, i), filter.d_dt_bias[h * K + i]);
-    }
 }

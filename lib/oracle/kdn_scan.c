@@ -19,10 +19,6 @@ struct kdn
   struct delta delta;
   const seqmix_kdn_scan_args *args, *grads;
   double q_norm, k_norm; /* the current token's */
-
-  /* For backward: sums over the sequences so far.  */
-  double *d_a_log, *d_precision; /* [H] */
-  double *d_dt_bias;             /* [H,K] */
 };
 
 static bool
@@ -50,8 +46,8 @@ start_backward (struct delta *delta, const double *d_variance)
   double precision = get (&kdn->args->precision, AT (delta->h));
   for (int64_t i = 0; i < delta->K; i++)
     if (is_new (delta, i))
-      kdn->d_precision[delta->h]
-          += d_variance[i] * first_variance_slope (precision);
+      add (&kdn->grads->precision, AT (delta->h),
+           d_variance[i] * first_variance_slope (precision));
 }
 
 /* Returns the norm.  */
@@ -117,10 +113,11 @@ read_backward (struct delta *delta)
       struct index index = here (delta, i);
       double d_step = -d->log_decay[i] * rate * sigmoid (raw_step (kdn, i));
       put (&grads->retention, index, d_step);
-      kdn->d_dt_bias[delta->h * delta->K + i] += d_step;
+      add (&grads->dt_bias, AT (delta->h, i), d_step);
       /* A decay of zero has no slope, though its logarithm is infinite.  */
       if (d->log_decay[i] != 0)
-        kdn->d_a_log[delta->h] += d->log_decay[i] * token->log_decay[i];
+        add (&grads->a_log, AT (delta->h),
+             d->log_decay[i] * token->log_decay[i]);
       put (&grads->omega, index,
            d->omega[i] * sigmoid (get (&args->omega, index)));
     }
@@ -134,18 +131,6 @@ tensors_of (const seqmix_kdn_scan_args *args)
   return (struct delta_tensors){ &args->y,           &args->log_info_scale,
                                  &args->variance_in, &args->variance_out,
                                  &args->state_in,    &args->state_out };
-}
-
-static void
-store_parameter_gradients (const struct kdn *kdn, int64_t H, int64_t K)
-{
-  for (int64_t h = 0; h < H; h++)
-    {
-      put (&kdn->grads->a_log, AT (h), kdn->d_a_log[h]);
-      put (&kdn->grads->precision, AT (h), kdn->d_precision[h]);
-      for (int64_t i = 0; i < K; i++)
-        put (&kdn->grads->dt_bias, AT (h, i), kdn->d_dt_bias[h * K + i]);
-    }
 }
 
 void
@@ -166,13 +151,6 @@ smx_oracle_kdn_scan (struct smx_call *call)
     .grads = call->grads,
   };
   if (kdn.grads)
-    {
-      kdn.delta.grads = tensors_of (kdn.grads);
-      kdn.d_a_log = take_zeros (call, 1, sizes->H);
-      kdn.d_precision = take_zeros (call, 1, sizes->H);
-      kdn.d_dt_bias = take_zeros (call, sizes->H, sizes->K);
-    }
+    kdn.delta.grads = tensors_of (kdn.grads);
   smx_oracle_delta (&kdn.delta, call);
-  if (kdn.grads && !call->measuring)
-    store_parameter_gradients (&kdn, sizes->H, sizes->K);
 }

@@ -24,12 +24,8 @@ lib_oracle_liboracle_la_SOURCES = \
   lib/oracle/losses.c \
   lib/oracle/mamba1_scan.c \
   lib/oracle/mamba2_scan.c \
-  lib/oracle/mamba3.h \
   lib/oracle/mamba3_scan.c \
-  lib/oracle/mimo_scan.c \
   lib/oracle/oracle.h \
   lib/oracle/rotary.c \
   lib/oracle/scale.c \
-  lib/oracle/ssd.c \
-  lib/oracle/ssd.h \
   lib/oracle/swiglu.c

@@ -15,10 +15,7 @@ struct mamba1
 
   /* For backward.  */
   struct history history;
-  double *d_state;         /* [N] */
-  double *d_b, *d_c;       /* [T,N]; sums over a group's channels */
-  double *d_a;             /* [C,N] */
-  double *d_dt_bias, *d_d; /* [C] */
+  double *d_state; /* [N] */
 };
 
 struct token
@@ -71,21 +68,6 @@ read_out (const struct mamba1 *scan, int64_t t, const double *state)
 }
 
 static void
-load_state (const struct mamba1 *scan, double *to, const seqmix_tensor *from)
-{
-  for (int64_t n = 0; n < scan->N; n++)
-    to[n] = get (from, AT (scan->s, scan->channel, n));
-}
-
-static void
-store_state (const struct mamba1 *scan, const seqmix_tensor *to,
-             const double *from)
-{
-  for (int64_t n = 0; n < scan->N; n++)
-    put (to, AT (scan->s, scan->channel, n), from[n]);
-}
-
-static void
 forward (struct mamba1 *scan)
 {
   const seqmix_mamba1_scan_args *args = scan->args;
@@ -97,7 +79,8 @@ forward (struct mamba1 *scan)
            read_out (scan, t, scan->state)
                * gate (&args->z, index, SEQMIX_ACTIVATION_SILU));
     }
-  store_state (scan, &args->state_out, scan->state);
+  put_along (&args->state_out, AT (scan->s, scan->channel), 2, scan->state,
+             scan->N);
 }
 
 static void
@@ -119,8 +102,8 @@ step_backward (void *owner, int64_t t, double *after, double *before)
     {
       double d_after
           = scan->d_state[n] + d_y * get (&args->c, of_group (scan, t, n));
-      scan->d_c[t * N + n] += d_y * after[n];
-      scan->d_b[t * N + n] += d_after * token.delta * token.x;
+      add (&grads->c, of_group (scan, t, n), d_y * after[n]);
+      add (&grads->b, of_group (scan, t, n), d_after * token.delta * token.x);
       d_delta_x += d_after * get (&args->b, of_group (scan, t, n));
       double decay = exp (scan->A[n] * token.delta);
       scan->d_state[n] = d_after * decay;
@@ -130,56 +113,37 @@ step_backward (void *owner, int64_t t, double *after, double *before)
         continue;
       double d_log_decay = scan->d_state[n] * before[n];
       d_delta += d_log_decay * scan->A[n];
-      scan->d_a[channel * N + n]
-          += d_log_decay * token.delta * (args->a_activated ? 1 : scan->A[n]);
+      add (&grads->a_log, AT (channel, n),
+           d_log_decay * token.delta * (args->a_activated ? 1 : scan->A[n]));
     }
   double d_dt = (d_delta + d_delta_x * token.x) * token.delta_slope;
   put (&grads->dt, token.index, d_dt);
   put (&grads->x, token.index,
        d_delta_x * token.delta + d_y * get (&args->d, AT (channel)));
-  scan->d_dt_bias[channel] += d_dt;
-  scan->d_d[channel] += d_y * token.x;
+  add (&grads->dt_bias, AT (channel), d_dt);
+  add (&grads->d, AT (channel), d_y * token.x);
 }
 
 static void
 backward (struct mamba1 *scan)
 {
-  load_state (scan, scan->d_state, &scan->grads->state_out);
+  struct index at = AT (scan->s, scan->channel);
+  get_along (scan->d_state, &scan->grads->state_out, at, 2, scan->N);
   smx_oracle_backward_pass (&scan->history, scan, advance, step_backward,
                             scan->state, scan->sequence.length);
-  store_state (scan, &scan->grads->state_in, scan->d_state);
-}
-
-/* Stores the group's SUMS, and clears them for the next.  */
-static void
-flush_group (const struct mamba1 *scan, const seqmix_tensor *to, double *sums)
-{
-  for (int64_t t = 0; t < scan->sequence.length; t++)
-    for (int64_t n = 0; n < scan->N; n++)
-      {
-        put (to, of_group (scan, t, n), sums[t * scan->N + n]);
-        sums[t * scan->N + n] = 0;
-      }
+  put_along (&scan->grads->state_in, at, 2, scan->d_state, scan->N);
 }
 
 static void
-scan_group (struct mamba1 *scan, int64_t channels)
+scan_channel (struct mamba1 *scan)
 {
-  for (int64_t i = 0; i < channels; i++)
-    {
-      scan->channel = scan->g * channels + i;
-      for (int64_t n = 0; n < scan->N; n++)
-        {
-          double a = get (&scan->args->a_log, AT (scan->channel, n));
-          scan->A[n] = scan->args->a_activated ? a : -exp (a);
-        }
-      load_state (scan, scan->state, &scan->args->state_in);
-      (scan->grads ? backward : forward) (scan);
-    }
-  if (!scan->grads)
-    return;
-  flush_group (scan, &scan->grads->b, scan->d_b);
-  flush_group (scan, &scan->grads->c, scan->d_c);
+  const seqmix_mamba1_scan_args *args = scan->args;
+  get_along (scan->A, &args->a_log, AT (scan->channel), 1, scan->N);
+  for (int64_t n = 0; n < scan->N && !args->a_activated; n++)
+    scan->A[n] = -exp (scan->A[n]);
+  get_along (scan->state, &args->state_in, AT (scan->s, scan->channel), 2,
+             scan->N);
+  (scan->grads ? backward : forward) (scan);
 }
 
 void
@@ -194,25 +158,14 @@ smx_oracle_mamba1_scan (struct smx_call *call)
     {
       scan.history = smx_oracle_take_history (call, N);
       scan.d_state = take_zeros (call, 1, N);
-      scan.d_b = take_zeros (call, sizes->T, N);
-      scan.d_c = take_zeros (call, sizes->T, N);
-      scan.d_a = take_zeros (call, C, N);
-      scan.d_dt_bias = take_zeros (call, 1, C);
-      scan.d_d = take_zeros (call, 1, C);
     }
   if (call->measuring)
     return;
   for (scan.s = 0; scan.s < sizes->S; scan.s++)
-    {
-      scan.sequence = smx_sequence_of (call, scan.s);
-      for (scan.g = 0; scan.g < sizes->G; scan.g++)
-        scan_group (&scan, C / sizes->G);
-    }
-  for (int64_t i = 0; scan.grads && i < C; i++)
-    {
-      put (&scan.grads->dt_bias, AT (i), scan.d_dt_bias[i]);
-      put (&scan.grads->d, AT (i), scan.d_d[i]);
-      for (int64_t n = 0; n < N; n++)
-        put (&scan.grads->a_log, AT (i, n), scan.d_a[i * N + n]);
-    }
+    for (scan.channel = 0; scan.channel < C; scan.channel++)
+      {
+        scan.sequence = smx_sequence_of (call, scan.s);
+        scan.g = scan.channel / (C / sizes->G);
+        scan_channel (&scan);
+      }
 }

@@ -5,131 +5,194 @@
    dt_activated leaves out the softplus.  With a_activated, a_log stands for
    all of -exp (a_log).  */
 
-#include "oracle/ssd.h"
+#include "oracle/history.h"
 
 struct mamba2
 {
-  struct ssd ssd;
   const seqmix_mamba2_scan_args *args, *grads;
-  double *d_a_log; /* [H] */
+  int64_t P, N, s, h, g;
+  struct smx_sequence sequence;
+  double *state; /* [P,N] */
+  double *b, *c; /* [N]; the current token's */
+
+  /* For backward.  */
+  struct history history;
+  double *d_state, *d_b, *d_c;
 };
 
 struct token
 {
+  struct index of_head, of_group;
   double delta, rate, decay;
-  bool clamped;
+  double delta_slope; /* by dt */
 };
 
+/* Also sets b and c.  */
 static struct token
-current_token (const struct ssd *ssd)
+read_token (const struct mamba2 *scan, int64_t t)
 {
-  const seqmix_mamba2_scan_args *args = ((const struct mamba2 *)ssd)->args;
-  double a = get (&args->a_log, AT (ssd->h));
+  const seqmix_mamba2_scan_args *args = scan->args;
+  struct index at
+      = AT (scan->sequence.batch, scan->sequence.start + t, scan->h);
+  double raw = get (&args->dt, at) + get (&args->dt_bias, AT (scan->h));
+  double a = get (&args->a_log, AT (scan->h));
   struct token token
-      = { .delta
-          = args->dt_activated ? ssd->raw_step : softplus (ssd->raw_step),
-          .rate = args->a_activated ? -a : exp (a) };
-  token.clamped = token.delta < args->dt_min || token.delta > args->dt_max;
-  if (token.clamped)
-    token.delta = token.delta < args->dt_min ? args->dt_min : args->dt_max;
+      = { .of_head = at,
+          .of_group = with (at, 2, scan->g),
+          .delta = args->dt_activated ? raw : softplus (raw),
+          .rate = args->a_activated ? -a : exp (a),
+          .delta_slope = args->dt_activated ? 1 : sigmoid (raw) };
+  if (token.delta < args->dt_min || token.delta > args->dt_max)
+    {
+      token.delta = token.delta < args->dt_min ? args->dt_min : args->dt_max;
+      token.delta_slope = 0;
+    }
   token.decay = exp (-token.rate * token.delta);
+  get_along (scan->b, &args->b, token.of_group, 3, scan->N);
+  get_along (scan->c, &args->c, token.of_group, 3, scan->N);
   return token;
 }
 
 static void
-load (struct ssd *ssd, double *state, bool gradient)
+advance (void *owner, int64_t t, double *after, double *before)
 {
-  const struct mamba2 *mamba = (struct mamba2 *)ssd;
-  load_head (ssd, state,
-             gradient ? &mamba->grads->state_out : &mamba->args->state_in,
-             ssd->P, ssd->N);
-}
-
-static void
-store (struct ssd *ssd, double *state, bool gradient)
-{
-  const struct mamba2 *mamba = (struct mamba2 *)ssd;
-  store_head (ssd,
-              gradient ? &mamba->grads->state_in : &mamba->args->state_out,
-              state, ssd->P, ssd->N);
-}
-
-static void
-advance (struct ssd *ssd, double *after, double *before)
-{
-  struct token token = current_token (ssd);
-  int64_t N = ssd->N;
-  for (int64_t p = 0; p < ssd->P; p++)
+  const struct mamba2 *scan = owner;
+  struct token token = read_token (scan, t);
+  for (int64_t p = 0, N = scan->N; p < scan->P; p++)
     {
-      double delta_x = token.delta * ssd->x[p];
+      double delta_x
+          = token.delta * get (&scan->args->x, with (token.of_head, 3, p));
       for (int64_t n = 0; n < N; n++)
         after[p * N + n]
-            = token.decay * before[p * N + n] + delta_x * ssd->b[n];
+            = token.decay * before[p * N + n] + delta_x * scan->b[n];
     }
 }
 
-static void
-set_query (struct ssd *ssd, double *after)
+/* The element AT of y, before the gate.  */
+static double
+read_out (const struct mamba2 *scan, const double *state, struct index at)
 {
-  (void)after;
-  memcpy (ssd->q, ssd->c, (size_t)ssd->N * sizeof (double));
+  int64_t p = at.on[3];
+  return dot (state + p * scan->N, scan->c, scan->N)
+         + get (&scan->args->d, AT (scan->h, p)) * get (&scan->args->x, at);
 }
 
 static void
-step_backward (struct ssd *ssd, double *after, double *before)
+forward (struct mamba2 *scan)
 {
-  (void)after;
-  struct token token = current_token (ssd);
-  int64_t N = ssd->N, t = ssd->t;
-  double d_delta = 0, d_decay = 0;
-  for (int64_t p = 0; p < ssd->P; p++)
+  const seqmix_mamba2_scan_args *args = scan->args;
+  for (int64_t t = 0; t < scan->sequence.length; t++)
     {
-      double x = ssd->x[p], d_delta_x = 0;
+      advance (scan, t, scan->state, scan->state);
+      for (int64_t p = 0; p < scan->P; p++)
+        {
+          struct index at = AT (scan->sequence.batch, scan->sequence.start + t,
+                                scan->h, p);
+          put (&args->y, at,
+               read_out (scan, scan->state, at)
+                   * gate (&args->z, at, SEQMIX_ACTIVATION_SILU));
+        }
+    }
+}
+
+/* Returns the gradient of the element AT before the gate.  */
+static double
+gate_backward (const struct mamba2 *scan, const double *state, struct index at)
+{
+  const seqmix_tensor *z = &scan->args->z;
+  double d_y = get (&scan->grads->y, at);
+  if (smx_present (&scan->grads->z))
+    put (&scan->grads->z, at,
+         d_y * read_out (scan, state, at)
+             * activation_slope (SEQMIX_ACTIVATION_SILU, get (z, at)));
+  return d_y * gate (z, at, SEQMIX_ACTIVATION_SILU);
+}
+
+static void
+step_backward (void *owner, int64_t t, double *after, double *before)
+{
+  const struct mamba2 *scan = owner;
+  const seqmix_mamba2_scan_args *args = scan->args, *grads = scan->grads;
+  struct token token = read_token (scan, t);
+  int64_t N = scan->N, h = scan->h;
+  double d_delta = 0, d_decay = 0;
+  get_along (scan->d_b, &grads->b, token.of_group, 3, N);
+  get_along (scan->d_c, &grads->c, token.of_group, 3, N);
+  for (int64_t p = 0; p < scan->P; p++)
+    {
+      struct index at = with (token.of_head, 3, p);
+      double x = get (&args->x, at), d_y = gate_backward (scan, after, at);
+      double d_delta_x = 0;
       for (int64_t n = 0; n < N; n++)
         {
-          double d_after = ssd->d_state[p * N + n];
-          ssd->d_b[t * N + n] += d_after * token.delta * x;
-          d_delta_x += d_after * ssd->b[n];
+          double d_after = scan->d_state[p * N + n] + d_y * scan->c[n];
+          scan->d_c[n] += d_y * after[p * N + n];
+          scan->d_b[n] += d_after * token.delta * x;
+          d_delta_x += d_after * scan->b[n];
           d_decay += d_after * before[p * N + n];
-          ssd->d_state[p * N + n] = d_after * token.decay;
+          scan->d_state[p * N + n] = d_after * token.decay;
         }
       d_delta += d_delta_x * x;
-      ssd->d_x[p] += d_delta_x * token.delta;
+      put (&grads->x, at,
+           d_y * get (&args->d, AT (h, p)) + d_delta_x * token.delta);
+      add (&grads->d, AT (h, p), d_y * x);
     }
-  for (int64_t n = 0; n < N; n++)
-    ssd->d_c[t * N + n] += ssd->d_q[n];
+  put_along (&grads->b, token.of_group, 3, scan->d_b, N);
+  put_along (&grads->c, token.of_group, 3, scan->d_c, N);
   /* A decay of zero has no slope, though its logarithm may be infinite.  */
   if (token.decay != 0)
     {
-      struct mamba2 *mamba = (struct mamba2 *)ssd;
       double d_log_decay = d_decay * token.decay;
       double slope = -d_log_decay * token.rate;
       d_delta += slope;
-      mamba->d_a_log[ssd->h]
-          += (mamba->args->a_activated ? d_log_decay : slope) * token.delta;
+      add (&grads->a_log, AT (h),
+           (args->a_activated ? d_log_decay : slope) * token.delta);
     }
-  if (!token.clamped)
-    ssd->d_delta += d_delta;
+  double d_dt = token.delta_slope == 0 ? 0 : d_delta * token.delta_slope;
+  put (&grads->dt, token.of_head, d_dt);
+  add (&grads->dt_bias, AT (h), d_dt);
+}
+
+static void
+scan_head (struct mamba2 *scan)
+{
+  const seqmix_mamba2_scan_args *args = scan->args, *grads = scan->grads;
+  struct index head = AT (scan->s, scan->h);
+  get_matrix (scan->state, &args->state_in, head, scan->P, scan->N);
+  if (!grads)
+    {
+      forward (scan);
+      put_matrix (&args->state_out, head, scan->state, scan->P, scan->N);
+      return;
+    }
+  get_matrix (scan->d_state, &grads->state_out, head, scan->P, scan->N);
+  smx_oracle_backward_pass (&scan->history, scan, advance, step_backward,
+                            scan->state, scan->sequence.length);
+  put_matrix (&grads->state_in, head, scan->d_state, scan->P, scan->N);
 }
 
 void
 smx_oracle_mamba2_scan (struct smx_call *call)
 {
-  static const struct recurrence recurrence
-      = { load, store, advance, set_query, step_backward };
   const struct smx_sizes *sizes = &call->sizes;
-  struct mamba2 mamba = { .args = call->args, .grads = call->grads };
-  mamba.ssd.recurrence = &recurrence;
-  mamba.ssd.args = SSD_TENSORS (mamba.args);
-  mamba.ssd.activated = mamba.args->dt_activated;
-  mamba.ssd.state_size = smx_product (sizes->P, sizes->N);
-  if (mamba.grads)
+  int64_t P = sizes->P, N = sizes->N;
+  struct mamba2 scan
+      = { .args = call->args, .grads = call->grads, .P = P, .N = N };
+  scan.state = take_zeros (call, P, N);
+  scan.b = take_zeros (call, 1, N);
+  scan.c = take_zeros (call, 1, N);
+  if (scan.grads)
     {
-      mamba.ssd.grads = SSD_TENSORS (mamba.grads);
-      mamba.d_a_log = take_zeros (call, 1, sizes->H);
+      scan.history = smx_oracle_take_history (call, smx_product (P, N));
+      scan.d_state = take_zeros (call, P, N);
+      scan.d_b = take_zeros (call, 1, N);
+      scan.d_c = take_zeros (call, 1, N);
     }
-  smx_oracle_ssd (&mamba.ssd, call);
-  if (mamba.grads && !call->measuring)
-    for (int64_t h = 0; h < sizes->H; h++)
-      put (&mamba.grads->a_log, AT (h), mamba.d_a_log[h]);
+  for (scan.s = 0; scan.s < sizes->S && !call->measuring; scan.s++)
+    for (scan.h = 0; scan.h < sizes->H; scan.h++)
+      {
+        scan.sequence = smx_sequence_of (call, scan.s);
+        scan.g = scan.h / (sizes->H / sizes->G);
+        scan_head (&scan);
+      }
 }

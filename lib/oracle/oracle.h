@@ -6,7 +6,9 @@
 
 #include "backend/backend.h"
 
-/* Each takes its scratch, and computes unless the call is measuring.  */
+/* Each takes its scratch, and computes unless the call is measuring.
+   Backward, the gradients of the inputs, but not of the states, start as zeros
+   in f64, so that it can add to them.  */
 #define SMX_DECLARE_ORACLE(name, NAME)                                        \
   void smx_oracle_##name (struct smx_call *call);
 SMX_OPERATORS (SMX_DECLARE_ORACLE)
@@ -43,6 +45,65 @@ put (const seqmix_tensor *tensor, struct index index, double value)
   void *data = smx_data (tensor);
   if (data)
     smx_store (data, tensor->dtype, position_of (tensor, index), value);
+}
+
+static inline void
+add (const seqmix_tensor *gradient, struct index index, double term)
+{
+  put (gradient, index, get (gradient, index) + term);
+}
+
+/* INDEX, but I along AXIS.  */
+static inline struct index
+with (struct index index, int axis, int64_t i)
+{
+  index.on[axis] = i;
+  return index;
+}
+
+/* These take the COUNT elements along AXIS, from AT.  */
+
+static inline void
+get_along (double *to, const seqmix_tensor *from, struct index at, int axis,
+           int64_t count)
+{
+  for (int64_t i = 0; i < count; i++)
+    to[i] = get (from, with (at, axis, i));
+}
+
+static inline void
+put_along (const seqmix_tensor *to, struct index at, int axis,
+           const double *from, int64_t count)
+{
+  for (int64_t i = 0; i < count; i++)
+    put (to, with (at, axis, i), from[i]);
+}
+
+/* And these the matrix of one HEAD, in a state [S,H,ROWS,COLUMNS].  */
+
+static inline void
+get_matrix (double *to, const seqmix_tensor *from, struct index head,
+            int64_t rows, int64_t columns)
+{
+  for (int64_t i = 0; i < rows; i++)
+    get_along (to + i * columns, from, with (head, 2, i), 3, columns);
+}
+
+static inline void
+put_matrix (const seqmix_tensor *to, struct index head, const double *from,
+            int64_t rows, int64_t columns)
+{
+  for (int64_t i = 0; i < rows; i++)
+    put_along (to, with (head, 2, i), 3, from + i * columns, columns);
+}
+
+static inline double
+dot (const double *a, const double *b, int64_t count)
+{
+  double sum = 0;
+  for (int64_t i = 0; i < count; i++)
+    sum += a[i] * b[i];
+  return sum;
 }
 
 /* ROWS by COLUMNS zeros; null while measuring.  */

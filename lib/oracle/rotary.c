@@ -1,4 +1,4 @@
-/* q = rotate (q, angle) k = rotate (k, angle)  */
+/* q and k each become rotate (itself, angle).  */
 
 #include "oracle/oracle.h"
 
@@ -8,19 +8,12 @@ struct vector
   const seqmix_tensor *from, *to;
 };
 
-static struct index
-along (struct index head, int64_t i)
-{
-  head.on[3] = i;
-  return head;
-}
-
 static void
 get_pair (double *pair, const seqmix_tensor *from, struct index head,
           int64_t i)
 {
   for (int j = 0; j < 2; j++)
-    pair[j] = get (from, along (head, 2 * i + j));
+    pair[j] = get (from, with (head, 3, 2 * i + j));
 }
 
 static void
@@ -28,7 +21,7 @@ put_pair (const seqmix_tensor *to, struct index head, int64_t i,
           const double *pair)
 {
   for (int j = 0; j < 2; j++)
-    put (to, along (head, 2 * i + j), pair[j]);
+    put (to, with (head, 3, 2 * i + j), pair[j]);
 }
 
 static void
@@ -45,7 +38,7 @@ run_head (const struct smx_call *call, struct index head)
     }
   for (int64_t i = 0; i < call->sizes.R; i++)
     {
-      double angle = get (&args->angle, along (head, i)), d_angle = 0;
+      double angle = get (&args->angle, with (head, 3, i)), d_angle = 0;
       for (int v = 0; v < 2; v++)
         {
           double rotated[2], d_pair[2];
@@ -59,12 +52,12 @@ run_head (const struct smx_call *call, struct index head)
           put_pair (vectors[v].to, head, i, grads ? d_pair : rotated);
         }
       if (grads)
-        put (&grads->angle, along (head, i), d_angle);
+        put (&grads->angle, with (head, 3, i), d_angle);
     }
   for (int v = 0; v < 2; v++)
     for (int64_t n = 2 * call->sizes.R; n < call->sizes.N; n++)
-      put (vectors[v].to, along (head, n),
-           get (vectors[v].from, along (head, n)));
+      put (vectors[v].to, with (head, 3, n),
+           get (vectors[v].from, with (head, 3, n)));
 }
 
 void
