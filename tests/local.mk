@@ -15,16 +15,14 @@ AM_TESTS_ENVIRONMENT += export OMP_WAIT_POLICY="$${OMP_WAIT_POLICY-passive}";
 check_LTLIBRARIES = tests/libtap.la
 tests_libtap_la_SOURCES = tests/tap.c tests/tap.h
 
-# A program of trials links all of these.
-check_LTLIBRARIES += tests/libtrials.la
-tests_libtrials_la_SOURCES = tests/trials.c tests/trials.h
-trial_libraries = tests/libtrials.la tests/libtap.la src/trial/libtrial.la \
-  lib/operators/liboperators.la lib/libseqmix.la
+# Unless its folder says otherwise, NAME.test is made from NAME.c and these.
+check_LTLIBRARIES += tests/libhelpers.la
+tests_libhelpers_la_SOURCES = tests/trials.c tests/trials.h
+LDADD = tests/libhelpers.la tests/libtap.la src/trial/libtrial.la \
+  lib/formats/libformats.la lib/operators/liboperators.la lib/libseqmix.la
 
 check_PROGRAMS += tests/tiles.test
 TESTS += tests/tiles.test
-tests_tiles_test_SOURCES = tests/tiles.c
-tests_tiles_test_LDADD = $(trial_libraries)
 
 # Run by hand, on a GPU.
 EXTRA_DIST += tests/peers/compare.py tests/peers/worker.py \

@@ -1,5 +1,6 @@
 #!/bin/sh
-# The header compiles by itself, and the library exports exactly its functions.
+# The header compiles by itself and keeps its layouts, and the library exports
+# exactly its functions.
 
 # shellcheck source=tests/tap.sh
 . "${top_srcdir:?}/tests/tap.sh"
@@ -11,6 +12,14 @@ library=${top_builddir:?}/lib/.libs/libseqmix.so
 compiles () {
   $1 -x "$2" -std="$3" -pedantic-errors -Wall -Wextra -Wpadded -Werror \
     -fsyntax-only "$header" 2> stderr
+}
+
+keeps_the_baselines () {
+  ${AWK:-awk} -f "$top_srcdir/tests/abi/pins.awk" \
+    "$top_srcdir/lib/abi/libseqmix.abi" "$top_srcdir/lib/abi/constants.abi" \
+    > pins.c && grep -q 'seqmix_tensor, strides' pins.c \
+    && grep -q SEQMIX_MAX_RANK pins.c \
+    && ${CC:-cc} -std=c11 -I"$top_srcdir/lib" -fsyntax-only pins.c 2> stderr
 }
 
 exports_its_functions () {
@@ -32,6 +41,7 @@ if echo 'int i;' | ${CXX:-c++} -x c++ -fsyntax-only - 2> /dev/null; then
 else
   skip C++ 'there is no compiler'
 fi
+ok 'offsets and constants are those of the baselines' keeps_the_baselines
 if [ -f "$library" ]; then
   ok "the exports are the header's functions" exports_its_functions
   if [ -n "${versioned_symbols-}" ]; then

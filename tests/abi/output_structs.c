@@ -108,5 +108,11 @@ main (void)
   free (folder);
   seqmix_module_destroy (model);
   seqmix_context_destroy (context);
+
+  char version[32];
+  snprintf (version, sizeof version, "%d.%d.%d", SEQMIX_VERSION_MAJOR,
+            SEQMIX_VERSION_MINOR, SEQMIX_VERSION_PATCH);
+  tap_ok (strcmp (version, seqmix_version ()) == 0,
+          "the header's version is the library's");
   return tap_done ();
 }

@@ -12,30 +12,15 @@ core_tests = \
 check_PROGRAMS += $(core_tests)
 TESTS += $(core_tests)
 
-tests_core_arguments_test_SOURCES = tests/core/arguments.c
-tests_core_arguments_test_LDADD = $(trial_libraries)
-
-tests_core_copy_test_SOURCES = tests/core/copy.c
-tests_core_copy_test_LDADD = $(trial_libraries)
-
 # The library does not export the search, so the test has its own copy.
 tests_core_overlap_test_SOURCES = tests/core/overlap.c lib/core/checks/overlap.c
 tests_core_overlap_test_CPPFLAGS = $(AM_CPPFLAGS)
-tests_core_overlap_test_LDADD = $(trial_libraries)
-
-tests_core_probe_test_SOURCES = tests/core/probe.c
-tests_core_probe_test_LDADD = $(trial_libraries)
 
 # Likewise.
 tests_core_signals_test_SOURCES = tests/core/signals.c \
   lib/core/context/signals.c
 tests_core_signals_test_CPPFLAGS = $(AM_CPPFLAGS)
-tests_core_signals_test_LDADD = tests/libtap.la lib/libseqmix.la
 
 tests_core_size_limits_test_SOURCES = tests/core/size_limits.c \
   tests/memory/arenas.h src/cases.c src/layer_parts.c
 tests_core_size_limits_test_CPPFLAGS = $(AM_CPPFLAGS)
-tests_core_size_limits_test_LDADD = $(trial_libraries)
-
-tests_core_workspace_test_SOURCES = tests/core/workspace.c
-tests_core_workspace_test_LDADD = $(trial_libraries)

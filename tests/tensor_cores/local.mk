@@ -14,37 +14,4 @@ tensor_core_tests = \
 check_PROGRAMS += $(tensor_core_tests)
 TESTS += $(tensor_core_tests)
 
-tests_tensor_cores_delta_conditioning_test_SOURCES = \
-  tests/tensor_cores/delta_conditioning.c
-tests_tensor_cores_delta_conditioning_test_LDADD = $(trial_libraries)
-
-tests_tensor_cores_delta_range_test_SOURCES = \
-  tests/tensor_cores/delta_range.c
-tests_tensor_cores_delta_range_test_LDADD = $(trial_libraries)
-
-tests_tensor_cores_delta_sizes_test_SOURCES = \
-  tests/tensor_cores/delta_sizes.c
-tests_tensor_cores_delta_sizes_test_LDADD = $(trial_libraries)
-
-tests_tensor_cores_gated_keys_test_SOURCES = \
-  tests/tensor_cores/gated.h tests/tensor_cores/gated_keys.c
-tests_tensor_cores_gated_keys_test_LDADD = $(trial_libraries)
-
-tests_tensor_cores_gated_sizes_test_SOURCES = \
-  tests/tensor_cores/gated.h tests/tensor_cores/gated_sizes.c
-tests_tensor_cores_gated_sizes_test_LDADD = $(trial_libraries)
-
-tests_tensor_cores_mimo_sizes_test_SOURCES = tests/tensor_cores/mimo_sizes.c
-tests_tensor_cores_mimo_sizes_test_LDADD = $(trial_libraries)
-
-tests_tensor_cores_ssd_cancellation_test_SOURCES = \
-  tests/tensor_cores/ssd_cancellation.c
-tests_tensor_cores_ssd_cancellation_test_LDADD = $(trial_libraries)
-
-tests_tensor_cores_ssd_range_test_SOURCES = \
-  tests/tensor_cores/ssd_range.c
-tests_tensor_cores_ssd_range_test_LDADD = $(trial_libraries)
-
-tests_tensor_cores_ssd_sizes_test_SOURCES = \
-  tests/tensor_cores/ssd_sizes.c
-tests_tensor_cores_ssd_sizes_test_LDADD = $(trial_libraries)
+EXTRA_DIST += tests/tensor_cores/gated.h
