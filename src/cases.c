@@ -145,6 +145,13 @@ static const struct scan
         .list_parts = list_deltanet_parts                                     \
   }
 
+#define ISOTROPIC_LAYER(name, where, ...)                                     \
+  {                                                                           \
+    "isotropic_layer/" name, &smx_delta_scan_operator, "", NULL,              \
+        delta_rule_flops, { .K = 128, .V = 128, __VA_ARGS__ }, where,         \
+        .mixer = SEQMIX_MIXER_KDN, .list_parts = list_deltanet_parts          \
+  }
+
 #define GATED_DELTA(name, ...)                                                \
   {                                                                           \
     "delta_scan/" name, &smx_delta_scan_operator, "beta", as_in_kda,          \
@@ -203,9 +210,14 @@ static const struct bench_case other_cases[] = {
   { "mimo_layer/train", &smx_mimo_scan_operator, "", NULL, mimo_flops,
     { TRAINING, .C = 2048, .H = 64, .P = 64, .N = 128, .M = 4 }, ON_GPU,
     .mixer = SEQMIX_MIXER_MAMBA3, .list_parts = list_mimo_parts },
+  { "mimo_layer/cpu", &smx_mimo_scan_operator, "", NULL, mimo_flops,
+    { .B = 1, .T = 1024, .C = 512, .H = 16, .P = 64, .N = 128, .M = 4 }, ON_CPU,
+    .mixer = SEQMIX_MIXER_MAMBA3, .list_parts = list_mimo_parts },
   { "kdn_layer/train", &smx_kdn_scan_operator, "", NULL, delta_rule_flops,
     { TRAINING, .C = 2304, .H = 18, .K = 128, .V = 128 }, ON_GPU,
     .mixer = SEQMIX_MIXER_KDN },
+  ISOTROPIC_LAYER ("train", ON_GPU, TRAINING, .C = 2304, .H = 18, .G = 18),
+  ISOTROPIC_LAYER ("cpu", ON_CPU, .B = 1, .T = 1024, .C = 512, .H = 4, .G = 4),
   DELTANET_LAYER ("gdn_layer/train", ON_GPU, GDN, QWEN3_5, TRAINING,
                   .C = 2048, .H = 32, .G = 16),
   DELTANET_LAYER ("gdn_layer/qwen3-next", ON_GPU, GDN, QWEN3_NEXT, TRAINING,

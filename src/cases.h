@@ -19,7 +19,7 @@ enum
 
 enum
 {
-  LAYER_PARTS = 3 /* the convolution, the scan and the norm */
+  LAYER_PARTS = 4 /* the convolution, the scan, the norm and a gain */
 };
 
 struct bench_case
@@ -43,15 +43,15 @@ struct bench_case
   /* Unless 0, the case is this layer round OP, and its width is C.  */
   seqmix_mixer mixer;
   seqmix_layout layout;
-  /* Optional: describes what the layer runs beside its matrix products.  */
+  /* Optional: describes what the layer runs beside its matrix products, and
+     leaves the other parts alone.  */
   void (*list_parts) (const struct bench_case *layer, seqmix_dtype dtype,
                       struct trial_problem parts[LAYER_PARTS]);
 };
 
-/* layer_parts.c: for Gated DeltaNet and KDA.  */
+/* layer_parts.c: for Gated DeltaNet, KDA and isotropic KDN.  */
 void list_deltanet_parts (const struct bench_case *layer, seqmix_dtype dtype,
                           struct trial_problem parts[LAYER_PARTS]);
-/* Mamba-1 has no norm, and leaves the last part alone.  */
 void list_mamba1_parts (const struct bench_case *layer, seqmix_dtype dtype,
                         struct trial_problem parts[LAYER_PARTS]);
 /* The scan, and the norms of b and c.  */

@@ -10,7 +10,7 @@ list_deltanet_parts (const struct bench_case *layer, seqmix_dtype dtype,
 {
   const struct smx_sizes *sizes = &layer->sizes;
   int64_t B = sizes->B, T = sizes->T, values = sizes->H * sizes->V;
-  bool is_kda = layer->mixer == SEQMIX_MIXER_KDA;
+  bool like_kda = layer->mixer != SEQMIX_MIXER_GDN;
   struct trial_problem *conv = &parts[0], *scan = &parts[1], *norm = &parts[2];
 
   *conv = trial_plain_problem (
@@ -19,7 +19,7 @@ list_deltanet_parts (const struct bench_case *layer, seqmix_dtype dtype,
           .B = B, .T = T, .C = 2 * sizes->G * sizes->K + values, .W = 4 });
 
   *scan = trial_plain_problem (layer->op, dtype, *sizes);
-  scan->tensors[trial_index (scan->op, "log_decay")].form = !is_kda;
+  scan->tensors[trial_index (scan->op, "log_decay")].form = !like_kda;
   ((seqmix_delta_scan_args *)(void *)&scan->attributes)->qk_norm_eps = 1e-6;
 
   *norm = trial_plain_problem (
@@ -28,8 +28,11 @@ list_deltanet_parts (const struct bench_case *layer, seqmix_dtype dtype,
   trial_include (norm, "z");
   seqmix_gated_norm_args *attributes = (void *)&norm->attributes;
   attributes->groups = sizes->H;
-  if (is_kda)
+  if (like_kda)
     attributes->activation = SEQMIX_ACTIVATION_SIGMOID;
+  if (layer->mixer == SEQMIX_MIXER_KDN)
+    parts[3]
+        = trial_plain_problem (&smx_isotropic_gain_operator, dtype, *sizes);
 }
 
 void

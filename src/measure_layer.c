@@ -34,7 +34,9 @@ layer_create (seqmix_context *context, const struct bench_case *bench_case,
   if (sizes->N)
     config.state_size = sizes->N;
   config.mimo_rank = sizes->M;
-  if (bench_case->op == &smx_delta_scan_operator)
+  if (config.mixer == SEQMIX_MIXER_KDN)
+    config.isotropic = bench_case->op == &smx_delta_scan_operator;
+  else if (bench_case->op == &smx_delta_scan_operator)
     {
       config.key_heads = sizes->G;
       config.value_size = sizes->V;
@@ -265,7 +267,8 @@ add_matrices (const struct stopwatch *watch, const struct layer *layer,
                seqmix_module_parameter (watch->context, layer->module, name,
                                         &next));
       passes[1].bytes += smx_bytes (&next);
-      if (next.rank != 2 || !strstr (name, ".weight"))
+      if (next.rank != 2 || !strstr (name, "weight")
+          || strstr (name, "convolution"))
         continue;
       if (continues (&matrix, &next))
         {
