@@ -294,7 +294,7 @@ test_device (seqmix_context *context, const seqmix_device_info *device)
 {
   /* OpenCL on a CPU takes long to compile each type's kernels.  */
   bool slow = !device->is_gpu && strncmp (device->name, "opencl", 6) == 0;
-  for (seqmix_mixer mixer = 1; mixer <= RIG_LAST_MIXER; mixer++)
+  for (seqmix_mixer mixer = 1; mixer <= RIG_LAST_FORM; mixer++)
     for (seqmix_dtype dtype = SEQMIX_F64; dtype <= SEQMIX_F16; dtype++)
       if (dtype == SEQMIX_F32
           || (!slow && (device->dtypes & SEQMIX_DTYPE_BIT (dtype))))

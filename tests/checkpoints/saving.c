@@ -37,7 +37,7 @@ static void
 test_round_trips (void)
 {
   bool good = true;
-  for (int i = 0; i < 48; i++)
+  for (int i = 0; i < 16 * RIG_LAST_MIXER; i++)
     {
       struct recipe recipe
           = random_recipe (1 + i / 16, 1 + i % 4, (uint64_t)i, 2);
@@ -46,7 +46,7 @@ test_round_trips (void)
       recipe.layer.seed = INT64_MAX - i;
       good &= survives (&recipe);
     }
-  tap_ok (good, "48 random modules keep their configs and parameters");
+  tap_ok (good, "random modules keep their configs and parameters");
   struct recipe large = with_extras (plain_recipe (SEQMIX_F32, 1), 2);
   large.model.vocabulary = 100003;
   large.layer.dt_max = 0.1;
@@ -253,8 +253,9 @@ main (void)
   /* It starts no threads, which a child would lack.  */
   context = tap_context ("oracle");
   test_round_trips ();
-  for (seqmix_mixer mixer = 1; mixer <= SEQMIX_MIXER_KDN; mixer++)
+  for (seqmix_mixer mixer = 1; mixer <= RIG_LAST_FORM; mixer++)
     test_version_1 (mixer_name (mixer));
+  test_version_1 ("mixed");
 
   seqmix_module *module, *stranger;
   struct recipe recipe = plain_recipe (SEQMIX_F32, 1);

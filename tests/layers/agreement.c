@@ -35,6 +35,9 @@ agrees (seqmix_context *context, const struct recipe *recipe, const char *path)
   if (recipe->carried)
     tap_require (context, seqmix_state_reset (context, rig->args.state_in));
   rig_backward (rig);
+  if (smx_is_16_bit (dtype)
+      && !bundles_agree (&rig->d_inputs, &want->d_inputs, dtype, true))
+    rig_measure_rounding (want, dtype);
   good &= bundles_agree (&rig->d_inputs, &want->d_inputs, dtype, true);
   good &= !path || strcmp (seqmix_last_path (context), path) == 0;
   good &= tokens_written (context, &rig->y) == rig->outputs.items[0].count

@@ -72,7 +72,7 @@ test_model (seqmix_context *context, const seqmix_device_info *device,
   recipe.layer.width = 128;
   if (mixer != SEQMIX_MIXER_MAMBA1)
     recipe.layer.head_size = 64;
-  if (!is_delta_mixer (mixer))
+  if (!is_delta_mixer ((seqmix_mixer)recipe.layer.mixer))
     recipe.layer.state_size = 128;
   struct rig *replayed = decoded (context, &recipe, true);
   struct rig *called = decoded (context, &recipe, false);
@@ -124,7 +124,7 @@ test_packed (seqmix_context *context, const seqmix_device_info *device,
 static void
 test_device (seqmix_context *context, const seqmix_device_info *device)
 {
-  for (seqmix_mixer mixer = 1; mixer <= RIG_LAST_MIXER; mixer++)
+  for (seqmix_mixer mixer = 1; mixer <= RIG_LAST_FORM; mixer++)
     {
       test_model (context, device, mixer, SEQMIX_F32);
       test_model (context, device, mixer, SEQMIX_BF16);

@@ -107,7 +107,7 @@ is_repeatable (seqmix_context *context, struct recipe recipe, bool threaded)
 static void
 test_device (seqmix_context *context, const seqmix_device_info *device)
 {
-  for (seqmix_mixer mixer = 1; mixer <= RIG_LAST_MIXER; mixer++)
+  for (seqmix_mixer mixer = 1; mixer <= RIG_LAST_FORM; mixer++)
     {
       struct recipe recipe = plain_recipe_of (mixer, SEQMIX_F32, 1);
       recipe.B = 1;

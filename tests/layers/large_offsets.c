@@ -47,7 +47,7 @@ agrees_with_dense (seqmix_context *context, struct recipe recipe)
 static void
 test_device (seqmix_context *context, const seqmix_device_info *device)
 {
-  for (seqmix_mixer mixer = 1; mixer <= RIG_LAST_MIXER; mixer++)
+  for (seqmix_mixer mixer = 1; mixer <= RIG_LAST_FORM; mixer++)
     for (int blocks = 0; blocks < 2; blocks++)
       tap_ok (agrees_with_dense (context,
                                  plain_recipe_of (mixer, SEQMIX_F32, blocks)),

@@ -50,7 +50,13 @@ static const struct stress stresses[] = {
   { "tokens of zeros", SEQMIX_MIXER_KDN, 0, NULL, 0, NULL, 0, true },
   { "a projection past 65504", SEQMIX_MIXER_GDN, 0, "v_proj.", 0x1p17, NULL, 0,
     false },
+  { "tokens of zeros", SEQMIX_MIXER_GDN, 0, NULL, 0, NULL, 0, true },
+  { "a projection past 65504", SEQMIX_MIXER_KDA, 0, "v_proj.", 0x1p17, NULL, 0,
+    false },
   { "tokens of zeros", SEQMIX_MIXER_KDA, 0, NULL, 0, NULL, 0, true },
+  { "a gated output past 65504", RIG_MIMO, 0, "C_bias", 0x1p18, "out_proj.",
+    0x1p-18, false },
+  { "tokens of zeros", RIG_ISOTROPIC, 0, NULL, 0, NULL, 0, true },
 };
 
 static struct rig *

@@ -13,6 +13,8 @@ static const struct
   [SEQMIX_MIXER_GDN] = { "gdn", &smx_delta_scan_operator },
   [SEQMIX_MIXER_KDA] = { "kda", &smx_delta_scan_operator },
   [SEQMIX_MIXER_MAMBA1] = { "mamba1", &smx_mamba1_scan_operator },
+  [RIG_MIMO] = { "mimo", NULL },
+  [RIG_ISOTROPIC] = { "isotropic", NULL },
 };
 
 const char *
@@ -32,13 +34,17 @@ plain_recipe_of (seqmix_mixer mixer, seqmix_dtype dtype, int64_t blocks)
 {
   struct recipe recipe = { .B = 2, .T = 9, .carried = true };
   seqmix_layer_config_init (&recipe.layer, sizeof recipe.layer);
+  recipe.layer.mimo_rank = (int)mixer == RIG_MIMO ? 3 : 0;
+  recipe.layer.isotropic = (int)mixer == RIG_ISOTROPIC;
+  if (mixer > RIG_LAST_MIXER)
+    mixer = recipe.layer.isotropic ? SEQMIX_MIXER_KDN : SEQMIX_MIXER_MAMBA3;
   recipe.layer.mixer = mixer;
   recipe.layer.dtype = dtype;
   recipe.layer.width = 12;
   if (mixer != SEQMIX_MIXER_MAMBA1)
     recipe.layer.head_size = 6;
   if (!is_delta_mixer (mixer))
-    recipe.layer.state_size = 5;
+    recipe.layer.state_size = recipe.layer.mimo_rank ? 6 : 5;
   seqmix_model_config_init (&recipe.model, sizeof recipe.model);
   recipe.model.blocks = blocks;
   recipe.model.inputs = 3;
@@ -89,10 +95,7 @@ draw_mamba3 (struct trial_random *random, seqmix_layer_config *layer)
 static void
 draw_kdn (struct trial_random *random, seqmix_layer_config *layer)
 {
-  /* With one head, r_proj.bias has a lone gradient, whose terms may cancel to
-     less than 16 bits can resolve.  */
-  layer->heads
-      = trial_integer (random, smx_is_16_bit ((int)layer->dtype) ? 2 : 1, 3);
+  layer->heads = trial_integer (random, 1, 3);
   layer->head_size = trial_integer (random, 5, 12);
   layer->conv_width = trial_integer (random, 1, 5);
   /* A head's first output is q.kappa times v.  Where that product is near 0,
@@ -113,12 +116,9 @@ static void
 draw_deltanet (struct trial_random *random, seqmix_layer_config *layer)
 {
   bool is_kda = layer->mixer == SEQMIX_MIXER_KDA;
-  /* In bf16, the norm of a shorter q, or a lone head's sum for A_log, would
-     now and then magnify its rounding past the tolerance.  */
   layer->key_heads = trial_integer (random, 1, 2);
-  layer->heads = layer->key_heads
-                 * trial_integer (random, layer->key_heads > 1 ? 1 : 2, 2);
-  layer->head_size = trial_integer (random, 8, 12);
+  layer->heads = layer->key_heads * trial_integer (random, 1, 2);
+  layer->head_size = trial_integer (random, 5, 12);
   layer->value_size = trial_integer (random, 5, 12);
   layer->eps = trial_log_uniform (random, 1e-3, 1e-1); /* as for KDN */
   layer->beta_max = (double)trial_integer (random, 1, 2);
@@ -250,10 +250,14 @@ add_array (struct bundle *bundle, struct bundle *gradients, const char *name,
   for (int i = 0; i < 2; i++)
     {
       double *values = zeroed (smx_elements (like), sizeof *values);
-      both[i]->items[both[i]->count++] = (struct array){
-        name, seqmix_host_tensor (values, SEQMIX_F64, like->rank, like->shape),
-        smx_elements (like), values, false
-      };
+      both[i]->items[both[i]->count++]
+          = (struct array){ name,
+                            seqmix_host_tensor (values, SEQMIX_F64, like->rank,
+                                                like->shape),
+                            smx_elements (like),
+                            values,
+                            false,
+                            0 };
     }
 }
 
@@ -514,6 +518,44 @@ error_of (const struct array *got, const struct array *want)
   return error;
 }
 
+/* Moves each value to a random one of the numbers that round to it.  */
+static void
+unround (struct array *array, seqmix_dtype dtype, struct trial_random *random)
+{
+  int bits = dtype == SEQMIX_BF16 ? 8 : 11;
+  for (int64_t i = 0; i < array->count; i++)
+    if (array->values[i] != 0)
+      array->values[i] += ldexp (trial_uniform (random, -1, 1),
+                                 ilogb (array->values[i]) - bits);
+}
+
+void
+rig_measure_rounding (struct rig *rig, seqmix_dtype dtype)
+{
+  const int draws = 16;
+  struct trial_random random = { (uint64_t)rig->recipe.layer.seed };
+  for (int draw = 0; draw < draws; draw++)
+    {
+      struct rig *moved = rig_create (rig->context, &rig->recipe);
+      unround (moved->inputs.items, dtype, &random);
+      unround (moved->d_outputs.items, dtype, &random);
+      for (int i = rig->states + 1; i < rig->inputs.count; i++)
+        if (moved->inputs.items[i].view.rank == 2
+            && strstr (moved->inputs.items[i].name, "weight"))
+          unround (&moved->inputs.items[i], dtype, &random);
+      rig_forward (moved, true);
+      rig_backward (moved);
+      for (int i = 0; i < rig->d_inputs.count; i++)
+        {
+          struct array *exact = &rig->d_inputs.items[i];
+          exact->rounding_error
+              = fmax (exact->rounding_error,
+                      error_of (&moved->d_inputs.items[i], exact));
+        }
+      rig_destroy (moved);
+    }
+}
+
 bool
 bundles_agree (const struct bundle *got, const struct bundle *want,
                seqmix_dtype dtype, bool are_gradients)
@@ -527,7 +569,7 @@ bundles_agree (const struct bundle *got, const struct bundle *want,
       double error = error_of (array, &want->items[i]);
       double allowed = trial_module_tolerance (got->scan, dtype, are_gradients,
                                                array->count);
-      if (error <= allowed)
+      if (error <= fmax (allowed, want->items[i].rounding_error))
         continue;
       tap_note ("%s%s: error %.3g, allowed %.3g",
                 are_gradients ? "the gradient of " : "", array->name, error,

@@ -33,6 +33,11 @@ struct recipe
 };
 
 #define RIG_LAST_MIXER SEQMIX_MIXER_MAMBA1
+/* mixer_name and plain_recipe_of also take the forms that have operators of
+   their own.  */
+#define RIG_MIMO (RIG_LAST_MIXER + 1)
+#define RIG_ISOTROPIC (RIG_LAST_MIXER + 2)
+#define RIG_LAST_FORM RIG_ISOTROPIC
 
 const char *mixer_name (seqmix_mixer mixer);
 
@@ -64,7 +69,8 @@ struct array
   seqmix_tensor view; /* of the values */
   int64_t count;
   double *values;
-  bool on_circle; /* an outgoing phase */
+  bool on_circle;        /* an outgoing phase */
+  double rounding_error; /* 0 until rig_measure_rounding */
 };
 
 /* x or y; then the states, if carried; then, among inputs, the parameters.  */
@@ -111,6 +117,12 @@ void rig_get_d_inputs (struct rig *rig);
 
 void rig_forward (struct rig *rig, bool taped);
 void rig_backward (struct rig *rig);
+
+/* After both passes in f64.  Finds the largest error that rounding x, dy and
+   the matrices to DTYPE causes in each gradient, over a few draws of numbers
+   that round to them.  Where terms cancel, no arithmetic can do better than
+   that, so bundles_agree then allows it.  */
+void rig_measure_rounding (struct rig *rig, seqmix_dtype dtype);
 
 /* Element I of ARRAY; if a phase, in the turn nearest to that of OTHER.  */
 double value_near (const struct array *array, const struct array *other,

@@ -212,7 +212,7 @@ test_mixer (seqmix_context *context, const seqmix_device_info *device,
 static void
 test_device (seqmix_context *context, const seqmix_device_info *device)
 {
-  for (seqmix_mixer mixer = 1; mixer <= RIG_LAST_MIXER; mixer++)
+  for (seqmix_mixer mixer = 1; mixer <= RIG_LAST_FORM; mixer++)
     test_mixer (context, device, mixer);
 }
 

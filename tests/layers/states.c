@@ -267,7 +267,7 @@ confines_nan (seqmix_context *context, struct recipe recipe, int64_t T)
 static void
 test_device (seqmix_context *context, const seqmix_device_info *device)
 {
-  for (seqmix_mixer mixer = 1; mixer <= RIG_LAST_MIXER; mixer++)
+  for (seqmix_mixer mixer = 1; mixer <= RIG_LAST_FORM; mixer++)
     {
       bool wide = mixer == SEQMIX_MIXER_KDN
                   && (device->dtypes & SEQMIX_DTYPE_BIT (SEQMIX_F64));

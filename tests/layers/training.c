@@ -106,10 +106,10 @@ adamw_by_formula (const seqmix_adamw_config *config, int step,
                   struct array *parameter, const double *gradient,
                   double *moments)
 {
-  double decay = strstr (parameter->name, ".weight")
-                         && !strstr (parameter->name, "norm")
-                     ? config->weight_decay
-                     : 0;
+  const char *name = parameter->name;
+  bool decays = (strstr (name, "weight") && !strstr (name, "norm"))
+                || strstr (name, "mimo_");
+  double decay = decays ? config->weight_decay : 0;
   for (int64_t i = 0; i < parameter->count; i++)
     {
       double *m = &moments[i], *v = &moments[parameter->count + i];
@@ -248,7 +248,7 @@ test_device (seqmix_context *context, const seqmix_device_info *device)
 {
   test_type (context, device->name, SEQMIX_F32);
   test_type (context, device->name, SEQMIX_BF16);
-  for (seqmix_mixer mixer = SEQMIX_MIXER_MAMBA3; mixer <= RIG_LAST_MIXER;
+  for (seqmix_mixer mixer = SEQMIX_MIXER_MAMBA3; mixer <= RIG_LAST_FORM;
        mixer++)
     {
       struct recipe recipe = plain_recipe_of (mixer, SEQMIX_F32, 1);

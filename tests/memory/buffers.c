@@ -136,7 +136,7 @@ test_device (seqmix_context *context, const seqmix_device_info *device)
 {
   each_operator (context, device, "small buffers change no bit",
                  operator_keeps_bits);
-  for (seqmix_mixer mixer = 1; mixer <= RIG_LAST_MIXER; mixer++)
+  for (seqmix_mixer mixer = 1; mixer <= RIG_LAST_FORM; mixer++)
     for (int taped = 0; taped < 2; taped++)
       test_model (context, device->name, mixer, taped);
 }

@@ -61,7 +61,7 @@ static void
 test_modules (seqmix_context *context, const seqmix_device_info *device)
 {
   (void)context;
-  for (seqmix_mixer mixer = 1; mixer <= RIG_LAST_MIXER; mixer++)
+  for (seqmix_mixer mixer = 1; mixer <= RIG_LAST_FORM; mixer++)
     test_scenario (device->name, mixer_name (mixer), run_training,
                    (struct scenario){ .mixer = mixer }, with_plugin);
 }
