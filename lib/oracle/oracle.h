@@ -21,17 +21,19 @@ struct index
 
 #define AT(...) ((struct index){ { __VA_ARGS__ } })
 
-static inline int64_t
+/* Called out of line, these would take most of the tests' time.  */
+#define ACCESSOR static inline __attribute__ ((always_inline))
+
+ACCESSOR int64_t
 position_of (const seqmix_tensor *tensor, struct index index)
 {
-  int64_t position = 0;
-  for (size_t axis = 0; axis < SMX_COUNT_OF (index.on); axis++)
-    position += index.on[axis] * tensor->strides[axis];
-  return position;
+  const int64_t *on = index.on, *strides = tensor->strides;
+  return on[0] * strides[0] + on[1] * strides[1] + on[2] * strides[2]
+         + on[3] * strides[3] + on[4] * strides[4];
 }
 
 /* An absent tensor reads as zero, and ignores what is put in it.  */
-static inline double
+ACCESSOR double
 get (const seqmix_tensor *tensor, struct index index)
 {
   const void *data = smx_data (tensor);
@@ -39,7 +41,7 @@ get (const seqmix_tensor *tensor, struct index index)
               : 0;
 }
 
-static inline void
+ACCESSOR void
 put (const seqmix_tensor *tensor, struct index index, double value)
 {
   void *data = smx_data (tensor);
@@ -47,7 +49,7 @@ put (const seqmix_tensor *tensor, struct index index, double value)
     smx_store (data, tensor->dtype, position_of (tensor, index), value);
 }
 
-static inline void
+ACCESSOR void
 add (const seqmix_tensor *gradient, struct index index, double term)
 {
   put (gradient, index, get (gradient, index) + term);
