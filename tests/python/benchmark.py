@@ -76,7 +76,7 @@ def from_c(
     """The forward and the backward call, on structs that are already filled."""
     context = seqmix.Context(device, threads=torch.get_num_threads())
     given = [inputs.get(field.name) for field in table.inputs]
-    wanted = sum(1 << i for i, each in enumerate(given) if each is not None and each.requires_grad)
+    wanted = tuple(each is not None and each.requires_grad for each in given)
     calls: list[Any] = []
     for kind, tensors, option in ((Forward, given, False), (Backward, given + grads, wanted)):
         present = [each for each in tensors if each is not None]

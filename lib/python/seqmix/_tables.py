@@ -5,6 +5,7 @@ import enum
 import itertools
 import math
 import struct
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -151,7 +152,8 @@ def _choices(kind: Kind, bits: int) -> dict[str, int]:
 def _field(info: FieldInfo) -> Field:
     kind = Kind(info.kind)
     return Field(
-        name=info.name.decode(),
+        # Python matches a keyword much faster if its name is interned.
+        name=sys.intern(info.name.decode()),
         offset=info.offset,
         kind=kind,
         role=Role(info.role) if info.role else None,

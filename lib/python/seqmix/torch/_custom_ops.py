@@ -17,25 +17,24 @@ from seqmix._tables import Field, Kind, Table
 from seqmix.torch._kernels import Backward, Forward, Pass, Tensors, Update
 
 _library = torch.library.Library("seqmix", "DEF")
-_PLAIN_TYPES = frozenset([Tensor, torch.nn.Parameter, type(None)])
+_PLAIN_TYPES = frozenset([Tensor, torch.nn.Parameter])
 _requires_grad = operator.attrgetter("requires_grad")
 
 
-def _needs_dispatcher(tensors: Any) -> bool:
+def _needs_dispatcher(present: list[Tensor]) -> bool:
     """Whether a compiler, mode, transform, tracer, profiler or special tensor must see the op."""
-    if (
+    return bool(
         torch.compiler.is_compiling()
-        or not _PLAIN_TYPES.issuperset(map(type, tensors))
+        or not _PLAIN_TYPES.issuperset(map(type, present))
         or torch._C._len_torch_dispatch_stack()
         or torch._C._is_torch_function_mode_enabled()
         or torch._C._are_functorch_transforms_active()
         or torch._C._get_tracing_state()
         or torch.autograd._profiler_enabled()
         or forward_ad._current_level >= 0
-        or not (tensors[0].is_cuda or tensors[0].is_cpu)
-    ):
-        return True
-    return any([tensor.is_neg() for tensor in tensors if tensor is not None])  # noqa: C419 (faster)
+        or not (present[0].is_cuda or present[0].is_cpu)
+        or any(map(Tensor.is_neg, present))
+    )
 
 
 def _declaration(field: Field) -> str:
@@ -56,7 +55,8 @@ def _register(name: str, parameters: list[str], returns: list[str], kernels: Pas
 
     def split(arguments: tuple[Any, ...]) -> tuple[Any, Any, Any]:
         *grads, option = arguments[common:] or (False,)
-        return (*arguments[:inputs], *grads), arguments[inputs:common], option
+        hashable = tuple(option) if isinstance(option, list) else option
+        return (*arguments[:inputs], *grads), arguments[inputs:common], hashable
 
     def returned(results: list[Any]) -> Any:
         return results[0] if len(returns) == 1 else tuple(results)
@@ -87,7 +87,7 @@ class CustomOps:
         )
         self._backward_op = _register(
             f"{table.name}_backward",
-            [*given, *(f"Tensor? grad_{field.name}" for field in table.outputs), "int wanted"],
+            [*given, *(f"Tensor? grad_{field.name}" for field in table.outputs), "bool[] wanted"],
             ["Tensor?"] * len(table.inputs),
             self._backward,
         )
@@ -116,13 +116,13 @@ class CustomOps:
         if not (torch.is_grad_enabled() and any(map(_requires_grad, present))):
             return self._below_autograd(arguments)
         attributes = arguments[self.input_count : len(arguments) - self.has_states]
-        call = lambda _: self._below_autograd(arguments), tensors, attributes
-        return self._function.apply(call, *present)
+        call = lambda _: self._below_autograd(arguments), present, attributes
+        return self._function.apply(*tensors, call)
 
     @staticmethod
-    def _record(ctx: Any, call: Any, *present: Tensor) -> Any:
-        run, tensors, ctx.attributes = call
-        ctx.save_for_backward(*tensors)
+    def _record(ctx: Any, *arguments: Any) -> Any:
+        run, present, ctx.attributes = arguments[-1]
+        ctx.save_for_backward(*arguments[:-1])
         ctx.set_materialize_grads(False)
         results = run(present)
         return tuple(results) if type(results) is list else results
@@ -130,30 +130,26 @@ class CustomOps:
     def _gradients(self, ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
         if torch.is_grad_enabled():
             raise UnsupportedError(f"{self.name} has no second derivative, for create_graph=True")
-        inputs = ctx.saved_tensors
-        present = [index for index, tensor in enumerate(inputs) if tensor is not None]
-        needed = zip(present, ctx.needs_input_grad[1:])  # noqa: B905 (the keyword is slow)
-        wanted = sum([1 << index for index, is_needed in needed if is_needed])
+        inputs, wanted = ctx.saved_tensors, ctx.needs_input_grad[:-1]
         tensors = inputs + grads
-        if _needs_dispatcher(tensors):
-            gradients = self._backward_op(*inputs, *ctx.attributes, *grads, wanted)
-        else:
-            gradients = self._backward.run(tensors, ctx.attributes, wanted)
-        return None, *[gradients[index] for index in present]
+        present = [tensor for tensor in tensors if tensor is not None]
+        if _needs_dispatcher(present):
+            return *self._backward_op(*inputs, *ctx.attributes, *grads, wanted), None
+        return *self._backward.plan(tensors, present, ctx.attributes, wanted).run(present), None
 
     def forward(self, tensors: Tensors, attributes: tuple[Any, ...], return_states: bool) -> Any:
         """A sequence of all the outputs, with None for the states unless they are returned."""
-        if _needs_dispatcher(tensors):
+        present = [tensor for tensor in tensors if tensor is not None]
+        if _needs_dispatcher(present):
             option = [return_states] if self.has_states else []
             outputs = self._forward_op(*tensors, *attributes, *option)
             return (outputs,) if isinstance(outputs, Tensor) else outputs
-        present = [tensor for tensor in tensors if tensor is not None]
         plan = self._forward.plan(tensors, present, attributes, return_states)
         if torch.is_grad_enabled() and any(map(_requires_grad, present)):
-            return self._apply((plan.run, tensors, attributes), *present)
+            return self._apply(*tensors, (plan.run, present, attributes))
         return plan.run(present)
 
     def update(self, tensors: Tensors, attributes: tuple[Any, ...]) -> Tensor:
-        if _needs_dispatcher(tensors):
+        if _needs_dispatcher([tensor for tensor in tensors if tensor is not None]):
             return self._update_op(*tensors, *attributes)
         return self._update.run(tensors, attributes, False)[0]

@@ -1,7 +1,7 @@
 """What an operator does below autograd: lay out its results, and find the call's plan.
 
 A pass's tensors are its table's inputs, and backward the outputs' gradients after them.  Its option
-is, forward, whether to return the states; backward, a bit for each input whose gradient is wanted.
+is, forward, whether to return the states; backward, whether each input's gradient is wanted.
 """
 
 import operator
@@ -123,8 +123,8 @@ class Backward(Pass):
                 return torch.empty_like(like)
             return _empty(like, like.shape, like.dtype)
 
-        inputs = enumerate(tensors[: len(self.table.inputs)])
-        return [gradient(tensor) if option >> index & 1 else None for index, tensor in inputs]
+        inputs = zip(tensors, option, strict=False)
+        return [gradient(tensor) if wanted else None for tensor, wanted in inputs]
 
     def _plan(self, args: bytearray, tensors: Tensors, results: Tensors) -> Plan:
         table, grads = self.table, len(args)

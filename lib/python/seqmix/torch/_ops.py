@@ -55,11 +55,11 @@ def _function_of(table: Table) -> Callable[..., Any]:
         wide = wide_dtype(call)
         for index in parameters if update_states else of_wide_type:
             tensor = tensors[index]
-            if tensor is not None and tensor.dtype != wide and tensor.is_floating_point():
+            if tensor is not None and tensor.dtype is not wide and tensor.is_floating_point():
                 tensors[index] = tensor.to(torch.promote_types(tensor.dtype, wide))
         for index in maybe_f32:
             tensor = tensors[index]
-            if tensor is not None and tensor.dtype != call and tensor.is_floating_point():
+            if tensor is not None and tensor.dtype is not call and tensor.is_floating_point():
                 tensors[index] = tensor.to(torch.promote_types(tensor.dtype, wide))
         for index in offsets:
             if tensors[index] is not None:

@@ -56,11 +56,11 @@ class Plan:
         self.name, self.device = name.encode(), tensors[0].device
         self.grads_at = len(structs) // 2 if backward else None
         self.workspace = 0
-        self.places = []
-        for field, start, tensor in (*given, *made):
+        slots = [*(slot for slot in given if slot[2] is not None), *made]
+        for field, start, tensor in slots:
             if tensor is not None:
                 self._store(structs, field, start, tensor)
-                self.places.append((start + field.offset) // 8)
+        self.places = [t is not None and (start + field.offset) // 8 for field, start, t in slots]
         self.words = array("Q", structs)
         self.makers = [(None, 0) if t is None else _maker(t, tensors) for _, _, t in made]
 
@@ -81,11 +81,11 @@ class Plan:
 
     def filled(self, given: Sequence[Tensor]) -> tuple["array[int]", list[Any]]:
         """The structs, and the new results.  GIVEN leaves out the tensors that are absent."""
-        made = [make and make(given[index]) for make, index in self.makers]
+        made: list[Any] = [make and make(given[index]) for make, index in self.makers]
         words = self.words[:]
-        tensors = [*given, *[tensor for tensor in made if tensor is not None]]
-        for place, tensor in zip(self.places, tensors):  # noqa: B905 (the keyword is slow)
-            words[place] = tensor.data_ptr()
+        for place, tensor in zip(self.places, [*given, *made]):  # noqa: B905 (the keyword is slow)
+            if place:
+                words[place] = tensor.data_ptr()
         return words, made
 
     def run(self, given: Sequence[Tensor]) -> list[Any]:

@@ -21,7 +21,8 @@ class _Runner:
             self.context = Context(f"cuda:{device.index}", cuda_stream=self.stream)
         else:
             self.context = Context("cpu", threads=threads)
-        self.handle = self.context._handle.value
+        self.handle = self.context._handle
+        self.supplied: tuple[int, int] | None = None
 
     def follow(self, stream: int) -> None:
         self.context.set_stream(stream)
@@ -33,9 +34,13 @@ class _Runner:
         # PyTorch reuses the memory in the stream's order, so it may be freed at once.
         address = 0
         if size:
-            memory = torch.empty(size + WORKSPACE_ALIGNMENT, dtype=torch.uint8, device=device)
+            memory = torch.UntypedStorage(size + WORKSPACE_ALIGNMENT, device=device)
             address = -(-memory.data_ptr() // WORKSPACE_ALIGNMENT) * WORKSPACE_ALIGNMENT
-        return _supply(self.handle, address, size) or _call(self.handle, name, args, grads)
+        if self.supplied != (address, size):
+            if status := _supply(self.handle, address, size):
+                return status
+            self.supplied = address, size
+        return _call(self.handle, name, args, grads)
 
     def measure(self, name: bytes, args: int, grads: int | None) -> int:
         size = ctypes.c_int64()
