@@ -104,6 +104,7 @@ const struct smx_backend seqmix_plugin = {
   .version = SMX_BACKEND_VERSION,
   .memory = SEQMIX_CUDA,
   .device_size = sizeof (struct smx_cuda_plugin),
+  .few_rows = 8,
   .count = smx_cuda_count,
   .describe = smx_cuda_describe,
   .open = open_device,

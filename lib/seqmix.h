@@ -713,6 +713,11 @@ seqmix_status seqmix_model_create_mixed (seqmix_context *context,
                                          const seqmix_model_config *config,
                                          const seqmix_layer_config *layers,
                                          seqmix_module **module);
+/* A copy that cannot be trained.  It has no gradients, and holds its matrices
+   once, in the module's type.  */
+seqmix_status seqmix_module_for_inference (seqmix_context *context,
+                                           const seqmix_module *module,
+                                           seqmix_module **copy);
 void seqmix_module_destroy (seqmix_module *module);
 /* The configs that would create it again, with the defaults worked out.  Each
    is null or has been through its _init.  A layer has 0 blocks.  */
@@ -728,7 +733,8 @@ seqmix_status seqmix_module_block_config (seqmix_context *context,
 
 /* Parameters and gradients are f32, or f64 in an f64 module, and have the
    names and shapes of the authors' PyTorch modules.  A null NAME means all
-   of them as one flat array.  */
+   of them as one flat array.  A 16-bit module for inference has no such array,
+   and its matrices have its own type.  */
 
 /* Null past the last.  */
 const char *seqmix_module_parameter_name (const seqmix_module *module,
@@ -914,6 +920,7 @@ typedef struct seqmix_load_options
   double decay_bound;
   int64_t gate_activation;
   double inner_eps;
+  int64_t inference; /* 0; 1: as from seqmix_module_for_inference */
 } seqmix_load_options;
 
 void seqmix_load_options_init (seqmix_load_options *options, size_t size);

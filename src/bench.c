@@ -55,7 +55,10 @@ print_details (struct bench *bench, const struct bench_case *bench_case,
   else
     printf ("%8s", "");
   printf ("  %s", measured->path);
-  if (bench_case->mixer)
+  if (bench_case->blocks)
+    printf (", %.1f GB/s of weights",
+            (double)measured->weight_bytes / measured->ms / 1e6);
+  else if (bench_case->mixer)
     printf (", %.0f%% in GEMM", 100 * measured->gemm_ms / measured->ms);
   if (measured->parts_ms > 0)
     printf (", %.2f times its parts",
@@ -90,7 +93,9 @@ static bool
 run_case (struct bench *bench, const struct bench_case *bench_case)
 {
   struct measurement passes[2];
-  int count = (bench_case->mixer ? measure_layer : measure_operator) (
+  int count = (bench_case->blocks  ? measure_model
+               : bench_case->mixer ? measure_layer
+                                   : measure_operator) (
       &bench->watch, bench_case, bench->dtype, passes);
   for (int pass = 0; pass < count; pass++)
     report (bench, bench_case, &passes[pass], pass > 0);

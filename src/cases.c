@@ -152,6 +152,13 @@ static const struct scan
         .mixer = SEQMIX_MIXER_KDN, .list_parts = list_deltanet_parts          \
   }
 
+#define MODEL(name, where, depth, width, sequences, tokens)                   \
+  {                                                                           \
+    "model/" name, &smx_mamba2_scan_operator, "", NULL, NULL,                 \
+        { .B = (sequences), .T = (tokens), .C = (width), .V = 50288 }, where, \
+        .mixer = SEQMIX_MIXER_MAMBA2, .blocks = (depth)                       \
+  }
+
 #define GATED_DELTA(name, ...)                                                \
   {                                                                           \
     "delta_scan/" name, &smx_delta_scan_operator, "beta", as_in_kda,          \
@@ -237,6 +244,11 @@ static const struct bench_case other_cases[] = {
   { "kdn_layer/cells", &smx_kdn_scan_operator, "", NULL, delta_rule_flops,
     { SMALL_STEP, .H = 2, .K = 16, .V = 16 }, ON_CPU,
     .mixer = SEQMIX_MIXER_KDN },
+  MODEL ("130m-step", ON_CPU | ON_GPU, 24, 768, 1, 1),
+  MODEL ("130m-batch8", 0, 24, 768, 8, 1),
+  MODEL ("130m-draft4", 0, 24, 768, 1, 4),
+  MODEL ("130m-draft8", 0, 24, 768, 1, 8),
+  MODEL ("780m-step", ON_GPU, 48, 1536, 1, 1),
   { "gemm/2048", &smx_gemm_operator, "", NULL, gemm_flops,
     { .M = 2048, .N = 2048, .K = 2048 }, .suits = ON_CPU | ON_GPU },
   { "gemm/4096", &smx_gemm_operator, "", NULL, gemm_flops,
@@ -353,7 +365,7 @@ list_cases (struct bench_case cases[MOST_CASES])
         add_uneven (&end, end - 1);
     }
   for (const struct bench_case *each = cases, *last = end; each < last; each++)
-    if (!each->plain && each->sizes.T > 1)
+    if (!each->plain && each->sizes.T > 1 && !each->blocks)
       add_variant (&end, each, "x10")->sizes.T *= 10;
   *end = (struct bench_case){ 0 };
 }

@@ -43,6 +43,7 @@ struct bench_case
   /* Unless 0, the case is this layer round OP, and its width is C.  */
   seqmix_mixer mixer;
   seqmix_layout layout;
+  int64_t blocks; /* unless 0, it is a model of so many, with V tokens */
   /* Optional: describes what the layer runs beside its matrix products, and
      leaves the other parts alone.  */
   void (*list_parts) (const struct bench_case *layer, seqmix_dtype dtype,

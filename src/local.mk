@@ -16,6 +16,7 @@ src_seqmix_SOURCES = \
   src/main.c \
   src/measure.h \
   src/measure_layer.c \
+  src/measure_model.c \
   src/measure_operator.c \
   src/timing.c \
   src/timing.h \

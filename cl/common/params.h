@@ -1,4 +1,4 @@
-/* The parameters of copy.cl, offsets.cl and sum.cl.  */
+/* The parameters of this folder's kernels.  */
 
 #ifndef SMX_CL_COMMON_PARAMS_H
 #define SMX_CL_COMMON_PARAMS_H
@@ -33,6 +33,22 @@ struct smx_table_params
 {
   int64_t offset, count;
   int64_t entries[SMX_TABLE_ENTRIES];
+};
+
+/* A work-group of gemv has a multiple of GRAIN work-items, and at least one
+   for each of its ROWS times TOKENS outputs.  */
+#define SMX_GEMV_VECTOR 8
+#define SMX_GEMV_ROWS 8
+#define SMX_GEMV_TOKENS 8
+#define SMX_GEMV_GRAIN 32
+#define SMX_GEMV_THREADS(dtype) ((dtype) == SMX_F64 ? 128 : 256)
+
+struct smx_gemv_params
+{
+  struct smx_view weight, bias, x, z, norm_weight, y, tail;
+  int64_t M, N, V, K, token_blocks;
+  int64_t accumulate, gate_first;
+  smx_real_bits eps, inverse_width;
 };
 
 struct smx_offsets_params

@@ -5,12 +5,10 @@
 
 #include "cl/elementwise/params.h"
 
-#if !IS_16_BIT
-
 /* rows[b,t] = table[index[b,t]], or NaN; or if scattering, the reverse.  A
    work-item owns one element.  */
 KERNEL (move_rows)
-(GLOBAL real *table, GLOBAL const void *index, GLOBAL real *rows,
+(GLOBAL element *table, GLOBAL const void *index, GLOBAL real *rows,
  struct smx_rows_params p)
 {
   int64_t b = GLOBAL_ID, c = peel (&b, p.C), t = peel (&b, p.T);
@@ -19,11 +17,14 @@ KERNEL (move_rows)
   int64_t v = load_index (index, p.index.dtype, AT2 (p.index, b, t));
   bool exists = v >= 0 && v < p.V;
   if (!p.scattering)
-    rows[AT3 (p.rows, b, t, c)] = exists ? table[AT2 (p.table, v, c)] : NAN;
+    rows[AT3 (p.rows, b, t, c)]
+        = exists ? load (table, AT2 (p.table, v, c)) : NAN;
   else if (exists)
-    table[AT2 (p.table, v, c)]
-        = p.rows.dtype ? rows[AT3 (p.rows, b, t, c)] : 0;
+    store (table, AT2 (p.table, v, c),
+           p.rows.dtype ? rows[AT3 (p.rows, b, t, c)] : 0);
 }
+
+#if !IS_16_BIT
 
 /* table[index[b,t]] += rows[b,t].  A work-item owns one column of the rows
    whose numbers are equal modulo `classes', and goes through all the tokens in

@@ -115,6 +115,7 @@ const struct smx_backend seqmix_plugin = {
   .version = SMX_BACKEND_VERSION,
   .memory = SEQMIX_OPENCL,
   .device_size = sizeof (struct smx_cl),
+  .few_rows = 8,
   .count = smx_cl_count,
   .describe = smx_cl_describe,
   .open = open_device,

@@ -10,7 +10,7 @@ SEQMIX_BEGIN_DECLS
 
 /* Raise this with any change to this file or to the operators' structs, which
    plugins take to be whole.  */
-#define SMX_BACKEND_VERSION 12
+#define SMX_BACKEND_VERSION 14
 
 /* Returns from the enclosing function unless EXPRESSION is SEQMIX_OK.  */
 #define SMX_TRY(expression)                                                   \
@@ -171,6 +171,7 @@ struct smx_backend
   int version;
   seqmix_memory memory;
   size_t device_size;
+  int64_t few_rows; /* the most for which gemv is quicker than gemm */
 
   /* Fails, with the reason, where there is no device.  */
   seqmix_status (*count) (const struct smx_services *services,

@@ -104,6 +104,11 @@ seqmix_status smx_checkpoint_refuse_unused (struct smx_checkpoint *checkpoint,
 seqmix_status smx_checkpoint_read (struct smx_checkpoint *checkpoint,
                                    const char *prefix, const char *name,
                                    const seqmix_tensor *to);
+/* Likewise, where TO would round it.  Adds to *TERMS those that it has in a
+   lineage, as the parameter called OWN_NAME.  */
+seqmix_status smx_checkpoint_read_hashing (
+    struct smx_checkpoint *checkpoint, const char *prefix, const char *name,
+    const char *own_name, const seqmix_tensor *to, uint64_t *terms);
 /* Whether two of one shape hold the same numbers.  */
 seqmix_status smx_checkpoint_compare (struct smx_checkpoint *checkpoint,
                                       const char *first, const char *second,

@@ -42,12 +42,12 @@ read_lineage (const struct smx_checkpoint *checkpoint, int64_t *lineage)
 
 seqmix_status
 smx_load_lineage (const struct smx_checkpoint *checkpoint, const char *prefix,
-                  seqmix_module *module)
+                  seqmix_module *module, uint64_t narrow_terms)
 {
   int64_t lineage;
   SMX_TRY (read_lineage (checkpoint, &lineage));
   if (!lineage)
-    return smx_lineage_of (checkpoint->context, module, &lineage);
+    return smx_settle_lineage (checkpoint->context, module, narrow_terms);
   module->lineage = smx_lineage_of_part (lineage, prefix);
   return SEQMIX_OK;
 }

@@ -135,19 +135,21 @@ read_parameters (struct smx_checkpoint *checkpoint, const char *prefix,
                  seqmix_module *module)
 {
   const struct smx_plan *plan = module->held.plan;
+  uint64_t terms = 0;
   for (int64_t i = 0; i < plan->parameters.count; i++)
     {
       const struct smx_entry *entry = &plan->parameters.entries[i];
       struct smx_entry cut
           = as_stored (checkpoint, prefix, &plan->parameters, i);
-      seqmix_tensor view = smx_parameter_view (&module->parameters, &cut);
+      seqmix_tensor view = smx_stored_view (module, &cut);
       if (entry->kind != SMX_OMITTED)
-        SMX_TRY (smx_checkpoint_read (
-            checkpoint, prefix, stored_name (checkpoint, plan, entry), &view));
+        SMX_TRY (smx_checkpoint_read_hashing (
+            checkpoint, prefix, stored_name (checkpoint, plan, entry),
+            entry->name, &view, entry->narrow ? &terms : NULL));
     }
   if (smx_takes_tokens (plan))
     module->stored_embedding = smx_stored_embedding (checkpoint);
-  SMX_TRY (smx_load_lineage (checkpoint, prefix, module));
+  SMX_TRY (smx_load_lineage (checkpoint, prefix, module, terms));
   return smx_parameters_changed (checkpoint->context, module, NULL);
 }
 
@@ -163,6 +165,13 @@ smx_load_described (struct smx_checkpoint *checkpoint, const char *prefix,
                               smx_max (model->mixers, 1)));
   SMX_TRY (make_plan (checkpoint, model, layers, &plan));
   seqmix_status status = check_tensors (checkpoint, prefix, plan);
+  if (status == SEQMIX_OK && options->inference)
+    {
+      struct smx_plan *trainable = plan;
+      plan = NULL;
+      status = smx_plan_for_inference (checkpoint->context, trainable, &plan);
+      smx_plan_release (trainable);
+    }
   if (status == SEQMIX_OK)
     status = smx_module_create (checkpoint->context, plan, &created);
   if (status == SEQMIX_OK)

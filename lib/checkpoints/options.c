@@ -8,6 +8,7 @@ static const seqmix_load_options unstated = { .gate_first = -1 };
 const struct smx_attribute_spec smx_general_options[] = {
   SMX_NUMBER (dtype, SMX_INTEGER, 0, 0, SEQMIX_F16),
   SMX_NUMBER (any_lineage, SMX_INTEGER, 0, 0, 1),
+  SMX_NUMBER (inference, SMX_INTEGER, 0, 0, 1),
 };
 
 void

@@ -7,7 +7,7 @@
 #include "layers/spec.h"
 
 /* The options that are in no mixer's table.  */
-extern const struct smx_attribute_spec smx_general_options[2];
+extern const struct smx_attribute_spec smx_general_options[3];
 
 /* Checks GIVEN, which may be null, and copies it to OPTIONS.  */
 seqmix_status smx_read_load_options (seqmix_context *context,

@@ -88,7 +88,7 @@ save_module (seqmix_context *context, const seqmix_module *module,
   for (int64_t i = 0; complete && i < plan->parameters.count; i++)
     {
       const struct smx_entry *entry = &plan->parameters.entries[i];
-      seqmix_tensor view = smx_parameter_view (&module->parameters, entry);
+      seqmix_tensor view = smx_stored_view (module, entry);
       if (entry->kind != SMX_OMITTED)
         complete = smx_safetensors_borrow (&content,
                                            saved_name (module, entry), &view);

@@ -146,8 +146,10 @@ fetch_piece (struct smx_checkpoint *checkpoint,
 }
 
 seqmix_status
-smx_checkpoint_read (struct smx_checkpoint *checkpoint, const char *prefix,
-                     const char *name, const seqmix_tensor *to)
+smx_checkpoint_read_hashing (struct smx_checkpoint *checkpoint,
+                             const char *prefix, const char *name,
+                             const char *own_name, const seqmix_tensor *to,
+                             uint64_t *terms)
 {
   const struct smx_stored *stored
       = smx_checkpoint_find (checkpoint, prefix, name);
@@ -157,8 +159,23 @@ smx_checkpoint_read (struct smx_checkpoint *checkpoint, const char *prefix,
       SMX_TRY (fetch_piece (checkpoint, stored, start, 0, &piece));
       seqmix_tensor part = smx_run_of (to, start, piece.shape[0]);
       SMX_TRY (smx_copy (checkpoint->context, &part, &piece));
+      if (!terms)
+        continue;
+      seqmix_tensor wide = smx_dense (checkpoint->piece + SMX_PIECE_BYTES / 2,
+                                      SEQMIX_HOST, SEQMIX_F32, 1, piece.shape);
+      SMX_TRY (smx_copy (checkpoint->context, &wide, &piece));
+      *terms
+          += smx_lineage_terms (own_name, start, wide.handle, wide.shape[0]);
     }
   return SEQMIX_OK;
+}
+
+seqmix_status
+smx_checkpoint_read (struct smx_checkpoint *checkpoint, const char *prefix,
+                     const char *name, const seqmix_tensor *to)
+{
+  return smx_checkpoint_read_hashing (checkpoint, prefix, name, NULL, to,
+                                      NULL);
 }
 
 static bool

@@ -48,6 +48,7 @@ const struct smx_backend smx_cpu_backend = {
   .version = SMX_BACKEND_VERSION,
   .memory = SEQMIX_HOST,
   .device_size = sizeof (struct smx_cpu_device),
+  .few_rows = 16,
   .count = smx_host_count,
   .describe = describe,
   .open = open_device,

@@ -3,6 +3,7 @@
    result.  16-bit types are computed in float.  */
 
 #include "cpu/common/gemm.h"
+#include "cpu/common/gemv.h"
 #include "cpu/delta_rule/delta_scan.h"
 #include "cpu/delta_rule/kdn_scan.h"
 #include "cpu/elementwise/conv.h"

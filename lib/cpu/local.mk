@@ -9,6 +9,7 @@ lib_cpu_libcpu_la_SOURCES = \
   lib/cpu/common/copy.c \
   lib/cpu/common/functions.h \
   lib/cpu/common/gemm.h \
+  lib/cpu/common/gemv.h \
   lib/cpu/common/head_blocks.h \
   lib/cpu/common/prefetch.h \
   lib/cpu/common/product.h \

@@ -2,6 +2,7 @@
 
 gpu_kernels = \
   cl/common/copy.cl \
+  cl/common/gemv.cl \
   cl/common/offsets.cl \
   cl/common/sum.cl \
   cl/delta_rule/backward.cl \
@@ -81,6 +82,7 @@ gpu_planners = \
   lib/gpu/common/chunks.c \
   lib/gpu/common/chunks.h \
   lib/gpu/common/copy.c \
+  lib/gpu/common/gemv.c \
   lib/gpu/common/launch.c \
   lib/gpu/common/offsets.c \
   lib/gpu/common/offsets.h \

@@ -112,6 +112,7 @@ check_overlaps (seqmix_context *context, const struct smx_request *request,
     { names->state_in, smx_values_of (args->state_in), backward },
     { names->state_out, smx_values_of (args->state_out), !backward },
     { "the parameters", request->module->parameters, false },
+    { "the parameters", request->module->matrices, false },
     { "the parameters' gradients",
       backward ? request->module->gradients : none, true },
   };
@@ -140,6 +141,8 @@ smx_check_request (seqmix_context *context, const seqmix_module_args *args,
   struct smx_batch *batch = &request->batch;
   SMX_TRY (smx_check_module (context, module));
   SMX_TRY (import_args (context, names->args, args, ours));
+  if (backward || request->tape)
+    SMX_TRY (smx_check_trainable (context, module));
   if (backward)
     SMX_TRY (smx_check_recording (context, request->tape, module));
   else if (request->tape)

@@ -34,6 +34,7 @@ smx_need_gradients (seqmix_context *context, seqmix_module *module)
 {
   if (smx_present (&module->gradients))
     return SEQMIX_OK;
+  SMX_TRY (smx_check_trainable (context, module));
   const struct smx_plan *plan = module->held.plan;
   int64_t length = plan->parameters.elements + SCALARS;
   SMX_TRY (smx_allocate (context, plan->wide, 1, &length, &module->gradients));

@@ -26,7 +26,9 @@ struct node
 struct link
 {
   seqmix_tensor from, to;
-  struct smx_linear_map map; /* stored only for a linear node */
+  /* Stored only for a linear node.  */
+  struct smx_linear_map map;
+  seqmix_tensor tail;
 };
 
 struct smx_node_list
@@ -109,11 +111,18 @@ smx_add_scan (const struct smx_graph *graph, const struct smx_operator *op,
 }
 
 void
+smx_add_split_linear (const struct smx_graph *graph, struct smx_linear_map map,
+                      seqmix_tensor x, seqmix_tensor y, seqmix_tensor tail)
+{
+  struct link link = { x, y, map, tail };
+  append (graph, (struct node){ LINEAR, NULL, &link }, sizeof link);
+}
+
+void
 smx_add_linear (const struct smx_graph *graph, struct smx_linear_map map,
                 seqmix_tensor x, seqmix_tensor y)
 {
-  struct link link = { x, y, map };
-  append (graph, (struct node){ LINEAR, NULL, &link }, sizeof link);
+  smx_add_split_linear (graph, map, x, y, (seqmix_tensor){ 0 });
 }
 
 void
@@ -121,7 +130,7 @@ smx_add_shared_linear (const struct smx_graph *graph,
                        struct smx_linear_map map, seqmix_tensor x,
                        seqmix_tensor y)
 {
-  struct link link = { x, y, map };
+  struct link link = { .from = x, .to = y, .map = map };
   append (graph, (struct node){ SHARED_LINEAR, NULL, &link }, sizeof link);
 }
 
@@ -178,17 +187,78 @@ run_call (struct smx_pass *pass, const struct node *node, const void *grads)
   return SEQMIX_OK;
 }
 
+/* A forward pass through a list.  */
+struct progress
+{
+  /* Unless NORM is null, the rows NORMED have not been written, and are its
+     result.  */
+  const struct smx_norm *norm;
+  seqmix_tensor normed;
+  struct smx_norm own; /* the layer's */
+};
+
 static seqmix_status
-node_forward (struct smx_pass *pass, const struct node *node, bool accumulate)
+write_norm (struct smx_pass *pass, struct progress *progress)
+{
+  const struct smx_norm *norm = progress->norm;
+  progress->norm = NULL;
+  return norm ? smx_normalize (pass, norm, progress->normed) : SEQMIX_OK;
+}
+
+/* The reverse of smx_tokens.  */
+static seqmix_tensor
+as_rows (seqmix_tensor tokens)
+{
+  if (!smx_present (&tokens))
+    return tokens;
+  if (tokens.shape[1] > 1)
+    tokens.strides[0] = tokens.strides[1];
+  tokens.shape[0] *= tokens.shape[1];
+  return smx_drop_middle (tokens);
+}
+
+/* Leaves NODE to the linear map that follows it, if it is a norm that the map
+   can take.  */
+static bool
+defer_norm (const struct smx_pass *pass, const struct node *node,
+            struct progress *progress)
+{
+  const seqmix_gated_norm_args *args = node->args;
+  const struct link *next = node[1].args;
+  if (node->op != &smx_gated_norm_operator || !smx_fuses_norms (pass)
+      || args->groups != 1 || args->activation != SEQMIX_ACTIVATION_SILU
+      || node[1].op)
+    return false;
+  seqmix_tensor normed = as_rows (args->y);
+  if (!smx_same_view (&normed, &next->from))
+    return false;
+  progress->own
+      = (struct smx_norm){ as_rows (args->x), as_rows (args->z), args->weight,
+                           args->gate_first, args->eps };
+  progress->norm = &progress->own;
+  progress->normed = normed;
+  return true;
+}
+
+static seqmix_status
+node_forward (struct smx_pass *pass, const struct node *node,
+              struct progress *progress, bool accumulate)
 {
   const struct link *link = node->args;
   if (node->op)
     return run_call (pass, node, NULL);
   if (node->kind == TWIN)
     return SEQMIX_OK;
+  bool is_normed = smx_same_view (&link->from, &progress->normed);
   if (node->kind == COPY)
-    return smx_pass_copy (pass, link->to, link->from);
-  return smx_linear (pass, link->map, link->from, link->to, accumulate);
+    {
+      SMX_TRY (is_normed ? write_norm (pass, progress) : SEQMIX_OK);
+      return smx_pass_copy (pass, link->to, link->from);
+    }
+  return smx_linear (
+      pass,
+      &(struct smx_linear){ link->map, link->from, link->to, link->tail,
+                            is_normed ? progress->norm : NULL, accumulate });
 }
 
 static seqmix_status
@@ -237,15 +307,20 @@ record (const struct smx_layer *layer, struct smx_graph graph,
 
 seqmix_status
 smx_layer_forward (struct smx_pass *pass, const struct smx_layer *layer,
-                   seqmix_tensor x, seqmix_tensor y, bool accumulate)
+                   const struct smx_norm *norm, seqmix_tensor x,
+                   seqmix_tensor y)
 {
   struct smx_node_list list;
   struct smx_graph graph
       = { .pass = pass, .x = x, .y = y, .rows = layer->kept };
+  struct progress progress = { .norm = norm, .normed = x };
   SMX_TRY (record (layer, graph, &list));
-  for (int i = 0; i < list.count; i++)
-    SMX_TRY (node_forward (pass, &list.nodes[i],
-                           accumulate && i == list.count - 1));
+  if (!smx_fuses_norms (pass))
+    SMX_TRY (write_norm (pass, &progress));
+  for (int i = 0, last = list.count - 1; i <= last; i++)
+    if (i != last - 1 || !defer_norm (pass, &list.nodes[i], &progress))
+      SMX_TRY (
+          node_forward (pass, &list.nodes[i], &progress, norm && i == last));
   return SEQMIX_OK;
 }
 

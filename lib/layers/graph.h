@@ -33,10 +33,16 @@ void smx_add_call (const struct smx_graph *graph,
 void smx_add_scan (const struct smx_graph *graph,
                    const struct smx_operator *op, const void *args);
 
-/* The rest take rows.  A layer's last node is a linear map to its y.  */
+/* The rest take rows.  A layer's last node is a linear map to its y.  Only
+   linear maps and copies may read its x.  */
 
 void smx_add_linear (const struct smx_graph *graph, struct smx_linear_map map,
                      seqmix_tensor x, seqmix_tensor y);
+/* Forward, its last outputs go to TAIL, which is wide, unless that is absent.
+ */
+void smx_add_split_linear (const struct smx_graph *graph,
+                           struct smx_linear_map map, seqmix_tensor x,
+                           seqmix_tensor y, seqmix_tensor tail);
 /* For an X that a later node reads too, so that their gradients add up.  */
 void smx_add_shared_linear (const struct smx_graph *graph,
                             struct smx_linear_map map, seqmix_tensor x,

@@ -113,9 +113,35 @@ multiply (struct smx_pass *pass, seqmix_tensor a, seqmix_tensor b,
   return smx_pass_run (pass, &smx_gemm_operator, &args, NULL);
 }
 
-seqmix_status
-smx_linear (struct smx_pass *pass, struct smx_linear_map map, seqmix_tensor x,
-            seqmix_tensor y, bool accumulate)
+/* An f16 module for inference multiplies in f32, so its matrices are widened a
+   slab at a time.  */
+static seqmix_status
+multiply_by_weight (struct smx_pass *pass, seqmix_tensor x,
+                    seqmix_tensor weight, seqmix_tensor y, bool accumulate)
+{
+  const int64_t slab_elements = 1 << 22;
+  if (weight.dtype == x.dtype)
+    return multiply (pass, x, transposed (weight), y, accumulate);
+  int64_t mark = pass->temporary.scratch.used, outputs = weight.shape[0];
+  int64_t shape[]
+      = { smx_min (smx_ceil_div (slab_elements, weight.shape[1]), outputs),
+          weight.shape[1] };
+  seqmix_tensor slab = smx_take_dense (&pass->temporary, x.dtype, 2, shape);
+  for (int64_t first = 0; first < outputs; first += shape[0])
+    {
+      int64_t count = slab.shape[0] = smx_min (shape[0], outputs - first);
+      SMX_TRY (
+          smx_pass_copy (pass, slab, smx_slice (weight, 0, first, count)));
+      SMX_TRY (multiply (pass, x, transposed (slab),
+                         smx_slice (y, 1, first, count), accumulate));
+    }
+  pass->temporary.scratch.used = mark;
+  return SEQMIX_OK;
+}
+
+static seqmix_status
+map_many_rows (struct smx_pass *pass, struct smx_linear_map map,
+               seqmix_tensor x, seqmix_tensor y, bool accumulate)
 {
   seqmix_tensor bias = smx_value_of (pass, &map.bias);
   if (smx_present (&bias))
@@ -125,8 +151,78 @@ smx_linear (struct smx_pass *pass, struct smx_linear_map map, seqmix_tensor x,
                           : smx_pass_copy (pass, y, bias));
       accumulate = true;
     }
-  return multiply (pass, x, transposed (weight_of (pass, &map.weight)), y,
-                   accumulate);
+  return multiply_by_weight (pass, x, weight_of (pass, &map.weight), y,
+                             accumulate);
+}
+
+static seqmix_status
+map_few_rows (struct smx_pass *pass, const struct smx_linear *of)
+{
+  smx_gemv_args args = { .size = sizeof args,
+                         .weight = weight_of (pass, &of->map.weight),
+                         .bias = smx_value_of (pass, &of->map.bias),
+                         .x = of->x,
+                         .y = of->y,
+                         .tail = of->tail,
+                         .accumulate = of->accumulate };
+  if (of->norm)
+    {
+      args.x = of->norm->x;
+      args.z = of->norm->z;
+      args.norm_weight = of->norm->weight;
+      args.gate_first = of->norm->gate_first;
+      args.eps = of->norm->eps;
+    }
+  return smx_pass_run (pass, &smx_gemv_operator, &args, NULL);
+}
+
+static bool
+has_few_rows (const struct smx_pass *pass)
+{
+  return pass->batch.B * pass->batch.T
+         <= pass->context->device->backend->few_rows;
+}
+
+/* Backward needs the norm's result, and gemv a z of its weight's type.  */
+bool
+smx_fuses_norms (const struct smx_pass *pass)
+{
+  return has_few_rows (pass) && !pass->taped
+         && pass->plan->dtype == pass->plan->layer.dtype;
+}
+
+seqmix_status
+smx_normalize (struct smx_pass *pass, const struct smx_norm *norm,
+               seqmix_tensor y)
+{
+  int64_t mark = pass->temporary.scratch.used;
+  seqmix_tensor result = y.dtype == norm->x.dtype
+                             ? y
+                             : smx_take_rows (pass, &pass->temporary,
+                                              norm->x.dtype, y.shape[1]);
+  seqmix_gated_norm_args args
+      = smx_norm_args (pass, norm->x, norm->weight, result, 1);
+  if (smx_present (&norm->z))
+    args.z = smx_tokens (pass, norm->z);
+  args.gate_first = norm->gate_first;
+  args.eps = norm->eps;
+  pass->temporary.scratch.used = mark;
+  SMX_TRY (smx_pass_run (pass, &smx_gated_norm_operator, &args, NULL));
+  return smx_pass_copy (pass, y, result);
+}
+
+seqmix_status
+smx_linear (struct smx_pass *pass, const struct smx_linear *of)
+{
+  if (has_few_rows (pass))
+    return map_few_rows (pass, of);
+  int64_t outputs = of->y.shape[1];
+  if (smx_present (&of->tail))
+    SMX_TRY (map_many_rows (
+        pass, smx_narrow_map (of->map, outputs, of->tail.shape[1]), of->x,
+        of->tail, false));
+  return map_many_rows (pass, smx_narrow_map (of->map, 0, outputs), of->x,
+                        of->y, of->accumulate);
 }
 
 seqmix_status

@@ -8,6 +8,7 @@ lib_libseqmix_la_SOURCES += \
   lib/layers/gradients.c \
   lib/layers/graph.c \
   lib/layers/graph.h \
+  lib/layers/inference.c \
   lib/layers/initial.c \
   lib/layers/invoke.c \
   lib/layers/isotropic_kdn.c \

@@ -63,23 +63,19 @@ smx_mamba_take_activations (struct smx_pass *pass, struct smx_region *region,
                         : rows[SMX_SCANNED];
 }
 
-/* In 16-bit the controls have a forward product of their own, which is not
-   rounded: their errors would add up in the decay and the phase.  */
+/* In 16-bit the controls are not rounded: their errors would add up in the
+   decay and the phase.  */
 void
 smx_mamba_add_in_proj (const struct smx_graph *graph, seqmix_tensor x)
 {
-  struct smx_linear_map map = smx_map_at (graph->parameters);
-  seqmix_tensor projected = graph->rows[SMX_PROJECTED];
-  seqmix_tensor controls = graph->rows[SMX_CONTROLS];
-  if (!graph->backward && controls.dtype != projected.dtype)
+  seqmix_tensor projected = graph->rows[SMX_PROJECTED], tail = { 0 };
+  if (!graph->backward && graph->rows[SMX_CONTROLS].dtype != projected.dtype)
     {
-      projected.shape[1] -= controls.shape[1];
-      smx_add_linear (
-          graph, smx_narrow_map (map, projected.shape[1], controls.shape[1]),
-          x, controls);
+      tail = graph->rows[SMX_CONTROLS];
+      projected.shape[1] -= tail.shape[1];
     }
-  smx_add_linear (graph, smx_narrow_map (map, 0, projected.shape[1]), x,
-                  projected);
+  smx_add_split_linear (graph, smx_map_at (graph->parameters), x, projected,
+                        tail);
 }
 
 seqmix_tensor

@@ -56,11 +56,12 @@ seqmix_status smx_complete_heads (seqmix_context *context,
                                   seqmix_layer_config *config, bool twice,
                                   const char *name, int64_t groups);
 
-/* graph.c.  ACCUMULATE adds to Y.  */
+/* graph.c.  A model's branch has a NORM.  X is then room for its result, and Y
+   is added to.  */
 seqmix_status smx_layer_forward (struct smx_pass *pass,
                                  const struct smx_layer *layer,
-                                 seqmix_tensor x, seqmix_tensor y,
-                                 bool accumulate);
+                                 const struct smx_norm *norm, seqmix_tensor x,
+                                 seqmix_tensor y);
 seqmix_status smx_layer_backward (struct smx_pass *pass,
                                   const struct smx_layer *layer,
                                   seqmix_tensor x, seqmix_tensor dy,

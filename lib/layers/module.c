@@ -54,6 +54,22 @@ smx_check_module (seqmix_context *context, const seqmix_module *module)
                            &module->parameters);
 }
 
+seqmix_status
+smx_check_trainable (seqmix_context *context, const seqmix_module *module)
+{
+  return module->held.plan->inference
+             ? SMX_REFUSE (context, "the module is for inference, and cannot "
+                                    "be trained; load it without that option")
+             : SEQMIX_OK;
+}
+
+seqmix_tensor
+smx_stored_view (const seqmix_module *module, const struct smx_entry *entry)
+{
+  return smx_parameter_view (
+      entry->narrow ? &module->matrices : &module->parameters, entry);
+}
+
 /* Renews the rows of the working copy that hold the elements [FIRST, END) of
    the flat array.  */
 static seqmix_status
@@ -89,8 +105,9 @@ seqmix_status
 smx_parameters_changed (seqmix_context *context, seqmix_module *module,
                         const char *name)
 {
-  seqmix_tensor view;
-  SMX_TRY (smx_named_view (context, module, &module->parameters, name, &view));
+  seqmix_tensor view = module->parameters;
+  if (name)
+    SMX_TRY (smx_named_view (context, module, &view, name, &view));
   return smx_note_write (context, &view);
 }
 
@@ -118,6 +135,10 @@ smx_module_create (seqmix_context *context, struct smx_plan *plan,
   if (status == SEQMIX_OK && plan->working_elements > 0)
     status = smx_allocate (context, plan->dtype, 1, &plan->working_elements,
                            &created->working);
+  if (status == SEQMIX_OK && plan->parameters.narrow_elements > 0)
+    status
+        = smx_allocate (context, (int)plan->layer.dtype, 1,
+                        &plan->parameters.narrow_elements, &created->matrices);
   if (status == SEQMIX_OK)
     status = create_one (context, plan->wide, &created->one);
   if (status == SEQMIX_OK)
@@ -226,8 +247,9 @@ seqmix_module_destroy (seqmix_module *module)
   if (!module)
     return;
   smx_watch_stop (&module->watch);
-  seqmix_tensor *buffers[] = { &module->parameters, &module->gradients,
-                               &module->working, &module->one };
+  seqmix_tensor *buffers[]
+      = { &module->parameters, &module->gradients, &module->working,
+          &module->matrices, &module->one };
   smx_object_destroy (&module->held, buffers, SMX_COUNT_OF (buffers));
 }
 
@@ -315,7 +337,12 @@ smx_named_view (seqmix_context *context, const seqmix_module *module,
   if (name)
     SMX_TRY (smx_find_entry (context, &module->held.plan->parameters,
                              "parameter", name, &entry));
-  *view = entry ? smx_parameter_view (flat, entry) : *flat;
+  else if (smx_present (&module->matrices))
+    return SMX_REFUSE (context, "a 16-bit module for inference has no flat "
+                                "array, as its parameters have two types");
+  *view = !entry          ? *flat
+          : entry->narrow ? smx_stored_view (module, entry)
+                          : smx_parameter_view (flat, entry);
   return SEQMIX_OK;
 }
 

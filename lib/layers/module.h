@@ -19,6 +19,7 @@ struct seqmix_module
   /* Flat.  Gradients are absent until needed; the working copy unless the
      activations have 16 bits.  */
   seqmix_tensor parameters, gradients, working;
+  seqmix_tensor matrices;  /* flat: the narrow parameters, or absent */
   seqmix_tensor one;       /* a wide 1, of rank 0 */
   struct smx_watch watch;  /* of the parameters */
   _Atomic int64_t version; /* counts changes to them */
@@ -85,6 +86,12 @@ seqmix_status smx_check_device (seqmix_context *context, const char *name,
                                 const seqmix_tensor *buffer);
 seqmix_status smx_check_module (seqmix_context *context,
                                 const seqmix_module *module);
+/* Refuses a MODULE for inference.  */
+seqmix_status smx_check_trainable (seqmix_context *context,
+                                   const seqmix_module *module);
+/* Absent if the parameter ENTRY is omitted.  */
+seqmix_tensor smx_stored_view (const seqmix_module *module,
+                               const struct smx_entry *entry);
 /* The part of FLAT for the parameter NAME, or all if that is null.  */
 seqmix_status smx_named_view (seqmix_context *context,
                               const seqmix_module *module,
@@ -114,6 +121,15 @@ seqmix_status smx_accept_gradients (seqmix_context *context,
 /* MODULE's.  If it has none yet, its present weights settle it.  */
 seqmix_status smx_lineage_of (seqmix_context *context,
                               const seqmix_module *module, int64_t *lineage);
+/* A lineage is made of a term for each element of each parameter.  This sums
+   those of the COUNT VALUES from element FIRST of the one called NAME.  */
+uint64_t smx_lineage_terms (const char *name, int64_t first,
+                            const float *values, int64_t count);
+/* Settles MODULE's lineage.  NARROW_TERMS is the sum for the narrow
+   parameters, from before they were rounded.  */
+seqmix_status smx_settle_lineage (seqmix_context *context,
+                                  seqmix_module *module,
+                                  uint64_t narrow_terms);
 /* That of the layer under PREFIX in a module whose lineage is WHOLE.  */
 int64_t smx_lineage_of_part (int64_t whole, const char *prefix);
 

@@ -68,14 +68,12 @@ twin_of (struct smx_pass *pass, seqmix_tensor rows, int dtype)
                              : take_stream (pass, &pass->temporary, dtype);
 }
 
-static seqmix_status
-normalize (struct smx_pass *pass, const struct visit *visit)
+static struct smx_norm
+norm_of (const struct smx_pass *pass, const struct visit *visit)
 {
-  seqmix_tensor wide = twin_of (pass, visit->normed, pass->plan->wide);
-  seqmix_gated_norm_args args = smx_norm_args (
-      pass, visit->stream, smx_value_of (pass, visit->norm), wide, 1);
-  SMX_TRY (smx_pass_run (pass, &smx_gated_norm_operator, &args, NULL));
-  return smx_pass_copy (pass, visit->normed, wide);
+  return (struct smx_norm){ .x = visit->stream,
+                            .weight = smx_value_of (pass, visit->norm),
+                            .eps = pass->plan->layer.eps };
 }
 
 static seqmix_status
@@ -91,29 +89,43 @@ normalize_backward (struct smx_pass *pass, const struct visit *visit,
                        grads.weight);
 }
 
-/* Between the rows of h, or of its gradient, and those of the embedding's part
-   of FLAT.  */
+/* Between the rows of h, or of its gradient, and those of the embedding's
+   TABLE.  */
 static seqmix_status
 look_up (struct smx_pass *pass, const struct smx_operator *op,
-         const seqmix_tensor *flat, seqmix_tensor tokens, seqmix_tensor rows)
+         seqmix_tensor table, seqmix_tensor tokens, seqmix_tensor rows)
 {
-  smx_rows_args args
-      = { .size = sizeof args,
-          .table = smx_parameter_view (flat, smx_stem_of (pass->plan)),
-          .index = tokens,
-          .rows = smx_tokens (pass, rows),
-          .accumulate = op == &smx_scatter_rows_operator };
+  smx_rows_args args = { .size = sizeof args,
+                         .table = table,
+                         .index = tokens,
+                         .rows = smx_tokens (pass, rows),
+                         .accumulate = op == &smx_scatter_rows_operator };
   return smx_pass_run (pass, op, &args, NULL);
 }
 
 static seqmix_status
 stem_forward (struct smx_pass *pass, seqmix_tensor x, seqmix_tensor stream)
 {
+  const struct smx_entry *stem = smx_stem_of (pass->plan);
   if (smx_takes_tokens (pass->plan))
-    return look_up (pass, &smx_gather_rows_operator, &pass->module->parameters,
+    return look_up (pass, &smx_gather_rows_operator, smx_value_of (pass, stem),
                     x, stream);
-  return smx_linear (pass, smx_map_at (smx_stem_of (pass->plan)), x, stream,
-                     false);
+  return smx_linear (
+      pass, &(struct smx_linear){ smx_map_at (stem), .x = x, .y = stream });
+}
+
+static seqmix_status
+head_forward (struct smx_pass *pass, const struct visit *visit,
+              seqmix_tensor y)
+{
+  struct smx_norm norm = norm_of (pass, visit);
+  struct smx_linear head
+      = { smx_map_at (visit->layer.parameters), .x = visit->normed, .y = y };
+  if (smx_fuses_norms (pass))
+    head.norm = &norm;
+  else
+    SMX_TRY (smx_normalize (pass, &norm, visit->normed));
+  return smx_linear (pass, &head);
 }
 
 static seqmix_status
@@ -121,8 +133,9 @@ stem_backward (struct smx_pass *pass, seqmix_tensor x, seqmix_tensor d_stream,
                seqmix_tensor dx)
 {
   if (smx_takes_tokens (pass->plan))
-    return look_up (pass, &smx_scatter_rows_operator, &pass->module->gradients,
-                    x, d_stream);
+    return look_up (pass, &smx_scatter_rows_operator,
+                    smx_gradient_of (pass, smx_stem_of (pass->plan)), x,
+                    d_stream);
   seqmix_tensor dy = twin_of (pass, d_stream, pass->plan->dtype);
   SMX_TRY (smx_pass_copy (pass, dy, d_stream));
   return smx_linear_backward (pass, smx_map_at (smx_stem_of (pass->plan)), x,
@@ -142,18 +155,16 @@ model_forward (struct smx_pass *pass, seqmix_tensor x, seqmix_tensor y)
       /* Without a tape, the stages coincide.  */
       find_visit (pass, pass->taped ? pass->kept.scratch.used : start, i,
                   &next);
-      SMX_TRY (normalize (pass, &visit));
+      struct smx_norm norm = norm_of (pass, &visit);
       SMX_TRY (smx_pass_copy (pass, next.stream, visit.stream));
       pass->plan = visit.plan;
-      SMX_TRY (smx_layer_forward (pass, &visit.layer, visit.normed,
-                                  next.stream, true));
+      SMX_TRY (smx_layer_forward (pass, &visit.layer, &norm, visit.normed,
+                                  next.stream));
       pass->plan = pass->module->held.plan;
       pass->temporary.scratch.used = mark;
       visit = next;
     }
-  SMX_TRY (normalize (pass, &visit));
-  return smx_linear (pass, smx_map_at (visit.layer.parameters), visit.normed,
-                     y, false);
+  return head_forward (pass, &visit, y);
 }
 
 /* D_STREAM is the gradient of h after the stage, and becomes that of h before
@@ -216,7 +227,7 @@ smx_network_forward (struct smx_pass *pass, seqmix_tensor x, seqmix_tensor y)
     return model_forward (pass, x, y);
   struct smx_layer layer;
   find_lone_layer (pass, &layer);
-  return smx_layer_forward (pass, &layer, x, y, false);
+  return smx_layer_forward (pass, &layer, NULL, x, y);
 }
 
 seqmix_status

@@ -137,7 +137,7 @@ smx_pass_add (struct smx_pass *pass, seqmix_tensor to, seqmix_tensor from)
 seqmix_tensor
 smx_value_of (const struct smx_pass *pass, const struct smx_entry *parameter)
 {
-  return smx_parameter_view (&pass->module->parameters, parameter);
+  return smx_stored_view (pass->module, parameter);
 }
 
 seqmix_tensor

@@ -129,10 +129,32 @@ struct smx_linear_map smx_stack_at (const struct smx_entry *stack, int count);
 struct smx_linear_map smx_narrow_map (struct smx_linear_map map, int64_t first,
                                       int64_t count);
 
-/* Y may be f32 in a 16-bit pass, as may DX, which may also be absent.  Either
-   is added to if ACCUMULATE.  */
-seqmix_status smx_linear (struct smx_pass *pass, struct smx_linear_map map,
-                          seqmix_tensor x, seqmix_tensor y, bool accumulate);
+/* Rows that are yet to be normalised, as one group.  Z may be absent.  */
+struct smx_norm
+{
+  seqmix_tensor x, z, weight;
+  bool gate_first;
+  double eps;
+};
+
+/* Y may differ from NORM's x in its type.  */
+seqmix_status smx_normalize (struct smx_pass *pass,
+                             const struct smx_norm *norm, seqmix_tensor y);
+/* Whether a linear map can take a norm in place of its result.  */
+bool smx_fuses_norms (const struct smx_pass *pass);
+
+/* Y and TAIL = X weight^T + bias.  Y may be f32 in a 16-bit pass.  */
+struct smx_linear
+{
+  struct smx_linear_map map;
+  seqmix_tensor x, y;
+  seqmix_tensor tail;          /* absent, or the last outputs; wide */
+  const struct smx_norm *norm; /* null, or what stands for X */
+  bool accumulate;             /* adds to Y */
+};
+
+seqmix_status smx_linear (struct smx_pass *pass, const struct smx_linear *of);
+/* DX may be absent, or f32 in a 16-bit pass.  */
 seqmix_status smx_linear_backward (struct smx_pass *pass,
                                    struct smx_linear_map map, seqmix_tensor x,
                                    seqmix_tensor dy, seqmix_tensor dx,

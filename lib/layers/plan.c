@@ -58,10 +58,20 @@ place_parameters (struct smx_table *table, bool decayed)
         if ((entry->kind != SMX_VECTOR) == decayed
             && (count % SMX_ROW_GRAIN != 0) == ragged)
           {
-            entry->start = table->elements;
-            table->elements += smx_entry_elements (entry);
+            int64_t *used
+                = entry->narrow ? &table->narrow_elements : &table->elements;
+            entry->start = *used;
+            *used += smx_entry_elements (entry);
           }
       }
+}
+
+static void
+narrow_matrices (struct smx_table *table)
+{
+  for (int64_t i = 0; i < table->count; i++)
+    table->entries[i].narrow = table->entries[i].kind == SMX_MATRIX
+                               || table->entries[i].kind == SMX_LOOKUP;
 }
 
 static void
@@ -151,10 +161,12 @@ lay_out (seqmix_context *context, struct smx_plan *plan)
   smx_declare_entries (plan);
   SMX_TRY (check_total (context, &plan->parameters));
   SMX_TRY (check_total (context, &plan->states));
+  if (plan->inference && smx_is_16_bit ((int)plan->layer.dtype))
+    narrow_matrices (&plan->parameters);
   place_parameters (&plan->parameters, true);
   plan->decayed = plan->parameters.elements;
   place_parameters (&plan->parameters, false);
-  if (smx_is_16_bit (plan->dtype))
+  if (smx_is_16_bit (plan->dtype) && !plan->inference)
     place_working_copy (plan);
   place_states (&plan->states);
   /* The lists follow the entries in the plan's memory.  */
@@ -197,6 +209,31 @@ smx_plan_create (seqmix_context *context, const struct smx_plan *draft,
     *plan = &whole->plan;
   else
     free (whole);
+  return status;
+}
+
+seqmix_status
+smx_plan_for_inference (seqmix_context *context, const struct smx_plan *plan,
+                        struct smx_plan **copy)
+{
+  struct smx_plan draft = { .layer = plan->layer,
+                            .model = plan->model,
+                            .mixer = plan->mixer,
+                            .dtype = plan->dtype,
+                            .wide = plan->wide,
+                            .inference = true };
+  size_t bytes = (size_t)plan->model.mixers * sizeof draft;
+  if (plan->block_plans)
+    {
+      draft.block_plans = malloc (bytes);
+      if (!draft.block_plans)
+        return smx_fail (context, SEQMIX_ERROR_MEMORY,
+                         "no host memory for the blocks' configs");
+      memcpy (draft.block_plans, plan->block_plans, bytes);
+    }
+  seqmix_status status = smx_plan_create (context, &draft, copy);
+  if (status != SEQMIX_OK)
+    free (draft.block_plans);
   return status;
 }
 

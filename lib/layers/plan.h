@@ -46,6 +46,7 @@ struct smx_entry
   enum smx_initial initial;
   int64_t fan_in;
   bool joined; /* it lies right after the parameter before it */
+  bool narrow; /* it lies in a flat array of 16 bits, not in the wide one */
   /* Elements before it in the flat array; for a state, for each sequence.  */
   int64_t start;
   int64_t working_start;
@@ -55,7 +56,7 @@ struct smx_table
 {
   struct smx_entry *entries;
   int64_t count;
-  int64_t elements;
+  int64_t elements, narrow_elements;
   /* Three lists of the LISTED entries that are not omitted.  */
   const struct smx_entry **in_order, **by_name, **by_start;
   int64_t listed;
@@ -71,6 +72,7 @@ struct smx_plan
      for f16: see smx_plan_create.  */
   seqmix_dtype dtype;
   seqmix_dtype wide;
+  bool inference;
   struct smx_table parameters, states;
   int64_t decayed; /* the leading elements of the flat array */
   int64_t working_elements;
@@ -110,6 +112,10 @@ smx_takes_tokens (const struct smx_plan *plan)
 seqmix_status smx_plan_create (seqmix_context *context,
                                const struct smx_plan *draft,
                                struct smx_plan **plan);
+/* The same module as PLAN's, for inference.  */
+seqmix_status smx_plan_for_inference (seqmix_context *context,
+                                      const struct smx_plan *plan,
+                                      struct smx_plan **copy);
 /* Both accept null.  */
 struct smx_plan *smx_plan_retain (struct smx_plan *plan);
 void smx_plan_release (struct smx_plan *plan);

@@ -5,10 +5,12 @@
 
 #include <stdint.h>
 
+#define SMX_STREAM_STEP 0x9e3779b97f4a7c15
+
 static inline uint64_t
 smx_advance (uint64_t *stream)
 {
-  return *stream += 0x9e3779b97f4a7c15;
+  return *stream += SMX_STREAM_STEP;
 }
 
 static inline uint64_t

@@ -30,6 +30,7 @@ smx_optimizer_create (seqmix_context *context, const seqmix_module *module,
   if (!optimizer)
     return SMX_REFUSE (context, "optimizer is null");
   SMX_TRY (smx_check_module (context, module));
+  SMX_TRY (smx_check_trainable (context, module));
   struct smx_plan *plan = module->held.plan;
   int64_t lineage;
   SMX_TRY (smx_lineage_of (context, module, &lineage));

@@ -33,6 +33,7 @@
 /* No part of the ABI: primitives.h has their arguments.  */
 #define SMX_PRIMITIVES(X) \
   X (gemm, GEMM) \
+  X (gemv, GEMV) \
   X (swiglu, SWIGLU) \
   X (gather_rows, GATHER_ROWS) \
   X (scatter_rows, SCATTER_ROWS) \

@@ -9,6 +9,7 @@ lib_operators_liboperators_la_SOURCES = \
   lib/operators/delta_scan.c \
   lib/operators/gated_norm.c \
   lib/operators/gemm.c \
+  lib/operators/gemv.c \
   lib/operators/isotropic_gain.c \
   lib/operators/kalman_gain.c \
   lib/operators/kdn_scan.c \

@@ -18,6 +18,27 @@ typedef struct smx_gemm_args
   int64_t accumulate;
 } smx_gemm_args;
 
+/* A linear map of a few rows, which reads its weight once:
+
+     u = x silu (z), or with norm_weight, gated_norm (x, z) in one group
+     y, tail = split (u weight^T + bias) by N, R
+
+   With accumulate, y is added to; otherwise it is not read.  A row's bits do
+   not depend on the other rows.  */
+typedef struct smx_gemv_args
+{
+  int64_t size;
+  seqmix_tensor weight;      /* [V,K], where V = N + R */
+  seqmix_tensor bias;        /* [V]?; wide */
+  seqmix_tensor x;           /* [M,K]; may be f32 in a 16-bit call */
+  seqmix_tensor z;           /* [M,K]? */
+  seqmix_tensor norm_weight; /* [K]?; wide */
+  seqmix_tensor y;           /* [M,N]; may be f32 in a 16-bit call */
+  seqmix_tensor tail;        /* [M,R]?; wide */
+  int64_t accumulate, gate_first;
+  double eps;
+} smx_gemv_args;
+
 /* y = x silu (z).  The only one here with a backward pass.  */
 typedef struct smx_swiglu_args
 {
@@ -34,7 +55,7 @@ typedef struct smx_swiglu_args
 typedef struct smx_rows_args
 {
   int64_t size;
-  seqmix_tensor table; /* [V,C]; wide */
+  seqmix_tensor table; /* [V,C]; wide in scatter_rows */
   seqmix_tensor index; /* [B,T] */
   seqmix_tensor rows;  /* [B,T,C]; wide */
   int64_t accumulate;  /* gather_rows' struct ends before this */

@@ -5,7 +5,7 @@
 #define ARGS smx_rows_args
 
 static const struct smx_tensor_spec gathered[] = {
-  SMX_REQUIRED (table, SMX_INPUT, SMX_WIDE_TYPE, "VC"),
+  SMX_REQUIRED (table, SMX_INPUT, SMX_CALL_TYPE, "VC"),
   SMX_INDEX (index),
   SMX_REQUIRED (rows, SMX_OUTPUT, SMX_WIDE_TYPE, "BTC"),
 };

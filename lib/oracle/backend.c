@@ -60,6 +60,7 @@ const struct smx_backend smx_oracle_backend = {
   .version = SMX_BACKEND_VERSION,
   .memory = SEQMIX_HOST,
   .device_size = sizeof (struct smx_device),
+  .few_rows = 8,
   .count = smx_host_count,
   .describe = describe,
   .allocate = smx_host_allocate,

@@ -16,6 +16,7 @@ lib_oracle_liboracle_la_SOURCES = \
   lib/oracle/gated_norm.c \
   lib/oracle/gather_scatter.c \
   lib/oracle/gemm.c \
+  lib/oracle/gemv.c \
   lib/oracle/history.c \
   lib/oracle/history.h \
   lib/oracle/isotropic_gain.c \

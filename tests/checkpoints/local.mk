@@ -3,6 +3,7 @@ tests_libhelpers_la_SOURCES += tests/checkpoints/drafts.c \
 
 checkpoint_tests = \
   tests/checkpoints/foreign.test \
+  tests/checkpoints/inference.test \
   tests/checkpoints/layers.test \
   tests/checkpoints/mixed.test \
   tests/checkpoints/refusals.test \

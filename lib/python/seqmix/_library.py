@@ -86,7 +86,7 @@ _PROTOTYPES = {
     "module_zero_gradients module_check_gradients",
     "ippl": "workspace_supply",
     "ipps": "module_save state_save optimizer_save",
-    "ippp": "copy layer_create optimizer_create state_export state_import",
+    "ippp": "copy layer_create module_for_inference optimizer_create state_export state_import",
     "ipppp": "model_create_mixed module_config module_forward module_backward adamw_step",
     "ipppl": "state_reset_sequences",
     "ipppppl": "state_copy",

@@ -181,6 +181,13 @@ class Module(_Object):
         module._read_config()
         return module
 
+    def for_inference(self) -> "Module":
+        """A copy that cannot be trained, and holds its matrices only in its own type."""
+        module = type(self).__new__(type(self))
+        module._make(self.context, library.seqmix_module_for_inference, self._handle)
+        module._read_config()
+        return module
+
     def _block_config(self, block: int) -> dict[str, Any]:
         layer = ctypes.create_string_buffer(_LAYER.defaults)
         self.context._call(library.seqmix_module_block_config, self._handle, block, layer)

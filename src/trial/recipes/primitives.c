@@ -90,6 +90,47 @@ const struct trial_recipe trial_gemm_recipe = {
 };
 
 static void
+gemv_sizes (struct trial_random *random, struct smx_sizes *sizes, double work)
+{
+  sizes->M = trial_draw_size (random, 20);
+  sizes->K = trial_draw_size (random, fmin (work / 200, 5000));
+  sizes->N = trial_draw_size (random, work / (double)(sizes->M * sizes->K));
+  sizes->V = sizes->N + trial_integer (random, 0, 11);
+}
+
+static void
+gemv_attributes (struct trial_random *random, struct trial_problem *problem)
+{
+  smx_gemv_args *args = (void *)&problem->attributes;
+  args->accumulate = trial_integer (random, 0, 1);
+  args->gate_first = trial_integer (random, 0, 1);
+  args->eps = trial_log_uniform (random, 1e-6, 1);
+}
+
+/* A problem that leaves V out has no tail.  */
+static void
+gemv_settle (struct trial_problem *problem)
+{
+  struct smx_sizes *sizes = &problem->sizes;
+  sizes->V = smx_max (sizes->V, sizes->N);
+}
+
+static double
+old_output (struct trial_random *random, const struct trial_problem *problem)
+{
+  const smx_gemv_args *args = (const void *)&problem->attributes;
+  return args->accumulate ? trial_normal (random) : NAN;
+}
+
+const struct trial_recipe trial_gemv_recipe = {
+  .draw_sizes = gemv_sizes,
+  .draw_attributes = gemv_attributes,
+  .settle = gemv_settle,
+  .values = { { "y", old_output } },
+  .sampled = "M",
+};
+
+static void
 column_sizes (struct trial_random *random, struct smx_sizes *sizes,
               double work)
 {
