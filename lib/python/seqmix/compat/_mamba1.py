@@ -91,10 +91,10 @@ def mamba_inner_fn(
     delta = (delta_proj_weight @ projected[:, :rank].mT).mT.unflatten(0, tokens)
     projected = projected.unflatten(0, tokens)
 
-    def normalized(rows: Tensor, weight: Tensor | None) -> Tensor:
+    def normalized(rows: Tensor, weight: Any) -> Tensor:
         return (rows if weight is None else _gated_norm(rows, weight, eps=b_c_dt_rms_eps)).mT
 
-    def keys(name: str, given: Tensor | None, rows: Tensor, bias: Any, weight: Any) -> Tensor:
+    def keys(name: str, given: Any, rows: Tensor, bias: Any, weight: Any) -> Tensor:
         if given is None:
             return normalized(rows if bias is None else rows + bias.to(rows.dtype), weight)
         if bias is not None or weight is not None:

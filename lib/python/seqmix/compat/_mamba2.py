@@ -71,7 +71,8 @@ def chunk_scan(
     most_sequences: int | None = None,
 ) -> Any:
     """The same, and faster on a GPU for knowing how many sequences `seq_idx` can mark."""
-    tokens = dict(zip("xbcz", of_one_dtype(x, B, C, z), strict=True), dt=dt)
+    u, b, c, gate = of_one_dtype(x, B, C, z)
+    tokens = {"x": u, "dt": dt, "b": b, "c": c, "z": gate}
     options = {
         "a_log": A,
         "d": D,
@@ -144,7 +145,7 @@ def _scan_of_any_count(
         "angle": dt.new_empty((*dt.shape[:2], 0)),
     }
     kept = {"d": options["d"], "return_states": options["return_states"], "activated": True}
-    return packing, *packing.run(_mamba3_scan, tokens | rates, "state_in", initial, **kept)
+    return packing, *packing.run(_mamba3_scan, {**tokens, **rates}, "state_in", initial, **kept)
 
 
 def mamba_split_conv1d_scan_combined(
