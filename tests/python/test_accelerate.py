@@ -10,6 +10,7 @@ import seqmix
 from formulas import rms
 from problems import DEVICE
 from seqmix.torch import accelerate
+from seqmix.torch._accelerate import _SCANS
 from tensors import Case, never_waiting
 
 transformers.logging.set_verbosity_error()
@@ -241,21 +242,20 @@ class Accelerate(Case):
         self.assert_close(mixer(x), wanted, 2e-2)
 
     def test_packed_sequences_are_separate(self):
-        x = torch.randn(1, 7, 16, device=DEVICE)
-        packing = {
-            "seq_idx": torch.tensor([[0, 0, 0, 1, 1, 1, 1]], device=DEVICE),
-            "cu_seq_lens_q": torch.tensor([0, 3, 7], device=DEVICE),
-        }
-        for model_type, _, keys in (FAMILIES[5], FAMILIES[13]):
-            mixer = next(m for m in make(model_type, keys).modules() if hasattr(m, "A_log"))
+        x = torch.randn(1, 7, 16, device=DEVICE, requires_grad=True)
+        seq_idx = {"seq_idx": torch.tensor([[0, 0, 0, 1, 2, 2, 2]], device=DEVICE).int()}
+        offsets = {"cu_seq_lens_q": torch.tensor([0, 3, 4, 7], device=DEVICE).int()}
+        # Mamba-1's mixers, which come first, pass neither on to their scan.
+        for model_type, _, keys in FAMILIES[4:]:
+            mixer = next(m for m in make(model_type, keys).modules() if type(m).__name__ in _SCANS)
             accelerate(mixer)
-            apart = torch.cat([mixer(part) for part in x.split([3, 4], 1)], 1)
-            with never_waiting():
-                packed = mixer(x, **packing)
-                packed.sum().backward()
-            self.assert_close(packed, apart, 1e-5)
-            if model_type == "bamba":
-                self.assert_close(mixer(x, seq_idx=packing["seq_idx"]), apart, 1e-5)
+            apart = torch.cat([mixer(part) for part in x.split([3, 1, 3], 1)], 1)
+            for packing in (seq_idx, offsets, seq_idx | offsets):
+                with self.subTest(model_type, given=list(packing)):
+                    with never_waiting():
+                        packed = mixer(x, **packing)
+                        packed.sum().backward(retain_graph=True)
+                    self.assert_same_function(packed, apart, [x, *mixer.parameters()], 1e-4)
 
     def test_refusals(self):
         self.assertRaisesRegex(

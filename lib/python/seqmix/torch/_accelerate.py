@@ -7,10 +7,12 @@ transformers' own, and no other model in the process changes.
 
 import functools
 import inspect
+import math
 import types
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from seqmix._errors import ArgumentError, UnsupportedError
@@ -36,10 +38,38 @@ def _taking_any_keywords(function: Callable[..., Any]) -> Callable[..., Any]:
     known = frozenset(inspect.signature(function).parameters)
 
     def call(*arguments: Any, **keywords: Any) -> Any:
+        return function(*arguments, **{k: v for k, v in keywords.items() if k in known})
+
+    return call
+
+
+def _packed_by_seq_idx(function: Callable[..., Any], time_axis: int) -> Callable[..., Any]:
+    """A collator may give only cu_seq_lens_q, which mamba_ssm's functions do not take."""
+
+    def call(x: Tensor, *arguments: Any, **keywords: Any) -> Any:
         if (offsets := keywords.get("cu_seq_lens_q")) is not None:
             # Each row may end with padding, which seq_idx marks as one more.
-            keywords["most_sequences"] = len(offsets) - 1 + len(arguments[0])
-        return function(*arguments, **{k: v for k, v in keywords.items() if k in known})
+            keywords["most_sequences"] = len(offsets) - 1 + len(x)
+            if keywords.get("seq_idx") is None and len(x) == 1 and len(offsets) > 2:
+                # Counted from the end, since a cache may have put tokens before the first.
+                tokens = torch.arange(-x.shape[time_axis], 0, device=offsets.device) + offsets[-1]
+                keywords["seq_idx"] = torch.bucketize(tokens, offsets[1:], right=True)[None]
+        return function(x, *arguments, **keywords)
+
+    return call
+
+
+def _packed_by_cu_seqlens(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Only some families rename cu_seq_lens_q, and a collator may give only seq_idx."""
+
+    def call(*arguments: Any, g: Tensor, **keywords: Any) -> Any:
+        if keywords.get("cu_seqlens") is None and len(g) == 1:
+            keywords["cu_seqlens"] = keywords.get("cu_seq_lens_q")
+        if keywords.get("cu_seqlens") is None and (seq_idx := keywords.get("seq_idx")) is not None:
+            # Counting the sequences would wait for a GPU.  A decay of zero keeps them apart too.
+            starts = (seq_idx.diff(prepend=seq_idx[:, :1]) != 0).to(g.device)
+            g = g.masked_fill(starts.view(*starts.shape, *[1] * (g.dim() - 2)), -math.inf)
+        return function(*arguments, g=g, **keywords)
 
     return call
 
@@ -52,24 +82,25 @@ def _replacements(layer: Any) -> dict[str, Callable[..., Any]]:
     # Here, since seqmix.compat imports this package.
     from seqmix.compat import _mamba2, causal_conv1d, fla, mamba_ssm
 
-    mamba2_scan = _taking_any_keywords(_mamba2.chunk_scan)
+    mamba2_scan = _packed_by_seq_idx(_taking_any_keywords(_mamba2.chunk_scan), 1)
 
     def mamba2_step(*arguments: Any, **keywords: Any) -> Tensor:
         """transformers' own step leaves out the limits that its other passes have."""
         given = {"z": keywords.get("z"), "dt_bias": keywords["dt_bias"]}
         return _mamba2.step_of_heads(*arguments, **given | {"dt_limit": layer.time_step_limit})
 
-    functions: dict[str, Callable[..., Any]] = {
-        "causal_conv1d_fn": causal_conv1d.convolve,
-        "causal_conv1d_update": mamba_ssm.causal_conv1d_update,
-        "mamba_selective_scan": mamba_ssm.selective_scan_fn,
-        "mamba_selective_state_update": mamba_ssm.selective_state_update,
+    delta_rules: dict[str, Callable[..., Any]] = {
         "torch_chunk_gated_delta_rule": fla.chunk_gated_delta_rule,
         "torch_recurrent_gated_delta_rule": fla.fused_recurrent_gated_delta_rule,
         "chunk_kimi_delta_attention": fla.chunk_kda,
         "recurrent_kimi_delta_attention": fla.fused_recurrent_kda,
     }
-    return {name: _taking_any_keywords(function) for name, function in functions.items()} | {
+    return {
+        **{name: _packed_by_cu_seqlens(_taking_any_keywords(f)) for name, f in delta_rules.items()},
+        "causal_conv1d_fn": _packed_by_seq_idx(_taking_any_keywords(causal_conv1d.convolve), 2),
+        "causal_conv1d_update": _taking_any_keywords(mamba_ssm.causal_conv1d_update),
+        "mamba_selective_scan": _taking_any_keywords(mamba_ssm.selective_scan_fn),
+        "mamba_selective_state_update": _taking_any_keywords(mamba_ssm.selective_state_update),
         "mamba2_chunk_scan": lambda *given, **more: beyond_f16(mamba2_scan, *given, **more),
         "mamba2_selective_state_update": mamba2_step,
         "mamba2_split_conv1d_scan_combined": _not_fused,
