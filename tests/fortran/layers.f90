@@ -155,7 +155,8 @@ contains
     call seqmix_state_tensor(context, state, 'state', part)
     call compare(elements(context, part), 'out.state')
     call seqmix_state_tensor(context, grad_state, 'state', part)
-    if (sequences == 2) call compare(elements(context, part), 'din.state')
+    if (index(name, 'carried') > 0) &
+      call compare(elements(context, part), 'din.state')
     do i = 1, count(names /= '')
       call seqmix_module_gradient(context, layer, names(i), part)
       call compare(elements(context, part), 'din.' // trim(names(i)))
@@ -188,6 +189,15 @@ contains
       call test_layer(context, device, 'kdn_layer-carried', &
         seqmix_layer_config(mixer=SEQMIX_MIXER_KDN, dtype=dtype, width=24, &
         heads=2, head_size=16))
+      call test_layer(context, device, 'gdn_layer-carried', &
+        seqmix_layer_config(mixer=SEQMIX_MIXER_GDN, dtype=dtype, width=10, &
+        heads=4, key_heads=2, head_size=8, value_size=10, beta_max=2))
+      call test_layer(context, device, 'kda_layer-carried', &
+        seqmix_layer_config(mixer=SEQMIX_MIXER_KDA, dtype=dtype, width=10, &
+        heads=4, key_heads=2, head_size=8, value_size=10, decay_bound=2))
+      call test_layer(context, device, 'mamba1_layer-inner-norms', &
+        seqmix_layer_config(mixer=SEQMIX_MIXER_MAMBA1, dtype=dtype, width=10, &
+        state_size=6, dt_rank=3, inner_eps=0.125, inner_norm_weights=1))
     end do
   end subroutine
 end module
