@@ -42,17 +42,6 @@ smx_read_qwen4_exp (struct smx_keys *keys, seqmix_layer_config *layer)
                "but seqmix computes only silu and sigmoid");
 }
 
-/* A size that KEY scales.  */
-static int64_t
-derived_size (struct smx_keys *keys, const char *key, double size)
-{
-  if (size >= 1 && size <= SMX_LARGEST_SIZE)
-    return (int64_t)size;
-  smx_refuse_key (keys, SEQMIX_ERROR_FORMAT, key,
-                  "which does not give from 1 to 16777216 channels");
-  return 1;
-}
-
 /* Its mixer's norm has an eps of 1e-5, whatever rms_norm_eps says.  */
 void
 smx_read_olmo_hybrid (struct smx_keys *keys, seqmix_layer_config *layer)
@@ -74,19 +63,13 @@ smx_read_olmo_hybrid (struct smx_keys *keys, seqmix_layer_config *layer)
 }
 
 /* The published configs have a linear_attn_config, which overrides the keys
-   beside it.  Pass its status back to KEYS.  */
+   beside it.  */
 static struct smx_keys
 linear_attention_keys (struct smx_keys *keys)
 {
-  json_object *object = smx_key (keys, "linear_attn_config");
-  if (object && !json_object_is_type (object, json_type_object))
-    smx_refuse_key (keys, SEQMIX_ERROR_FORMAT, "linear_attn_config",
-                    "which is not an object");
-  struct smx_keys inner = *keys;
-  inner.scope = *keys->scope ? "text_config.linear_attn_config."
-                             : "linear_attn_config.";
-  inner.object = object;
-  return inner;
+  return keys_under (keys, "linear_attn_config",
+                     *keys->scope ? "text_config.linear_attn_config."
+                                  : "linear_attn_config.");
 }
 
 static void

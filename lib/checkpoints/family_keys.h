@@ -33,17 +33,38 @@ read_biases (struct smx_keys *keys, const char *key,
   layer->in_proj_bias = layer->out_proj_bias = smx_key_flag (keys, key, false);
 }
 
+/* The keys of the object KEY, which may be missing.  Pass their status back to
+   KEYS.  */
+static inline struct smx_keys
+keys_under (struct smx_keys *keys, const char *key, const char *scope)
+{
+  json_object *object = smx_key (keys, key);
+  if (object && !json_object_is_type (object, json_type_object))
+    smx_refuse_key (keys, SEQMIX_ERROR_FORMAT, key, "which is not an object");
+  struct smx_keys inner = *keys;
+  inner.scope = scope;
+  inner.object = object;
+  return inner;
+}
+
+/* SIZE, which KEY has scaled, rounded down.  */
+static inline int64_t
+derived_size (struct smx_keys *keys, const char *key, double size)
+{
+  if (size >= 1 && floor (size) <= SMX_LARGEST_SIZE)
+    return (int64_t)size;
+  smx_refuse_key (keys, SEQMIX_ERROR_FORMAT, key,
+                  "which does not give from 1 to 16777216 channels");
+  return 1;
+}
+
 /* E, which is the width times the value of KEY.  */
 static inline int64_t
 expanded (struct smx_keys *keys, const char *key,
           const seqmix_layer_config *layer)
 {
-  double channels = floor (smx_key_real (keys, key, 2) * (double)layer->width);
-  if (channels >= 1 && channels <= SMX_LARGEST_SIZE)
-    return (int64_t)channels;
-  smx_refuse_key (keys, SEQMIX_ERROR_FORMAT, key,
-                  "which does not give from 1 to 16777216 channels");
-  return 1;
+  return derived_size (keys, key,
+                       smx_key_real (keys, key, 2) * (double)layer->width);
 }
 
 /* The convolution, as transformers and flash-linear-attention describe it.  */
@@ -71,5 +92,11 @@ void smx_read_fla_blocks (struct smx_keys *keys, seqmix_model_config *model);
 
 smx_layer_reader smx_read_ssm_mamba1, smx_read_mamba, smx_read_falcon_mamba,
     smx_read_fla_mamba, smx_read_jamba;
+
+/* mamba2_families.c */
+
+smx_layer_reader smx_read_mamba_ssm, smx_read_mamba2, smx_read_fla_mamba2,
+    smx_read_fla_mamba3, smx_read_bamba, smx_read_granite, smx_read_falcon_h1,
+    smx_read_nemotron_h, smx_read_zamba2;
 
 #endif

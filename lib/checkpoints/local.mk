@@ -18,6 +18,7 @@ lib_checkpoints_libcheckpoints_la_SOURCES = \
   lib/checkpoints/load_module.c \
   lib/checkpoints/load_module.h \
   lib/checkpoints/mamba1_families.c \
+  lib/checkpoints/mamba2_families.c \
   lib/checkpoints/options.c \
   lib/checkpoints/options.h \
   lib/checkpoints/own_config.c \
