@@ -271,29 +271,35 @@ is_per_token (const struct smx_tensor_spec *spec)
   return strncmp (spec->shape, "BT", 2) == 0;
 }
 
+static bool
+has_state_of (const struct smx_operator *op, const char *shape)
+{
+  int row = trial_index (op, "state_in");
+  return row >= 0 && strcmp (op->tensors[row].shape, shape) == 0;
+}
+
 bool
 is_scan (const struct smx_operator *op)
 {
-  return op->id == SMX_MAMBA2_SCAN || has_phase (op) || has_delta_rule (op);
+  return has_state_of (op, "SHPN") || has_delta_rule (op);
 }
 
 bool
 has_phase (const struct smx_operator *op)
 {
-  return op->id == SMX_MAMBA3_SCAN || op->id == SMX_MIMO_SCAN;
+  return trial_index (op, "phase_in") >= 0;
 }
 
 bool
 has_delta_rule (const struct smx_operator *op)
 {
-  return op->id == SMX_DELTA_SCAN || op->id == SMX_KDN_SCAN;
+  return has_state_of (op, "SHKV");
 }
 
 bool
 in_delta_family (const struct smx_operator *op)
 {
-  return op->id == SMX_KALMAN_GAIN || op->id == SMX_ISOTROPIC_GAIN
-         || has_delta_rule (op);
+  return trial_index (op, "variance_in") >= 0 || has_delta_rule (op);
 }
 
 bool

@@ -68,9 +68,10 @@ make_f16 (struct victim *victim)
   victim->tensor->dtype = SEQMIX_F16;
   /* The call is still valid if all its other tensors may be f32.  */
   const struct smx_operator *op = victim->trial->problem.op;
-  return victim->slot.is_gradient || victim->slot.row > 0
-         || (!is_loss (op) && op->id != SMX_KALMAN_GAIN
-             && op->id != SMX_ISOTROPIC_GAIN);
+  bool breaks = victim->slot.is_gradient || victim->slot.row > 0;
+  for (size_t row = 1; row < op->tensor_count; row++)
+    breaks |= op->tensors[row].type == SMX_CALL_TYPE;
+  return breaks;
 }
 
 static bool

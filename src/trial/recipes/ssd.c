@@ -108,18 +108,19 @@ raw_rate (struct trial_random *random, const struct trial_problem *problem)
              : log (expm1 (rate));
 }
 
+/* Members of both forms' recipes.  */
+/* clang-format off */
+#define MAMBA3_VALUES                                                         \
+  .values = { { "dt", step }, { "dt_bias", step_bias }, { "a", raw_rate },    \
+              { "b_bias", trial_near_one }, { "c_bias", trial_near_one },     \
+              { "d", trial_near_one }, { "phase_in", trial_any_angle } },     \
+  .circular = "phase_out", .sampled = "BTH"
+/* clang-format on */
+
 const struct trial_recipe trial_mamba3_scan_recipe = {
   .draw_sizes = mamba3_sizes,
   .draw_attributes = mamba3_attributes,
-  .values = { { "dt", step },
-              { "dt_bias", step_bias },
-              { "a", raw_rate },
-              { "b_bias", trial_near_one },
-              { "c_bias", trial_near_one },
-              { "d", trial_near_one },
-              { "phase_in", trial_any_angle } },
-  .circular = "phase_out",
-  .sampled = "BTH",
+  MAMBA3_VALUES,
 };
 
 static void
@@ -155,13 +156,5 @@ const struct trial_recipe trial_mimo_scan_recipe = {
   .draw_sizes = mimo_sizes,
   .draw_attributes = mimo_attributes,
   .settle = settle_mimo,
-  .values = { { "dt", step },
-              { "dt_bias", step_bias },
-              { "a", raw_rate },
-              { "b_bias", trial_near_one },
-              { "c_bias", trial_near_one },
-              { "d", trial_near_one },
-              { "phase_in", trial_any_angle } },
-  .circular = "phase_out",
-  .sampled = "BTH",
+  MAMBA3_VALUES,
 };
