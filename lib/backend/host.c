@@ -72,16 +72,13 @@ copy_row (struct row to, struct row from, int64_t count, bool add)
               from.data + i * from.stride * element, (size_t)element);
 }
 
-/* Row INDEX of TENSOR, counting over all axes but the last.  */
+/* The row of TENSOR that INDEX gives on all axes but the last.  */
 static struct row
-row_of (const seqmix_tensor *tensor, int64_t index)
+row_of (const seqmix_tensor *tensor, const int64_t *index)
 {
   int64_t position = 0;
-  for (int axis = tensor->rank - 2; axis >= 0; axis--)
-    {
-      position += index % tensor->shape[axis] * tensor->strides[axis];
-      index /= tensor->shape[axis];
-    }
+  for (int axis = 0; axis < tensor->rank - 1; axis++)
+    position += index[axis] * tensor->strides[axis];
   return (struct row){ (char *)tensor->handle + tensor->offset
                            + position * smx_dtype_size (tensor->dtype),
                        tensor->dtype,
@@ -102,7 +99,13 @@ smx_host_copy (struct smx_device *device, const seqmix_tensor *to,
     }
   int64_t length = to->rank ? to->shape[to->rank - 1] : 1;
   int64_t rows = smx_elements (to) / length;
+  int64_t index[SEQMIX_MAX_RANK] = { 0 };
   for (int64_t row = 0; row < rows; row++)
-    copy_row (row_of (to, row), row_of (&source, row), length, add);
+    {
+      copy_row (row_of (to, index), row_of (&source, index), length, add);
+      for (int axis = to->rank - 2;
+           axis >= 0 && ++index[axis] == to->shape[axis]; axis--)
+        index[axis] = 0;
+    }
   return SEQMIX_OK;
 }
