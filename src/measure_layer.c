@@ -233,10 +233,12 @@ add_products (const struct stopwatch *watch, const struct layer *layer,
 {
   const seqmix_tensor *x = &layer->args.x;
   int64_t tokens = x->shape[0] * x->shape[1];
+  /* A layer aligns its rows, without which a BLAS is far slower.  */
+  int64_t padded = smx_round_up (outputs, 8);
   for (enum product product = OUTPUT; product <= WEIGHT_GRADIENT; product++)
     {
       double ms
-          = time_product (watch, x->dtype, product, tokens, outputs, inputs);
+          = time_product (watch, x->dtype, product, tokens, padded, inputs);
       for (int pass = product != OUTPUT; pass < 2; pass++)
         {
           passes[pass].gemm_ms += ms;
