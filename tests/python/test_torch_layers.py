@@ -19,6 +19,7 @@ cpu = seqmix.Context("cpu")
 # Between them, every field leaves its default.
 VARIANTS = [
     {},
+    {"isotropic": True, "mimo_rank": 2},
     {"heads": 6, "groups": 2, "conv_width": 2, "conv_bias": False, "eps": 0.1, "norm_groups": 3}
     | {"in_proj_bias": True, "out_proj_bias": True, "d_per_channel": True, "gate_first": False}
     | {"dt_min": 0.3, "dt_max": 0.9, "rotary_pairs": 2, "output_norm": True, "a_floor": 0.8}

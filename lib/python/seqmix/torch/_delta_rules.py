@@ -87,7 +87,7 @@ class KDN(_DeltaRule):
         return self._output(scan(x, sequences), self.g_proj(x), "sigmoid")
 
     def _isotropic(self, x: Tensor, sequences: Sequences) -> Tensor:
-        heads, values = self.config["heads"], self.config["value_size"]
+        heads, values = self.config["heads"], self.config["value_size"] or self.config["head_size"]
         keys, pack = heads * self.config["head_size"], self.qkv_pack
         qkv = torch.nn.functional.linear(x, pack.projection_weight)
         qkv = sequences.run(_conv, {"history": "history"}, qkv, pack.convolution_weight)
