@@ -1,6 +1,7 @@
 """Times the Python package.  Each part prints a table.
 
-calls     what a small call costs beyond the library's own time, in microseconds
+calls     what a small call costs beyond the library's own time, in microseconds; "allocating" is
+          the part of that which PyTorch takes to make the gradients
 train     forward and backward through autograd, beside seqmix bench on the same case
 packed    the same for 16 packed sequences, with their offsets or seq_idx on the CPU and the device
 model     a training step of transformers' Mamba-2 of the 130M shape, before and after accelerate
@@ -12,7 +13,7 @@ import functools
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -55,26 +56,31 @@ def inputs_of(name: str, sizes: dict[str, int], device: str) -> dict[str, torch.
 
 
 def seconds(
-    work: Callable[[], Any], device: str, calls: int, rounds: int, wait: bool = True
-) -> float:
-    """The least of one call's, after a round to warm up.  Unless WAIT, the time to queue it."""
-    times = []
+    works: Sequence[Callable[[], Any]], device: str, calls: int, rounds: int, wait: bool = True
+) -> list[float]:
+    """For each, the least of one call's, after a round to warm up.  Unless WAIT, that to queue it.
+
+    They take turns, so that a change in the machine's speed reaches them all.
+    """
+    times: list[list[float]] = [[] for _ in works]
     for _ in range(rounds + 1):
-        torch.get_device_module(device).synchronize()
-        started = time.perf_counter()
-        for _ in range(calls):
-            work()
-        if wait:
+        for work, own in zip(works, times, strict=True):
             torch.get_device_module(device).synchronize()
-        times.append((time.perf_counter() - started) / calls)
-    return min(times[1:])
+            started = time.perf_counter()
+            for _ in range(calls):
+                work()
+            if wait:
+                torch.get_device_module(device).synchronize()
+            own.append((time.perf_counter() - started) / calls)
+    return [min(own[1:]) for own in times]
 
 
 def from_c(
     table: seqmix.Table, inputs: dict[str, torch.Tensor], grads: list[Any], device: str
 ) -> list[Callable[[], Any]]:
-    """The forward and the backward call, on structs that are already filled."""
-    context = seqmix.Context(device, threads=torch.get_num_threads())
+    """The forward and the backward call, on PyTorch's stream and structs that are filled."""
+    options = {"cuda_stream": 0} if device == "cuda" else {"threads": torch.get_num_threads()}
+    context = seqmix.Context(device, **options)
     given = [inputs.get(field.name) for field in table.inputs]
     wanted = tuple(each is not None and each.requires_grad for each in given)
     calls: list[Any] = []
@@ -94,31 +100,37 @@ def from_c(
     return calls
 
 
-def time_calls(options: argparse.Namespace) -> None:
-    print("operator         C fwd  +no_grad  +autograd    C bwd  +autograd")
-    device = options.device
+def time_call(table: seqmix.Table, device: str, rounds: int) -> None:
+    inputs = inputs_of(table.name, {"B": 1, "S": 1, "T": 2, "H": 2, "R": 1}, device)
+    function = getattr(seqmix.torch, table.name)
+    outputs = function(**inputs)
+    outputs = outputs if isinstance(outputs, tuple) else (outputs,)
+    grads = [*(each.detach() for each in outputs), *[None] * len(table.states)]
+    c_forward, c_backward = from_c(table, inputs, grads, device)
+    leaves = [each for each in inputs.values() if each.requires_grad]
 
-    def microseconds(work: Callable[[], Any]) -> float:
-        return 1e6 * seconds(work, device, 10, options.rounds, wait=False)
+    def print_beyond(c_call: Callable[[], Any], *works: Callable[[], Any]) -> None:
+        from_c, *times = seconds([c_call, *works], device, 10, rounds, wait=False)
+        for each in (from_c, *(taken - from_c for taken in times)):
+            print(f"{1e6 * each:11.1f}", end="")
 
-    for name, table in seqmix.tables.items():
-        if not table.is_operator:
-            continue
-        inputs = inputs_of(name, {"B": 1, "S": 1, "T": 2, "H": 2, "R": 1}, device)
-        forward = functools.partial(getattr(seqmix.torch, name), **inputs)
-        outputs = forward()
-        outputs = outputs if isinstance(outputs, tuple) else (outputs,)
-        grads = [*(each.detach() for each in outputs), *[None] * len(table.states)]
-        c_forward, c_backward = map(microseconds, from_c(table, inputs, grads, device))
-        with torch.no_grad():
-            plain = microseconds(forward)
-            # The node alone: the engine's own cost is there for any function.
-            backward = microseconds(functools.partial(outputs[0].grad_fn.apply, *grads))
-        print(
-            f"{name:14} {c_forward:7.1f} {plain - c_forward:9.1f}"
-            f" {microseconds(forward) - c_forward:10.1f} {c_backward:8.1f}"
-            f" {backward - c_backward:10.1f}"
+    print(f"{table.name:14}", end="")
+    detached = {name: tensor.detach() for name, tensor in inputs.items()}
+    print_beyond(c_forward, *(functools.partial(function, **each) for each in (detached, inputs)))
+    with torch.no_grad():
+        # The node alone: the engine's own cost is there for any function.
+        print_beyond(c_backward, functools.partial(outputs[0].grad_fn.apply, *grads))
+        (making,) = seconds(
+            [lambda: list(map(torch.empty_like, leaves))], device, 10, rounds, False
         )
+    print(f"{1e6 * making:11.1f}")
+
+
+def time_calls(options: argparse.Namespace) -> None:
+    print("operator        C forward     +plain  +autograd C backward  +autograd allocating")
+    for table in seqmix.tables.values():
+        if table.is_operator:
+            time_call(table, options.device, options.rounds)
 
 
 def time_packing(options: argparse.Namespace) -> None:
@@ -131,10 +143,11 @@ def time_packing(options: argparse.Namespace) -> None:
 
     def compare(title: str, run: Any, inputs: dict[str, torch.Tensor], packing: Any) -> None:
         leaves, weights = list(inputs.values()), torch.randn_like(run(packing))
-        times = [
-            seconds(lambda p=p: torch.autograd.grad(run(p), leaves, weights), device, 5, 5)
-            for p in (packing, packing.to(device))
+        steps = [
+            functools.partial(lambda p: torch.autograd.grad(run(p), leaves, weights), placed)
+            for placed in (packing, packing.to(device))
         ]
+        times = seconds(steps, device, 5, 5)
         print(f"{title:34} {1e3 * times[0]:11.3f} {1e3 * times[1]:14.3f}")
 
     for name, (head, _, gpu_heads, cpu_heads) in CASES.items():
@@ -179,7 +192,7 @@ def time_training(options: argparse.Namespace) -> None:
         def step(forward: Any = forward, leaves: Any = leaves, weights: Any = weights) -> None:
             torch.autograd.grad(forward(), leaves, weights)
 
-        ours = 1e3 * seconds(step, device, 10 if on_gpu else 1, 9)
+        ours = 1e3 * seconds([step], device, 10 if on_gpu else 1, 9)[0]
         print(f"{case:18} {bench:9.3f} {ours:12.3f} {ours / bench:6.2f}")
 
 
