@@ -54,6 +54,7 @@ class Plan:
     ) -> None:
         tensors = [tensor for _, _, tensor in given if tensor is not None]
         self.name, self.device = name.encode(), tensors[0].device
+        self.first = given[0][0].name
         self.grads_at = len(structs) // 2 if backward else None
         self.workspace = 0
         slots = [*(slot for slot in given if slot[2] is not None), *made]
@@ -68,7 +69,7 @@ class Plan:
         if tensor.device != self.device and not (field.types is Types.INDEX and tensor.is_cpu):
             raise ArgumentError(
                 f"{self.name.decode()}: {field.name} is on {tensor.device}, "
-                f"but the first input is on {self.device}"
+                f"but {self.first} is on {self.device}"
             )
         try:
             kind = CUDA if tensor.is_cuda else HOST, DTYPES[tensor.dtype], tensor.dim()
