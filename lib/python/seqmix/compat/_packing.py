@@ -65,4 +65,4 @@ class Packing:
         packed = {name: tensor.flatten(0, 1)[None] for name, tensor in given.items()}
         results = op(**packed, **options, **{state: initial}, offsets=self.offsets)
         y, final = results[:2] if options["return_states"] else (results, None)
-        return y[0].unflatten(0, given["x"].shape[:2]), final
+        return y.squeeze(0).unflatten(0, given["x"].shape[:2]), final

@@ -61,7 +61,7 @@ def convolve(
     else:
         packing = Packing(starts_of(seq_idx, x.mT), most_sequences or seq_idx.numel())
         y, final = packing.run(_conv, {"x": x.mT}, "history_in", history, **options)
-        y = y.masked_fill(beside(seq_idx[..., None] < 0, y), 0)
+        y = y.where(beside(seq_idx[..., None] >= 0, y), 0)
         final = None if final is None else packing.last_of_rows(final)
     out = as_dtype(y, x.dtype).mT
     if final is None:
