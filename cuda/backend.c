@@ -37,6 +37,8 @@ close_device (struct smx_device *device)
         cublasDestroy (plugin->cublas);
       if (plugin->first_stream && !device->options.cuda_stream)
         cudaStreamDestroy (plugin->first_stream);
+      if (plugin->recorder)
+        cudaStreamDestroy (plugin->recorder);
       if (plugin->latest_work)
         cudaEventDestroy (plugin->latest_work);
       plugin->latest_work = NULL;
@@ -88,6 +90,23 @@ copy (struct smx_device *device, const seqmix_tensor *to,
 }
 
 static seqmix_status
+move_rows (struct smx_device *device, const struct smx_move *move)
+{
+  struct smx_cuda_plugin *plugin = smx_cuda_plugin_of (device);
+  CUcontext callers = smx_cuda_enter (plugin);
+  return smx_cuda_leave (plugin, callers, smx_gpu_move_rows (device, move));
+}
+
+static seqmix_status
+send_values (struct smx_device *device, const seqmix_tensor *to,
+             const int64_t *values)
+{
+  struct smx_cuda_plugin *plugin = smx_cuda_plugin_of (device);
+  CUcontext callers = smx_cuda_enter (plugin);
+  return smx_cuda_leave (plugin, callers, smx_gpu_send (device, to, values));
+}
+
+static seqmix_status
 synchronize (struct smx_device *device)
 {
   struct smx_cuda_plugin *plugin = smx_cuda_plugin_of (device);
@@ -113,13 +132,19 @@ const struct smx_backend seqmix_plugin = {
   .release = smx_cuda_release,
   .fill = smx_cuda_fill,
   .copy = copy,
+  .move_rows = move_rows,
   .run = run,
+  .steps_in_place = smx_gpu_steps_in_place,
   .check_tensor = smx_cuda_check_tensor,
   .upload = smx_cuda_upload,
   .download = smx_cuda_download,
+  .send = send_values,
   .synchronize = synchronize,
   .set_stream = smx_cuda_set_stream,
   .capturing = smx_cuda_capturing,
+  .record = smx_cuda_record,
+  .replay = smx_cuda_replay,
+  .forget = smx_cuda_forget,
   .timer_start = smx_cuda_timer_start,
   .timer_stop = smx_cuda_timer_stop,
 };

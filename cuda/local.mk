@@ -8,6 +8,7 @@ cuda_cuda_la_SOURCES = \
   cuda/devices.c \
   cuda/driver.c \
   cuda/gemm.c \
+  cuda/graphs.c \
   cuda/kernels.h \
   cuda/launch.c \
   cuda/memory.c \

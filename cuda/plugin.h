@@ -33,6 +33,7 @@ struct smx_cuda_plugin
   /* What work on another stream must wait for: after a change of stream, or
      with cudaStreamPerThread, which is another stream in each thread.  */
   cudaEvent_t latest_work;
+  cudaStream_t recorder; /* null until graphs.c needs it */
   bool timing_graph;
   struct smx_cuda_deferred *deferred; /* released during a capture */
 };
@@ -91,6 +92,14 @@ seqmix_status smx_cuda_download (struct smx_device *device, void *to,
 
 /* gemm.c */
 seqmix_status smx_cuda_open_cublas (struct smx_cuda_plugin *plugin);
+
+/* graphs.c: members of the backend.  */
+
+seqmix_status smx_cuda_record (struct smx_device *device,
+                               seqmix_status (*work) (void *), void *data,
+                               void **recording);
+seqmix_status smx_cuda_replay (struct smx_device *device, void *recording);
+void smx_cuda_forget (struct smx_device *device, void *recording);
 
 /* timer.c */
 

@@ -9,6 +9,7 @@ manual_sources = \
   doc/manual/compatibility.texi \
   doc/manual/contexts.texi \
   doc/manual/convert.py \
+  doc/manual/decoding.texi \
   doc/manual/delta.texi \
   doc/manual/deltanet.texi \
   doc/manual/fortran.texi \
@@ -31,6 +32,7 @@ manual_sources = \
   doc/manual/ranks.f90 \
   doc/manual/recall.c \
   doc/manual/references.texi \
+  doc/manual/serve.c \
   doc/manual/simulate.c \
   doc/manual/simulations.texi \
   doc/manual/stepping.f90 \
@@ -44,13 +46,15 @@ EXTRA_DIST += $(manual_sources) build-aux/chart.awk
 
 # The manual prints these programs, so the tests run them.
 check_PROGRAMS += doc/manual/generate doc/manual/parity doc/manual/recall \
-  doc/manual/simulate doc/manual/tutorial
+  doc/manual/serve doc/manual/simulate doc/manual/tutorial
 doc_manual_generate_SOURCES = doc/manual/generate.c
 doc_manual_generate_LDADD = lib/libseqmix.la
 doc_manual_parity_SOURCES = doc/manual/parity.c
 doc_manual_parity_LDADD = lib/libseqmix.la
 doc_manual_recall_SOURCES = doc/manual/recall.c
 doc_manual_recall_LDADD = lib/libseqmix.la
+doc_manual_serve_SOURCES = doc/manual/serve.c
+doc_manual_serve_LDADD = lib/libseqmix.la
 doc_manual_simulate_SOURCES = doc/manual/simulate.c
 doc_manual_simulate_LDADD = lib/libseqmix.la
 doc_manual_tutorial_SOURCES = doc/manual/tutorial.c

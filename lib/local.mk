@@ -7,10 +7,15 @@ lib_libseqmix_la_SOURCES = \
   lib/backend/backend.h \
   lib/backend/host.c \
   lib/backend/host.h \
+  lib/backend/host_rows.c \
   lib/core/calls/call.c \
   lib/core/calls/entry_points.c \
+  lib/core/calls/routes.c \
+  lib/core/calls/routes.h \
+  lib/core/calls/sequences.c \
   lib/core/checks/check.h \
   lib/core/checks/check_call.c \
+  lib/core/checks/check_routes.c \
   lib/core/checks/check_tensor.c \
   lib/core/checks/overlap.c \
   lib/core/context/arena.c \

@@ -136,6 +136,11 @@ typedef struct seqmix_context_options
   int64_t allow_tf32;       /* 0 or 1 */
   int64_t required_dtypes;  /* a set of types */
   int64_t poison_workspace; /* 1: fill it with NaN before each call */
+  /* 1: a sequence gets the same bits whatever else is in the batch.  */
+  int64_t batch_invariant;
+  /* About what a module's call without a tape holds at a time; 0: 128 MiB, or
+     1 GiB on a GPU.  */
+  int64_t activation_bytes;
 } seqmix_context_options;
 
 void seqmix_context_options_init (seqmix_context_options *options,
@@ -205,9 +210,24 @@ seqmix_status seqmix_timer_stop (seqmix_context *context,
    GPU's make every result NaN.  A state's NAME_out may be the very same view
    as its NAME_in; outputs overlap nothing else.
 
+   Forward, `state' may be bf16 or f16, unless the call is f64.
+
+   With `state_indices', the states have any number of slots in place of S, and
+   each NAME_out is its NAME_in or absent.  Sequence s continues the slot
+   state_indices[s], and after token t its state is also written to the slot
+   snapshot_indices[b,t].  Both are i64 or i32, and only for forward.  A slot
+   that does not exist is refused in host memory.  In a GPU's it is left alone,
+   and its sequence's outputs are NaN.
+
    NAME_backward takes the forward's inputs in ARGS.  In GRADS it reads the
    gradients of outputs (absent: zero) and overwrites those of inputs
    (absent: not wanted).  */
+
+/* In place of a slot: no snapshot; or a sequence whose outputs are zeros.  */
+typedef enum seqmix_slot
+{
+  SEQMIX_SKIP = -1
+} seqmix_slot;
 
 typedef enum seqmix_activation
 {
@@ -221,14 +241,16 @@ typedef enum seqmix_activation
 typedef struct seqmix_conv_args
 {
   int64_t size;
-  seqmix_tensor x;           /* [B,T,C] */
-  seqmix_tensor weight;      /* [C,W] */
-  seqmix_tensor bias;        /* [C]? */
-  seqmix_tensor offsets;     /* [S+1]? */
-  seqmix_tensor history_in;  /* [S,W-1,C]? */
-  seqmix_tensor y;           /* [B,T,C] */
-  seqmix_tensor history_out; /* [S,W-1,C]? */
-  int64_t activation;        /* silu, or none */
+  seqmix_tensor x;                /* [B,T,C] */
+  seqmix_tensor weight;           /* [C,W] */
+  seqmix_tensor bias;             /* [C]? */
+  seqmix_tensor offsets;          /* [S+1]? */
+  seqmix_tensor history_in;       /* [S,W-1,C]? */
+  seqmix_tensor y;                /* [B,T,C] */
+  seqmix_tensor history_out;      /* [S,W-1,C]? */
+  int64_t activation;             /* silu, or none */
+  seqmix_tensor state_indices;    /* [S]? */
+  seqmix_tensor snapshot_indices; /* [B,T]? */
 } seqmix_conv_args;
 
 void seqmix_conv_init (seqmix_conv_args *args, size_t size);
@@ -278,20 +300,22 @@ seqmix_status seqmix_rotary_backward (seqmix_context *context,
 typedef struct seqmix_mamba1_scan_args
 {
   int64_t size;
-  seqmix_tensor x;         /* [B,T,C] */
-  seqmix_tensor dt;        /* [B,T,C]* */
-  seqmix_tensor dt_bias;   /* [C]? */
-  seqmix_tensor a_log;     /* [C,N] */
-  seqmix_tensor b;         /* [B,T,G,N] */
-  seqmix_tensor c;         /* [B,T,G,N] */
-  seqmix_tensor d;         /* [C]? */
-  seqmix_tensor z;         /* [B,T,C]? */
-  seqmix_tensor offsets;   /* [S+1]? */
-  seqmix_tensor state_in;  /* [S,C,N]? */
-  seqmix_tensor y;         /* [B,T,C] */
-  seqmix_tensor state_out; /* [S,C,N]? */
-  int64_t dt_activated;    /* 0; 1: dt + dt_bias needs no softplus */
-  int64_t a_activated;     /* 0; 1: a_log holds A, which is -exp (a_log) */
+  seqmix_tensor x;             /* [B,T,C] */
+  seqmix_tensor dt;            /* [B,T,C]* */
+  seqmix_tensor dt_bias;       /* [C]? */
+  seqmix_tensor a_log;         /* [C,N] */
+  seqmix_tensor b;             /* [B,T,G,N] */
+  seqmix_tensor c;             /* [B,T,G,N] */
+  seqmix_tensor d;             /* [C]? */
+  seqmix_tensor z;             /* [B,T,C]? */
+  seqmix_tensor offsets;       /* [S+1]? */
+  seqmix_tensor state_in;      /* [S,C,N]? */
+  seqmix_tensor y;             /* [B,T,C] */
+  seqmix_tensor state_out;     /* [S,C,N]? */
+  int64_t dt_activated;        /* 0; 1: dt + dt_bias needs no softplus */
+  int64_t a_activated;         /* 0; 1: a_log holds A, which is -exp (a_log) */
+  seqmix_tensor state_indices; /* [S]? */
+  seqmix_tensor snapshot_indices; /* [B,T]? */
 } seqmix_mamba1_scan_args;
 
 void seqmix_mamba1_scan_init (seqmix_mamba1_scan_args *args, size_t size);
@@ -305,22 +329,24 @@ seqmix_mamba1_scan_backward (seqmix_context *context,
 typedef struct seqmix_mamba2_scan_args
 {
   int64_t size;
-  seqmix_tensor x;         /* [B,T,H,P] */
-  seqmix_tensor dt;        /* [B,T,H]* */
-  seqmix_tensor dt_bias;   /* [H]? */
-  seqmix_tensor a_log;     /* [H] */
-  seqmix_tensor b;         /* [B,T,G,N] */
-  seqmix_tensor c;         /* [B,T,G,N] */
-  seqmix_tensor d;         /* [H]? or [H,P]? */
-  seqmix_tensor z;         /* [B,T,H,P]? */
-  seqmix_tensor offsets;   /* [S+1]? */
-  seqmix_tensor state_in;  /* [S,H,P,N]? */
-  seqmix_tensor y;         /* [B,T,H,P] */
-  seqmix_tensor state_out; /* [S,H,P,N]? */
-  double dt_min;           /* 0 */
-  double dt_max;           /* infinity */
-  int64_t dt_activated;    /* 0; 1: softplus is left out */
-  int64_t a_activated;     /* 0; 1: a_log holds A, which is -exp (a_log) */
+  seqmix_tensor x;             /* [B,T,H,P] */
+  seqmix_tensor dt;            /* [B,T,H]* */
+  seqmix_tensor dt_bias;       /* [H]? */
+  seqmix_tensor a_log;         /* [H] */
+  seqmix_tensor b;             /* [B,T,G,N] */
+  seqmix_tensor c;             /* [B,T,G,N] */
+  seqmix_tensor d;             /* [H]? or [H,P]? */
+  seqmix_tensor z;             /* [B,T,H,P]? */
+  seqmix_tensor offsets;       /* [S+1]? */
+  seqmix_tensor state_in;      /* [S,H,P,N]? */
+  seqmix_tensor y;             /* [B,T,H,P] */
+  seqmix_tensor state_out;     /* [S,H,P,N]? */
+  double dt_min;               /* 0 */
+  double dt_max;               /* infinity */
+  int64_t dt_activated;        /* 0; 1: softplus is left out */
+  int64_t a_activated;         /* 0; 1: a_log holds A, which is -exp (a_log) */
+  seqmix_tensor state_indices; /* [S]? */
+  seqmix_tensor snapshot_indices; /* [B,T]? */
 } seqmix_mamba2_scan_args;
 
 void seqmix_mamba2_scan_init (seqmix_mamba2_scan_args *args, size_t size);
@@ -334,31 +360,33 @@ seqmix_mamba2_scan_backward (seqmix_context *context,
 typedef struct seqmix_mamba3_scan_args
 {
   int64_t size;
-  seqmix_tensor x;          /* [B,T,H,P] */
-  seqmix_tensor dt;         /* [B,T,H]* */
-  seqmix_tensor dt_bias;    /* [H]? */
-  seqmix_tensor a;          /* [B,T,H]* */
-  seqmix_tensor trap;       /* [B,T,H]* */
-  seqmix_tensor angle;      /* [B,T,R]* or [B,T,H,R]*, with 2R <= N */
-  seqmix_tensor b;          /* [B,T,G,N] */
-  seqmix_tensor c;          /* [B,T,G,N] */
-  seqmix_tensor b_bias;     /* [H,N]? */
-  seqmix_tensor c_bias;     /* [H,N]? */
-  seqmix_tensor d;          /* [H]? or [H,P]? */
-  seqmix_tensor z;          /* [B,T,H,P]? */
-  seqmix_tensor offsets;    /* [S+1]? */
-  seqmix_tensor state_in;   /* [S,H,P,N]? */
-  seqmix_tensor phase_in;   /* [S,H,R]? */
-  seqmix_tensor last_k_in;  /* [S,H,N]? */
-  seqmix_tensor last_x_in;  /* [S,H,P]? */
-  seqmix_tensor y;          /* [B,T,H,P] */
-  seqmix_tensor state_out;  /* [S,H,P,N]? */
-  seqmix_tensor phase_out;  /* [S,H,R]? */
-  seqmix_tensor last_k_out; /* [S,H,N]? */
-  seqmix_tensor last_x_out; /* [S,H,P]? */
-  int64_t a_activation;     /* softplus, or heavy_tail */
-  double a_floor;           /* 1e-4 */
-  int64_t activated;        /* 1: dt is the step, and a the log decay */
+  seqmix_tensor x;                /* [B,T,H,P] */
+  seqmix_tensor dt;               /* [B,T,H]* */
+  seqmix_tensor dt_bias;          /* [H]? */
+  seqmix_tensor a;                /* [B,T,H]* */
+  seqmix_tensor trap;             /* [B,T,H]* */
+  seqmix_tensor angle;            /* [B,T,R]* or [B,T,H,R]*, with 2R <= N */
+  seqmix_tensor b;                /* [B,T,G,N] */
+  seqmix_tensor c;                /* [B,T,G,N] */
+  seqmix_tensor b_bias;           /* [H,N]? */
+  seqmix_tensor c_bias;           /* [H,N]? */
+  seqmix_tensor d;                /* [H]? or [H,P]? */
+  seqmix_tensor z;                /* [B,T,H,P]? */
+  seqmix_tensor offsets;          /* [S+1]? */
+  seqmix_tensor state_in;         /* [S,H,P,N]? */
+  seqmix_tensor phase_in;         /* [S,H,R]? */
+  seqmix_tensor last_k_in;        /* [S,H,N]? */
+  seqmix_tensor last_x_in;        /* [S,H,P]? */
+  seqmix_tensor y;                /* [B,T,H,P] */
+  seqmix_tensor state_out;        /* [S,H,P,N]? */
+  seqmix_tensor phase_out;        /* [S,H,R]? */
+  seqmix_tensor last_k_out;       /* [S,H,N]? */
+  seqmix_tensor last_x_out;       /* [S,H,P]? */
+  int64_t a_activation;           /* softplus, or heavy_tail */
+  double a_floor;                 /* 1e-4 */
+  int64_t activated;              /* 1: dt is the step, and a the log decay */
+  seqmix_tensor state_indices;    /* [S]? */
+  seqmix_tensor snapshot_indices; /* [B,T]? */
 } seqmix_mamba3_scan_args;
 
 void seqmix_mamba3_scan_init (seqmix_mamba3_scan_args *args, size_t size);
@@ -372,36 +400,38 @@ seqmix_mamba3_scan_backward (seqmix_context *context,
 typedef struct seqmix_mimo_scan_args
 {
   int64_t size;
-  seqmix_tensor x;           /* [B,T,H,P] */
-  seqmix_tensor dt;          /* [B,T,H]* */
-  seqmix_tensor dt_bias;     /* [H]? */
-  seqmix_tensor a;           /* [B,T,H]* */
-  seqmix_tensor trap;        /* [B,T,H]* */
-  seqmix_tensor angle;       /* [B,T,R]* or [B,T,H,R]*, with 2R <= N */
-  seqmix_tensor b;           /* [B,T,M,G,N], with M up to 16 and N even */
-  seqmix_tensor c;           /* [B,T,M,G,N] */
-  seqmix_tensor b_bias;      /* [H,M,N]? */
-  seqmix_tensor c_bias;      /* [H,M,N]? */
-  seqmix_tensor mimo_x;      /* [H,M,P] */
-  seqmix_tensor mimo_z;      /* [H,M,P]?; absent: ones */
-  seqmix_tensor mimo_o;      /* [H,M,P] */
-  seqmix_tensor norm_weight; /* [H,P]?; absent: no norm */
-  seqmix_tensor d;           /* [H]? or [H,P]? */
-  seqmix_tensor z;           /* [B,T,H,P]? */
-  seqmix_tensor offsets;     /* [S+1]? */
-  seqmix_tensor state_in;    /* [S,H,P,N]? */
-  seqmix_tensor phase_in;    /* [S,H,R]? */
-  seqmix_tensor last_k_in;   /* [S,M,H,N]? */
-  seqmix_tensor last_x_in;   /* [S,H,P]? */
-  seqmix_tensor y;           /* [B,T,H,P] */
-  seqmix_tensor state_out;   /* [S,H,P,N]? */
-  seqmix_tensor phase_out;   /* [S,H,R]? */
-  seqmix_tensor last_k_out;  /* [S,M,H,N]? */
-  seqmix_tensor last_x_out;  /* [S,H,P]? */
-  int64_t a_activation;      /* softplus, or heavy_tail */
-  double a_floor;            /* 1e-4 */
-  int64_t activated;         /* 1: dt is the step, and a the log decay */
-  double eps;                /* 1e-5 */
+  seqmix_tensor x;                /* [B,T,H,P] */
+  seqmix_tensor dt;               /* [B,T,H]* */
+  seqmix_tensor dt_bias;          /* [H]? */
+  seqmix_tensor a;                /* [B,T,H]* */
+  seqmix_tensor trap;             /* [B,T,H]* */
+  seqmix_tensor angle;            /* [B,T,R]* or [B,T,H,R]*, with 2R <= N */
+  seqmix_tensor b;                /* [B,T,M,G,N], with M up to 16 and N even */
+  seqmix_tensor c;                /* [B,T,M,G,N] */
+  seqmix_tensor b_bias;           /* [H,M,N]? */
+  seqmix_tensor c_bias;           /* [H,M,N]? */
+  seqmix_tensor mimo_x;           /* [H,M,P] */
+  seqmix_tensor mimo_z;           /* [H,M,P]?; absent: ones */
+  seqmix_tensor mimo_o;           /* [H,M,P] */
+  seqmix_tensor norm_weight;      /* [H,P]?; absent: no norm */
+  seqmix_tensor d;                /* [H]? or [H,P]? */
+  seqmix_tensor z;                /* [B,T,H,P]? */
+  seqmix_tensor offsets;          /* [S+1]? */
+  seqmix_tensor state_in;         /* [S,H,P,N]? */
+  seqmix_tensor phase_in;         /* [S,H,R]? */
+  seqmix_tensor last_k_in;        /* [S,M,H,N]? */
+  seqmix_tensor last_x_in;        /* [S,H,P]? */
+  seqmix_tensor y;                /* [B,T,H,P] */
+  seqmix_tensor state_out;        /* [S,H,P,N]? */
+  seqmix_tensor phase_out;        /* [S,H,R]? */
+  seqmix_tensor last_k_out;       /* [S,M,H,N]? */
+  seqmix_tensor last_x_out;       /* [S,H,P]? */
+  int64_t a_activation;           /* softplus, or heavy_tail */
+  double a_floor;                 /* 1e-4 */
+  int64_t activated;              /* 1: dt is the step, and a the log decay */
+  double eps;                     /* 1e-5 */
+  seqmix_tensor state_indices;    /* [S]? */
+  seqmix_tensor snapshot_indices; /* [B,T]? */
 } seqmix_mimo_scan_args;
 
 void seqmix_mimo_scan_init (seqmix_mimo_scan_args *args, size_t size);
@@ -414,16 +444,18 @@ seqmix_status seqmix_mimo_scan_backward (seqmix_context *context,
 typedef struct seqmix_kalman_gain_args
 {
   int64_t size;
-  seqmix_tensor k;              /* [B,T,H,K] */
-  seqmix_tensor log_decay;      /* [B,T,H,K]* */
-  seqmix_tensor omega;          /* [B,T,H,K]* */
-  seqmix_tensor r;              /* [B,T,H]* */
-  seqmix_tensor log_info_scale; /* [H]? */
-  seqmix_tensor offsets;        /* [S+1]? */
-  seqmix_tensor variance_in;    /* [S,H,K] */
-  seqmix_tensor kappa;          /* [B,T,H,K]* */
-  seqmix_tensor variance_out;   /* [S,H,K]? */
-  double info_scale;            /* NaN: K */
+  seqmix_tensor k;                /* [B,T,H,K] */
+  seqmix_tensor log_decay;        /* [B,T,H,K]* */
+  seqmix_tensor omega;            /* [B,T,H,K]* */
+  seqmix_tensor r;                /* [B,T,H]* */
+  seqmix_tensor log_info_scale;   /* [H]? */
+  seqmix_tensor offsets;          /* [S+1]? */
+  seqmix_tensor variance_in;      /* [S,H,K] */
+  seqmix_tensor kappa;            /* [B,T,H,K]* */
+  seqmix_tensor variance_out;     /* [S,H,K]? */
+  double info_scale;              /* NaN: K */
+  seqmix_tensor state_indices;    /* [S]? */
+  seqmix_tensor snapshot_indices; /* [B,T]? */
 } seqmix_kalman_gain_args;
 
 void seqmix_kalman_gain_init (seqmix_kalman_gain_args *args, size_t size);
@@ -455,6 +487,8 @@ typedef struct seqmix_delta_scan_args
   seqmix_tensor dt_bias; /* [H,K]? or [H]?, as log_decay has its channels */
   double decay_bound;    /* 0: none, so the first form */
   double beta_max; /* 0: none; else the scan uses beta_max sigmoid (beta) */
+  seqmix_tensor state_indices;    /* [S]? */
+  seqmix_tensor snapshot_indices; /* [B,T]? */
 } seqmix_delta_scan_args;
 
 void seqmix_delta_scan_init (seqmix_delta_scan_args *args, size_t size);
@@ -467,19 +501,21 @@ seqmix_status seqmix_delta_scan_backward (seqmix_context *context,
 typedef struct seqmix_isotropic_gain_args
 {
   int64_t size;
-  seqmix_tensor retention;    /* [B,T,H,K] */
-  seqmix_tensor omega;        /* [B,T,H]* */
-  seqmix_tensor r;            /* [B,T,H]* */
-  seqmix_tensor a_log;        /* [H] */
-  seqmix_tensor dt_bias;      /* [H,K] */
-  seqmix_tensor precision;    /* [H] */
-  seqmix_tensor offsets;      /* [S+1]? */
-  seqmix_tensor variance_in;  /* [S,H]?; a 0 starts from precision */
-  seqmix_tensor beta;         /* [B,T,H]* */
-  seqmix_tensor variance_out; /* [S,H]? */
-  double omega_min;           /* 0 */
-  double r_min;               /* 0.01 */
-  double info_scale;          /* NaN: K */
+  seqmix_tensor retention;        /* [B,T,H,K] */
+  seqmix_tensor omega;            /* [B,T,H]* */
+  seqmix_tensor r;                /* [B,T,H]* */
+  seqmix_tensor a_log;            /* [H] */
+  seqmix_tensor dt_bias;          /* [H,K] */
+  seqmix_tensor precision;        /* [H] */
+  seqmix_tensor offsets;          /* [S+1]? */
+  seqmix_tensor variance_in;      /* [S,H]?; a 0 starts from precision */
+  seqmix_tensor beta;             /* [B,T,H]* */
+  seqmix_tensor variance_out;     /* [S,H]? */
+  double omega_min;               /* 0 */
+  double r_min;                   /* 0.01 */
+  double info_scale;              /* NaN: K */
+  seqmix_tensor state_indices;    /* [S]? */
+  seqmix_tensor snapshot_indices; /* [B,T]? */
 } seqmix_isotropic_gain_args;
 
 void seqmix_isotropic_gain_init (seqmix_isotropic_gain_args *args,
@@ -517,6 +553,8 @@ typedef struct seqmix_kdn_scan_args
   /* 0.  With 1, each 0 in variance_in starts from precision, as if absent, and
      variance_out is at least FLT_MIN.  */
   int64_t zero_is_new;
+  seqmix_tensor state_indices;    /* [S]? */
+  seqmix_tensor snapshot_indices; /* [B,T]? */
 } seqmix_kdn_scan_args;
 
 void seqmix_kdn_scan_init (seqmix_kdn_scan_args *args, size_t size);
@@ -782,6 +820,24 @@ seqmix_status seqmix_module_set_lineage (seqmix_context *context,
 seqmix_status seqmix_state_create (seqmix_context *context,
                                    const seqmix_module *module,
                                    int64_t sequences, seqmix_state **state);
+
+typedef struct seqmix_state_options
+{
+  int64_t size;
+  int64_t dtype; /* of the tensors called state; 0: as the rest; bf16, f16 */
+  int64_t capacity; /* sequences to have room for; 0: no more than there are */
+} seqmix_state_options;
+
+void seqmix_state_options_init (seqmix_state_options *options, size_t size);
+seqmix_status seqmix_state_create_with (seqmix_context *context,
+                                        const seqmix_module *module,
+                                        int64_t sequences,
+                                        const seqmix_state_options *options,
+                                        seqmix_state **state);
+/* Adds new sequences, or drops the last ones.  Past its capacity, the state
+   moves to memory half as large again, and views of it are no longer valid. */
+seqmix_status seqmix_state_resize (seqmix_context *context,
+                                   seqmix_state *state, int64_t sequences);
 void seqmix_state_destroy (seqmix_state *state);
 /* 0 if STATE is null.  */
 int64_t seqmix_state_sequences (const seqmix_state *state);
@@ -831,15 +887,20 @@ seqmix_status seqmix_tape_create (seqmix_context *context, seqmix_tape **tape);
 void seqmix_tape_destroy (seqmix_tape *tape);
 
 /* x and y have the module's type, but tokens are i64 or i32.  One outside the
-   vocabulary is refused in host memory, and gives NaN from a device's.  */
+   vocabulary is refused in host memory, and gives NaN from a device's.  The y
+   of a 16-bit module may be f32.  Without a tape, y may be absent, and the
+   last three fields serve; the indices are as for operators.  */
 typedef struct seqmix_module_args
 {
   int64_t size;
-  seqmix_tensor x;         /* [B,T,D], [B,T,inputs], or tokens [B,T] */
-  seqmix_tensor offsets;   /* [S+1]? */
-  seqmix_tensor y;         /* [B,T,D], [B,T,outputs] or [B,T,vocabulary] */
-  seqmix_state *state_in;  /* null: new sequences */
-  seqmix_state *state_out; /* null: not wanted; may be state_in */
+  seqmix_tensor x;             /* [B,T,D], [B,T,inputs], or tokens [B,T] */
+  seqmix_tensor offsets;       /* [S+1]? */
+  seqmix_tensor y;             /* [B,T,D], [B,T,outputs] or [B,T,vocabulary] */
+  seqmix_state *state_in;      /* null: new sequences */
+  seqmix_state *state_out;     /* null: not wanted; may be state_in */
+  seqmix_tensor state_indices; /* [S]? */
+  seqmix_tensor snapshot_indices; /* [B,T]? */
+  int64_t last_only; /* 0; 1: y is [S,1,...], for each sequence's last token */
 } seqmix_module_args;
 
 void seqmix_module_args_init (seqmix_module_args *args, size_t size);
@@ -1011,7 +1072,8 @@ typedef enum seqmix_role
   SEQMIX_ROLE_OFFSETS = 3,
   SEQMIX_ROLE_INDICES = 4, /* an input that has no gradient */
   SEQMIX_ROLE_OUTPUT = 5,
-  SEQMIX_ROLE_STATE_OUT = 6
+  SEQMIX_ROLE_STATE_OUT = 6,
+  SEQMIX_ROLE_SLOTS = 7 /* state_indices and snapshot_indices */
 } seqmix_role;
 
 typedef enum seqmix_types_allowed
@@ -1019,7 +1081,8 @@ typedef enum seqmix_types_allowed
   SEQMIX_TYPES_CALL = 1,        /* the first tensor's */
   SEQMIX_TYPES_CALL_OR_F32 = 2, /* that, or f32 in a 16-bit call */
   SEQMIX_TYPES_WIDE = 3,        /* f32, or f64 in an f64 call */
-  SEQMIX_TYPES_INDEX = 4        /* i64, or for indices also i32 */
+  SEQMIX_TYPES_INDEX = 4,       /* i64 or i32 */
+  SEQMIX_TYPES_WIDE_OR_16 = 5   /* wide; forward, 16 bits in place of f32 */
 } seqmix_types_allowed;
 
 /* What does not apply to the field's kind is zero.  */

@@ -343,7 +343,10 @@ add_scan (struct bench_case **end, const struct scan *scan)
   add_variant (end, lengthy, "262144")->sizes.T = 262144;
   add_plain (end, scan, "cpu", 1, 2048, scan->cpu_heads, ON_CPU);
   add_plain (end, scan, "step1", 1, 1, scan->train_heads, ON_CPU | ON_GPU);
-  add_plain (end, scan, "step128", 128, 1, scan->train_heads, ON_GPU);
+  struct bench_case *narrow = add_variant (
+      end, add_plain (end, scan, "step128", 128, 1, scan->train_heads, ON_GPU),
+      "bf16");
+  narrow->dtype = narrow->state_dtype = SEQMIX_BF16;
 
   struct smx_sizes *small
       = &add_plain (end, scan, "cells", CELLS, 1, 2, ON_CPU)->sizes;
@@ -385,6 +388,7 @@ case_problem (const struct bench_case *bench_case, seqmix_dtype dtype,
   if (bench_case->has_head_decay)
     problem.tensors[trial_index (op, "log_decay")]
         = (struct trial_choice){ .present = true, .form = 1, .f32 = true };
+  problem.state_dtype = bench_case->state_dtype;
   problem.offsets = bench_case->offsets;
   problem.channel_major = bench_case->channel_major;
   problem.projection_width = bench_case->projection_width;

@@ -35,6 +35,7 @@ struct bench_case
   const struct bench_case *plain; /* of which this one is a variant */
   seqmix_dtype dtype;             /* 0: the command's */
   const int64_t *offsets;         /* null: not packed */
+  seqmix_dtype state_dtype;       /* 0: wide */
   bool has_states, channel_major;
   bool has_head_decay; /* an f32 log_decay for each head, not channel */
   /* The tensors that are columns of one array, and its width.  */

@@ -94,12 +94,9 @@ zeroed (int64_t count, size_t size)
   return memory;
 }
 
-static seqmix_context *
-poisoning_context (const char *device, int threads)
+seqmix_context *
+tap_context_with (const char *device, seqmix_context_options options)
 {
-  seqmix_context_options options;
-  seqmix_context_options_init (&options, sizeof options);
-  options.threads = threads;
   options.poison_workspace = 1;
   seqmix_context *context;
   seqmix_status status
@@ -111,13 +108,17 @@ poisoning_context (const char *device, int threads)
 seqmix_context *
 tap_context (const char *device)
 {
-  return poisoning_context (device, 0);
+  return tap_context_with (
+      device,
+      (seqmix_context_options){ .size = sizeof (seqmix_context_options) });
 }
 
 seqmix_context *
 tap_cpu_context (int threads)
 {
-  return poisoning_context ("cpu", threads);
+  return tap_context_with (
+      "cpu", (seqmix_context_options){ .size = sizeof (seqmix_context_options),
+                                       .threads = threads });
 }
 
 seqmix_device_info

@@ -35,6 +35,8 @@ bool refused_with (const seqmix_context *context, seqmix_status status,
 
 /* A context on DEVICE that poisons its workspace.  */
 seqmix_context *tap_context (const char *device);
+seqmix_context *tap_context_with (const char *device,
+                                  seqmix_context_options options);
 /* The same on the cpu, with that many THREADS.  */
 seqmix_context *tap_cpu_context (int threads);
 seqmix_device_info device_of (const seqmix_context *context);

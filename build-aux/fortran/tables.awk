@@ -111,6 +111,11 @@ function add_operand(op, field, type, form, backward,    role, rank, is_output,
                      "integer, dimension(:), intent(in), optional",
                      "call widen(offsets, wide_offsets, args%offsets)")
   rank = rank_of[op, field, form]
+  if (role == "SLOTS")
+    return backward ? "" : add_dummy("attributes", field,
+                     "integer, dimension(" (rank == 1 ? ":" : ":,:") \
+                     "), intent(in), optional",
+                     "call from_one(" field ", wide_" field ", args%" field ")")
   is_output = role ~ /OUT/
   if (role == "INDICES" && type != "tensor")
     type = form == 1 ? "int32" : "int64"
@@ -149,6 +154,9 @@ function write_specific(op, name, type, variant, backward,    i, field, forms)
        (backward ? ", grads" : ""))
   if (group_names["optional"] ~ /offsets/)
     emit("    integer(int64), allocatable, target :: wide_offsets(:)")
+  if (group_names["attributes"] ~ /state_indices/)
+    emit("    integer(int64), allocatable, target :: wide_state_indices(:), " \
+         "wide_snapshot_indices(:,:)")
   emit("    integer(c_int) :: status")
   emit("    status = SEQMIX_OK")
   for (i = 1; i <= dummy_count; i++)

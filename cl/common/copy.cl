@@ -3,7 +3,7 @@
    touch neighbouring addresses.  They take their types at run time: the f32
    build serves all but conversions from or to f64.  */
 
-#include "cl/common/kernel.h"
+#include "cl/common/any_type.h"
 
 #include "cl/common/params.h"
 
@@ -28,31 +28,6 @@ find_place (struct smx_copy_params p)
         place.from += index * p.from.stride[axis];
       }
   return place;
-}
-
-FUNCTION real
-load_any (GLOBAL const void *data, int64_t dtype, int64_t index)
-{
-  if (dtype == SMX_BF16)
-    return from_bf16 (((GLOBAL const uint16_t *)data)[index]);
-  if (dtype == SMX_F16)
-    return from_f16 (((GLOBAL const uint16_t *)data)[index]);
-  if (dtype == SMX_F32)
-    return ((GLOBAL const float *)data)[index];
-  return ((GLOBAL const real *)data)[index];
-}
-
-FUNCTION void
-store_any (GLOBAL void *data, int64_t dtype, int64_t index, real value)
-{
-  if (dtype == SMX_BF16)
-    ((GLOBAL uint16_t *)data)[index] = to_bf16 ((float)value);
-  else if (dtype == SMX_F16)
-    ((GLOBAL uint16_t *)data)[index] = to_f16 ((float)value);
-  else if (dtype == SMX_F32)
-    ((GLOBAL float *)data)[index] = (float)value;
-  else
-    ((GLOBAL real *)data)[index] = value;
 }
 
 /* to = from, or to += from, between floating-point types.  */

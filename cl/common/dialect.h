@@ -21,7 +21,9 @@
    (programmatic dependent launch).  So the build starts each with
    AWAIT_AT_START, except a KERNEL_PREFETCHING.  There every work-item must
    call AWAIT_EARLIER_KERNELS itself, and until then may only PREFETCH global
-   memory.  Such a kernel must not use RESTRICT.  */
+   memory.  Such a kernel must not use RESTRICT.  If its file defines
+   RESIDENT_GROUPS, ptxas leaves registers for that many of the largest groups.
+ */
 
 #ifndef SMX_CL_COMMON_DIALECT_H
 #define SMX_CL_COMMON_DIALECT_H
@@ -112,7 +114,12 @@ typedef ulong uint64_t;
 
 #endif
 
+#if defined __CUDACC__ && defined RESIDENT_GROUPS && TYPE != 1
+#define KERNEL_PREFETCHING(name)                                              \
+  __global__ void __launch_bounds__ (SMX_MAX_GROUP_SIZE, RESIDENT_GROUPS) name
+#else
 #define KERNEL_PREFETCHING KERNEL
+#endif
 #define GLOBAL_ID (GROUP_ID * LOCAL_SIZE + LOCAL_ID)
 #define GLOBAL_SIZE (GROUP_COUNT * LOCAL_SIZE)
 #define UNROLL _Pragma ("unroll")

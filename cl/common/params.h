@@ -51,6 +51,19 @@ struct smx_gemv_params
   smx_real_bits eps, inverse_width;
 };
 
+/* Values of enum smx_move_kind.  */
+#define SMX_MOVE_SCATTER 1
+#define SMX_MOVE_MASK 2
+#define SMX_MOVE_LAST 3
+
+struct smx_move_params
+{
+  struct smx_view table, rows, indices, guard, offsets;
+  int64_t shape[4]; /* of the table; in a mask, of the rows */
+  int64_t kind, slots;
+  int64_t parts; /* the work-groups of a sequence */
+};
+
 struct smx_offsets_params
 {
   int64_t dtype, offset, stride;

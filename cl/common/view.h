@@ -27,6 +27,16 @@ struct smx_view
   int64_t stride[4];
 };
 
+/* A step's indices, and the COUNT slots that its states have.  */
+struct smx_slots
+{
+  int64_t dtype; /* 0: absent, and each sequence has the slot of its number */
+  int64_t offset, stride, count;
+};
+
+/* Of a step's kernel: see states.h.  */
+#define SMX_NARROW_VARIANT 2
+
 /* A number of the wide type, as bits: a device may have no double.  */
 typedef uint64_t smx_real_bits;
 

@@ -157,6 +157,7 @@ struct smx_delta_step_params
   struct smx_kalman_inputs in;
   struct smx_view q, v, y, state_in, state_out;
   struct smx_view precision, variance_in, variance_out;
+  struct smx_slots slots; /* none in delta_wide_step */
   int64_t H, K, V, group_heads;
   int64_t lane_bits; /* log2 of the work-items that share a row */
   int64_t has_gain, zero_is_new;

@@ -13,10 +13,10 @@
    state has one work-item, so it may be updated in place.  So may the
    variance, if the head has one work-group.  */
 
-#define VARIANTS 2
+#define VARIANTS 3
 
 #include "cl/common/activations.h"
-#include "cl/common/vec4.h"
+#include "cl/common/states.h"
 
 #include "cl/delta_rule/params.h"
 
@@ -34,6 +34,7 @@ struct place
 {
   uint32_t batch, head, group, split;
   int row_block, row_blocks, lane, lanes;
+  uint32_t slot;
 };
 
 FUNCTION struct place
@@ -43,6 +44,7 @@ find_place (struct smx_delta_step_params p)
   uint32_t unit = (uint32_t)GROUP_ID / (uint32_t)p.splits;
   at.split = (uint32_t)GROUP_ID - unit * (uint32_t)p.splits;
   at.batch = unit / (uint32_t)p.H;
+  at.slot = at.batch;
   at.head = unit - at.batch * (uint32_t)p.H;
   at.group = at.head / (uint32_t)p.group_heads;
   at.lanes = 1 << p.lane_bits;
@@ -105,7 +107,7 @@ fetch_channel (struct smx_delta_step_params p, struct inputs from,
   if (p.in.dt_bias.dtype)
     given.dt_bias = from.dt_bias[AT2 (p.in.dt_bias, at.head, c)];
   if (p.variance_in.dtype)
-    given.variance = from.variance[AT3 (p.variance_in, at.batch, at.head, c)];
+    given.variance = from.variance[AT3 (p.variance_in, at.slot, at.head, c)];
   return given;
 }
 
@@ -122,7 +124,7 @@ prefetch_channel (struct smx_delta_step_params p, struct inputs from,
   if (p.precision.dtype)
     PREFETCH (from.precision + AT1 (p.precision, at.head));
   if (p.variance_in.dtype)
-    PREFETCH (from.variance + AT3 (p.variance_in, at.batch, at.head, c));
+    PREFETCH (from.variance + AT3 (p.variance_in, at.slot, at.head, c));
 }
 
 /* Without their factors.  */
@@ -225,7 +227,7 @@ next_variance (struct smx_delta_step_params p, struct factors factors, real k,
 /* A work-item's rows and columns.  Those past the state's edges are zero.  */
 struct tile
 {
-  struct vec4 rows[ROWS];
+  struct held4 rows[ROWS];
   int64_t column;
   int row_count, column_count; /* that are inside */
 };
@@ -239,13 +241,13 @@ place_tile (struct tile *tile, struct smx_delta_step_params p, struct place at,
   int64_t left = p.V - tile->column;
   tile->column_count = left > 4 ? 4 : (int)left;
   tile->row_count = left > 0 ? (int)p.K - at.row_block * ROWS : 0;
-  return AT3 (p.state_in, at.batch, at.head, at.row_block * ROWS)
+  return AT3 (p.state_in, at.slot, at.head, at.row_block * ROWS)
          + tile->column * (ALIGNED ? 1 : p.state_in.stride[3]);
 }
 
 FUNCTION void
 prefetch_tile (struct smx_delta_step_params p, struct place at, int64_t band,
-               GLOBAL const real *state)
+               GLOBAL const stored *state)
 {
   struct tile tile;
   state += place_tile (&tile, p, at, band);
@@ -258,17 +260,17 @@ prefetch_tile (struct smx_delta_step_params p, struct place at, int64_t band,
 
 FUNCTION void
 load_tile (struct tile *tile, struct smx_delta_step_params p, struct place at,
-           int64_t band, GLOBAL const real *state)
+           int64_t band, GLOBAL const stored *state)
 {
   state += place_tile (tile, p, at, band);
   int rows = p.state_in.dtype ? tile->row_count : 0;
   UNROLL_ROWS
   for (int i = 0; i < ROWS; i++, state += p.state_in.stride[2])
     {
-      tile->rows[i] = vec4_of (0);
+      tile->rows[i] = held_zeros ();
       if (i < rows)
-        tile->rows[i] = load_wide_vec4 (state, 0, p.state_in.stride[3],
-                                        tile->column_count);
+        tile->rows[i] = load_stored4 (state, 0, p.state_in.stride[3],
+                                      tile->column_count);
     }
 }
 
@@ -279,20 +281,28 @@ struct __attribute__ ((aligned (16))) parts
   real dots[4 * SMX_DELTA_STEP_K / ROWS];
 };
 
+FUNCTION struct vec4
+decayed (struct held4 held, int64_t dtype, real decay)
+{
+  struct vec4 row = widen_held4 (held, dtype);
+  UNROLL
+  for (int j = 0; j < 4; j++)
+    row.at[j] *= decay;
+  return row;
+}
+
 FUNCTION void
-decay_tile (struct tile *tile, struct place at,
-            LOCAL const struct channel *channels, LOCAL struct parts *parts)
+read_tile (const struct tile *tile, int64_t dtype, struct place at,
+           LOCAL const struct channel *channels, LOCAL struct parts *parts)
 {
   struct vec4 by_k = vec4_of (0), by_q = vec4_of (0), dots = vec4_of (0);
   UNROLL_ROWS
   for (int i = 0; i < ROWS; i++)
     {
       struct channel channel = channels[at.row_block * ROWS + i];
-      UNROLL
-      for (int j = 0; j < 4; j++)
-        tile->rows[i].at[j] *= channel.decay;
-      by_k = add_product (by_k, tile->rows[i], vec4_of (channel.k));
-      by_q = add_product (by_q, tile->rows[i], vec4_of (channel.q));
+      struct vec4 row = decayed (tile->rows[i], dtype, channel.decay);
+      by_k = add_product (by_k, row, vec4_of (channel.k));
+      by_q = add_product (by_q, row, vec4_of (channel.q));
       add_dots (dots.at, channel);
     }
   UNROLL
@@ -318,33 +328,36 @@ sum_row_blocks (LOCAL const real *parts, struct place at)
 FUNCTION void
 store_tile (const struct tile *tile, struct smx_delta_step_params p,
             struct place at, LOCAL const struct channel *channels,
-            struct vec4 u, GLOBAL real *state)
+            struct vec4 u, GLOBAL stored *state)
 {
   int rows = p.state_out.dtype ? tile->row_count : 0;
-  state += AT3 (p.state_out, at.batch, at.head, at.row_block * ROWS)
+  state += AT3 (p.state_out, at.slot, at.head, at.row_block * ROWS)
            + tile->column * (ALIGNED ? 1 : p.state_out.stride[3]);
   channels += at.row_block * ROWS;
   UNROLL_ROWS
   for (int i = 0; i < ROWS; i++, state += p.state_out.stride[2])
     {
-      struct vec4 row
-          = add_product (tile->rows[i], u, vec4_of (channels[i].kappa));
+      struct vec4 row = add_product (
+          decayed (tile->rows[i], p.state_in.dtype, channels[i].decay), u,
+          vec4_of (channels[i].kappa));
       if (i < rows)
-        store_wide_vec4 (state, 0, p.state_out.stride[3], tile->column_count,
-                         row);
+        store_stored4 (state, p.state_out.dtype, 0, p.state_out.stride[3],
+                       tile->column_count, row);
     }
 }
+
+#if HAS_STEP
 
 /* Loads come before the arithmetic that needs none of them, so that their
    waits overlap.  */
 KERNEL_PREFETCHING (delta_step)
-(GLOBAL const real *state_in, GLOBAL real *state_out, GLOBAL const element *q,
- GLOBAL const element *k, GLOBAL const element *v,
+(GLOBAL const stored *state_in, GLOBAL stored *state_out,
+ GLOBAL const element *q, GLOBAL const element *k, GLOBAL const element *v,
  GLOBAL const void *log_decay, GLOBAL const void *omega, GLOBAL const void *r,
  GLOBAL const real *a_log, GLOBAL const real *dt_bias,
  GLOBAL const real *log_info_scale, GLOBAL const real *precision,
  GLOBAL const real *variance_in, GLOBAL real *variance_out, GLOBAL element *y,
- struct smx_delta_step_params p)
+ GLOBAL const void *indices, struct smx_delta_step_params p)
 {
   LOCAL_ARRAY struct channel channels[SMX_DELTA_STEP_K];
   LOCAL_ARRAY real priors[SMX_DELTA_STEP_K];
@@ -353,6 +366,10 @@ KERNEL_PREFETCHING (delta_step)
       = { q,     k,       log_decay,      omega,     r,
           a_log, dt_bias, log_info_scale, precision, variance_in };
   struct place at = find_place (p);
+  int slot = find_slot (indices, p.slots, at.batch);
+  if (slot < 0)
+    return;
+  at.slot = (uint32_t)slot;
   int64_t width = 4 * at.lanes, first = at.split * width;
   prefetch_tile (p, at, first, state_in);
   prefetch_channel (p, from, at, LOCAL_ID);
@@ -384,7 +401,7 @@ KERNEL_PREFETCHING (delta_step)
         }
       BARRIER ();
       if (at.row_block < at.row_blocks)
-        decay_tile (&tile, at, channels, &parts);
+        read_tile (&tile, p.state_in.dtype, at, channels, &parts);
       BARRIER ();
 
       real dots[4];
@@ -410,11 +427,12 @@ KERNEL_PREFETCHING (delta_step)
         }
       count = band == 0 && p.variance_out.dtype ? (int)p.K : 0;
       for (int c = LOCAL_ID; c < count; c += LOCAL_SIZE)
-        variance_out[AT3 (p.variance_out, at.batch, at.head, c)]
+        variance_out[AT3 (p.variance_out, at.slot, at.head, c)]
             = next_variance (p, factors, channels[c].k, priors[c]);
     }
 }
 
+#endif
 #if VARIANT == 0
 
 /* The same where K is too large for local memory.  A work-group owns a head,

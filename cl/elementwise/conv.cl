@@ -4,6 +4,7 @@
 
 #define VARIANTS 2
 
+#include "cl/common/states.h"
 #include "cl/elementwise/conv.h"
 
 FUNCTION struct vec4
@@ -86,14 +87,23 @@ KERNEL (conv_history)
 
 /* One token.  A work-item owns one channel of one sequence, and writes no row
    of its history before it has read it, so that may be updated in place.  */
-KERNEL (conv_step)
+KERNEL_PREFETCHING (conv_step)
 (GLOBAL const element *x, GLOBAL element *y, GLOBAL const real *weight,
  GLOBAL const real *bias, GLOBAL const real *history, GLOBAL real *history_out,
- struct smx_conv_params p)
+ GLOBAL const void *indices, struct smx_conv_params p)
 {
   int64_t s = GLOBAL_ID, c = peel (&s, p.C);
-  if (s >= p.chunks.sequences)
+  int slot = s < p.chunks.sequences ? find_slot (indices, p.slots, s) : -1;
+  bool reads = p.history_in.dtype && slot >= 0;
+  PREFETCH (weight + AT1 (p.weight, c));
+  if (p.bias.dtype)
+    PREFETCH (bias + AT1 (p.bias, c));
+  for (int j = 0; reads && j < p.W - 1 && j < AHEAD; j++)
+    PREFETCH (history + AT3 (p.history_in, slot, j, c));
+  AWAIT_EARLIER_KERNELS ();
+  if (slot < 0)
     return;
+
   real newest = load (x, AT3 (p.x, s, 0, c));
   real sum = p.bias.dtype ? bias[AT1 (p.bias, c)] : 0;
   for (int64_t first = 0; first < p.W; first += AHEAD)
@@ -105,8 +115,8 @@ KERNEL (conv_step)
           int64_t j = first + i;
           taps[i] = j < p.W ? weight[AT2 (p.weight, c, j)] : 0;
           inputs[i] = j == p.W - 1 ? newest : 0;
-          if (j < p.W - 1 && p.history_in.dtype)
-            inputs[i] = history[AT3 (p.history_in, s, j, c)];
+          if (j < p.W - 1 && reads)
+            inputs[i] = history[AT3 (p.history_in, slot, j, c)];
         }
       UNROLL
       for (int i = 0; i < AHEAD; i++)
@@ -114,7 +124,7 @@ KERNEL (conv_step)
           int64_t j = first + i;
           sum += taps[i] * inputs[i];
           if (j > 0 && j < p.W && p.history_out.dtype)
-            history_out[AT3 (p.history_out, s, j - 1, c)] = inputs[i];
+            history_out[AT3 (p.history_out, slot, j - 1, c)] = inputs[i];
         }
     }
   store (y, AT3 (p.y, s, 0, c), p.silu ? silu (sum) : sum);

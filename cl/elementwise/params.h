@@ -15,6 +15,7 @@ struct smx_conv_params
   struct smx_view x, y, weight, bias, history_in, history_out;
   int64_t C, W;
   int64_t silu;
+  struct smx_slots slots; /* only in a step */
 
   /* Only backward.  */
   struct smx_view x_grad, history_grad;

@@ -88,6 +88,7 @@ struct smx_mamba1_backward_params
 struct smx_mamba1_step_params
 {
   struct smx_view x, dt, dt_bias, a, b, c, d, z, state_in, state_out, y;
+  struct smx_slots slots;
   int64_t B, C, N, group_channels;
   int64_t flags;
 };

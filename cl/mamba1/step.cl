@@ -9,24 +9,34 @@
    element is read and written by one work-item, so it may be updated in
    place.  */
 
-#define VARIANTS 2
+#define VARIANTS 3
 #define LANES SMX_MAMBA1_STEP_LANES
 
-#include "cl/common/vec4.h"
+#include "cl/common/states.h"
 #include "cl/mamba1/decay.h"
 
 /* Four of A's columns, and of each sequence's state, b and c.  */
 struct columns
 {
+  struct held4 held[LANES]; /* the states, as loaded */
   struct vec4 a, state[LANES], b[LANES], c[LANES];
 };
 
+/* A work-item's sequences.  Their slots are read at each use, which is cheaper
+   than the registers to hold them.  */
+struct chosen
+{
+  GLOBAL const void *indices;
+  int64_t first;
+};
+
 /* Those from N on, for COUNT sequences.  The pointers are at the first one's
-   rows.  */
+   rows, and STATE at the first slot's.  */
 FUNCTION void
 load_columns (struct columns *to, struct smx_mamba1_step_params p, int64_t n,
-              int count, GLOBAL const real *state, GLOBAL const real *a,
-              GLOBAL const element *b, GLOBAL const element *c)
+              int count, struct chosen chosen, GLOBAL const stored *state,
+              GLOBAL const real *a, GLOBAL const element *b,
+              GLOBAL const element *c)
 {
   int64_t left = p.N - n;
   count = left > 0 ? count : 0;
@@ -39,10 +49,14 @@ load_columns (struct columns *to, struct smx_mamba1_step_params p, int64_t n,
   UNROLL
   for (int s = 0; s < LANES; s++)
     {
-      to->state[s] = to->b[s] = to->c[s] = vec4_of (0);
-      if (s < count && p.state_in.dtype)
-        to->state[s] = load_wide_vec4 (state, s * p.state_in.stride[0],
-                                       p.state_in.stride[2], left);
+      to->b[s] = to->c[s] = vec4_of (0);
+      to->held[s] = held_zeros ();
+      int slot = s < count
+                     ? slot_of (chosen.indices, p.slots, chosen.first + s)
+                     : -1;
+      if (slot >= 0 && p.state_in.dtype)
+        to->held[s] = load_stored4 (state, slot * p.state_in.stride[0],
+                                    p.state_in.stride[2], left);
     }
   UNROLL
   for (int s = 0; s < LANES; s++)
@@ -74,11 +88,14 @@ advance_columns (struct columns *own, real *sums, int64_t left, int64_t flags,
     }
 }
 
+#if HAS_STEP
+
 KERNEL_PREFETCHING (mamba1_step)
-(GLOBAL const real *state_in, GLOBAL real *state_out, GLOBAL const real *a,
+(GLOBAL const stored *state_in, GLOBAL stored *state_out, GLOBAL const real *a,
  GLOBAL const element *b, GLOBAL const element *c, GLOBAL const element *x,
  GLOBAL const void *dt, GLOBAL const real *dt_bias, GLOBAL const real *d,
- GLOBAL const element *z, GLOBAL element *y, struct smx_mamba1_step_params p)
+ GLOBAL const element *z, GLOBAL element *y, GLOBAL const void *indices,
+ struct smx_mamba1_step_params p)
 {
   LOCAL_ARRAY real deltas[SMX_MAX_GROUP_SIZE], inputs[SMX_MAX_GROUP_SIZE];
   LOCAL_ARRAY real parts[SMX_MAX_GROUP_SIZE][LANES];
@@ -88,16 +105,17 @@ KERNEL_PREFETCHING (mamba1_step)
   int64_t group = quotient (channel, p.group_channels), n = 4 * lane;
   int count = p.B - first < LANES ? (int)(p.B - first) : LANES;
   bool finishes = lane < count;
-  state_in += AT2 (p.state_in, first, channel);
-  state_out += AT2 (p.state_out, first, channel);
+  struct chosen chosen = { indices, first };
+  state_in += AT2 (p.state_in, 0, channel);
+  state_out += AT2 (p.state_out, 0, channel);
   a += AT1 (p.a, channel);
   b += AT3 (p.b, first, 0, group);
   c += AT3 (p.c, first, 0, group);
   if (finishes)
     {
       PREFETCH (a);
-      if (p.state_in.dtype)
-        PREFETCH (state_in + lane * p.state_in.stride[0]);
+      if (p.state_in.dtype && !p.slots.dtype)
+        PREFETCH (state_in + (first + lane) * p.state_in.stride[0]);
     }
   AWAIT_EARLIER_KERNELS ();
 
@@ -114,24 +132,31 @@ KERNEL_PREFETCHING (mamba1_step)
         gate = z[AT3 (p.z, first + lane, 0, channel)];
     }
   struct columns own;
-  load_columns (&own, p, n, count, state_in, a, b, c);
+  load_columns (&own, p, n, count, chosen, state_in, a, b, c);
   real delta = delta_of (value_of (raw, p.dt.dtype) + bias, p.flags);
   deltas[LOCAL_ID] = delta;
   inputs[LOCAL_ID] = delta * widen (input);
   BARRIER ();
   while (n < p.N)
     {
+      UNROLL
+      for (int s = 0; s < LANES; s++)
+        own.state[s] = widen_held4 (own.held[s], p.state_in.dtype);
       advance_columns (&own, sums, p.N - n, p.flags, deltas + first_lane,
                        inputs + first_lane);
       UNROLL
       for (int s = 0; s < LANES; s++)
-        if (s < count && p.state_out.dtype)
-          store_wide_vec4 (
-              state_out, s * p.state_out.stride[0] + n * p.state_out.stride[2],
-              p.state_out.stride[2], p.N - n, own.state[s]);
+        {
+          int slot = s < count ? slot_of (indices, p.slots, first + s) : -1;
+          if (slot >= 0 && p.state_out.dtype)
+            store_stored4 (state_out, p.state_out.dtype,
+                           slot * p.state_out.stride[0]
+                               + n * p.state_out.stride[2],
+                           p.state_out.stride[2], p.N - n, own.state[s]);
+        }
       n += 4 * LANES;
       if (n < p.N)
-        load_columns (&own, p, n, count, state_in, a, b, c);
+        load_columns (&own, p, n, count, chosen, state_in, a, b, c);
     }
   UNROLL
   for (int s = 0; s < LANES; s++)
@@ -147,3 +172,5 @@ KERNEL_PREFETCHING (mamba1_step)
     out *= widen (gate) * quick_sigmoid (widen (gate));
   store (y, AT3 (p.y, first + lane, 0, channel), out);
 }
+
+#endif

@@ -6,8 +6,11 @@
    dt_activated leaves out the softplus.  With a_activated, a_log stands for
    all of -exp (a_log).  */
 
-#define VARIANTS 2
-#define ROWS SMX_MAMBA2_STEP_ROWS
+#define VARIANTS 3
+#if VARIANT == 2
+#define RESIDENT_GROUPS 3
+#endif
+#define ROWS SMX_MAMBA2_STEP_ROWS (VARIANT)
 
 #include "cl/common/fetched.h"
 #include "cl/ssd/step.h"
@@ -114,16 +117,19 @@ KERNEL (mamba2_weight_grads)
 
 #endif
 
+#if HAS_STEP
+
 /* What a work-item holds of the state, b and c.  */
 struct tile
 {
-  struct vec4 state[ROWS], b, c;
+  struct held4 state[ROWS];
+  struct vec4 b, c;
 };
 
 /* B and C start at the group's row.  */
 FUNCTION void
 load_tile (struct tile *tile, struct smx_mamba2_step_params p,
-           struct cursor at, GLOBAL const real *state_in,
+           struct cursor at, GLOBAL const stored *state_in,
            GLOBAL const element *b, GLOBAL const element *c)
 {
   if (at.columns <= 0)
@@ -141,10 +147,11 @@ load_tile (struct tile *tile, struct smx_mamba2_step_params p,
    layout.  Loads come before the arithmetic that needs none of them, so that
    their waits overlap.  */
 KERNEL_PREFETCHING (mamba2_step)
-(GLOBAL const real *state_in, GLOBAL real *state_out, GLOBAL const element *b,
- GLOBAL const element *c, GLOBAL const element *x, GLOBAL const void *dt,
- GLOBAL const real *dt_bias, GLOBAL const real *a_log, GLOBAL const real *d,
- GLOBAL const element *z, GLOBAL element *y, struct smx_mamba2_step_params p)
+(GLOBAL const stored *state_in, GLOBAL stored *state_out,
+ GLOBAL const element *b, GLOBAL const element *c, GLOBAL const element *x,
+ GLOBAL const void *dt, GLOBAL const real *dt_bias, GLOBAL const real *a_log,
+ GLOBAL const real *d, GLOBAL const element *z, GLOBAL element *y,
+ GLOBAL const void *indices, struct smx_mamba2_step_params p)
 {
   LOCAL_ARRAY real parts[ROWS][SMX_STEP_THREADS];
   int lanes = 1 << p.shape.lane_bits, lane = LOCAL_ID & (lanes - 1);
@@ -154,7 +161,10 @@ KERNEL_PREFETCHING (mamba2_step)
   uint32_t group = head / (uint32_t)p.shape.group_heads;
   uint32_t first
       = ((band * LOCAL_SIZE + LOCAL_ID) >> p.shape.lane_bits) * ROWS;
-  struct cursor at = cursor_at (p.shape, batch, head, first, 4 * lane);
+  int slot = find_slot (indices, p.shape.slots, batch);
+  if (slot < 0)
+    return;
+  struct cursor at = cursor_at (p.shape, slot, head, first, 4 * lane);
   b += AT3 (p.b, batch, 0, group);
   c += AT3 (p.c, batch, 0, group);
 
@@ -198,8 +208,10 @@ KERNEL_PREFETCHING (mamba2_step)
     }
   while (at.columns > 0)
     {
-      update_state (tile.state, p.shape, at, decay, inputs, tile.b, tile.c,
-                    sums, state_out);
+      struct vec4 state[ROWS];
+      widen_state (state, p.shape, tile.state);
+      update_state (state, p.shape, at, decay, inputs, tile.b, tile.c, sums,
+                    state_out);
       advance (&at, p.shape, 4 * lanes);
       load_tile (&tile, p, at, state_in, b, c);
     }
@@ -214,3 +226,5 @@ KERNEL_PREFETCHING (mamba2_step)
   store (y, AT4 (p.y, batch, 0, head, row),
          p.z.dtype ? out * silu (widen (gate)) : out);
 }
+
+#endif

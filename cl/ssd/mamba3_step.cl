@@ -10,7 +10,8 @@
    work-items prepare a pair of columns each, and the last ones a row.  They
    alone read and write those entries of the small states.  */
 
-#define VARIANTS 2
+#define VARIANTS 3
+#define RESIDENT_GROUPS 2
 #define ROWS SMX_MAMBA3_STEP_ROWS
 #define THREADS SMX_MAMBA3_STEP_THREADS (TYPE)
 
@@ -32,11 +33,16 @@ struct place
 {
   uint32_t batch, head;
   int row, column;
+  uint32_t slot;
 };
 
 /* Where entry I of the head's row lies, or null if the tensor is absent.  */
 #define ENTRY(data, view, at, i)                                              \
   ((data) ? (data) + AT3 (view, (at).batch, (at).head, i) : 0)
+
+/* The same in a state.  */
+#define STATE_ENTRY(data, view, at, i)                                        \
+  ((data) ? (data) + AT3 (view, (at).slot, (at).head, i) : 0)
 
 /* The same for a tensor of DTYPE, the call's type or the wide one.  */
 FUNCTION GLOBAL const void *
@@ -86,8 +92,10 @@ fetch_pair (struct smx_mamba3_step_params p, struct tensors from,
   GLOBAL const element *c = from.c + AT3 (p.c, at.batch, group, column);
   GLOBAL const real *b_bias = ENTRY (from.b_bias, p.b_bias, at, column);
   GLOBAL const real *c_bias = ENTRY (from.c_bias, p.c_bias, at, column);
-  GLOBAL const real *last_k = ENTRY (from.last_k_in, p.last_k_in, at, column);
-  GLOBAL const real *phase = ENTRY (from.phase_in, p.phase_in, at, column / 2);
+  GLOBAL const real *last_k
+      = STATE_ENTRY (from.last_k_in, p.last_k_in, at, column);
+  GLOBAL const real *phase
+      = STATE_ENTRY (from.phase_in, p.phase_in, at, column / 2);
   GLOBAL const real *dt_bias = ENTRY (from.dt_bias, p.dt_bias, at, 0);
   GLOBAL const void *dt = either_entry (from.dt, p.dt_type, p.dt, at, 0);
   GLOBAL const void *angle
@@ -133,7 +141,8 @@ fetch_row (struct smx_mamba3_step_params p, struct tensors from,
 {
   GLOBAL const element *x = from.x + AT3 (p.x, at.batch, at.head, row);
   GLOBAL const element *z = ENTRY (from.z, p.z, at, row);
-  GLOBAL const real *last_x = ENTRY (from.last_x_in, p.last_x_in, at, row);
+  GLOBAL const real *last_x
+      = STATE_ENTRY (from.last_x_in, p.last_x_in, at, row);
   GLOBAL const real *d = ENTRY (from.d, p.d, at, row);
   GLOBAL const real *dt_bias = ENTRY (from.dt_bias, p.dt_bias, at, 0);
   GLOBAL const void *dt = either_entry (from.dt, p.dt_type, p.dt, at, 0);
@@ -214,10 +223,10 @@ store_keys (struct smx_mamba3_step_params p, struct place at, int column,
             struct keys keys, GLOBAL real *phase, GLOBAL real *last_k)
 {
   if (phase && column / 2 < p.R)
-    phase[AT3 (p.phase_out, at.batch, at.head, column / 2)] = keys.phase;
+    phase[AT3 (p.phase_out, at.slot, at.head, column / 2)] = keys.phase;
   if (!last_k)
     return;
-  last_k += AT3 (p.last_k_out, at.batch, at.head, column);
+  last_k += AT3 (p.last_k_out, at.slot, at.head, column);
   last_k[0] = keys.k.x;
   if (column + 1 < p.shape.N)
     last_k[p.last_k_out.stride[2]] = keys.k.y;
@@ -251,12 +260,14 @@ shared_vec4 (LOCAL const real *entries)
 
 /* A work-item's part, which starts at ROW and COLUMN of the tile.  */
 FUNCTION void
-update_tile (struct vec4 *state, struct smx_step_shape shape, struct cursor at,
-             LOCAL const struct tile *tile, int row, int column, real *sums,
-             GLOBAL real *state_out)
+update_tile (const struct held4 *held, struct smx_step_shape shape,
+             struct cursor at, LOCAL const struct tile *tile, int row,
+             int column, real *sums, GLOBAL stored *state_out)
 {
   struct vec4 last_k = shared_vec4 (tile->last_k + column);
+  struct vec4 state[ROWS];
   real inputs[ROWS];
+  widen_state (state, shape, held);
   UNROLL
   for (int i = 0; i < ROWS; i += 4)
     {
@@ -272,15 +283,18 @@ update_tile (struct vec4 *state, struct smx_step_shape shape, struct cursor at,
                 sums, state_out);
 }
 
+#if HAS_STEP
+
 KERNEL_PREFETCHING (mamba3_step)
-(GLOBAL const real *state_in, GLOBAL real *state_out, GLOBAL const element *b,
- GLOBAL const element *c, GLOBAL const element *x, GLOBAL const element *z,
- GLOBAL element *y, GLOBAL const void *dt, GLOBAL const void *a,
- GLOBAL const void *trap, GLOBAL const void *angle, GLOBAL const real *dt_bias,
- GLOBAL const real *b_bias, GLOBAL const real *c_bias, GLOBAL const real *d,
- GLOBAL const real *phase_in, GLOBAL const real *last_k_in,
- GLOBAL const real *last_x_in, GLOBAL real *phase_out, GLOBAL real *last_k_out,
- GLOBAL real *last_x_out, struct smx_mamba3_step_params p)
+(GLOBAL const stored *state_in, GLOBAL stored *state_out,
+ GLOBAL const element *b, GLOBAL const element *c, GLOBAL const element *x,
+ GLOBAL const element *z, GLOBAL element *y, GLOBAL const void *dt,
+ GLOBAL const void *a, GLOBAL const void *trap, GLOBAL const void *angle,
+ GLOBAL const real *dt_bias, GLOBAL const real *b_bias,
+ GLOBAL const real *c_bias, GLOBAL const real *d, GLOBAL const real *phase_in,
+ GLOBAL const real *last_k_in, GLOBAL const real *last_x_in,
+ GLOBAL real *phase_out, GLOBAL real *last_k_out, GLOBAL real *last_x_out,
+ GLOBAL const void *indices, struct smx_mamba3_step_params p)
 {
   LOCAL_ARRAY struct tile tile;
   struct tensors from
@@ -293,7 +307,11 @@ KERNEL_PREFETCHING (mamba3_step)
   int first = (LOCAL_ID >> lane_bits) * ROWS;
   int own_column = 2 * LOCAL_ID, own_row = LOCAL_SIZE - 1 - LOCAL_ID;
   uint32_t H = (uint32_t)p.shape.H, batch = (uint32_t)GROUP_ID / H;
-  struct place at = { batch, (uint32_t)GROUP_ID - batch * H, 0, 0 };
+  int slot = find_slot (indices, p.shape.slots, batch);
+  if (slot < 0)
+    return;
+  struct place at
+      = { batch, (uint32_t)GROUP_ID - batch * H, 0, 0, (uint32_t)slot };
   real out = 0;
   do
     {
@@ -301,7 +319,7 @@ KERNEL_PREFETCHING (mamba3_step)
       bool has_row = own_row < height && row < P;
       bool has_pair = own_column < width && column < N;
       bool ends_rows = at.column + width >= N;
-      struct cursor cursor = cursor_at (p.shape, at.batch, at.head,
+      struct cursor cursor = cursor_at (p.shape, at.slot, at.head,
                                         at.row + first, at.column + 4 * lane);
       prefetch_state (p.shape, cursor, state_in);
       struct pair_inputs pair_given = { { 0 } };
@@ -311,7 +329,7 @@ KERNEL_PREFETCHING (mamba3_step)
       if (has_row)
         row_given = fetch_row (p, from, at, row);
       AWAIT_EARLIER_KERNELS ();
-      struct vec4 state[ROWS];
+      struct held4 state[ROWS];
       load_state (state, p.shape, cursor, state_in);
 
       if (own_column < width)
@@ -347,7 +365,7 @@ KERNEL_PREFETCHING (mamba3_step)
           store (y, AT3 (p.y, at.batch, at.head, row),
                  z ? out * (gate * quick_sigmoid (gate)) : out);
           if (last_x_out)
-            last_x_out[AT3 (p.last_x_out, at.batch, at.head, row)] = input;
+            last_x_out[AT3 (p.last_x_out, at.slot, at.head, row)] = input;
           out = 0;
         }
       at.column = ends_rows ? 0 : at.column + width;
@@ -355,3 +373,5 @@ KERNEL_PREFETCHING (mamba3_step)
     }
   while (at.row < P);
 }
+
+#endif

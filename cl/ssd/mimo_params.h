@@ -67,6 +67,7 @@ struct smx_mimo_key_params
   struct smx_mamba3_rates rates;
   struct smx_view dt_bias, angle, b, c, b_bias, c_bias;
   struct smx_view phase_in, phase_out, last_k_in, last_k_out;
+  struct smx_slots slots;
   int64_t keys, weights; /* offsets */
   int64_t B, H, M, N, R, group_heads;
 };

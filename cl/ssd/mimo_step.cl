@@ -8,7 +8,7 @@
    and y follows as in mimo.cl.  One kernel finds the keys and the weights, and
    a second streams the state.  */
 
-#define VARIANTS 2
+#define VARIANTS 3
 #define ROWS SMX_MAMBA3_STEP_ROWS
 #define THREADS SMX_MAMBA3_STEP_THREADS (TYPE)
 
@@ -32,11 +32,15 @@ KERNEL (mimo_step_keys)
  GLOBAL const element *c, GLOBAL const real *b_bias, GLOBAL const real *c_bias,
  GLOBAL const real *phase_in, GLOBAL real *phase_out,
  GLOBAL const real *last_k_in, GLOBAL real *last_k_out, GLOBAL real *keys,
- GLOBAL real *weights, struct smx_mimo_key_params p)
+ GLOBAL real *weights, GLOBAL const void *indices,
+ struct smx_mimo_key_params p)
 {
   int64_t item = GLOBAL_ID, i = peel (&item, p.N / 2), j = i + p.N / 2;
   int64_t batch = item, head = peel (&batch, p.H);
   if (batch >= p.B)
+    return;
+  int slot = find_slot (indices, p.slots, batch);
+  if (slot < 0)
     return;
   struct rates rates = find_rates (
       p.activation,
@@ -59,10 +63,10 @@ KERNEL (mimo_step_keys)
       real theta = load_either (angle, p.angle.dtype,
                                 AT4 (p.angle, batch, 0, head, i));
       real before
-          = real_at (phase_in, p.phase_in, AT3 (p.phase_in, batch, head, i));
+          = real_at (phase_in, p.phase_in, AT3 (p.phase_in, slot, head, i));
       phase = wrapped (turns_of (before) + phase_step (theta, rates.delta));
       if (p.phase_out.dtype)
-        phase_out[AT3 (p.phase_out, batch, head, i)] = radians_of (phase);
+        phase_out[AT3 (p.phase_out, slot, head, i)] = radians_of (phase);
     }
   struct pair by = cos_sin (phase);
   int64_t group = quotient (head, p.group_heads), part = p.M * p.N;
@@ -80,8 +84,8 @@ KERNEL (mimo_step_keys)
               load (b, AT4 (p.b, batch, group, j, m))
                   + real_at (b_bias, p.b_bias, AT3 (p.b_bias, head, j, m)) };
       struct pair last = {
-        real_at (last_k_in, p.last_k_in, AT4 (p.last_k_in, batch, head, i, m)),
-        real_at (last_k_in, p.last_k_in, AT4 (p.last_k_in, batch, head, j, m))
+        real_at (last_k_in, p.last_k_in, AT4 (p.last_k_in, slot, head, i, m)),
+        real_at (last_k_in, p.last_k_in, AT4 (p.last_k_in, slot, head, j, m))
       };
       if (i < p.R)
         {
@@ -96,8 +100,8 @@ KERNEL (mimo_step_keys)
       keys[SMX_MIMO_LAST_K * part + j] = last.y;
       if (!p.last_k_out.dtype)
         continue;
-      last_k_out[AT4 (p.last_k_out, batch, head, i, m)] = k.x;
-      last_k_out[AT4 (p.last_k_out, batch, head, j, m)] = k.y;
+      last_k_out[AT4 (p.last_k_out, slot, head, i, m)] = k.x;
+      last_k_out[AT4 (p.last_k_out, slot, head, j, m)] = k.y;
     }
 }
 
@@ -125,15 +129,17 @@ add_outer (struct vec4 *state, LOCAL const real *values, struct vec4 key)
     }
 }
 
+#if HAS_STEP
+
 /* A work-group owns a head, and takes it in the tiles of step.h.  Its first
    work-items also own a row each, whose o they gather in ROWS, [B,H,M,P].  */
 KERNEL (mimo_step)
-(GLOBAL const real *state_in, GLOBAL real *state_out, GLOBAL const real *keys,
- GLOBAL const real *weights, GLOBAL const element *x,
+(GLOBAL const stored *state_in, GLOBAL stored *state_out,
+ GLOBAL const real *keys, GLOBAL const real *weights, GLOBAL const element *x,
  GLOBAL const real *mimo_x, GLOBAL const real *d, GLOBAL const real *last_x_in,
  GLOBAL real *last_x_out, GLOBAL real *rows, GLOBAL const element *z,
  GLOBAL const real *mimo_z, GLOBAL const real *mimo_o,
- GLOBAL const real *norm_weight, GLOBAL element *y,
+ GLOBAL const real *norm_weight, GLOBAL element *y, GLOBAL const void *indices,
  struct smx_mimo_step_params p)
 {
   LOCAL_ARRAY struct tile tile;
@@ -143,6 +149,9 @@ KERNEL (mimo_step)
   int lane = LOCAL_ID & (lanes - 1), first = (LOCAL_ID >> lane_bits) * ROWS;
   int height = (LOCAL_SIZE >> lane_bits) * ROWS, top = 0, left = 0;
   int64_t batch = GROUP_ID, head = peel (&batch, p.shape.H);
+  int slot = find_slot (indices, p.shape.slots, batch);
+  /* A return before these barriers would be miscompiled by PoCL 3.1.  */
+  P = slot < 0 ? 0 : P;
   int64_t part = (int64_t)M * N;
   int64_t head_keys = p.keys + GROUP_ID * SMX_MIMO_KEYS * part;
   weights += p.weights + GROUP_ID * SMX_MIMO_WEIGHTS;
@@ -151,15 +160,18 @@ KERNEL (mimo_step)
     {
       int row = top + LOCAL_ID, m = 0;
       bool has_row = LOCAL_ID < height && row < P;
-      struct cursor at = cursor_at (p.shape, (uint32_t)batch, (uint32_t)head,
-                                    top + first, left + 4 * lane);
+      struct cursor at = cursor_at (p.shape, slot, (uint32_t)head, top + first,
+                                    left + 4 * lane);
+      at.rows = P - top - first;
       int64_t own_keys = head_keys + left + 4 * lane;
-      struct vec4 state[ROWS];
-      load_state (state, p.shape, at, state_in);
+      struct held4 held[ROWS];
+      load_state (held, p.shape, at, state_in);
       real input = has_row ? load (x, AT4 (p.x, batch, 0, head, row)) : 0;
       real last = has_row && p.last_x_in.dtype
-                      ? last_x_in[AT3 (p.last_x_in, batch, head, row)]
+                      ? last_x_in[AT3 (p.last_x_in, slot, head, row)]
                       : 0;
+      struct vec4 state[ROWS];
+      widen_state (state, p.shape, held);
       UNROLL
       for (int i = 0; i < ROWS; i++)
         state[i] = add_product (vec4_of (0), state[i],
@@ -189,9 +201,9 @@ KERNEL (mimo_step)
       UNROLL
       for (int i = 0; i < ROWS; i++)
         if (p.shape.state_out.dtype && i < at.rows && at.columns > 0)
-          store_wide_vec4 (state_out,
-                           at.state_out + i * p.shape.state_out.stride[2],
-                           p.shape.state_out.stride[3], at.columns, state[i]);
+          store_stored4 (state_out, p.shape.state_out.dtype,
+                         at.state_out + i * p.shape.state_out.stride[2],
+                         p.shape.state_out.stride[3], at.columns, state[i]);
       m = 0;
       do
         {
@@ -244,7 +256,9 @@ KERNEL (mimo_step)
         }
       store (y, AT4 (p.output.y, batch, 0, head, row), sum);
       if (p.last_x_out.dtype)
-        last_x_out[AT3 (p.last_x_out, batch, head, row)]
+        last_x_out[AT3 (p.last_x_out, slot, head, row)]
             = load (x, AT4 (p.x, batch, 0, head, row));
     }
 }
+
+#endif

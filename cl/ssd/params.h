@@ -119,7 +119,7 @@ struct smx_ssd_phase_params
 };
 
 /* The rows of a state that a work-item of a step holds.  */
-#define SMX_MAMBA2_STEP_ROWS 4
+#define SMX_MAMBA2_STEP_ROWS(variant) ((variant) == SMX_NARROW_VARIANT ? 8 : 4)
 #define SMX_MAMBA3_STEP_ROWS 8
 
 /* The usual number of work-items in a group, and the most that share a row. */
@@ -129,6 +129,7 @@ struct smx_ssd_phase_params
 struct smx_step_shape
 {
   struct smx_view state_in, state_out;
+  struct smx_slots slots;
   int64_t H, P, N, group_heads;
   int64_t lane_bits; /* log2 of the work-items that share a row */
   int64_t bands;     /* of a head's rows; a work-group holds one at a time */

@@ -10,7 +10,7 @@
 #ifndef SMX_CL_SSD_STEP_H
 #define SMX_CL_SSD_STEP_H
 
-#include "cl/common/vec4.h"
+#include "cl/common/states.h"
 
 #include "cl/ssd/params.h"
 
@@ -30,19 +30,19 @@ advance (struct cursor *at, struct smx_step_shape p, int columns)
 }
 
 FUNCTION struct cursor
-cursor_at (struct smx_step_shape p, uint32_t batch, uint32_t head,
-           uint32_t row, int column)
+cursor_at (struct smx_step_shape p, uint32_t slot, uint32_t head, uint32_t row,
+           int column)
 {
   struct cursor at
-      = { AT3 (p.state_in, batch, head, row),
-          AT3 (p.state_out, batch, head, row), (int)p.P - (int)row, (int)p.N };
+      = { AT3 (p.state_in, slot, head, row),
+          AT3 (p.state_out, slot, head, row), (int)p.P - (int)row, (int)p.N };
   advance (&at, p, column);
   return at;
 }
 
 FUNCTION void
 prefetch_state (struct smx_step_shape p, struct cursor at,
-                GLOBAL const real *state_in)
+                GLOBAL const stored *state_in)
 {
   int rows = p.state_in.dtype && at.columns > 0 ? at.rows : 0;
   UNROLL
@@ -52,26 +52,35 @@ prefetch_state (struct smx_step_shape p, struct cursor at,
 }
 
 FUNCTION void
-load_state (struct vec4 *state, struct smx_step_shape p, struct cursor at,
-            GLOBAL const real *state_in)
+load_state (struct held4 *state, struct smx_step_shape p, struct cursor at,
+            GLOBAL const stored *state_in)
 {
   int rows = p.state_in.dtype && at.columns > 0 ? at.rows : 0;
   UNROLL
   for (int i = 0; i < ROWS; i++)
     {
-      state[i] = vec4_of (0);
+      state[i] = held_zeros ();
       if (i < rows)
-        state[i] = load_wide_vec4 (state_in, at.state_in, p.state_in.stride[3],
-                                   at.columns);
+        state[i] = load_stored4 (state_in, at.state_in, p.state_in.stride[3],
+                                 at.columns);
       at.state_in += p.state_in.stride[2];
     }
+}
+
+FUNCTION void
+widen_state (struct vec4 *state, struct smx_step_shape p,
+             const struct held4 *held)
+{
+  UNROLL
+  for (int i = 0; i < ROWS; i++)
+    state[i] = widen_held4 (held[i], p.state_in.dtype);
 }
 
 /* Stores DECAY STATE + INPUTS (x) K, and adds its products with Q to SUMS.  */
 FUNCTION void
 update_state (const struct vec4 *state, struct smx_step_shape p,
               struct cursor at, real decay, const real *inputs, struct vec4 k,
-              struct vec4 q, real *sums, GLOBAL real *state_out)
+              struct vec4 q, real *sums, GLOBAL stored *state_out)
 {
   int rows = p.state_out.dtype ? at.rows : 0;
   UNROLL
@@ -86,8 +95,8 @@ update_state (const struct vec4 *state, struct smx_step_shape p,
             sums[i] += row.at[j] * q.at[j];
         }
       if (i < rows)
-        store_wide_vec4 (state_out, at.state_out, p.state_out.stride[3],
-                         at.columns, row);
+        store_stored4 (state_out, p.state_out.dtype, at.state_out,
+                       p.state_out.stride[3], at.columns, row);
       at.state_out += p.state_out.stride[2];
     }
 }

@@ -5,6 +5,7 @@
 ! In each cell the sun and the weather heat a surface, which loses heat to the
 ! sky and to the ground.  What the ground takes depends on the surface's past.
 ! A model learns that from a column of soil layers, and then replaces it.
+! Every fifth cell is a lake, which a mask keeps out of the model.
 ! Temperatures are anomalies in units of 10 K, and a step is an hour.
 !
 ! It writes cells.restart and, unless it is given a model, cells.safetensors.
@@ -17,7 +18,10 @@ program cells
   character(1024) :: model_file
   type(seqmix_context) :: context
   real, dimension(cell_count) :: whole, restarted, reference
+  logical :: land(cell_count)
 
+  land = .true.
+  land(::5) = .false.
   call seqmix_context_create(context)
   if (command_argument_count() > 0) then
     call get_command_argument(1, model_file)
@@ -63,7 +67,8 @@ contains
 
     do hour = first, last
       x(1, :) = surface
-      call seqmix_module_forward(context, model, x, uptake, state)
+      ! A masked cell keeps its state, and its uptake is zero.
+      call seqmix_module_forward(context, model, x, uptake, state, mask=land)
       call warm_surface(hour, uptake(1, :), surface)
     end do
 
@@ -169,7 +174,7 @@ contains
     surface = 0
     do hour = 1, hours
       call warm_soil(surface, soil, uptake)
-      call warm_surface(hour, conductance * uptake, surface)
+      call warm_surface(hour, merge(conductance * uptake, 0.0, land), surface)
     end do
   end function
 

@@ -10,7 +10,7 @@ SEQMIX_BEGIN_DECLS
 
 /* Raise this with any change to this file or to the operators' structs, which
    plugins take to be whole.  */
-#define SMX_BACKEND_VERSION 14
+#define SMX_BACKEND_VERSION 15
 
 /* Returns from the enclosing function unless EXPRESSION is SEQMIX_OK.  */
 #define SMX_TRY(expression)                                                   \
@@ -113,6 +113,22 @@ smx_take (struct smx_scratch *scratch, int dtype, int rank,
   return tensor;
 }
 
+/* TENSOR as a backend gets it.  */
+static inline seqmix_tensor
+smx_simplified (seqmix_tensor tensor)
+{
+  if (!smx_present (&tensor) || smx_elements (&tensor) == 0)
+    memset (&tensor, 0, sizeof tensor);
+  for (int axis = 0; axis < SEQMIX_MAX_RANK; axis++)
+    {
+      if (axis >= tensor.rank)
+        tensor.shape[axis] = 0;
+      if (tensor.shape[axis] <= 1)
+        tensor.strides[axis] = 0;
+    }
+  return tensor;
+}
+
 /* One checked call.  It has at least one token, though a packed sequence may
    be empty.  Every tensor is in the backend's memory or absent, and one with
    no elements is absent.  An absent tensor is all zeros, and so are the
@@ -137,9 +153,13 @@ struct smx_call
   /* Forward, T = 1 and not packed.  Only then may a state's output be its
      input.  */
   bool step;
-  /* Only a layer's calls: the gradient of an f32 input of a 16-bit call may
+  /* Absent, but in a step that steps_in_place has accepted.  There it is each
+     sequence's slot among the L of the states.  A sequence whose slot does not
+     exist writes no state, and its outputs may be anything.  */
+  seqmix_tensor indices;
+  /* Only in a layer's call may the gradient of an f32 input of a 16-bit call
      have the call's type.  */
-  bool may_round_gradients;
+  bool for_layer;
   bool measuring;
   struct smx_scratch scratch;
   const char *path; /* set by the backend: a literal that names the kernels */
@@ -162,6 +182,36 @@ smx_sequence_of (const struct smx_call *call, int64_t index)
       sequence.length = call->offsets[index + 1] - sequence.start;
     }
   return sequence;
+}
+
+enum smx_move_kind
+{
+  /* rows[s] = table[indices[s]], or zeros if there is no such row.  */
+  SMX_GATHER,
+  /* table[indices[s]] = rows[s], if that row is there, and so is the row
+     guard[s].  The guard may be absent, and absent rows are zeros.  */
+  SMX_SCATTER,
+  /* In ROWS, [B,T,...], the tokens of a sequence whose index is SEQMIX_SKIP
+     become zeros, and NaN if it is otherwise not one of the SLOTS.  */
+  SMX_MASK,
+  /* rows[s] = table[offsets[s+1] - 1], or NaN if the sequence is empty.  */
+  SMX_LAST
+};
+
+/* For S sequences.  All is in the backend's memory, with up to four axes.  */
+struct smx_move
+{
+  enum smx_move_kind kind;
+  seqmix_tensor table, rows;    /* of any floating-point types */
+  seqmix_tensor indices, guard; /* [S] */
+  seqmix_tensor offsets;        /* [S+1], or in a mask, absent */
+  int64_t slots;
+};
+
+static inline int64_t
+smx_moved_sequences (const struct smx_move *move)
+{
+  return (move->kind == SMX_LAST ? &move->rows : &move->indices)->shape[0];
 }
 
 /* Offsets and counts are in bytes.  Work on device memory is queued in
@@ -195,7 +245,14 @@ struct smx_backend
      both floating-point.  An absent FROM is zero.  */
   seqmix_status (*copy) (struct smx_device *device, const seqmix_tensor *to,
                          const seqmix_tensor *from, bool add);
+  /* There is something to move.  */
+  seqmix_status (*move_rows) (struct smx_device *device,
+                              const struct smx_move *move);
   seqmix_status (*run) (struct smx_device *device, struct smx_call *call);
+  /* ?  Whether it can run this step with indices, and with its states in the
+     types that they have.  Otherwise it gets wide copies.  */
+  bool (*steps_in_place) (struct smx_device *device,
+                          const struct smx_call *call);
 
   /* The rest are null where the memory is the host's.  */
 
@@ -208,6 +265,10 @@ struct smx_backend
                            int64_t offset, const void *from, int64_t bytes);
   seqmix_status (*download) (struct smx_device *device, void *to, void *handle,
                              int64_t offset, int64_t bytes);
+  /* Likewise, to a dense TO of i64.  It can be captured, and waits only for
+     thousands of VALUES.  */
+  seqmix_status (*send) (struct smx_device *device, const seqmix_tensor *to,
+                         const int64_t *values);
   seqmix_status (*synchronize) (struct smx_device *device);
   /* ?  Null means the first stream.  If ORDERED, the new one waits for the
      work on the old.  */
@@ -215,6 +276,13 @@ struct smx_backend
                                bool ordered);
   /* ?  Whether work is being recorded in a graph instead of run.  */
   bool (*capturing) (struct smx_device *device);
+  /* ?  Records what WORK queues, in place of running it.  Any device of that
+     name can then replay the recording, and must forget it.  */
+  seqmix_status (*record) (struct smx_device *device,
+                           seqmix_status (*work) (void *), void *data,
+                           void **recording);
+  seqmix_status (*replay) (struct smx_device *device, void *recording);
+  void (*forget) (struct smx_device *device, void *recording);
   seqmix_status (*timer_start) (struct smx_device *device, int flags);
   seqmix_status (*timer_stop) (struct smx_device *device,
                                double *milliseconds);

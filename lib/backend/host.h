@@ -18,4 +18,12 @@ seqmix_status smx_host_copy (struct smx_device *device,
                              const seqmix_tensor *to,
                              const seqmix_tensor *from, bool add);
 
+/* host_rows.c */
+seqmix_status smx_host_move_rows (struct smx_device *device,
+                                  const struct smx_move *move);
+/* The same for the sequences [FIRST, END).  */
+void smx_host_move_some (struct smx_device *device,
+                         const struct smx_move *move, int64_t first,
+                         int64_t end);
+
 #endif

@@ -13,7 +13,7 @@
 struct inventory
 {
   const struct smx_table *table;
-  int64_t sequences;
+  struct smx_states states; /* in place of the FLATS */
   int count;
   const char *endings[2];
   seqmix_tensor flats[2];
@@ -26,10 +26,9 @@ struct item
 };
 
 static struct inventory
-state_inventory (const struct smx_plan *plan, int64_t sequences,
-                 seqmix_tensor values)
+state_inventory (const struct smx_plan *plan, struct smx_states states)
 {
-  return (struct inventory){ &plan->states, sequences, 1, { "" }, { values } };
+  return (struct inventory){ &plan->states, states, 1, .endings = { "" } };
 }
 
 /* The suffixes are the keys of PyTorch's AdamW.  */
@@ -37,9 +36,10 @@ static struct inventory
 optimizer_inventory (const struct smx_plan *plan, seqmix_tensor mean,
                      seqmix_tensor square)
 {
-  return (struct inventory){
-    &plan->parameters, 0, 2, { ".exp_avg", ".exp_avg_sq" }, { mean, square }
-  };
+  return (struct inventory){ &plan->parameters,
+                             .count = 2,
+                             { ".exp_avg", ".exp_avg_sq" },
+                             { mean, square } };
 }
 
 /* Moves *CURSOR, which starts at 0, past the next ITEM.  */
@@ -57,7 +57,7 @@ next_item (const struct inventory *inventory, int64_t *cursor,
       const seqmix_tensor *flat = &inventory->flats[which];
       stpcpy (stpcpy (item->name, entry->name), inventory->endings[which]);
       item->view = entry->kind == SMX_RECURRENT
-                       ? smx_state_view (flat, entry, inventory->sequences)
+                       ? smx_state_view (&inventory->states, entry)
                        : smx_parameter_view (flat, entry);
       return true;
     }
@@ -102,9 +102,8 @@ save_state (seqmix_context *context, const seqmix_state *state,
 {
   SMX_TRY (smx_check_lone_state (context, "state", state));
   struct smx_safetensors content = { 0 };
-  bool complete = borrow_all (
-      &content,
-      state_inventory (state->held.plan, state->sequences, state->values));
+  bool complete
+      = borrow_all (&content, state_inventory (state->held.plan, state->all));
   return smx_save (context, path, "state", state->lineage, &content, complete);
 }
 
@@ -136,6 +135,26 @@ check_lineage (const struct smx_checkpoint *checkpoint,
                              : smx_check_lineage (checkpoint, module);
 }
 
+/* The 16-bit type in which all the large states were saved, or else 0.  */
+static int
+narrow_dtype (const struct smx_checkpoint *checkpoint,
+              const struct smx_plan *plan)
+{
+  int dtype = 0;
+  for (int64_t i = 0; i < plan->states.count; i++)
+    {
+      const struct smx_entry *entry = &plan->states.entries[i];
+      if (!entry->narrow)
+        continue;
+      int own = smx_checkpoint_find (checkpoint, "", entry->name)
+                    ->entry->form.dtype;
+      if (!smx_is_16_bit (own) || (dtype && own != dtype))
+        return 0;
+      dtype = own;
+    }
+  return plan->wide == SEQMIX_F32 ? dtype : 0;
+}
+
 /* On failure the caller destroys *STATE.  */
 static seqmix_status
 load_state (struct smx_checkpoint *checkpoint, const seqmix_module *module,
@@ -145,16 +164,21 @@ load_state (struct smx_checkpoint *checkpoint, const seqmix_module *module,
   SMX_TRY (smx_check_own_file (checkpoint, "state"));
   int64_t sequences
       = checkpoint->count ? checkpoint->tensors->entry->form.shape[0] : 0;
-  if (smx_product (sequences, plan->states.elements) > SMX_MOST_ELEMENTS)
+  if (smx_product (sequences,
+                   plan->states.elements + plan->states.narrow_elements)
+      > SMX_MOST_ELEMENTS)
     return SMX_BAD_FILE (checkpoint, checkpoint->name,
                          "%.300s has too many sequences",
                          checkpoint->tensors->entry->name);
-  SMX_TRY (expect_all (checkpoint, state_inventory (plan, sequences, outline),
+  struct smx_states outlines = { outline, outline, sequences, 0, sequences };
+  SMX_TRY (expect_all (checkpoint, state_inventory (plan, outlines),
                        "this module's state"));
   SMX_TRY (check_lineage (checkpoint, module, options));
-  SMX_TRY (smx_state_create (checkpoint->context, module, sequences, state));
-  return read_all (checkpoint,
-                   state_inventory (plan, sequences, (*state)->values));
+  seqmix_state_options stored
+      = { .size = sizeof stored, .dtype = narrow_dtype (checkpoint, plan) };
+  SMX_TRY (smx_state_create (checkpoint->context, module, sequences, &stored,
+                             state));
+  return read_all (checkpoint, state_inventory (plan, (*state)->all));
 }
 
 /* Likewise.  */

@@ -44,6 +44,14 @@ run (struct smx_device *device, struct smx_call *call)
   return SEQMIX_OK;
 }
 
+/* Every kernel finds its states through slot_of, and reads any type.  */
+static bool
+steps_in_place (struct smx_device *device, const struct smx_call *call)
+{
+  (void)device, (void)call;
+  return true;
+}
+
 const struct smx_backend smx_cpu_backend = {
   .version = SMX_BACKEND_VERSION,
   .memory = SEQMIX_HOST,
@@ -56,5 +64,7 @@ const struct smx_backend smx_cpu_backend = {
   .release = smx_host_release,
   .fill = smx_host_fill,
   .copy = smx_cpu_copy,
+  .move_rows = smx_cpu_move_rows,
   .run = run,
+  .steps_in_place = steps_in_place,
 };

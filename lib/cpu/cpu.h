@@ -124,6 +124,8 @@ smx_part_end (const struct smx_parts *parts, int64_t part)
 
 seqmix_status smx_cpu_copy (struct smx_device *device, const seqmix_tensor *to,
                             const seqmix_tensor *from, bool add);
+seqmix_status smx_cpu_move_rows (struct smx_device *device,
+                                 const struct smx_move *move);
 smx_cpu_operator smx_cpu_choose_gemm, smx_cpu_squared_error;
 
 #endif

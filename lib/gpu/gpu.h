@@ -64,6 +64,15 @@ smx_gpu_view (const seqmix_tensor *tensor)
   return view;
 }
 
+static inline struct smx_slots
+smx_gpu_slots (const struct smx_call *call)
+{
+  struct smx_slots slots
+      = { call->indices.dtype, smx_gpu_offset (&call->indices),
+          call->indices.strides[0], call->sizes.L };
+  return slots;
+}
+
 /* VALUE for real_of, in a kernel of DTYPE.  */
 static inline smx_real_bits
 smx_gpu_real (seqmix_dtype dtype, double value)
@@ -135,6 +144,12 @@ typedef seqmix_status smx_gpu_planner (struct smx_gpu *gpu,
 seqmix_status smx_gpu_run (struct smx_device *device, struct smx_call *call);
 seqmix_status smx_gpu_copy (struct smx_device *device, const seqmix_tensor *to,
                             const seqmix_tensor *from, bool add);
+seqmix_status smx_gpu_move_rows (struct smx_device *device,
+                                 const struct smx_move *move);
+seqmix_status smx_gpu_send (struct smx_device *device,
+                            const seqmix_tensor *table, const int64_t *values);
+bool smx_gpu_steps_in_place (struct smx_device *device,
+                             const struct smx_call *call);
 void smx_gpu_close (struct smx_gpu *gpu);
 
 /* Each plugin defines the rest.  */

@@ -4,6 +4,7 @@ gpu_kernels = \
   cl/common/copy.cl \
   cl/common/gemv.cl \
   cl/common/offsets.cl \
+  cl/common/rows.cl \
   cl/common/sum.cl \
   cl/delta_rule/backward.cl \
   cl/delta_rule/gates.cl \
@@ -41,6 +42,7 @@ gpu_kernels = \
 
 gpu_kernel_headers = \
   cl/common/activations.h \
+  cl/common/any_type.h \
   cl/common/chunks.h \
   cl/common/dialect.h \
   cl/common/fetched.h \
@@ -50,6 +52,7 @@ gpu_kernel_headers = \
   cl/common/quick_math.h \
   cl/common/raw_vector.h \
   cl/common/rotation.h \
+  cl/common/states.h \
   cl/common/tile.h \
   cl/common/tiling.h \
   cl/common/vec4.h \
@@ -88,6 +91,8 @@ gpu_planners = \
   lib/gpu/common/offsets.h \
   lib/gpu/common/planning.c \
   lib/gpu/common/planning.h \
+  lib/gpu/common/rows.c \
+  lib/gpu/common/steps.c \
   lib/gpu/delta_rule/chunked.c \
   lib/gpu/delta_rule/delta_rule.h \
   lib/gpu/delta_rule/gates.c \

@@ -28,42 +28,67 @@ import_args (seqmix_context *context, const char *name,
 {
   seqmix_module_args_init (ours, sizeof *ours);
   SMX_TRY (smx_import_struct (context, name, ours, sizeof *ours, callers));
+  static const size_t tensors[]
+      = { offsetof (seqmix_module_args, x),
+          offsetof (seqmix_module_args, offsets),
+          offsetof (seqmix_module_args, y),
+          offsetof (seqmix_module_args, state_indices),
+          offsetof (seqmix_module_args, snapshot_indices) };
   size_t size = (size_t)callers->size;
-  if (size < offsetof (seqmix_module_args, state_in)
-      && (size - offsetof (seqmix_module_args, x)) % sizeof (seqmix_tensor))
-    return SMX_REFUSE (context, "the size of %s ends inside a tensor", name);
+  for (size_t i = 0; i < SMX_COUNT_OF (tensors); i++)
+    if (size > tensors[i] && size < tensors[i] + sizeof (seqmix_tensor))
+      return SMX_REFUSE (context, "the size of %s ends inside a tensor", name);
+  if (ours->last_only & ~1)
+    return SMX_REFUSE (context, "last_only is neither 0 nor 1");
   return SEQMIX_OK;
 }
 
-/* TENSOR must be [B,T,COLUMNS], unless it is absent.  */
+static seqmix_status
+check_capture (seqmix_context *context, const char *name,
+               const seqmix_tensor *tensor)
+{
+  return smx_elements (tensor) > 0 && smx_needs_staging (context, tensor)
+             ? smx_check_transfer (context, name)
+             : SEQMIX_OK;
+}
+
+/* TENSOR is the request's x or y, and must be [B,T,COLUMNS] if it is there. */
 static seqmix_status
 check_rows (seqmix_context *context, const struct smx_request *request,
-            const char *name, const seqmix_tensor *tensor, int64_t columns,
-            bool written)
+            const char *name, const seqmix_tensor *tensor, int64_t columns)
 {
   const struct smx_plan *plan = request->module->held.plan;
+  const struct smx_batch *batch = &request->batch;
   seqmix_dtype dtype = (seqmix_dtype)plan->layer.dtype;
+  bool is_y = tensor == &request->args.y;
   if (!smx_present (tensor))
-    return request->backward ? SEQMIX_OK
-                             : SMX_REFUSE (context, "%s is required", name);
-  SMX_TRY (smx_check_tensor (context, name, tensor, written));
-  if (tensor->dtype != (int)dtype)
+    return SEQMIX_OK;
+  SMX_TRY (
+      smx_check_tensor (context, name, tensor, is_y != request->backward));
+  bool is_wide = is_y && smx_is_16_bit (dtype) && tensor->dtype == SEQMIX_F32;
+  if (tensor->dtype != (int)dtype && !is_wide)
     return SMX_REFUSE (context, "%s is %s, but the module is %s", name,
                        seqmix_dtype_name (tensor->dtype),
                        seqmix_dtype_name (dtype));
   struct smx_shape_text found = smx_shape_text (tensor->rank, tensor->shape);
-  if (tensor->rank != 3 || tensor->shape[2] != columns)
+  if (is_y && request->args.last_only)
+    {
+      seqmix_tensor wanted
+          = smx_dense (NULL, 0, dtype, 3, (int64_t[]){ batch->S, 1, columns });
+      if (!smx_same_shape (tensor, &wanted))
+        return SMX_REFUSE (
+            context, "%s has shape %s, but with last_only must be %s", name,
+            found.text, smx_shape_text (3, wanted.shape).text);
+    }
+  else if (tensor->rank != 3 || tensor->shape[2] != columns)
     return SMX_REFUSE (context,
                        "%s has shape %s, but must be [B,T,%" PRId64 "]", name,
                        found.text, columns);
-  if (tensor->shape[0] != request->batch.B
-      || tensor->shape[1] != request->batch.T)
+  else if (tensor->shape[0] != batch->B || tensor->shape[1] != batch->T)
     return SMX_REFUSE (
         context, "%s has shape %s, but x has B = %" PRId64 " and T = %" PRId64,
-        name, found.text, request->batch.B, request->batch.T);
-  if (smx_elements (tensor) > 0 && smx_needs_staging (context, tensor))
-    return smx_prepare_transfer (context, name, tensor, plan->dtype);
-  return SEQMIX_OK;
+        name, found.text, batch->B, batch->T);
+  return check_capture (context, name, tensor);
 }
 
 /* The x of a model of tokens.  */
@@ -75,8 +100,6 @@ check_tokens (seqmix_context *context, const struct smx_request *request)
     return smx_present (x)
                ? SMX_REFUSE (context, "x is tokens, which have no gradient")
                : SEQMIX_OK;
-  if (!smx_present (x))
-    return SMX_REFUSE (context, "x is required");
   SMX_TRY (smx_check_tensor (context, "x", x, false));
   SMX_TRY (smx_check_index_type (context, "x", x));
   if (x->rank != 2)
@@ -86,9 +109,7 @@ check_tokens (seqmix_context *context, const struct smx_request *request)
   if (!smx_indices_fit ("x", x, request->module->held.plan->model.vocabulary,
                         NULL, problem, sizeof problem))
     return SMX_REFUSE (context, "%s", problem);
-  if (smx_elements (x) > 0 && smx_needs_staging (context, x))
-    return smx_prepare_transfer (context, "x", x, x->dtype);
-  return SEQMIX_OK;
+  return check_capture (context, "x", x);
 }
 
 /* What the call writes may overlap nothing else that it uses.  A module's own
@@ -100,6 +121,8 @@ check_overlaps (seqmix_context *context, const struct smx_request *request,
   const seqmix_module_args *args = &request->args;
   bool backward = request->backward;
   const seqmix_tensor none = { 0 };
+  struct smx_states in = smx_states_of (args->state_in);
+  struct smx_states out = smx_states_of (args->state_out);
   const struct
   {
     const char *name;
@@ -109,8 +132,12 @@ check_overlaps (seqmix_context *context, const struct smx_request *request,
     { names->x, args->x, backward },
     { names->y, args->y, !backward },
     { "offsets", request->batch.offsets, false },
-    { names->state_in, smx_values_of (args->state_in), backward },
-    { names->state_out, smx_values_of (args->state_out), !backward },
+    { "state_indices", args->state_indices, false },
+    { "snapshot_indices", args->snapshot_indices, false },
+    { names->state_in, in.values, backward },
+    { names->state_in, in.matrices, backward },
+    { names->state_out, out.values, !backward },
+    { names->state_out, out.matrices, !backward },
     { "the parameters", request->module->parameters, false },
     { "the parameters", request->module->matrices, false },
     { "the parameters' gradients",
@@ -118,7 +145,7 @@ check_overlaps (seqmix_context *context, const struct smx_request *request,
   };
   enum
   {
-    CALLERS_VIEWS = 3
+    CALLERS_VIEWS = 5
   };
   for (size_t i = 0; i < CALLERS_VIEWS; i++)
     for (size_t j = i + 1; j < SMX_COUNT_OF (used); j++)
@@ -128,6 +155,55 @@ check_overlaps (seqmix_context *context, const struct smx_request *request,
                            used[used[i].written ? i : j].name,
                            used[used[i].written ? j : i].name);
   return SEQMIX_OK;
+}
+
+static seqmix_status
+check_presence (seqmix_context *context, const struct smx_request *request)
+{
+  const seqmix_module_args *args = &request->args;
+  const char *extra = smx_present (&args->state_indices) ? "state_indices"
+                      : smx_present (&args->snapshot_indices)
+                          ? "snapshot_indices"
+                      : args->last_only ? "last_only"
+                                        : NULL;
+  if (extra && request->tape)
+    return SMX_REFUSE (context, "%s is only for a forward pass without a tape",
+                       extra);
+  if (!request->backward && !smx_present (&args->x))
+    return SMX_REFUSE (context, "x is required");
+  if (!request->backward && !smx_present (&args->y)
+      && (request->tape || !args->state_out))
+    return SMX_REFUSE (context, "y is required %s",
+                       request->tape ? "with a tape" : "without state_out");
+  return SEQMIX_OK;
+}
+
+static seqmix_status
+check_states (seqmix_context *context, const struct smx_request *request,
+              const struct names *names)
+{
+  const seqmix_module_args *args = &request->args;
+  const struct smx_batch *batch = &request->batch;
+  const seqmix_state *states[] = { args->state_in, args->state_out };
+  bool has_slots = smx_present (&batch->indices);
+  for (int i = 0; i < 2; i++)
+    {
+      const char *name = i ? names->state_out : names->state_in;
+      SMX_TRY (smx_check_state (context, name, states[i], request->module,
+                                has_slots ? -1 : batch->S));
+      int dtype = smx_states_of (states[i]).matrices.dtype;
+      if (request->backward && smx_is_16_bit (dtype))
+        return SMX_REFUSE (context, "%s is %s, but must be f32", name,
+                           seqmix_dtype_name (dtype));
+    }
+  struct smx_routes routes
+      = { batch->indices, batch->snapshots,
+          seqmix_state_sequences (args->state_in), args->state_out != NULL };
+  SMX_TRY (smx_check_routes (context, &routes, batch->B, batch->T, batch->S));
+  if (has_slots && (!states[0] || (states[1] && states[1] != states[0])))
+    return SMX_REFUSE (context, "state_indices needs a state_in, and a "
+                                "state_out that is the same one or null");
+  return smx_check_route_values (context, &routes);
 }
 
 seqmix_status
@@ -147,11 +223,15 @@ smx_check_request (seqmix_context *context, const seqmix_module_args *args,
     SMX_TRY (smx_check_recording (context, request->tape, module));
   else if (request->tape)
     SMX_TRY (smx_check_tape (context, request->tape));
-  *batch = backward ? request->tape->batch
-                    : (struct smx_batch){ .B = ours->x.shape[0],
-                                          .T = ours->x.shape[1],
-                                          .x_dtype = ours->x.dtype,
-                                          .offsets = ours->offsets };
+  SMX_TRY (check_presence (context, request));
+  *batch = backward
+               ? request->tape->batch
+               : (struct smx_batch){ .B = ours->x.shape[0],
+                                     .T = ours->x.shape[1],
+                                     .x_dtype = ours->x.dtype,
+                                     .offsets = ours->offsets,
+                                     .indices = ours->state_indices,
+                                     .snapshots = ours->snapshot_indices };
   request->has_state
       = backward ? request->tape->has_state : ours->state_in != NULL;
 
@@ -159,15 +239,18 @@ smx_check_request (seqmix_context *context, const seqmix_module_args *args,
   SMX_TRY (smx_takes_tokens (plan)
                ? check_tokens (context, request)
                : check_rows (context, request, names->x, &ours->x,
-                             smx_inputs_of (plan), backward));
-  SMX_TRY (check_rows (context, request, names->y, &ours->y,
-                       smx_outputs_of (plan), !backward));
+                             smx_inputs_of (plan)));
   if (!backward)
     SMX_TRY (smx_check_offsets (context, &batch->offsets, batch->B, batch->T,
                                 &batch->S));
-  SMX_TRY (smx_check_state (context, names->state_in, ours->state_in, module,
-                            batch->S));
-  SMX_TRY (smx_check_state (context, names->state_out, ours->state_out, module,
-                            batch->S));
-  return check_overlaps (context, request, names);
+  SMX_TRY (check_rows (context, request, names->y, &ours->y,
+                       smx_outputs_of (plan)));
+  SMX_TRY (check_states (context, request, names));
+  SMX_TRY (check_overlaps (context, request, names));
+  /* These take the sequences apart.  */
+  bool apart = smx_present (&batch->snapshots)
+               || (context->device->options.batch_invariant && !request->tape);
+  return apart && batch->T > 0 ? smx_fetch_offsets (
+             context, &batch->offsets, batch->T, &context->fetched)
+                               : SEQMIX_OK;
 }

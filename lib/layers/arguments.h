@@ -13,10 +13,11 @@ struct smx_request
   seqmix_module_args args; /* backward: the gradients */
   struct smx_batch batch;
   bool has_state; /* whether forward has, or had, a state_in */
+  int64_t most_tokens, most_sequences; /* of a part; 0: the call is whole */
 };
 
 /* Given the first three members of REQUEST, checks them and the caller's
-   ARGS, and sets the rest.  */
+   ARGS, and sets all the rest but the limits.  */
 seqmix_status smx_check_request (seqmix_context *context,
                                  const seqmix_module_args *args,
                                  struct smx_request *request);
@@ -35,11 +36,11 @@ smx_outputs_of (const struct smx_plan *plan)
   return plan->model.blocks > 0 ? plan->model.outputs : plan->layer.width;
 }
 
-/* Flat; absent if STATE is null.  */
-static inline seqmix_tensor
-smx_values_of (const seqmix_state *state)
+/* No states if STATE is null.  */
+static inline struct smx_states
+smx_states_of (const seqmix_state *state)
 {
-  return state ? state->values : (seqmix_tensor){ 0 };
+  return state ? state->all : (struct smx_states){ 0 };
 }
 
 #endif

@@ -49,6 +49,13 @@ append (const struct smx_graph *graph, struct node node, size_t size)
   if (list->overflowed)
     return;
   node.args = memcpy (list->room + list->used, node.args, size);
+  const struct smx_tensor_spec *slots
+      = node.op ? smx_slots_row (node.op) : NULL;
+  if (slots)
+    {
+      *smx_tensor_in (node.args, slots) = graph->pass->batch.indices;
+      *smx_tensor_in (node.args, slots + 1) = graph->pass->batch.snapshots;
+    }
   list->used += size;
   list->nodes[list->count++] = node;
 }
@@ -67,7 +74,7 @@ smx_state_in (const struct smx_graph *graph, int state)
   const struct smx_pass *pass = graph->pass;
   return smx_state_view (graph->of_gradients ? &pass->d_state_in
                                              : &pass->state_in,
-                         &graph->states[state], pass->batch.S);
+                         &graph->states[state]);
 }
 
 seqmix_tensor
@@ -76,7 +83,7 @@ smx_state_out (const struct smx_graph *graph, int state)
   const struct smx_pass *pass = graph->pass;
   return smx_state_view (graph->of_gradients ? &pass->d_state_out
                                              : &pass->state_out,
-                         &graph->states[state], pass->batch.S);
+                         &graph->states[state]);
 }
 
 static seqmix_tensor

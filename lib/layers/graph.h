@@ -27,6 +27,7 @@ seqmix_tensor smx_state_out (const struct smx_graph *graph, int state);
    is omitted.  */
 seqmix_tensor smx_use (const struct smx_graph *graph, int parameter);
 
+/* An operator with states gets the slots of the pass.  */
 void smx_add_call (const struct smx_graph *graph,
                    const struct smx_operator *op, const void *args);
 /* Likewise, for the operator whose path the module reports.  */

@@ -1,144 +1,31 @@
-/* Forward and backward, from the caller's checked tensors to the network and
-   back.  */
+/* A module's forward or backward call: finds all its memory, then runs it.  */
 
-#include "layers/arguments.h"
-
-/* Whether GEMM can take the [B,T,C] tensor where it lies, as *ROWS.  */
-static bool
-lies_as_rows (const struct smx_pass *pass, const seqmix_tensor *tensor,
-              seqmix_tensor *rows)
-{
-  if (!smx_present (tensor) || tensor->dtype != (int)pass->plan->dtype
-      || smx_needs_staging (pass->context, tensor))
-    return false;
-  int64_t B = tensor->shape[0], T = tensor->shape[1], C = tensor->shape[2];
-  int64_t down = B * T == 1 ? C : tensor->strides[T == 1 ? 0 : 1];
-  int64_t across = C == 1 ? 1 : tensor->strides[2];
-  if (B > 1 && tensor->strides[0] != T * down)
-    return false;
-  *rows = smx_dense (tensor->handle, tensor->memory, tensor->dtype, 2,
-                     (int64_t[]){ B * T, C });
-  rows->offset = tensor->offset;
-  rows->strides[0] = down;
-  rows->strides[1] = across;
-  return (across == 1 && down >= C && down <= INT32_MAX)
-         || (down == 1 && across >= B * T && across <= INT32_MAX);
-}
-
-/* The caller's tensor as rows for GEMM, or a temporary copy of it.  */
-struct staged
-{
-  seqmix_tensor rows; /* or tokens, as [B,T] */
-  bool is_copy;
-};
-
-static struct staged
-stage_rows (struct smx_pass *pass, const seqmix_tensor *tensor,
-            int64_t columns)
-{
-  struct staged staged;
-  staged.is_copy = !lies_as_rows (pass, tensor, &staged.rows);
-  if (staged.is_copy)
-    staged.rows
-        = smx_take_rows (pass, &pass->temporary, pass->plan->dtype, columns);
-  return staged;
-}
-
-static seqmix_status
-copy_in (struct smx_pass *pass, struct staged staged,
-         const seqmix_tensor *from)
-{
-  if (!staged.is_copy)
-    return SEQMIX_OK;
-  return smx_pass_copy (pass,
-                        smx_is_float (staged.rows.dtype)
-                            ? smx_tokens (pass, staged.rows)
-                            : staged.rows,
-                        *from);
-}
-
-static seqmix_status
-copy_out (struct smx_pass *pass, struct staged staged, const seqmix_tensor *to)
-{
-  if (staged.is_copy)
-    SMX_TRY (smx_pass_copy (pass, *to, smx_tokens (pass, staged.rows)));
-  /* The caller's output may be another module's parameter.  */
-  return pass->phase == SMX_RUNNING ? smx_note_write (pass->context, to)
-                                    : SEQMIX_OK;
-}
-
-static bool
-tapes_offsets (const struct smx_pass *pass)
-{
-  const seqmix_tensor *offsets = &pass->batch.offsets;
-  return pass->taped && smx_present (offsets)
-         && offsets->memory != SEQMIX_HOST;
-}
-
-/* A tape starts with copies of device offsets, of the incoming states and of
-   x, which the caller may change before backward.  */
-static seqmix_tensor
-take_taped_inputs (struct smx_pass *pass, bool has_state)
-{
-  const struct smx_plan *plan = pass->plan;
-  if (tapes_offsets (pass))
-    pass->batch.offsets
-        = smx_take_dense (&pass->kept, pass->batch.offsets.dtype, 1,
-                          (int64_t[]){ pass->batch.S + 1 });
-  if (has_state)
-    pass->state_in = smx_take_dense (
-        &pass->kept, plan->wide, 1,
-        (int64_t[]){ pass->batch.S * plan->states.elements });
-  if (smx_takes_tokens (plan))
-    return smx_take_dense (&pass->kept, pass->batch.x_dtype, 2,
-                           (int64_t[]){ pass->batch.B, pass->batch.T });
-  return smx_take_rows (pass, &pass->kept, plan->dtype, smx_inputs_of (plan));
-}
-
-static struct staged
-stage_input (struct smx_pass *pass, const struct smx_request *request)
-{
-  const seqmix_tensor *x = &request->args.x;
-  if (pass->taped)
-    return (struct staged){ take_taped_inputs (pass, request->has_state),
-                            true };
-  if (smx_takes_tokens (pass->plan))
-    return (struct staged){ *x, false };
-  return stage_rows (pass, x, x->shape[2]);
-}
-
-static seqmix_status
-forward (struct smx_pass *pass, const struct smx_request *request)
-{
-  const seqmix_module_args *args = &request->args;
-  seqmix_tensor state_in = smx_values_of (args->state_in);
-  pass->state_in = state_in;
-  pass->state_out = smx_values_of (args->state_out);
-  struct staged x = stage_input (pass, request);
-  struct staged y = stage_rows (pass, &args->y, args->y.shape[2]);
-  if (tapes_offsets (pass))
-    SMX_TRY (smx_pass_copy (pass, pass->batch.offsets, args->offsets));
-  if (request->has_state)
-    SMX_TRY (smx_pass_copy (pass, pass->state_in, state_in));
-  SMX_TRY (copy_in (pass, x, &args->x));
-  SMX_TRY (smx_network_forward (pass, x.rows, y.rows));
-  return copy_out (pass, y, &args->y);
-}
+#include "layers/parts.h"
+#include "layers/repeats.h"
+#include "layers/staging.h"
 
 static seqmix_status
 backward (struct smx_pass *pass, const struct smx_request *request)
 {
   const seqmix_module_args *grads = &request->args;
-  pass->d_state_in = smx_values_of (grads->state_in);
-  pass->d_state_out = smx_values_of (grads->state_out);
-  seqmix_tensor x = take_taped_inputs (pass, request->has_state);
-  struct staged dy = stage_rows (pass, &grads->y, smx_outputs_of (pass->plan));
-  struct staged dx = { .is_copy = false };
+  const struct smx_plan *plan = pass->plan;
+  pass->d_state_in = smx_states_of (grads->state_in);
+  pass->d_state_out = smx_states_of (grads->state_out);
+  /* Without tokens, the states' gradients pass through.  */
+  if (pass->batch.B == 0 || pass->batch.T == 0)
+    return grads->state_in && pass->phase == SMX_RUNNING ? smx_copy_states (
+               pass->context, plan, &pass->d_state_in, &pass->d_state_out)
+                                                         : SEQMIX_OK;
+  seqmix_tensor x = smx_take_taped_inputs (pass, request->has_state).rows;
+  struct smx_staged dx = { 0 };
+  struct smx_staged dy = smx_stage_rows (pass, &pass->batch, &grads->y,
+                                         plan->dtype, smx_outputs_of (plan));
   if (smx_present (&grads->x))
-    dx = stage_rows (pass, &grads->x, grads->x.shape[2]);
-  SMX_TRY (copy_in (pass, dy, &grads->y));
+    dx = smx_stage_rows (pass, &pass->batch, &grads->x, plan->dtype,
+                         smx_inputs_of (plan));
+  SMX_TRY (smx_copy_in (pass, dy, &grads->y));
   SMX_TRY (smx_network_backward (pass, x, dy.rows, dx.rows));
-  return copy_out (pass, dx, &grads->x);
+  return smx_copy_out (pass, dx, &grads->x);
 }
 
 static seqmix_status
@@ -149,7 +36,7 @@ run_phase (struct smx_pass *pass, const struct smx_request *request,
   int64_t temporary = pass->temporary.scratch.used;
   pass->phase = phase;
   SMX_TRY (request->backward ? backward (pass, request)
-                             : forward (pass, request));
+                             : smx_forward (pass, request));
   pass->kept.scratch.used = kept;
   pass->temporary.scratch.used = temporary;
   return SEQMIX_OK;
@@ -191,41 +78,34 @@ place_regions (struct smx_pass *pass, const struct smx_request *request,
   return SEQMIX_OK;
 }
 
-/* Finds the most workspace that any operator needs, so that memory cannot run
-   out half-way.  That would be much of the cost of a decoding step, so its
-   state caches the result.  A step without state_out has nothing to spoil, and
-   skips this.  */
+/* Gives the regions their memory, and finds the most workspace that any
+   operator needs, so that memory cannot run out half-way.  That would be much
+   of the cost of a decoding step, so its state remembers the sizes.  A step
+   without state_out has nothing to spoil, and is not measured.  */
 static seqmix_status
-measure_workspace (struct smx_pass *pass, const struct smx_request *request)
+find_memory (struct smx_pass *pass, const struct smx_request *request,
+             struct smx_arena *recording)
 {
-  seqmix_state *state = request->args.state_out;
-  if (pass->taped || pass->batch.T > 1 || smx_present (&pass->batch.offsets))
-    return run_phase (pass, request, SMX_MEASURING);
-  if (!state)
-    return SEQMIX_OK;
-  if (state->measured.context != pass->context
-      || state->measured.plan != pass->plan)
+  struct smx_repeat *repeat = pass->repeat;
+  if (repeat && repeat->is_measured)
     {
-      SMX_TRY (run_phase (pass, request, SMX_MEASURING));
-      state->measured.context = pass->context;
-      state->measured.plan = pass->plan;
-      state->measured.workspace = pass->workspace;
+      pass->kept.peak = repeat->kept;
+      pass->temporary.peak = repeat->temporary;
+      pass->workspace = repeat->workspace;
+      return place_regions (pass, request, recording);
     }
-  pass->workspace = smx_max (pass->workspace, state->measured.workspace);
-  return SEQMIX_OK;
-}
-
-/* Without tokens the states pass through, and so do their gradients.  */
-static seqmix_status
-run_empty (seqmix_context *context, const struct smx_request *request)
-{
-  seqmix_tensor in = smx_values_of (request->args.state_in);
-  seqmix_tensor out = smx_values_of (request->args.state_out);
-  seqmix_tensor *to = request->backward ? &in : &out;
-  context->path = "empty";
-  if (!smx_present (to))
+  SMX_TRY (run_phase (pass, request, SMX_COUNTING));
+  SMX_TRY (place_regions (pass, request, recording));
+  if (pass->taped || request->args.state_out || request->batch.T > 1
+      || smx_present (&request->batch.offsets))
+    SMX_TRY (run_phase (pass, request, SMX_MEASURING));
+  if (!repeat)
     return SEQMIX_OK;
-  return smx_copy (context, to, request->backward ? &out : &in);
+  repeat->kept = pass->kept.peak;
+  repeat->temporary = pass->temporary.peak;
+  repeat->workspace = pass->workspace;
+  repeat->is_measured = true;
+  return SEQMIX_OK;
 }
 
 /* An f16 module's products are f32 only for the range.  TF32 has that range
@@ -242,22 +122,27 @@ compute (struct smx_pass *pass, const struct smx_request *request)
 }
 
 static seqmix_status
-run (seqmix_context *context, const struct smx_request *request,
+run (seqmix_context *context, struct smx_request *request,
      struct smx_arena *recording)
 {
-  if (request->batch.B == 0 || request->batch.T == 0)
-    return run_empty (context, request);
   struct smx_scratch fresh = smx_counting_scratch (context->device);
+  const struct smx_batch *batch = &request->batch;
+  /* In a step, every token is a last one.  */
+  if (batch->T == 1 && !smx_present (&batch->offsets))
+    request->args.last_only = 0;
   struct smx_pass pass = { .context = context,
                            .module = request->module,
                            .plan = request->module->held.plan,
-                           .batch = request->batch,
+                           .batch = *batch,
                            .taped = request->tape != NULL,
+                           .last_only = request->args.last_only,
                            .kept.scratch = fresh,
-                           .temporary.scratch = fresh };
-  SMX_TRY (run_phase (&pass, request, SMX_COUNTING));
-  SMX_TRY (place_regions (&pass, request, recording));
-  SMX_TRY (measure_workspace (&pass, request));
+                           .temporary.scratch = fresh,
+                           .path = "empty" };
+  SMX_TRY (smx_choose_parts (&pass, request));
+  pass.repeat = smx_find_repeat (context, request);
+  pass.copies_all = pass.repeat && pass.repeat->records;
+  SMX_TRY (find_memory (&pass, request, recording));
   SMX_TRY (smx_arena_reserve (context, &context->workspace, pass.workspace,
                               &fresh));
   SMX_TRY (compute (&pass, request));

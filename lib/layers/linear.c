@@ -176,11 +176,13 @@ map_few_rows (struct smx_pass *pass, const struct smx_linear *of)
   return smx_pass_run (pass, &smx_gemv_operator, &args, NULL);
 }
 
+/* Unlike gemm, gemv is batch invariant.  */
 static bool
 has_few_rows (const struct smx_pass *pass)
 {
-  return pass->batch.B * pass->batch.T
-         <= pass->context->device->backend->few_rows;
+  const struct smx_device *device = pass->context->device;
+  return pass->batch.B * pass->batch.T <= device->backend->few_rows
+         || (device->options.batch_invariant && pass->batch.T == 1);
 }
 
 /* Backward needs the norm's result, and gemv a z of its weight's type.  */

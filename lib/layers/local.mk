@@ -4,6 +4,7 @@ lib_libseqmix_la_SOURCES += \
   lib/layers/config.c \
   lib/layers/deltanet.c \
   lib/layers/deltanet.h \
+  lib/layers/forward.c \
   lib/layers/gdn.c \
   lib/layers/gradients.c \
   lib/layers/graph.c \
@@ -28,15 +29,21 @@ lib_libseqmix_la_SOURCES += \
   lib/layers/module.c \
   lib/layers/module.h \
   lib/layers/network.c \
+  lib/layers/parts.c \
+  lib/layers/parts.h \
   lib/layers/pass.c \
   lib/layers/pass.h \
   lib/layers/plan.c \
   lib/layers/plan.h \
+  lib/layers/repeats.c \
+  lib/layers/repeats.h \
   lib/layers/shapes.c \
   lib/layers/spec.h \
   lib/layers/splitmix.h \
   lib/layers/stages.c \
   lib/layers/stages.h \
+  lib/layers/staging.c \
+  lib/layers/staging.h \
   lib/layers/state.c \
   lib/layers/state_arrays.c \
   lib/layers/state_moves.c \

@@ -71,10 +71,12 @@ seqmix_status smx_layer_backward (struct smx_pass *pass,
 struct smx_entry smx_vector_entry (const char *name, int64_t length,
                                    enum smx_initial initial);
 
-/* That of a state, with the shape that one sequence has.  */
+/* That of a state, with the shape that one sequence has.  The one that is
+   called "state" is the large one.  */
 #define SMX_STATE_ENTRY(title, axes, ...)                                     \
   ((struct smx_entry){ .name = { title },                                     \
                        .kind = SMX_RECURRENT,                                 \
+                       .narrow = strcmp (title, "state") == 0,                \
                        .rank = (axes),                                        \
                        .shape = { __VA_ARGS__ } })
 

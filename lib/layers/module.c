@@ -129,6 +129,7 @@ smx_module_create (seqmix_context *context, struct smx_plan *plan,
   seqmix_module *created = smx_object_create (context, plan, sizeof *created);
   if (!created)
     return SEQMIX_ERROR_MEMORY;
+  created->serial = smx_new_serial ();
   seqmix_status status
       = smx_allocate (context, plan->wide, 1, &plan->parameters.elements,
                       &created->parameters);

@@ -19,9 +19,10 @@ struct seqmix_module
   /* Flat.  Gradients are absent until needed; the working copy unless the
      activations have 16 bits.  */
   seqmix_tensor parameters, gradients, working;
-  seqmix_tensor matrices;  /* flat: the narrow parameters, or absent */
-  seqmix_tensor one;       /* a wide 1, of rank 0 */
-  struct smx_watch watch;  /* of the parameters */
+  seqmix_tensor matrices; /* flat: the narrow parameters, or absent */
+  seqmix_tensor one;      /* a wide 1, of rank 0 */
+  struct smx_watch watch; /* of the parameters */
+  int64_t serial;
   _Atomic int64_t version; /* counts changes to them */
   _Atomic int64_t lineage; /* 0 until smx_lineage_of has settled it */
   /* Null, or the literal name that the embedding was loaded from.  It is saved
@@ -29,20 +30,30 @@ struct seqmix_module
   const char *stored_embedding;
 };
 
+#define SMX_REPEATS 16
+#define SMX_REPEAT_KEY 35
+
+/* What repeats.h remembers of one kind of call.  */
+struct smx_repeat
+{
+  int64_t key[SMX_REPEAT_KEY];
+  int64_t latest; /* the number of its latest call */
+  bool is_measured;
+  int64_t kept, temporary, workspace; /* bytes */
+  bool records;
+  int runs;        /* since the memory last moved */
+  void *recording; /* the backend's, or null */
+  const void *workspace_at, *module_space_at;
+  const char *path;
+};
+
 struct seqmix_state
 {
   struct smx_holding held;
-  int64_t sequences;
   int64_t lineage; /* of the module that made or last wrote it; 0: unknown */
-  seqmix_tensor values; /* flat */
-  /* Caches the workspace that a decoding step of this state needs, with that
-     context and plan.  The pointers may dangle, and are only compared.  */
-  struct
-  {
-    const seqmix_context *context;
-    const struct smx_plan *plan;
-    int64_t workspace;
-  } measured;
+  struct smx_states all;
+  int64_t calls;
+  struct smx_repeat repeats[SMX_REPEATS];
 };
 
 struct seqmix_optimizer
@@ -58,7 +69,7 @@ struct smx_batch
 {
   int64_t B, T, S;
   int x_dtype;
-  seqmix_tensor offsets;
+  seqmix_tensor offsets, indices, snapshots;
 };
 
 struct seqmix_tape
@@ -146,7 +157,13 @@ seqmix_status smx_check_lone_optimizer (seqmix_context *context,
 
 seqmix_status smx_state_create (seqmix_context *context,
                                 const seqmix_module *module, int64_t sequences,
+                                const seqmix_state_options *options,
                                 seqmix_state **state);
+/* TO = FROM, which has as many sequences, or is no states: zeros.  */
+seqmix_status smx_copy_states (seqmix_context *context,
+                               const struct smx_plan *plan,
+                               const struct smx_states *to,
+                               const struct smx_states *from);
 /* Refuses the state called NAME unless CONTEXT can use it.  */
 seqmix_status smx_check_lone_state (seqmix_context *context, const char *name,
                                     const seqmix_state *state);
@@ -154,7 +171,8 @@ seqmix_status smx_check_lone_state (seqmix_context *context, const char *name,
 seqmix_status smx_check_state_for (seqmix_context *context, const char *name,
                                    const seqmix_state *state,
                                    const struct smx_plan *plan);
-/* Also unless it has SEQUENCES.  Here it may be null.  */
+/* Also unless it has SEQUENCES, if that is not negative.  Here it may be null.
+ */
 seqmix_status smx_check_state (seqmix_context *context, const char *name,
                                const seqmix_state *state,
                                const seqmix_module *module, int64_t sequences);

@@ -2,6 +2,7 @@
    stream h and its norms are in the wide type.  */
 
 #include "layers/stages.h"
+#include "layers/staging.h"
 
 /* The tensors of one stage in one pass.  */
 struct visit
@@ -142,6 +143,38 @@ stem_backward (struct smx_pass *pass, seqmix_tensor x, seqmix_tensor d_stream,
                               dy, dx, false);
 }
 
+/* TO gets the row of each sequence's last token in FROM.  */
+static seqmix_status
+keep_last (struct smx_pass *pass, seqmix_tensor to, seqmix_tensor from)
+{
+  struct smx_move move = {
+    .kind = SMX_LAST, .table = from, .rows = to, .offsets = pass->batch.offsets
+  };
+  if (!smx_present (&move.offsets))
+    return smx_pass_copy (
+        pass, to,
+        smx_drop_middle (
+            smx_slice (smx_tokens (pass, from), 1, pass->batch.T - 1, 1)));
+  SMX_TRY (smx_stage_indices (pass, &move.offsets));
+  return smx_pass_move (pass, &move);
+}
+
+static seqmix_status
+head_of_last (struct smx_pass *pass, struct visit *visit, seqmix_tensor y)
+{
+  struct smx_batch whole = pass->batch;
+  seqmix_tensor stream = visit->stream;
+  int64_t D = stream.shape[1];
+  visit->stream = smx_take_matrix (&pass->temporary, stream.dtype, whole.S, D);
+  visit->normed
+      = smx_take_matrix (&pass->temporary, visit->normed.dtype, whole.S, D);
+  SMX_TRY (keep_last (pass, visit->stream, stream));
+  pass->batch = (struct smx_batch){ .B = whole.S, .T = 1, .S = whole.S };
+  seqmix_status status = head_forward (pass, visit, y);
+  pass->batch = whole;
+  return status;
+}
+
 static seqmix_status
 model_forward (struct smx_pass *pass, seqmix_tensor x, seqmix_tensor y)
 {
@@ -164,7 +197,10 @@ model_forward (struct smx_pass *pass, seqmix_tensor x, seqmix_tensor y)
       pass->temporary.scratch.used = mark;
       visit = next;
     }
-  return head_forward (pass, &visit, y);
+  if (!smx_present (&y))
+    return SEQMIX_OK;
+  return pass->last_only ? head_of_last (pass, &visit, y)
+                         : head_forward (pass, &visit, y);
 }
 
 /* D_STREAM is the gradient of h after the stage, and becomes that of h before
@@ -227,7 +263,12 @@ smx_network_forward (struct smx_pass *pass, seqmix_tensor x, seqmix_tensor y)
     return model_forward (pass, x, y);
   struct smx_layer layer;
   find_lone_layer (pass, &layer);
-  return smx_layer_forward (pass, &layer, NULL, x, y);
+  if (smx_present (&y) && !pass->last_only)
+    return smx_layer_forward (pass, &layer, NULL, x, y);
+  seqmix_tensor all = take_stream (pass, &pass->temporary,
+                                   smx_present (&y) ? y.dtype : x.dtype);
+  SMX_TRY (smx_layer_forward (pass, &layer, NULL, x, all));
+  return smx_present (&y) ? keep_last (pass, y, all) : SEQMIX_OK;
 }
 
 seqmix_status

@@ -12,12 +12,19 @@ smx_take_dense (struct smx_region *region, int dtype, int rank,
 }
 
 seqmix_tensor
+smx_take_matrix (struct smx_region *region, int dtype, int64_t rows,
+                 int64_t columns)
+{
+  int64_t padded[] = { rows, smx_round_up (columns, SMX_ROW_GRAIN) };
+  return smx_slice (smx_take_dense (region, dtype, 2, padded), 1, 0, columns);
+}
+
+seqmix_tensor
 smx_take_rows (const struct smx_pass *pass, struct smx_region *region,
                int dtype, int64_t columns)
 {
-  int64_t padded[] = { pass->batch.B * pass->batch.T,
-                       smx_round_up (columns, SMX_ROW_GRAIN) };
-  return smx_slice (smx_take_dense (region, dtype, 2, padded), 1, 0, columns);
+  return smx_take_matrix (region, dtype, pass->batch.B * pass->batch.T,
+                          columns);
 }
 
 seqmix_tensor
@@ -39,12 +46,18 @@ smx_columns (const struct smx_pass *pass, seqmix_tensor rows, int64_t first,
 seqmix_tensor
 smx_tokens (const struct smx_pass *pass, seqmix_tensor rows)
 {
+  return smx_tokens_of (&pass->batch, rows);
+}
+
+seqmix_tensor
+smx_tokens_of (const struct smx_batch *batch, seqmix_tensor rows)
+{
   seqmix_tensor tokens = rows;
   tokens.rank = 3;
-  tokens.shape[0] = pass->batch.B;
-  tokens.shape[1] = pass->batch.T;
+  tokens.shape[0] = batch->B;
+  tokens.shape[1] = batch->T;
   tokens.shape[2] = rows.shape[1];
-  tokens.strides[0] = smx_product (pass->batch.T, rows.strides[0]);
+  tokens.strides[0] = smx_product (batch->T, rows.strides[0]);
   tokens.strides[1] = rows.strides[0];
   tokens.strides[2] = rows.strides[1];
   return tokens;
@@ -119,18 +132,30 @@ smx_pass_copy (struct smx_pass *pass, seqmix_tensor to, seqmix_tensor from)
   seqmix_context *context = pass->context;
   if (pass->phase == SMX_RUNNING)
     return smx_copy (context, &to, &from);
+  bool downloads = smx_needs_staging (context, &to);
+  const seqmix_tensor *host = downloads ? &to : &from;
+  const seqmix_tensor *own = downloads ? &from : &to;
+  if (!smx_needs_staging (context, host) || smx_same_view (&to, &from))
+    return SEQMIX_OK;
   /* Between the host and padded rows, a copy goes through the workspace.  */
-  if (smx_needs_staging (context, &to) && !smx_is_dense (&from))
-    pass->workspace = smx_max (pass->workspace, smx_bytes (&from));
-  if (smx_needs_staging (context, &from) && !smx_is_dense (&to))
-    pass->workspace = smx_max (pass->workspace, smx_bytes (&to));
-  return SEQMIX_OK;
+  if (!smx_is_dense (own))
+    pass->workspace = smx_max (pass->workspace, smx_bytes (own));
+  return pass->phase == SMX_MEASURING
+             ? smx_prepare_transfer (context, "a tensor", host, own->dtype)
+             : SEQMIX_OK;
 }
 
 seqmix_status
 smx_pass_add (struct smx_pass *pass, seqmix_tensor to, seqmix_tensor from)
 {
   return pass->phase == SMX_RUNNING ? smx_add (pass->context, &to, &from)
+                                    : SEQMIX_OK;
+}
+
+seqmix_status
+smx_pass_move (struct smx_pass *pass, const struct smx_move *move)
+{
+  return pass->phase == SMX_RUNNING ? smx_move_rows (pass->context, move)
                                     : SEQMIX_OK;
 }
 

@@ -29,9 +29,11 @@ struct smx_pass
   const seqmix_module *module;
   const struct smx_plan *plan; /* while a mixer runs, its block's */
   struct smx_batch batch;
-  /* Flat, or absent.  */
-  seqmix_tensor state_in, state_out, d_state_in, d_state_out;
+  struct smx_states state_in, state_out, d_state_in, d_state_out;
   bool taped;
+  bool last_only;            /* y has a row for each sequence */
+  struct smx_repeat *repeat; /* null, or what is remembered of such calls */
+  bool copies_all;           /* of the caller's tensors, for a recording */
 
   enum smx_phase phase;
   /* Backward finds what forward has kept by taking the same again.  */
@@ -45,7 +47,9 @@ struct smx_pass
 
 seqmix_tensor smx_take_dense (struct smx_region *region, int dtype, int rank,
                               const int64_t *shape);
-/* Every row is aligned to 16 bytes.  */
+/* In these two, every row is aligned to 16 bytes.  */
+seqmix_tensor smx_take_matrix (struct smx_region *region, int dtype,
+                               int64_t rows, int64_t columns);
 seqmix_tensor smx_take_rows (const struct smx_pass *pass,
                              struct smx_region *region, int dtype,
                              int64_t columns);
@@ -60,6 +64,8 @@ seqmix_tensor smx_columns (const struct smx_pass *pass, seqmix_tensor rows,
                            int64_t first, int64_t count);
 /* All of them.  */
 seqmix_tensor smx_tokens (const struct smx_pass *pass, seqmix_tensor rows);
+seqmix_tensor smx_tokens_of (const struct smx_batch *batch,
+                             seqmix_tensor rows);
 /* HEADS times SIZE of them, from FIRST, as [B,T,HEADS,SIZE].  */
 seqmix_tensor smx_heads (const struct smx_pass *pass, seqmix_tensor rows,
                          int64_t first, int64_t heads, int64_t size);
@@ -75,7 +81,7 @@ seqmix_gated_norm_args smx_norm_args (const struct smx_pass *pass,
                                       seqmix_tensor x, seqmix_tensor weight,
                                       seqmix_tensor y, int64_t groups);
 
-/* As smx_run, smx_copy and smx_add, in the phase that runs.  */
+/* As smx_run, smx_copy, smx_add and smx_move_rows, in the phase that runs.  */
 seqmix_status smx_pass_run (struct smx_pass *pass,
                             const struct smx_operator *op, const void *args,
                             const void *grads);
@@ -83,6 +89,8 @@ seqmix_status smx_pass_copy (struct smx_pass *pass, seqmix_tensor to,
                              seqmix_tensor from);
 seqmix_status smx_pass_add (struct smx_pass *pass, seqmix_tensor to,
                             seqmix_tensor from);
+seqmix_status smx_pass_move (struct smx_pass *pass,
+                             const struct smx_move *move);
 
 /* These two are absent for a parameter that is omitted.  */
 seqmix_tensor smx_value_of (const struct smx_pass *pass,
@@ -160,8 +168,8 @@ seqmix_status smx_linear_backward (struct smx_pass *pass,
                                    seqmix_tensor dy, seqmix_tensor dx,
                                    bool accumulate);
 
-/* network.c: the whole module.  X is rows, or a model's tokens as [B,T].  DX
-   may be absent.  */
+/* network.c: the whole module.  X is rows, or a model's tokens as [B,T].  Y
+   and DX may be absent.  */
 
 seqmix_status smx_network_forward (struct smx_pass *pass, seqmix_tensor x,
                                    seqmix_tensor y);

@@ -104,9 +104,11 @@ place_states (struct smx_table *table)
 {
   for (int64_t i = 0; i < table->count; i++)
     {
-      table->entries[i].start = table->elements;
-      table->elements += smx_round_up (smx_entry_elements (&table->entries[i]),
-                                       SMX_ROW_GRAIN);
+      struct smx_entry *entry = &table->entries[i];
+      int64_t *used
+          = entry->narrow ? &table->narrow_elements : &table->elements;
+      entry->start = *used;
+      *used += smx_round_up (smx_entry_elements (entry), SMX_ROW_GRAIN);
     }
 }
 
@@ -337,22 +339,31 @@ smx_parameter_view (const seqmix_tensor *flat, const struct smx_entry *entry)
   return view_in (flat, entry->start, entry->rank, entry->shape);
 }
 
-seqmix_tensor
-smx_state_view (const seqmix_tensor *flat, const struct smx_entry *entry,
-                int64_t sequences)
+static seqmix_tensor
+view_of_state (const struct smx_states *states, const struct smx_entry *entry,
+               int rank, const int64_t *shape)
 {
-  int64_t shape[SEQMIX_MAX_RANK] = { sequences };
-  memcpy (shape + 1, entry->shape, sizeof entry->shape);
-  return view_in (flat, smx_present (flat) ? entry->start * sequences : 0,
-                  entry->rank + 1, shape);
+  seqmix_tensor all
+      = view_in (entry->narrow ? &states->matrices : &states->values,
+                 entry->start * states->capacity, rank, shape);
+  return smx_present (&all) ? smx_slice (all, 0, states->first, states->count)
+                            : all;
 }
 
 seqmix_tensor
-smx_state_rows (const seqmix_tensor *flat, const struct smx_entry *entry,
-                int64_t sequences)
+smx_state_view (const struct smx_states *states, const struct smx_entry *entry)
 {
-  return view_in (flat, entry->start * sequences, 2,
-                  (int64_t[]){ sequences, smx_entry_elements (entry) });
+  int64_t shape[SEQMIX_MAX_RANK] = { states->capacity };
+  memcpy (shape + 1, entry->shape, sizeof entry->shape);
+  return view_of_state (states, entry, entry->rank + 1, shape);
+}
+
+seqmix_tensor
+smx_state_rows (const struct smx_states *states, const struct smx_entry *entry)
+{
+  return view_of_state (
+      states, entry, 2,
+      (int64_t[]){ states->capacity, smx_entry_elements (entry) });
 }
 
 seqmix_tensor

@@ -46,7 +46,7 @@ struct smx_entry
   enum smx_initial initial;
   int64_t fan_in;
   bool joined; /* it lies right after the parameter before it */
-  bool narrow; /* it lies in a flat array of 16 bits, not in the wide one */
+  bool narrow; /* it lies in a second flat array, which may have 16 bits */
   /* Elements before it in the flat array; for a state, for each sequence.  */
   int64_t start;
   int64_t working_start;
@@ -135,16 +135,24 @@ seqmix_status smx_check_fit (seqmix_context *context, const char *name,
                              const struct smx_table *ours,
                              const struct smx_table *theirs);
 
-/* These two are absent if FLAT is, or if ENTRY is omitted.  */
+/* Absent if FLAT is, or if ENTRY is omitted.  */
 seqmix_tensor smx_parameter_view (const seqmix_tensor *flat,
                                   const struct smx_entry *entry);
-seqmix_tensor smx_state_view (const seqmix_tensor *flat,
-                              const struct smx_entry *entry,
-                              int64_t sequences);
+
+/* COUNT sequences from FIRST, in memory that has room for CAPACITY.  All zeros
+   is no states.  */
+struct smx_states
+{
+  seqmix_tensor values, matrices; /* flat; the second has the narrow entries */
+  int64_t capacity, first, count;
+};
+
+/* Absent if STATES are.  */
+seqmix_tensor smx_state_view (const struct smx_states *states,
+                              const struct smx_entry *entry);
 /* The same with all but the first axis as one.  */
-seqmix_tensor smx_state_rows (const seqmix_tensor *flat,
-                              const struct smx_entry *entry,
-                              int64_t sequences);
+seqmix_tensor smx_state_rows (const struct smx_states *states,
+                              const struct smx_entry *entry);
 /* A matrix in the flat 16-bit WORKING copy.  */
 seqmix_tensor smx_working_view (const seqmix_tensor *working,
                                 const struct smx_entry *entry);

@@ -2,33 +2,89 @@
 
 #include <inttypes.h>
 
-#include "layers/module.h"
+#include "layers/repeats.h"
+
+void
+seqmix_state_options_init (seqmix_state_options *options, size_t size)
+{
+  static const seqmix_state_options defaults;
+  smx_export_struct (options, size, &defaults, sizeof defaults);
+}
+
+static int64_t
+most_sequences (const struct smx_plan *plan)
+{
+  return SMX_MOST_ELEMENTS
+         / (plan->states.elements + plan->states.narrow_elements);
+}
+
+static seqmix_status
+check_count (seqmix_context *context, const struct smx_plan *plan,
+             const char *name, int64_t count)
+{
+  if (count < 0)
+    return SMX_REFUSE (context, "%s is negative", name);
+  if (count > most_sequences (plan))
+    return SMX_REFUSE (context,
+                       "%s is %" PRId64
+                       ", which takes the states past 2^53 elements",
+                       name, count);
+  return SEQMIX_OK;
+}
+
+/* STATES has its capacity, and gets zeros.  */
+static seqmix_status
+allocate (seqmix_context *context, const struct smx_plan *plan, int dtype,
+          struct smx_states *states)
+{
+  int64_t lengths[] = { states->capacity * plan->states.elements,
+                        states->capacity * plan->states.narrow_elements };
+  SMX_TRY (
+      smx_allocate (context, plan->wide, 1, &lengths[0], &states->values));
+  return smx_allocate (context, dtype, 1, &lengths[1], &states->matrices);
+}
+
+static seqmix_status
+read_options (seqmix_context *context, const struct smx_plan *plan,
+              const seqmix_state_options *given, seqmix_state_options *options)
+{
+  seqmix_state_options_init (options, sizeof *options);
+  if (given)
+    SMX_TRY (smx_import_struct (context, "options", options, sizeof *options,
+                                given));
+  bool may_narrow = plan->wide == SEQMIX_F32;
+  if (options->dtype == 0)
+    options->dtype = plan->wide;
+  if (options->dtype != plan->wide
+      && !(may_narrow
+           && (options->dtype == SEQMIX_BF16 || options->dtype == SEQMIX_F16)))
+    return SMX_REFUSE (context, "dtype must be %s for this module's states",
+                       may_narrow ? "f32, bf16 or f16" : "f64");
+  return check_count (context, plan, "capacity", options->capacity);
+}
 
 seqmix_status
 smx_state_create (seqmix_context *context, const seqmix_module *module,
-                  int64_t sequences, seqmix_state **state)
+                  int64_t sequences, const seqmix_state_options *options,
+                  seqmix_state **state)
 {
   if (!state)
     return SMX_REFUSE (context, "state is null");
   SMX_TRY (smx_check_module (context, module));
   struct smx_plan *plan = module->held.plan;
-  if (sequences < 0)
-    return SMX_REFUSE (context, "sequences is negative");
-  int64_t elements = smx_product (sequences, plan->states.elements);
-  if (elements > SMX_MOST_ELEMENTS)
-    return SMX_REFUSE (context,
-                       "sequences is %" PRId64
-                       ", which takes the states past 2^53 elements",
-                       sequences);
+  seqmix_state_options chosen;
+  SMX_TRY (check_count (context, plan, "sequences", sequences));
+  SMX_TRY (read_options (context, plan, options, &chosen));
   int64_t lineage;
   SMX_TRY (smx_lineage_of (context, module, &lineage));
   seqmix_state *created = smx_object_create (context, plan, sizeof *created);
   if (!created)
     return SEQMIX_ERROR_MEMORY;
-  created->sequences = sequences;
+  created->all.count = sequences;
+  created->all.capacity = smx_max (sequences, chosen.capacity);
   created->lineage = lineage;
   seqmix_status status
-      = smx_allocate (context, plan->wide, 1, &elements, &created->values);
+      = allocate (context, plan, (int)chosen.dtype, &created->all);
   if (status == SEQMIX_OK)
     *state = created;
   else
@@ -37,23 +93,106 @@ smx_state_create (seqmix_context *context, const seqmix_module *module,
 }
 
 seqmix_status
-seqmix_state_create (seqmix_context *context, const seqmix_module *module,
-                     int64_t sequences, seqmix_state **state)
+seqmix_state_create_with (seqmix_context *context, const seqmix_module *module,
+                          int64_t sequences,
+                          const seqmix_state_options *options,
+                          seqmix_state **state)
 {
   fenv_t callers;
   if (state)
     *state = NULL;
   SMX_TRY (smx_enter (context, "state_create", &callers));
-  return smx_leave (context, &callers,
-                    smx_state_create (context, module, sequences, state));
+  return smx_leave (
+      context, &callers,
+      smx_state_create (context, module, sequences, options, state));
+}
+
+seqmix_status
+seqmix_state_create (seqmix_context *context, const seqmix_module *module,
+                     int64_t sequences, seqmix_state **state)
+{
+  return seqmix_state_create_with (context, module, sequences, NULL, state);
 }
 
 void
 seqmix_state_destroy (seqmix_state *state)
 {
-  if (state)
-    smx_object_destroy (&state->held, (seqmix_tensor *[]){ &state->values },
-                        1);
+  if (!state)
+    return;
+  seqmix_tensor *buffers[] = { &state->all.values, &state->all.matrices };
+  smx_forget_repeats (state);
+  smx_object_destroy (&state->held, buffers, SMX_COUNT_OF (buffers));
+}
+
+static bool
+is_whole (const struct smx_states *states)
+{
+  return states->count == states->capacity;
+}
+
+seqmix_status
+smx_copy_states (seqmix_context *context, const struct smx_plan *plan,
+                 const struct smx_states *to, const struct smx_states *from)
+{
+  if (is_whole (to) && is_whole (from))
+    {
+      SMX_TRY (smx_copy (context, &to->values, &from->values));
+      return smx_copy (context, &to->matrices, &from->matrices);
+    }
+  for (int64_t i = 0; i < plan->states.count; i++)
+    {
+      seqmix_tensor target = smx_state_rows (to, &plan->states.entries[i]);
+      seqmix_tensor source = smx_state_rows (from, &plan->states.entries[i]);
+      SMX_TRY (smx_copy (context, &target, &source));
+    }
+  return SEQMIX_OK;
+}
+
+static seqmix_status
+move_to_more_room (seqmix_context *context, seqmix_state *state,
+                   int64_t sequences)
+{
+  const struct smx_plan *plan = state->held.plan;
+  struct smx_states *old = &state->all, grown = { .count = old->count };
+  grown.capacity
+      = smx_max (sequences, smx_min (old->capacity + old->capacity / 2,
+                                     most_sequences (plan)));
+  seqmix_status status = allocate (context, plan, old->matrices.dtype, &grown);
+  if (status == SEQMIX_OK)
+    status = smx_copy_states (context, plan, &grown, old);
+  struct smx_states *dropped = status == SEQMIX_OK ? old : &grown;
+  smx_free (context, &dropped->values);
+  smx_free (context, &dropped->matrices);
+  if (status == SEQMIX_OK)
+    *old = grown;
+  return status;
+}
+
+static seqmix_status
+resize (seqmix_context *context, seqmix_state *state, int64_t sequences)
+{
+  SMX_TRY (smx_check_lone_state (context, "state", state));
+  const struct smx_plan *plan = state->held.plan;
+  SMX_TRY (check_count (context, plan, "sequences", sequences));
+  struct smx_states added = state->all;
+  added.first = added.count;
+  added.count = sequences - added.first;
+  if (sequences > added.capacity)
+    SMX_TRY (move_to_more_room (context, state, sequences));
+  else if (added.count > 0)
+    SMX_TRY (
+        smx_copy_states (context, plan, &added, &(struct smx_states){ 0 }));
+  state->all.count = sequences;
+  return SEQMIX_OK;
+}
+
+seqmix_status
+seqmix_state_resize (seqmix_context *context, seqmix_state *state,
+                     int64_t sequences)
+{
+  fenv_t callers;
+  SMX_TRY (smx_enter (context, "state_resize", &callers));
+  return smx_leave (context, &callers, resize (context, state, sequences));
 }
 
 seqmix_status
@@ -62,7 +201,7 @@ smx_check_lone_state (seqmix_context *context, const char *name,
 {
   if (!state)
     return SMX_REFUSE (context, "%s is null", name);
-  return smx_check_device (context, name, &state->held, &state->values);
+  return smx_check_device (context, name, &state->held, &state->all.matrices);
 }
 
 seqmix_status
@@ -87,17 +226,17 @@ smx_check_state (seqmix_context *context, const char *name,
   if (!state)
     return SEQMIX_OK;
   SMX_TRY (smx_check_state_for (context, name, state, module->held.plan));
-  if (state->sequences != sequences)
+  if (sequences >= 0 && state->all.count != sequences)
     return SMX_REFUSE (
         context, "%s holds %" PRId64 " sequences, but the call has %" PRId64,
-        name, state->sequences, sequences);
+        name, state->all.count, sequences);
   return SEQMIX_OK;
 }
 
 int64_t
 seqmix_state_sequences (const seqmix_state *state)
 {
-  return state ? state->sequences : 0;
+  return state ? state->all.count : 0;
 }
 
 seqmix_status
@@ -107,7 +246,8 @@ seqmix_state_reset (seqmix_context *context, seqmix_state *state)
   SMX_TRY (smx_enter (context, "state_reset", &callers));
   seqmix_status status = smx_check_lone_state (context, "state", state);
   if (status == SEQMIX_OK)
-    status = smx_copy (context, &state->values, &(seqmix_tensor){ 0 });
+    status = smx_copy_states (context, state->held.plan, &state->all,
+                              &(struct smx_states){ 0 });
   return smx_leave (context, &callers, status);
 }
 
@@ -127,7 +267,7 @@ find_tensor (seqmix_context *context, const seqmix_state *state,
     return SMX_REFUSE (context, "view is null");
   SMX_TRY (smx_find_entry (context, &state->held.plan->states, "state", name,
                            &entry));
-  *view = smx_state_view (&state->values, entry, state->sequences);
+  *view = smx_state_view (&state->all, entry);
   return SEQMIX_OK;
 }
 

@@ -32,13 +32,14 @@ check_array (seqmix_context *context, const seqmix_state *state,
                        "array is %s, but must have a floating-point type",
                        seqmix_dtype_name (array->dtype));
   int64_t length = row_length (state->held.plan);
-  if (array->rank != 2 || array->shape[0] != state->sequences
+  if (array->rank != 2 || array->shape[0] != state->all.count
       || array->shape[1] != length)
     return SMX_REFUSE (
         context, "array has shape %s, but must be [%" PRId64 ",%" PRId64 "]",
-        smx_shape_text (array->rank, array->shape).text, state->sequences,
+        smx_shape_text (array->rank, array->shape).text, state->all.count,
         length);
-  if (smx_overlap (array, &state->values))
+  if (smx_overlap (array, &state->all.values)
+      || smx_overlap (array, &state->all.matrices))
     return SMX_REFUSE (context, "array overlaps state");
   return SEQMIX_OK;
 }
@@ -64,14 +65,14 @@ exchange (seqmix_context *context, const seqmix_state *state,
     {
       seqmix_tensor part = next_columns (array, &table->entries[i], &column);
       if (smx_needs_staging (context, array))
-        SMX_TRY (smx_prepare_transfer (context, "array", &part,
-                                       state->values.dtype));
+        SMX_TRY (smx_prepare_transfer (
+            context, "array", &part,
+            smx_state_rows (&state->all, &table->entries[i]).dtype));
     }
   for (int64_t i = 0, column = 0; i < table->count; i++)
     {
       seqmix_tensor part = next_columns (array, &table->entries[i], &column);
-      seqmix_tensor rows = smx_state_rows (&state->values, &table->entries[i],
-                                           state->sequences);
+      seqmix_tensor rows = smx_state_rows (&state->all, &table->entries[i]);
       SMX_TRY (exporting ? smx_copy (context, &part, &rows)
                          : smx_copy (context, &rows, &part));
     }

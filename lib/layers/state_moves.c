@@ -10,7 +10,7 @@ struct side
   const char *name, *indices_name;
   const seqmix_state *state; /* null: zeros */
   const int64_t *indices;    /* null: the first sequences */
-  seqmix_tensor index;       /* the same as [1,count], for the device */
+  seqmix_tensor index;       /* the same, for the device */
 };
 
 struct move
@@ -24,7 +24,7 @@ struct move
 static seqmix_status
 check_range (seqmix_context *context, const struct side *side, int64_t count)
 {
-  int64_t sequences = side->state->sequences;
+  int64_t sequences = side->state->all.count;
   if (!side->indices && count > sequences)
     return SMX_REFUSE (
         context, "count is %" PRId64 ", but %s holds %" PRId64 " sequences",
@@ -44,7 +44,7 @@ check_repeats (seqmix_context *context, const struct side *side, int64_t count)
   if (!side->indices || count == 0)
     return SEQMIX_OK;
   SMX_TRY (
-      smx_host_reserve (context, &context->chosen, side->state->sequences));
+      smx_host_reserve (context, &context->chosen, side->state->all.count));
   char *taken = context->chosen.data;
   for (int64_t i = 0; i < count; i++)
     taken[side->indices[i]] = false;
@@ -77,9 +77,9 @@ static void
 take_room (struct move *move, struct smx_scratch *scratch)
 {
   const struct smx_plan *plan = move->to.state->held.plan;
-  int64_t shape[] = { 1, move->count }, longest = 0;
-  move->to.index = smx_take (scratch, SEQMIX_I64, 2, shape);
-  move->from.index = smx_take (scratch, SEQMIX_I64, 2, shape);
+  int64_t longest = 0;
+  move->to.index = smx_take (scratch, SEQMIX_I64, 1, &move->count);
+  move->from.index = smx_take (scratch, SEQMIX_I64, 1, &move->count);
   for (int64_t i = 0; i < plan->states.count; i++)
     longest = smx_max (longest, smx_entry_elements (&plan->states.entries[i]));
   if ((move->to.indices && move->from.indices)
@@ -93,7 +93,7 @@ send_indices (seqmix_context *context, const struct side *side)
 {
   if (!side->indices)
     return SEQMIX_OK;
-  seqmix_tensor given = smx_dense (side->indices, SEQMIX_HOST, SEQMIX_I64, 2,
+  seqmix_tensor given = smx_dense (side->indices, SEQMIX_HOST, SEQMIX_I64, 1,
                                    side->index.shape);
   if (smx_needs_staging (context, &given))
     SMX_TRY (smx_prepare_transfer (context, side->indices_name, &given,
@@ -105,34 +105,26 @@ send_indices (seqmix_context *context, const struct side *side)
 static seqmix_tensor
 table_of (const struct side *side, const struct smx_entry *entry)
 {
-  return side->state ? smx_state_rows (&side->state->values, entry,
-                                       side->state->sequences)
+  return side->state ? smx_state_rows (&side->state->all, entry)
                      : (seqmix_tensor){ 0 };
 }
 
 /* Gathers SIDE's chosen rows of ENTRY into ROWS, or scatters ROWS to them.  */
 static seqmix_status
-transfer (seqmix_context *context, const struct smx_operator *op,
+transfer (seqmix_context *context, enum smx_move_kind kind,
           const struct side *side, const struct smx_entry *entry,
           seqmix_tensor rows)
 {
   seqmix_tensor table = table_of (side, entry);
-  if (!side->indices)
-    {
-      table.shape[0] = side->index.shape[1];
-      return op == &smx_gather_rows_operator
-                 ? smx_copy (context, &rows, &table)
-                 : smx_copy (context, &table, &rows);
-    }
-  smx_rows_args args = { sizeof args, table, side->index, rows, false };
-  if (smx_present (&rows))
-    {
-      args.rows
-          = smx_dense (rows.handle, rows.memory, rows.dtype, 3,
-                       (int64_t[]){ 1, side->index.shape[1], table.shape[1] });
-      args.rows.offset = rows.offset;
-    }
-  return smx_run_quietly (context, op, &args);
+  if (side->indices)
+    return smx_move_rows (context,
+                          &(struct smx_move){ .kind = kind,
+                                              .table = table,
+                                              .rows = rows,
+                                              .indices = side->index });
+  table.shape[0] = side->index.shape[0];
+  return kind == SMX_GATHER ? smx_copy (context, &rows, &table)
+                            : smx_copy (context, &table, &rows);
 }
 
 /* The first COUNT rows of SIDE, or with none there, zeros.  */
@@ -148,18 +140,16 @@ static seqmix_status
 move_entry (seqmix_context *context, const struct move *move,
             const struct smx_entry *entry)
 {
-  const struct smx_operator *gather = &smx_gather_rows_operator;
-  const struct smx_operator *scatter = &smx_scatter_rows_operator;
   seqmix_tensor rows = move->between;
   if (!smx_present (&rows))
     return move->from.indices
-               ? transfer (context, gather, &move->from, entry,
+               ? transfer (context, SMX_GATHER, &move->from, entry,
                            leading_rows (&move->to, entry, move->count))
-               : transfer (context, scatter, &move->to, entry,
+               : transfer (context, SMX_SCATTER, &move->to, entry,
                            leading_rows (&move->from, entry, move->count));
   rows.shape[1] = rows.strides[0] = smx_entry_elements (entry);
-  SMX_TRY (transfer (context, gather, &move->from, entry, rows));
-  return transfer (context, scatter, &move->to, entry, rows);
+  SMX_TRY (transfer (context, SMX_GATHER, &move->from, entry, rows));
+  return transfer (context, SMX_SCATTER, &move->to, entry, rows);
 }
 
 static seqmix_status

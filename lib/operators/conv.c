@@ -11,6 +11,7 @@ static const struct smx_tensor_spec tensors[] = {
   SMX_PACKING,
   SMX_STATE (history, "SMC"),
   SMX_REQUIRED (y, SMX_OUTPUT, SMX_CALL_TYPE, "BTC"),
+  SMX_ROUTES,
 };
 
 static const struct smx_attribute_spec attributes[] = {

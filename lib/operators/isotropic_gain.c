@@ -15,6 +15,7 @@ static const struct smx_tensor_spec tensors[] = {
   SMX_PACKING,
   SMX_STATE (variance, "SH"),
   SMX_REQUIRED (beta, SMX_OUTPUT, SMX_CALL_OR_F32, "BTH"),
+  SMX_ROUTES,
 };
 
 static const struct smx_attribute_spec attributes[] = {

@@ -16,6 +16,7 @@ static const struct smx_tensor_spec tensors[] = {
   SMX_TENSOR (variance, variance_out, SMX_STATE_OUT, SMX_WIDE_TYPE, "SHK",
               true),
   SMX_REQUIRED (kappa, SMX_OUTPUT, SMX_CALL_OR_F32, "BTHK"),
+  SMX_ROUTES,
 };
 
 static const struct smx_attribute_spec attributes[] = {

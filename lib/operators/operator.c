@@ -20,7 +20,7 @@ static const char *const activation_names[] = {
   [SEQMIX_ACTIVATION_HEAVY_TAIL] = "heavy_tail",
 };
 
-static const char size_letters[] = "BTSCWMHGPNRKV";
+static const char size_letters[] = "BTSCWMHGPNRKVL";
 static_assert (sizeof (struct smx_sizes)
                    == (sizeof size_letters - 1) * sizeof (int64_t),
                "a letter for each size");

@@ -22,6 +22,7 @@ enum smx_role
   SMX_STATE_IN,
   SMX_OFFSETS,
   SMX_INDICES, /* an input of i64 or i32, which has no gradient */
+  SMX_SLOTS,   /* state_indices or snapshot_indices, which the core serves */
   SMX_OUTPUT,
   SMX_STATE_OUT,
   SMX_UPDATED /* read, then written */
@@ -46,6 +47,7 @@ struct smx_tensor_spec
      separated by a bar: "H|HP".  */
   const char *shape;
   bool optional;
+  bool may_be_narrow; /* forward, a state may have 16 bits in place of f32 */
 };
 
 enum smx_attribute_kind
@@ -66,10 +68,11 @@ struct smx_attribute_spec
 };
 
 /* The manual's letters; M is also W-1, or a matrix's rows.  Negative until
-   known.  B, T, S, M and R may be zero.  */
+   known.  B, T, S, M and R may be zero.  L, which may too, is the slots that
+   the states have in place of S if there are state_indices.  */
 struct smx_sizes
 {
-  int64_t B, T, S, C, W, M, H, G, P, N, R, K, V;
+  int64_t B, T, S, C, W, M, H, G, P, N, R, K, V, L;
 };
 
 struct smx_operator
@@ -89,7 +92,7 @@ struct smx_operator
                   size_t capacity);
 };
 
-#define SMX_MAX_TENSORS 28
+#define SMX_MAX_TENSORS 30
 
 /* Room for any operator's arguments.  */
 struct smx_args
@@ -100,7 +103,7 @@ struct smx_args
 /* Rows of a table.  ARGS is the struct's type, which each file defines.  */
 /* clang-format off */
 #define SMX_TENSOR(name, field, role, type, shape, optional)                  \
-  { #name, #field, offsetof (ARGS, field), role, type, shape, optional }
+  { #name, #field, offsetof (ARGS, field), role, type, shape, optional, false }
 #define SMX_REQUIRED(name, role, type, shape)                                 \
   SMX_TENSOR (name, name, role, type, shape, false)
 #define SMX_OPTIONAL(name, role, type, shape)                                 \
@@ -110,6 +113,16 @@ struct smx_args
 #define SMX_STATE(name, shape)                                                \
   SMX_TENSOR (name, name##_in, SMX_STATE_IN, SMX_WIDE_TYPE, shape, true),     \
   SMX_TENSOR (name, name##_out, SMX_STATE_OUT, SMX_WIDE_TYPE, shape, true)
+#define SMX_MATRIX_SIDE(name, field, role, shape)                             \
+  { #name, #field, offsetof (ARGS, field), role, SMX_WIDE_TYPE, shape, true,  \
+    true }
+#define SMX_MATRIX_STATE(name, shape)                                         \
+  SMX_MATRIX_SIDE (name, name##_in, SMX_STATE_IN, shape),                     \
+  SMX_MATRIX_SIDE (name, name##_out, SMX_STATE_OUT, shape)
+/* The last two rows of an operator with states.  */
+#define SMX_ROUTES                                                            \
+  SMX_OPTIONAL (state_indices, SMX_SLOTS, SMX_INDEX_TYPE, "S"),               \
+  SMX_OPTIONAL (snapshot_indices, SMX_SLOTS, SMX_INDEX_TYPE, "BT")
 #define SMX_NUMBER(name, kind, initial, least, most)                          \
   { #name, offsetof (ARGS, name), kind, 0, initial, least, most }
 #define SMX_CHOICE(name, initial, other)                                      \
@@ -158,6 +171,29 @@ static inline bool
 smx_is_state (const struct smx_tensor_spec *spec)
 {
   return spec->role == SMX_STATE_IN || spec->role == SMX_STATE_OUT;
+}
+
+static inline bool
+smx_is_per_token (const struct smx_tensor_spec *spec)
+{
+  return spec->shape[0] == 'B' && spec->shape[1] == 'T';
+}
+
+/* Whether it says where sequences or their states lie.  A backend finds no
+   such tensor among the arguments.  */
+static inline bool
+smx_is_placing (const struct smx_tensor_spec *spec)
+{
+  return spec->role == SMX_OFFSETS || spec->role == SMX_SLOTS;
+}
+
+/* The row of state_indices, which that of snapshot_indices follows; or null.
+ */
+static inline const struct smx_tensor_spec *
+smx_slots_row (const struct smx_operator *op)
+{
+  const struct smx_tensor_spec *last = &op->tensors[op->tensor_count - 1];
+  return last->role == SMX_SLOTS ? last - 1 : NULL;
 }
 
 /* A state's two rows are adjacent.  */

@@ -67,5 +67,6 @@ const struct smx_backend smx_oracle_backend = {
   .release = smx_host_release,
   .fill = smx_host_fill,
   .copy = smx_host_copy,
+  .move_rows = smx_host_move_rows,
   .run = run,
 };

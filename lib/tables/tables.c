@@ -54,6 +54,7 @@ describe_tensor (const struct smx_tensor_spec *spec, seqmix_field_info *info)
     [SMX_STATE_IN] = SEQMIX_ROLE_STATE_IN,
     [SMX_OFFSETS] = SEQMIX_ROLE_OFFSETS,
     [SMX_INDICES] = SEQMIX_ROLE_INDICES,
+    [SMX_SLOTS] = SEQMIX_ROLE_SLOTS,
     [SMX_OUTPUT] = SEQMIX_ROLE_OUTPUT,
     [SMX_STATE_OUT] = SEQMIX_ROLE_STATE_OUT,
   };
@@ -66,7 +67,8 @@ describe_tensor (const struct smx_tensor_spec *spec, seqmix_field_info *info)
   set_name (info, spec->field);
   info->kind = SEQMIX_FIELD_TENSOR;
   info->role = roles[spec->role];
-  info->types = types[spec->type];
+  info->types
+      = spec->may_be_narrow ? SEQMIX_TYPES_WIDE_OR_16 : types[spec->type];
   info->optional = spec->optional;
   char *end = stpcpy (info->shape, spec->role == SMX_OFFSETS ? "S+1" : "");
   for (const char *letter = spec->shape; *letter; letter++)
@@ -129,6 +131,8 @@ find_context_options (seqmix_field_info *info)
     SMX_NUMBER (allow_tf32, SMX_INTEGER, 0, 0, 1),
     SMX_NUMBER (required_dtypes, SMX_INTEGER, 0, 0, SMX_FLOAT_DTYPES),
     SMX_NUMBER (poison_workspace, SMX_INTEGER, 0, 0, 1),
+    SMX_NUMBER (batch_invariant, SMX_INTEGER, 0, 0, 1),
+    SMX_NUMBER (activation_bytes, SMX_INTEGER, 0, 0, INFINITY),
   };
   find_attribute (specs, SMX_COUNT_OF (specs), info);
   FIND_POINTER (cuda_stream);
@@ -143,11 +147,27 @@ find_module_args (seqmix_field_info *info)
   static const struct smx_tensor_spec specs[] = {
     SMX_REQUIRED (x, SMX_INPUT, SMX_CALL_TYPE, "BTD|BT"),
     SMX_PACKING,
-    SMX_REQUIRED (y, SMX_OUTPUT, SMX_CALL_TYPE, "BTC"),
+    SMX_OPTIONAL (y, SMX_OUTPUT, SMX_CALL_OR_F32, "BTC"),
+    SMX_ROUTES,
   };
+  static const struct smx_attribute_spec last_only
+      = SMX_NUMBER (last_only, SMX_INTEGER, 0, 0, 1);
+  find_attribute (&last_only, 1, info);
   find_tensor (specs, SMX_COUNT_OF (specs), info);
   FIND_POINTER (state_in);
   FIND_POINTER (state_out);
+}
+#undef ARGS
+
+#define ARGS seqmix_state_options
+static void
+find_state_options (seqmix_field_info *info)
+{
+  static const struct smx_attribute_spec specs[] = {
+    SMX_NUMBER (dtype, SMX_INTEGER, 0, 0, SEQMIX_F16),
+    SMX_NUMBER (capacity, SMX_INTEGER, 0, 0, INFINITY),
+  };
+  find_attribute (specs, SMX_COUNT_OF (specs), info);
 }
 #undef ARGS
 
@@ -227,6 +247,7 @@ static const struct table
   STRUCT (module_args),
   STRUCT (adamw_config),
   STRUCT (load_options),
+  STRUCT (state_options),
   /* clang-format on */
 };
 

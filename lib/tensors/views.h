@@ -82,6 +82,20 @@ smx_index_at (const seqmix_tensor *indices, int64_t b, int64_t t)
                                       : ((const int64_t *)data)[position];
 }
 
+/* INDICES of one axis, as a matrix of one row.  */
+static inline seqmix_tensor
+smx_as_index_matrix (seqmix_tensor indices)
+{
+  if (indices.rank == 1)
+    {
+      indices.rank = 2;
+      indices.shape[1] = indices.shape[0];
+      indices.strides[1] = indices.strides[0];
+      indices.shape[0] = 1;
+    }
+  return indices;
+}
+
 static inline seqmix_tensor
 smx_dense (const void *handle, int memory, int dtype, int rank,
            const int64_t *shape)
@@ -100,6 +114,17 @@ smx_dense (const void *handle, int memory, int dtype, int rank,
       stride = smx_product (stride, smx_max (shape[axis], 1));
     }
   return tensor;
+}
+
+/* In the shape of LIKE.  */
+static inline seqmix_tensor
+smx_host_nans (const seqmix_tensor *like)
+{
+  static const float missing = NAN;
+  seqmix_tensor nans
+      = smx_dense (&missing, SEQMIX_HOST, SEQMIX_F32, like->rank, like->shape);
+  memset (nans.strides, 0, sizeof nans.strides);
+  return nans;
 }
 
 static inline bool

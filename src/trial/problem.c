@@ -62,7 +62,7 @@ trial_include (struct trial_problem *problem, const char *names)
         problem->tensors[row].present = true;
       else if (strcmp (field, "*") == 0)
         for (size_t i = 0; i < op->tensor_count; i++)
-          problem->tensors[i].present |= op->tensors[i].role != SMX_OFFSETS;
+          problem->tensors[i].present |= !smx_is_placing (&op->tensors[i]);
       else
         return false;
     }
@@ -104,6 +104,8 @@ draw_row (struct trial_random *random, struct trial_problem *problem,
   struct trial_choice *tensor = &problem->tensors[row];
   struct trial_choice *gradient = &problem->gradients[row];
   int rank;
+  if (spec->role == SMX_SLOTS)
+    return;
   if (spec->role == SMX_OFFSETS)
     {
       tensor->present = problem->sizes.B == 1 && trial_chance (random, 0.5);

@@ -156,6 +156,8 @@ trial_shape_of (struct trial_problem *problem, struct trial_slot slot)
               || (slot.spec->type == SMX_CALL_OR_F32 && choice->f32);
   seqmix_tensor shape = { 0 };
   shape.dtype = (int)(wide ? smx_wide_dtype (problem->dtype) : problem->dtype);
+  if (slot.spec->may_be_narrow && problem->state_dtype)
+    shape.dtype = (int)problem->state_dtype;
   const char *letters = smx_shape_form (slot.spec, choice->form, &shape.rank);
   for (int axis = 0; axis < shape.rank; axis++)
     shape.shape[axis] = *smx_size_of (&problem->sizes, letters[axis]);

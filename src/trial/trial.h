@@ -60,13 +60,14 @@ struct trial_problem
   struct smx_args attributes; /* the operator's struct, without tensors */
   /* In the order of the operator's table.  */
   struct trial_choice tensors[SMX_MAX_TENSORS], gradients[SMX_MAX_TENSORS];
-  const int64_t *offsets; /* [S+1]; null: random, if offsets is present */
-  bool device_offsets;    /* then their choice's f32 makes them i32 */
-  bool backward;          /* without it there are no gradients */
-  bool in_place;          /* for each state with both sides present */
-  bool long_memory;       /* decays far weaker than the initial ones */
-  bool large;             /* filled quickly, with no guards or layouts */
-  bool channel_major;     /* dense tensors [B,T,...] have T fastest */
+  const int64_t *offsets;   /* [S+1]; null: random, if offsets is present */
+  bool device_offsets;      /* then their choice's f32 makes them i32 */
+  bool backward;            /* without it there are no gradients */
+  bool in_place;            /* for each state with both sides present */
+  seqmix_dtype state_dtype; /* 0, or without backward, that of `state' */
+  bool long_memory;         /* decays far weaker than the initial ones */
+  bool large;               /* filled quickly, with no guards or layouts */
+  bool channel_major;       /* dense tensors [B,T,...] have T fastest */
   /* The columns of one array that holds the projected tensors side by side,
      and of another for their gradients.  */
   int64_t projection_width;
@@ -79,8 +80,8 @@ struct trial_problem trial_plain_problem (const struct smx_operator *op,
                                           seqmix_dtype dtype,
                                           struct smx_sizes sizes);
 /* Adds the tensors whose fields are in NAMES, such as "dt_bias d state_in",
-   or all but the offsets for "*".  False if a name is unknown.  delta_scan
-   has beta until kappa replaces it.  */
+   or all but offsets and slots for "*".  False if a name is unknown.
+   delta_scan has beta until kappa replaces it.  */
 bool trial_include (struct trial_problem *problem, const char *names);
 /* Asks for backward, with a gradient for each tensor that is present.  */
 void trial_include_gradients (struct trial_problem *problem);

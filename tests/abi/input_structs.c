@@ -13,7 +13,7 @@ enum
 {
   WIDTH = 32,
   TOKENS = 3,
-  MOST_WORDS = 64
+  MOST_WORDS = 128
 };
 
 static seqmix_context *context;
@@ -79,12 +79,25 @@ alike (struct outcome a, struct outcome b)
   return a.status == b.status && a.effects == b.effects;
 }
 
-/* Cuts SAMPLE at each size.  Its first TENSORS members are tensors, which may
-   not be cut in two.  So that the test means something, some size must work,
+/* Whether SIZE ends inside a tensor of the struct that TABLE describes.  */
+static bool
+splits_tensor (const char *table, int64_t size)
+{
+  seqmix_field_info field;
+  seqmix_field_info_init (&field, sizeof field);
+  for (int i = 0; seqmix_field_query (table, i, &field) == SEQMIX_OK; i++)
+    if (field.kind == SEQMIX_FIELD_TENSOR && size > field.offset
+        && size < field.offset + (int64_t)sizeof (seqmix_tensor))
+      return true;
+  return false;
+}
+
+/* Cuts SAMPLE at each size.  If it has tensors, which may not be cut in two,
+   TABLE describes it.  So that the test means something, some size must work,
    and give another outcome than the whole.  */
 static void
 test (const char *name, taker *take, const void *sample, const void *defaults,
-      size_t tensors)
+      const char *table)
 {
   const size_t whole_size = (size_t)((const int64_t *)sample)[0];
   struct outcome whole = outcome_of (take, sample);
@@ -98,8 +111,7 @@ test (const char *name, taker *take, const void *sample, const void *defaults,
       void *shorter = cut (sample, size);
       struct outcome got = outcome_of (take, shorter);
       free_cut (shorter, size);
-      bool splits = size - 8 < tensors * sizeof (seqmix_tensor)
-                    && (size - 8) % sizeof (seqmix_tensor) != 0;
+      bool splits = splits_tensor (table, (int64_t)size);
       if (splits ? got.status != SEQMIX_ERROR_ARGUMENT
                  : !alike (got, outcome_of (take, completed)))
         {
@@ -131,7 +143,8 @@ test_context_options (void)
   sample.threads = 1;
   /* Refused, which is all that a caller can see of it.  */
   sample.poison_workspace = 2;
-  test ("seqmix_context_create_with", create_context, &sample, &defaults, 0);
+  test ("seqmix_context_create_with", create_context, &sample, &defaults,
+        NULL);
 }
 
 /* Configs.  */
@@ -184,19 +197,19 @@ test_configs (void)
   kdn.state_size = defaults.state_size;
   kdn.scale = 0.5;
   test ("seqmix_layer_create, of Mamba-2,", create_layer, &mamba2, &defaults,
-        0);
+        NULL);
   test ("seqmix_layer_create, of Mamba-3,", create_layer, &mamba3, &defaults,
-        0);
-  test ("seqmix_layer_create, of KDN,", create_layer, &kdn, &defaults, 0);
+        NULL);
+  test ("seqmix_layer_create, of KDN,", create_layer, &kdn, &defaults, NULL);
   test ("seqmix_model_create, for the layer,", create_model_of_layer, &mamba2,
-        &defaults, 0);
+        &defaults, NULL);
   test ("seqmix_layer_load, for the config,", load_layer_with_config, &mamba2,
-        &defaults, 0);
+        &defaults, NULL);
 
   seqmix_model_config model_defaults;
   seqmix_model_config_init (&model_defaults, sizeof model_defaults);
   test ("seqmix_model_create, for the model,", create_model, &small_model,
-        &model_defaults, 0);
+        &model_defaults, NULL);
 }
 
 /* Checkpoints.  */
@@ -269,8 +282,9 @@ test_restart_options (void)
   seqmix_load_options sample = defaults;
   /* Refused, so that the whole struct differs from one that works.  */
   sample.any_lineage = 2;
-  test ("seqmix_state_load_with", load_state, &sample, &defaults, 0);
-  test ("seqmix_optimizer_load_with", load_optimizer, &sample, &defaults, 0);
+  test ("seqmix_state_load_with", load_state, &sample, &defaults, NULL);
+  test ("seqmix_optimizer_load_with", load_optimizer, &sample, &defaults,
+        NULL);
   seqmix_optimizer_destroy (optimizer);
   seqmix_state_destroy (state);
   seqmix_module_destroy (restarted);
@@ -287,10 +301,10 @@ test_load_options (void)
   sample.dtype = SEQMIX_F64;
   sample.norm_groups = 2;
   sample.gate_first = 0;
-  test ("seqmix_module_load", load_module, &sample, &defaults, 0);
-  test ("seqmix_module_load_memory", load_memory, &sample, &defaults, 0);
+  test ("seqmix_module_load", load_module, &sample, &defaults, NULL);
+  test ("seqmix_module_load_memory", load_memory, &sample, &defaults, NULL);
   test ("seqmix_layer_load, for the options,", load_layer, &sample, &defaults,
-        0);
+        NULL);
 }
 
 /* Passes and steps.  */
@@ -352,11 +366,35 @@ test_module_args (void)
   REQUIRE (
       observe_outputs (seqmix_module_forward (context, layer, &args, tape)));
   args.state_out = grads.state_in = written;
-  test ("seqmix_module_forward", forward, &args, &defaults, 3);
-  test ("seqmix_module_backward", backward, &grads, &defaults, 3);
+  test ("seqmix_module_forward", forward, &args, &defaults, "module_args");
+  test ("seqmix_module_backward", backward, &grads, &defaults, "module_args");
   seqmix_tape_destroy (tape);
   seqmix_state_destroy (written);
   seqmix_state_destroy (carried);
+}
+
+static seqmix_status
+create_state (const void *options)
+{
+  seqmix_state *state;
+  seqmix_tensor view;
+  seqmix_status status
+      = seqmix_state_create_with (context, layer, 1, options, &state);
+  REQUIRE (seqmix_state_tensor (context, state, "state", &view));
+  observe (&view.dtype, sizeof view.dtype);
+  seqmix_state_destroy (state);
+  return status;
+}
+
+static void
+test_state_options (void)
+{
+  seqmix_state_options defaults;
+  seqmix_state_options_init (&defaults, sizeof defaults);
+  seqmix_state_options sample = defaults;
+  sample.dtype = SEQMIX_BF16;
+  sample.capacity = 3;
+  test ("seqmix_state_create_with", create_state, &sample, &defaults, NULL);
 }
 
 /* The betas show only when the gradient changes.  */
@@ -387,7 +425,7 @@ test_adamw (void)
   seqmix_adamw_config sample = defaults;
   sample.learning_rate = sample.eps = sample.weight_decay = 0.1;
   sample.beta1 = sample.beta2 = 0.5;
-  test ("seqmix_adamw_step", take_two_steps, &sample, &defaults, 0);
+  test ("seqmix_adamw_step", take_two_steps, &sample, &defaults, NULL);
 }
 
 int
@@ -411,6 +449,7 @@ main (void)
   test_load_options ();
   test_restart_options ();
   test_module_args ();
+  test_state_options ();
   test_adamw ();
 
   seqmix_module_destroy (layer);

@@ -14,6 +14,22 @@ continues_greedily () {
     && [ "$(tr '\n' ' ' < stdout)" = '14 19 88 50 1 45 18 90 82 1 32 30 ' ]
 }
 
+# Five requests share three slots, and each gets what it would get alone.
+serves_each_as_if_alone () {
+  model=$known/model-hf-mamba2-sharded-bf16
+  set -- 5,17,60 9 3,3,8,1,40,7 22,2 11,70,4,4
+  "$programs/serve" "$model" "$@" > served 2> stderr || return
+  request=0
+  for prompt; do
+    request=$((request + 1))
+    tokens=$(echo "$prompt" | tr , '\n')
+    # shellcheck disable=SC2086 # a list of words
+    "$programs/generate" "$model" $tokens \
+      | head -n "$(echo "$tokens" | wc -l)" > alone
+    sed -n "s/^request $request: //p" served | diff alone - > stdout || return
+  done
+}
+
 # run FIRST-HOUR LAST-HOUR
 run () {
   "$programs/simulate" "$top_srcdir/tests/checkpoints/soil" restart "$@" \
@@ -31,6 +47,7 @@ follows_the_soil () {
 }
 
 ok 'generate continues as transformers does' continues_greedily
+ok 'serve continues each request as generate does' serves_each_as_if_alone
 ok 'simulate restarts bit for bit' restarts
 ok 'and its model, from PyTorch, follows the soil' follows_the_soil
 ok 'apply needs --model for a model' \

@@ -71,7 +71,9 @@ make_f16 (struct victim *victim)
   bool breaks = victim->slot.is_gradient || victim->slot.row > 0;
   for (size_t row = 1; row < op->tensor_count; row++)
     breaks |= op->tensors[row].type == SMX_CALL_TYPE;
-  return breaks;
+  return breaks
+         && (victim->trial->problem.backward
+             || !victim->slot.spec->may_be_narrow);
 }
 
 static bool

@@ -16,6 +16,11 @@ imagine (struct trial_problem problem)
   problem.sizes.S = problem.sizes.B;
   if (op->id == SMX_CONV)
     problem.sizes.M = problem.sizes.W - 1;
+  if (op->id == SMX_GEMV)
+    {
+      problem.sizes.V = smx_max (problem.sizes.V, problem.sizes.N);
+      problem.sizes.R = problem.sizes.V - problem.sizes.N;
+    }
   if (op->id == SMX_GATED_NORM && problem.sizes.K > problem.sizes.C)
     problem.sizes.C = problem.sizes.K;
   for (struct trial_slot slot = { 0 }; trial_next_slot (op, &slot);)

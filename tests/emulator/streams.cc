@@ -38,6 +38,12 @@ cudaStreamCreate (cudaStream_t *stream)
 }
 
 cudaError_t
+cudaStreamCreateWithFlags (cudaStream_t *stream, int /* flags */)
+{
+  return cudaStreamCreate (stream);
+}
+
+cudaError_t
 cudaStreamDestroy (cudaStream_t stream)
 {
   delete stream;

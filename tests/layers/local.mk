@@ -4,10 +4,12 @@ tests_libhelpers_la_SOURCES += tests/layers/rig.c tests/layers/rig.h \
 layer_tests = \
   tests/layers/agreement.test \
   tests/layers/copies.test \
+  tests/layers/decoding.test \
   tests/layers/derivatives.test \
   tests/layers/large_offsets.test \
   tests/layers/isolation.test \
   tests/layers/parameters.test \
+  tests/layers/parts.test \
   tests/layers/ranges.test \
   tests/layers/refusals.test \
   tests/layers/sequences.test \

@@ -16,6 +16,8 @@ operators_tests = \
   tests/operators/comparison.test \
   tests/operators/long_rows.test \
   tests/operators/decoding_steps.test \
+  tests/operators/slots.test \
+  tests/operators/invariance.test \
   tests/operators/sweep.test \
   tests/operators/kernel_variants.test
 

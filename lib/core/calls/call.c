@@ -1,6 +1,6 @@
 /* One operator's call, from the caller's structs to the backend and back.  */
 
-#include "core/checks/check.h"
+#include "core/calls/routes.h"
 #include "core/memory/watch.h"
 #include "oracle/empty_calls.h"
 
@@ -11,6 +11,7 @@ struct job
   struct smx_call call;
   struct smx_operands operands;
   seqmix_tensor offsets;
+  struct smx_routes routes;
   /* The caller's views of the operands that have a stand-in in the workspace;
      absent for the rest.  */
   seqmix_tensor replaced[2 * SMX_MAX_TENSORS];
@@ -41,19 +42,11 @@ simplify (struct job *job, void *args, bool is_gradient)
     {
       const struct smx_tensor_spec *spec = &op->tensors[i];
       seqmix_tensor *tensor = smx_tensor_in (args, spec);
-      if (spec->role == SMX_OFFSETS && !is_gradient && smx_present (tensor))
-        job->offsets = *tensor;
-      if (spec->role == SMX_OFFSETS || !smx_present (tensor)
-          || (job->call.grads && !is_gradient && smx_is_output (spec))
-          || smx_elements (tensor) == 0)
+      if (smx_is_placing (spec)
+          || (job->call.grads && !is_gradient && smx_is_output (spec)))
         *tensor = (seqmix_tensor){ 0 };
-      for (int axis = 0; axis < SEQMIX_MAX_RANK; axis++)
-        {
-          if (axis >= tensor->rank)
-            tensor->shape[axis] = 0;
-          if (tensor->shape[axis] <= 1)
-            tensor->strides[axis] = 0;
-        }
+      else
+        *tensor = smx_simplified (*tensor);
     }
 }
 
@@ -65,17 +58,17 @@ prepare (struct job *job, const struct smx_operator *op, const void *args,
   job->call = (struct smx_call){ .op = op,
                                  .args = &job->args,
                                  .grads = grads ? &job->grads : NULL,
-                                 .may_round_gradients = for_layer };
+                                 .for_layer = for_layer };
   job->offsets = (seqmix_tensor){ 0 };
   if (grads && !op->has_backward)
     return SMX_REFUSE (context, "it has no backward pass");
   SMX_TRY (import_args (context, op, "args", &job->args, args));
   if (grads)
     SMX_TRY (import_args (context, op, "grads", &job->grads, grads));
-  SMX_TRY (smx_check_call (context, &job->call, &job->operands));
-  simplify (job, &job->args, false);
-  if (grads)
-    simplify (job, &job->grads, true);
+  SMX_TRY (smx_check_call (context, &job->call, &job->operands, &job->routes));
+  for (size_t i = 0; i < op->tensor_count; i++)
+    if (op->tensors[i].role == SMX_OFFSETS)
+      job->offsets = *smx_tensor_in (&job->args, &op->tensors[i]);
   job->call.step
       = !grads && job->call.sizes.T == 1 && !smx_present (&job->offsets);
   return SEQMIX_OK;
@@ -84,7 +77,8 @@ prepare (struct job *job, const struct smx_operator *op, const void *args,
 static bool
 has_tokens (const struct job *job)
 {
-  return smx_present (smx_tensor_in (&job->args, &job->call.op->tensors[0]));
+  return smx_elements (smx_tensor_in (&job->args, &job->call.op->tensors[0]))
+         > 0;
 }
 
 /* A caller's output may be a view of a module's parameter.  A layer's never
@@ -92,8 +86,8 @@ has_tokens (const struct job *job)
 static seqmix_status
 note_write (const struct job *job, const seqmix_tensor *tensor)
 {
-  return job->call.may_round_gradients ? SEQMIX_OK
-                                       : smx_note_write (job->context, tensor);
+  return job->call.for_layer ? SEQMIX_OK
+                             : smx_note_write (job->context, tensor);
 }
 
 /* Computes on the host.  *VALUE is then what FORMULA's result is to hold.  */
@@ -134,6 +128,9 @@ static seqmix_status
 run_empty (struct job *job)
 {
   static const seqmix_tensor zero;
+  job->context->path = "empty";
+  if (smx_present (&job->routes.indices))
+    return SEQMIX_OK;
   struct smx_formula formula = smx_formula_without_tokens (&job->call);
   seqmix_tensor value;
   if (formula.result)
@@ -153,7 +150,6 @@ run_empty (struct job *job)
       SMX_TRY (smx_copy (job->context, operand->tensor, source));
       SMX_TRY (note_write (job, operand->tensor));
     }
-  job->context->path = "empty";
   return SEQMIX_OK;
 }
 
@@ -164,7 +160,8 @@ needs_stand_in (const struct job *job, const struct smx_operand *operand)
 {
   if (smx_needs_staging (job->context, operand->tensor))
     return true;
-  if (job->call.step || operand->written || !smx_is_state (operand->spec))
+  if (job->call.step || operand->written || !smx_is_state (operand->spec)
+      || smx_copies_states (job->context, &job->call, &job->routes))
     return false;
   for (int i = 0; i < job->operands.count; i++)
     if (smx_in_place (operand, &job->operands.items[i]))
@@ -181,12 +178,17 @@ place_stand_ins (struct job *job)
       if (!smx_present (callers))
         continue;
       seqmix_tensor *tensor = job->operands.items[i].tensor;
-      *tensor = smx_take (&job->call.scratch, callers->dtype, callers->rank,
-                          callers->shape);
-      for (int axis = 0; axis < tensor->rank; axis++)
-        if (tensor->shape[axis] == 1)
-          tensor->strides[axis] = 0;
+      *tensor = smx_simplified (smx_take (&job->call.scratch, callers->dtype,
+                                          callers->rank, callers->shape));
     }
+}
+
+/* A module masks its own output, and no other.  */
+static seqmix_status
+run_backend (struct job *job)
+{
+  return smx_run_routed (job->context, &job->call, &job->routes,
+                         !job->call.for_layer);
 }
 
 static seqmix_status
@@ -202,7 +204,7 @@ measure (struct job *job)
   job->call.measuring = true;
   job->call.scratch = smx_counting_scratch (device);
   place_stand_ins (job);
-  SMX_TRY (device->backend->run (device, &job->call));
+  SMX_TRY (run_backend (job));
   if (job->call.scratch.used == SMX_TOO_MUCH)
     return smx_fail (job->context, SEQMIX_ERROR_MEMORY,
                      "the size of the workspace overflows");
@@ -224,10 +226,14 @@ execute (struct job *job)
   job->call.measuring = false;
   place_stand_ins (job);
 
+  /* With indices, some slots of an outgoing state stay as they are.  */
+  bool has_slots = smx_present (&job->routes.indices);
   for (int i = 0; i < job->operands.count; i++)
-    if (smx_present (&job->replaced[i]) && operands[i].read)
+    if (smx_present (&job->replaced[i])
+        && (operands[i].read
+            || (has_slots && smx_is_state (operands[i].spec))))
       SMX_TRY (smx_copy (context, operands[i].tensor, &job->replaced[i]));
-  SMX_TRY (context->device->backend->run (context->device, &job->call));
+  SMX_TRY (run_backend (job));
   context->path = job->call.path;
   for (int i = 0; i < job->operands.count; i++)
     if (smx_present (&job->replaced[i]) && operands[i].written)
@@ -265,23 +271,45 @@ gather_offsets (struct job *job)
   return SEQMIX_OK;
 }
 
-/* With BYTES, only measures.  */
+/* A step's kernels treat all sequences alike, and so do those of an operator
+   without states.  A module takes its sequences apart itself.  */
+static bool
+takes_sequences_apart (const struct job *job)
+{
+  bool packed = smx_present (&job->offsets);
+  if (packed && smx_present (&job->routes.snapshots))
+    return true;
+  return job->context->device->options.batch_invariant && !job->call.for_layer
+         && smx_slots_row (job->call.op) && !job->call.step
+         && (packed || job->call.sizes.B > 1);
+}
+
+/* With BYTES, only measures.  IS_PART: it is not to be taken apart.  */
 static seqmix_status
 run_or_measure (seqmix_context *context, const struct smx_operator *op,
                 const void *args, const void *grads, int64_t *bytes,
-                bool for_layer)
+                bool for_layer, bool is_part)
 {
   struct job job;
   job.context = context;
   SMX_TRY (prepare (&job, op, args, grads, for_layer));
-  if (!has_tokens (&job) && !bytes)
-    return run_empty (&job);
+  bool any = has_tokens (&job);
+  bool apart = any && !is_part && takes_sequences_apart (&job);
+  if (apart)
+    SMX_TRY (smx_fetch_offsets (context, &job.offsets, job.call.sizes.T,
+                                &context->fetched));
+  if (any && smx_present (&job.offsets))
+    SMX_TRY (gather_offsets (&job));
+  if (apart)
+    return smx_run_each_sequence (context, &job.call, bytes);
 
-  SMX_TRY (gather_offsets (&job));
-  if (has_tokens (&job))
+  simplify (&job, &job.args, false);
+  if (grads)
+    simplify (&job, &job.grads, true);
+  if (any)
     SMX_TRY (measure (&job));
   if (!bytes)
-    return execute (&job);
+    return any ? execute (&job) : run_empty (&job);
   *bytes = job.call.scratch.used;
   /* A layer must refuse an impossible size before any operator runs.  */
   return for_layer ? smx_check_scratch (context, &job.call.scratch)
@@ -289,10 +317,18 @@ run_or_measure (seqmix_context *context, const struct smx_operator *op,
 }
 
 seqmix_status
+smx_run_part (seqmix_context *context, const struct smx_call *whole,
+              const void *args, const void *grads, int64_t *bytes)
+{
+  return run_or_measure (context, whole->op, args, grads, bytes,
+                         whole->for_layer, true);
+}
+
+seqmix_status
 smx_run (seqmix_context *context, const struct smx_operator *op,
          const void *args, const void *grads)
 {
-  return run_or_measure (context, op, args, grads, NULL, false);
+  return run_or_measure (context, op, args, grads, NULL, false, false);
 }
 
 seqmix_status
@@ -309,12 +345,12 @@ seqmix_status
 smx_measure (seqmix_context *context, const struct smx_operator *op,
              const void *args, const void *grads, int64_t *bytes)
 {
-  return run_or_measure (context, op, args, grads, bytes, false);
+  return run_or_measure (context, op, args, grads, bytes, false, false);
 }
 
 seqmix_status
 smx_run_for_layer (seqmix_context *context, const struct smx_operator *op,
                    const void *args, const void *grads, int64_t *bytes)
 {
-  return run_or_measure (context, op, args, grads, bytes, true);
+  return run_or_measure (context, op, args, grads, bytes, true, false);
 }

@@ -30,6 +30,12 @@ seqmix_status smx_check_offsets (seqmix_context *context,
                                  const seqmix_tensor *offsets, int64_t batch,
                                  int64_t tokens, int64_t *sequences);
 
+/* Replaces checked *OFFSETS by a copy in BUFFER if they are in a GPU's memory,
+   which waits for it.  Their values are then checked too.  */
+seqmix_status smx_fetch_offsets (seqmix_context *context,
+                                 seqmix_tensor *offsets, int64_t tokens,
+                                 struct smx_host_buffer *buffer);
+
 /* Of OFFSETS in host memory.  */
 static inline int64_t
 smx_offset_at (const seqmix_tensor *offsets, int64_t index)
@@ -52,6 +58,24 @@ struct smx_shape_text smx_shape_text (int rank, const int64_t *shape);
 
 bool smx_overlap (const seqmix_tensor *a, const seqmix_tensor *b);
 bool smx_overlaps_itself (const seqmix_tensor *tensor);
+
+/* check_routes.c */
+
+/* Which slots of its states a call uses.  */
+struct smx_routes
+{
+  seqmix_tensor indices, snapshots; /* may be absent */
+  int64_t slots;
+  bool writes; /* any state */
+};
+
+/* The two tensors themselves, for a call of that size.  */
+seqmix_status smx_check_routes (seqmix_context *context,
+                                const struct smx_routes *routes, int64_t batch,
+                                int64_t tokens, int64_t sequences);
+/* Then those of their values that are in host memory.  */
+seqmix_status smx_check_route_values (seqmix_context *context,
+                                      const struct smx_routes *routes);
 
 /* check_call.c */
 
@@ -84,8 +108,9 @@ seqmix_status smx_check_attributes (seqmix_context *context,
                                     size_t count, const void *args);
 
 /* Checks the ARGS and GRADS of CALL, sets its type and sizes, and lists the
-   tensors that it uses, apart from the offsets.  */
+   tensors that it uses, apart from the offsets and the ROUTES.  */
 seqmix_status smx_check_call (seqmix_context *context, struct smx_call *call,
-                              struct smx_operands *operands);
+                              struct smx_operands *operands,
+                              struct smx_routes *routes);
 
 #endif

@@ -75,7 +75,7 @@ list_operands (seqmix_context *context, const struct smx_call *call,
   for (size_t i = 0; i < call->op->tensor_count; i++)
     {
       const struct smx_tensor_spec *spec = &call->op->tensors[i];
-      if (spec->role == SMX_OFFSETS)
+      if (smx_is_placing (spec))
         continue;
       if (!call->grads || !smx_is_output (spec))
         {
@@ -112,17 +112,23 @@ check_type (seqmix_context *context, const struct smx_call *call,
       = type == SMX_WIDE_TYPE ? smx_wide_dtype (call->dtype) : call->dtype;
   bool or_f32 = type == SMX_CALL_OR_F32 && smx_is_16_bit (call->dtype);
   if (or_f32 && operand->is_gradient && !smx_is_output (operand->spec)
-      && !call->may_round_gradients)
+      && !call->for_layer)
     {
       wanted = smx_tensor_in (call->args, operand->spec)->dtype;
       or_f32 = false;
     }
-  if (found == wanted || (or_f32 && found == SEQMIX_F32))
+  bool or_narrow
+      = operand->spec->may_be_narrow && wanted == SEQMIX_F32 && !call->grads;
+  if (found == wanted || (or_f32 && found == SEQMIX_F32)
+      || (or_narrow && smx_is_16_bit (found)))
     return SEQMIX_OK;
   return SMX_REFUSE (context, "%s is %s, but must be %s%s where %s is %s",
                      smx_operand_name (operand).text,
                      seqmix_dtype_name (found), seqmix_dtype_name (wanted),
-                     or_f32 ? " or f32" : "", call->op->tensors[0].field,
+                     or_f32      ? " or f32"
+                     : or_narrow ? ", bf16 or f16"
+                                 : "",
+                     call->op->tensors[0].field,
                      seqmix_dtype_name (call->dtype));
 }
 
@@ -161,17 +167,21 @@ struct binding
 {
   struct smx_sizes *sizes;
   const char *source[26];
+  bool has_slots; /* then L stands for S */
 };
 
 static seqmix_status
-refuse_shape (seqmix_context *context, const struct smx_operand *operand,
-              const char *detail)
+refuse_shape (seqmix_context *context, const struct binding *binding,
+              const struct smx_operand *operand, const char *detail)
 {
+  struct smx_shape_text wanted = symbolic_text (operand->spec->shape);
+  if (binding->has_slots && wanted.text[1] == 'S')
+    wanted.text[1] = 'L';
   return SMX_REFUSE (
       context, "%s has shape %s, but must be %s%s",
       smx_operand_name (operand).text,
       smx_shape_text (operand->tensor->rank, operand->tensor->shape).text,
-      symbolic_text (operand->spec->shape).text, detail);
+      wanted.text, detail);
 }
 
 static seqmix_status
@@ -181,13 +191,15 @@ bind_shape (seqmix_context *context, struct binding *binding,
   const seqmix_tensor *tensor = operand->tensor;
   const char *letters = form_of_rank (operand->spec, tensor->rank);
   if (!letters)
-    return refuse_shape (context, operand, "");
+    return refuse_shape (context, binding, operand, "");
   for (int axis = 0; axis < tensor->rank; axis++)
     {
       char letter = letters[axis], detail[96];
+      if (letter == 'S' && binding->has_slots)
+        letter = 'L';
       int64_t *size = smx_size_of (binding->sizes, letter);
       const char **source = &binding->source[letter - 'A'];
-      if (*size < 0 && (tensor->shape[axis] > 0 || strchr ("BTMR", letter)))
+      if (*size < 0 && (tensor->shape[axis] > 0 || strchr ("BTMRL", letter)))
         {
           *size = tensor->shape[axis];
           *source = operand->spec->field;
@@ -200,7 +212,7 @@ bind_shape (seqmix_context *context, struct binding *binding,
         snprintf (detail, sizeof detail, " with %c = %" PRId64 ", %s%s",
                   letter, *size, *source ? "as in " : "which is W-1",
                   *source ? *source : "");
-      return refuse_shape (context, operand, detail);
+      return refuse_shape (context, binding, operand, detail);
     }
   return SEQMIX_OK;
 }
@@ -213,14 +225,14 @@ sets_sizes (const struct smx_operand *operand)
 }
 
 static seqmix_status
-check_offsets_apart (seqmix_context *context, const seqmix_tensor *offsets,
-                     const struct smx_operands *operands)
+check_apart (seqmix_context *context, const char *name,
+             const seqmix_tensor *placing, const struct smx_operands *operands)
 {
-  for (int i = 0; smx_present (offsets) && i < operands->count; i++)
+  for (int i = 0; smx_present (placing) && i < operands->count; i++)
     if (operands->items[i].written
-        && smx_overlap (operands->items[i].tensor, offsets))
-      return SMX_REFUSE (context, "%s is written, but overlaps offsets",
-                         smx_operand_name (&operands->items[i]).text);
+        && smx_overlap (operands->items[i].tensor, placing))
+      return SMX_REFUSE (context, "%s is written, but overlaps %s",
+                         smx_operand_name (&operands->items[i]).text, name);
   return SEQMIX_OK;
 }
 
@@ -238,7 +250,7 @@ bind_sequences (seqmix_context *context, struct smx_call *call,
             = smx_present (offsets) ? "offsets" : binding->source['B' - 'A'];
         SMX_TRY (smx_check_offsets (context, offsets, sizes->B, sizes->T,
                                     &sizes->S));
-        return check_offsets_apart (context, offsets, operands);
+        return check_apart (context, "offsets", offsets, operands);
       }
   return SEQMIX_OK;
 }
@@ -262,9 +274,9 @@ check_gradient_form (seqmix_context *context, const struct smx_call *call,
 
 static seqmix_status
 check_shapes (seqmix_context *context, struct smx_call *call,
-              const struct smx_operands *operands)
+              const struct smx_operands *operands, bool has_slots)
 {
-  struct binding binding = { .sizes = &call->sizes };
+  struct binding binding = { .sizes = &call->sizes, .has_slots = has_slots };
   call->sizes = smx_unknown_sizes ();
   for (int i = 0; i < operands->count; i++)
     if (sets_sizes (&operands->items[i]))
@@ -318,11 +330,54 @@ choose_dtype (seqmix_context *context, struct smx_call *call)
   return SEQMIX_OK;
 }
 
+static seqmix_status
+check_slots (seqmix_context *context, const struct smx_call *call,
+             const struct smx_operands *operands, struct smx_routes *routes)
+{
+  const struct smx_sizes *sizes = &call->sizes;
+  if (!smx_present (&routes->indices) && !smx_present (&routes->snapshots))
+    return SEQMIX_OK;
+  if (call->grads)
+    return SMX_REFUSE (context, "state_indices and snapshot_indices are only "
+                                "for the forward pass");
+  for (int i = 0; i < operands->count; i++)
+    {
+      const struct smx_operand *operand = &operands->items[i];
+      if (operand->spec->role != SMX_STATE_OUT)
+        continue;
+      const struct smx_tensor_spec *in = smx_other_side (operand->spec);
+      routes->writes = true;
+      if (smx_present (&routes->indices)
+          && !smx_same_view (smx_tensor_in (call->args, in), operand->tensor))
+        return SMX_REFUSE (context,
+                           "with state_indices, %s must be the very same view "
+                           "as %s",
+                           operand->spec->field, in->field);
+    }
+  SMX_TRY (smx_check_routes (context, routes, sizes->B, sizes->T, sizes->S));
+  if (sizes->L < 0)
+    return SMX_REFUSE (context, "state_indices needs an incoming state");
+  routes->slots = sizes->L;
+  SMX_TRY (check_apart (context, "state_indices", &routes->indices, operands));
+  SMX_TRY (
+      check_apart (context, "snapshot_indices", &routes->snapshots, operands));
+  /* A module has checked those of its layers.  */
+  return call->for_layer ? SEQMIX_OK
+                         : smx_check_route_values (context, routes);
+}
+
 seqmix_status
 smx_check_call (seqmix_context *context, struct smx_call *call,
-                struct smx_operands *operands)
+                struct smx_operands *operands, struct smx_routes *routes)
 {
   const struct smx_operator *op = call->op;
+  const struct smx_tensor_spec *slots = smx_slots_row (op);
+  *routes = (struct smx_routes){ 0 };
+  if (slots)
+    {
+      routes->indices = *smx_tensor_in (call->args, slots);
+      routes->snapshots = *smx_tensor_in (call->args, slots + 1);
+    }
   SMX_TRY (smx_check_attributes (context, op->attributes, op->attribute_count,
                                  call->args));
   SMX_TRY (list_operands (context, call, operands));
@@ -335,6 +390,8 @@ smx_check_call (seqmix_context *context, struct smx_call *call,
   SMX_TRY (choose_dtype (context, call));
   for (int i = 0; i < operands->count; i++)
     SMX_TRY (check_type (context, call, &operands->items[i]));
-  SMX_TRY (check_shapes (context, call, operands));
+  SMX_TRY (
+      check_shapes (context, call, operands, smx_present (&routes->indices)));
+  SMX_TRY (check_slots (context, call, operands, routes));
   return check_overlaps (context, operands);
 }

@@ -196,3 +196,21 @@ smx_check_offsets (seqmix_context *context, const seqmix_tensor *offsets,
         tokens);
   return SEQMIX_OK;
 }
+
+seqmix_status
+smx_fetch_offsets (seqmix_context *context, seqmix_tensor *offsets,
+                   int64_t tokens, struct smx_host_buffer *buffer)
+{
+  if (!smx_present (offsets) || offsets->memory == SEQMIX_HOST)
+    return SEQMIX_OK;
+  if (smx_capturing (context))
+    return smx_fail (context, SEQMIX_ERROR_UNSUPPORTED,
+                     "with snapshot_indices or batch_invariant, a graph can "
+                     "capture only offsets in host memory");
+  SMX_TRY (smx_host_reserve (context, buffer, smx_bytes (offsets)));
+  seqmix_tensor given = *offsets;
+  *offsets
+      = smx_dense (buffer->data, SEQMIX_HOST, given.dtype, 1, given.shape);
+  SMX_TRY (smx_copy (context, offsets, &given));
+  return check_offset_values (context, offsets, tokens);
+}

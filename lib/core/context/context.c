@@ -14,6 +14,13 @@ seqmix_version (void)
   return PACKAGE_VERSION;
 }
 
+int64_t
+smx_new_serial (void)
+{
+  static atomic_int_least64_t issued;
+  return ++issued;
+}
+
 void
 smx_hold_environment (fenv_t *callers)
 {
@@ -69,6 +76,10 @@ read_options (seqmix_context *context, const seqmix_context_options *given,
     return SMX_REFUSE (context, "allow_tf32 is neither 0 nor 1");
   if (options->poison_workspace & ~1)
     return SMX_REFUSE (context, "poison_workspace is neither 0 nor 1");
+  if (options->batch_invariant & ~1)
+    return SMX_REFUSE (context, "batch_invariant is neither 0 nor 1");
+  if (options->activation_bytes < 0)
+    return SMX_REFUSE (context, "activation_bytes is negative");
   if (options->required_dtypes & ~SMX_FLOAT_DTYPES)
     return SMX_REFUSE (context, "required_dtypes is not a sum of "
                                 "SEQMIX_DTYPE_BIT of floating-point types");
@@ -89,6 +100,7 @@ seqmix_context_create_with (const char *device,
     return SEQMIX_ERROR_MEMORY;
   atomic_init (&created->references, 1);
   created->path = "none";
+  created->serial = smx_new_serial ();
 
   seqmix_context_options chosen;
   SMX_TRY (read_options (created, options, &chosen));
@@ -130,6 +142,9 @@ seqmix_context_destroy (seqmix_context *context)
   free (context->offsets.data);
   free (context->formula.data);
   free (context->chosen.data);
+  free (context->fetched.data);
+  free (context->sent.data);
+  free (context->part_offsets.data);
   free (context->stage_starts.data);
   free (context);
 }

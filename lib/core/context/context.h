@@ -37,6 +37,7 @@ struct seqmix_context
   const char *path;
   char passed_over[1024];
   atomic_long references;
+  int64_t serial;
 
   struct smx_arena workspace;     /* one operator's */
   struct smx_arena module_space;  /* a module's, between its operators */
@@ -45,6 +46,9 @@ struct seqmix_context
   struct smx_host_buffer offsets; /* a dense i64 copy */
   struct smx_host_buffer formula; /* a struct smx_formula's numbers */
   struct smx_host_buffer chosen;  /* a flag for each sequence of a state */
+  struct smx_host_buffer fetched; /* offsets from a GPU */
+  struct smx_host_buffer sent;    /* indices on their way to a GPU */
+  struct smx_host_buffer part_offsets; /* of a part of a module's call */
   struct smx_host_buffer stage_starts; /* in the tape of a backward pass */
 
   bool timing;
@@ -75,6 +79,9 @@ seqmix_status smx_enter (seqmix_context *context, const char *subject,
                          fenv_t *callers);
 seqmix_status smx_leave (seqmix_context *context, const fenv_t *callers,
                          seqmix_status status);
+
+/* A number that no other context or module has had.  */
+int64_t smx_new_serial (void);
 
 /* An object that holds the context's memory takes a reference, and gives it
    back with seqmix_context_destroy.  */
@@ -128,11 +135,17 @@ seqmix_status smx_copy (seqmix_context *context, const seqmix_tensor *to,
 seqmix_status smx_add (seqmix_context *context, const seqmix_tensor *to,
                        const seqmix_tensor *from);
 
+/* There may be nothing to move.  */
+seqmix_status smx_move_rows (seqmix_context *context,
+                             const struct smx_move *move);
+
 /* transfer.c: between any view of host memory and a dense tensor of the same
    shape in a GPU's, neither empty.  */
 
 bool smx_needs_staging (const seqmix_context *context,
                         const seqmix_tensor *tensor);
+/* Refuses the host tensor NAME during a capture.  */
+seqmix_status smx_check_transfer (seqmix_context *context, const char *name);
 /* Call this first, and the two below cannot run out of memory.  */
 seqmix_status smx_prepare_transfer (seqmix_context *context, const char *name,
                                     const seqmix_tensor *host, int dtype);
@@ -140,6 +153,13 @@ seqmix_status smx_upload (seqmix_context *context, const seqmix_tensor *to,
                           const seqmix_tensor *host);
 seqmix_status smx_download (seqmix_context *context, const seqmix_tensor *host,
                             const seqmix_tensor *from);
+
+/* Likewise, for indices of one axis or two, and a TO of i64.  This seldom
+   waits, and a graph can capture it.  */
+seqmix_status smx_prepare_sending (seqmix_context *context, int64_t count);
+seqmix_status smx_send_indices (seqmix_context *context,
+                                const seqmix_tensor *to,
+                                const seqmix_tensor *host);
 
 /* call.c: checks and runs an operator, backward unless GRADS is null.  */
 seqmix_status smx_run (seqmix_context *context, const struct smx_operator *op,

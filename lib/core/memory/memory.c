@@ -94,6 +94,17 @@ smx_add (seqmix_context *context, const seqmix_tensor *to,
   return context->device->backend->copy (context->device, to, from, true);
 }
 
+seqmix_status
+smx_move_rows (seqmix_context *context, const struct smx_move *move)
+{
+  const seqmix_tensor *written
+      = move->kind == SMX_SCATTER ? &move->table : &move->rows;
+  if (smx_moved_sequences (move) == 0 || !smx_present (written)
+      || smx_elements (written) == 0)
+    return SEQMIX_OK;
+  return context->device->backend->move_rows (context->device, move);
+}
+
 static seqmix_status
 checked_allocate (seqmix_context *context, seqmix_dtype dtype, int rank,
                   const int64_t *shape, seqmix_tensor *tensor)

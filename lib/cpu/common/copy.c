@@ -130,3 +130,32 @@ smx_cpu_copy (struct smx_device *device, const seqmix_tensor *to,
   smx_parallel_for (&loop, copy_task, &copy);
   return SEQMIX_OK;
 }
+
+struct moving
+{
+  struct smx_device *device;
+  const struct smx_move *move;
+};
+
+static void
+move_task (const void *data, int64_t first, int64_t end,
+           struct smx_scratch *scratch)
+{
+  (void)scratch;
+  const struct moving *job = data;
+  smx_host_move_some (job->device, job->move, first, end);
+}
+
+seqmix_status
+smx_cpu_move_rows (struct smx_device *device, const struct smx_move *move)
+{
+  int64_t sequences = smx_moved_sequences (move);
+  seqmix_tensor row = move->table;
+  row.shape[0] = 1;
+  struct smx_loop loop = smx_plan_loop (
+      device, sequences,
+      (double)sequences * (double)smx_elements (&row) * SMX_ELEMENT_WORK / 2);
+  loop.keep_denormals = true;
+  smx_parallel_for (&loop, move_task, &(struct moving){ device, move });
+  return SEQMIX_OK;
+}

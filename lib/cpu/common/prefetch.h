@@ -41,10 +41,11 @@ prefetch_row (struct smx_row row, int64_t count)
 /* A small head's state in sequence S, if there is one and it is dense.  A step
    has too little work between two states for its loads to run ahead.  */
 INLINE void
-prefetch_state (const seqmix_tensor *states, int64_t s, int64_t h)
+prefetch_state (const struct smx_call *call, const seqmix_tensor *states,
+                int64_t s, int64_t h)
 {
-  if (s < states->shape[0] && states->strides[2] == states->shape[3])
-    prefetch_row (row_of (states, 3, s, h, 0),
+  if (s < call->sizes.S && states->strides[2] == states->shape[3])
+    prefetch_row (state_row (states, 3, slot_of (call, s), h, 0),
                   states->shape[2] * states->shape[3]);
 }
 

@@ -84,6 +84,31 @@ grid_of (const seqmix_tensor *tensor, int down, int along, int64_t i,
                         tensor->strides[down] };
 }
 
+/* Where sequence S has its states.  Negative if nowhere.  */
+INLINE int64_t
+slot_of (const struct smx_call *call, int64_t s)
+{
+  const seqmix_tensor *indices = &call->indices;
+  return smx_present (indices) ? smx_index_at (indices, s, 0) : s;
+}
+
+/* As row_of and grid_of, for the states of such a SLOT.  */
+
+INLINE struct smx_row
+state_row (const seqmix_tensor *states, int axis, int64_t slot, int64_t j,
+           int64_t k)
+{
+  return slot < 0 ? (struct smx_row){ 0 } : row_of (states, axis, slot, j, k);
+}
+
+INLINE struct grid
+state_grid (const seqmix_tensor *states, int down, int along, int64_t slot,
+            int64_t j, int64_t k)
+{
+  return (struct grid){ state_row (states, along, slot, j, k),
+                        states->strides[down] };
+}
+
 INLINE struct smx_row
 row_in (struct grid grid, int64_t index)
 {

@@ -180,7 +180,7 @@ kdn_unpack_gain (struct kdn_head *head, real *dvariance)
 static struct smx_row
 kdn_variance (const struct kdn_head *head, const seqmix_tensor *states)
 {
-  return row_of (states, 2, head->s, head->h, 0);
+  return state_row (states, 2, slot_of (head->call, head->s), head->h, 0);
 }
 
 /* The variance that stands in for an absent one, and its derivative.  */

@@ -88,8 +88,10 @@ static struct grid
 delta_head_state (const struct delta_worker *worker,
                   const seqmix_tensor *states)
 {
-  return delta_columns (worker,
-                        grid_of (states, 2, 3, worker->block.s, worker->h, 0));
+  return delta_columns (
+      worker,
+      state_grid (states, 2, 3, slot_of (worker->job->call, worker->block.s),
+                  worker->h, 0));
 }
 
 static void
@@ -223,7 +225,7 @@ delta_prefetch_step (const struct delta_worker *worker, int64_t s)
   const struct smx_sizes *sizes = &job->call->sizes;
   if (s >= sizes->S)
     return;
-  prefetch_state (job->args.state_in, s, worker->h);
+  prefetch_state (job->call, job->args.state_in, s, worker->h);
   prefetch_row (row_of (job->args.q, 3, s, 0, worker->block.group), sizes->K);
   prefetch_row (row_of (job->args.k, 3, s, 0, worker->block.group), sizes->K);
   prefetch_row (row_of (job->args.v, 3, s, 0, worker->h), sizes->V);

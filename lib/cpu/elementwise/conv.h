@@ -59,6 +59,15 @@ conv_rows (const struct conv_block *block, const seqmix_tensor *tensor,
   return grid_of (tensor, 1, 2, i, j, block->channel);
 }
 
+/* Of sequence S, from row J.  */
+INLINE struct grid
+conv_history (const struct conv_block *block, const seqmix_tensor *history,
+              int64_t s, int64_t j)
+{
+  return state_grid (history, 1, 2, slot_of (block->call, s), j,
+                     block->channel);
+}
+
 INLINE vec
 conv_sum (struct tile taps, struct tile window, int64_t W, int64_t t,
           int64_t c)
@@ -90,44 +99,13 @@ conv_steps_in_place (const struct conv_block *block)
 }
 
 static void
-conv_step (const struct conv_block *block, int64_t s)
-{
-  const seqmix_conv_args *args = block->call->args;
-  struct grid past = conv_rows (block, &args->history_in, s, 0);
-  struct grid next = conv_rows (block, &args->history_out, s, 0);
-  struct tile from = { (real *)past.row.data, past.pitch };
-  struct tile to = { (real *)next.row.data, next.pitch }, taps = block->taps;
-  const real *x = (real *)conv_rows (block, &args->x, s, 0).row.data;
-  real *y = (real *)conv_rows (block, &args->y, s, 0).row.data;
-  int64_t M = block->call->sizes.M, activation = args->activation;
-  int64_t later = smx_min (s + ROWS_AHEAD, block->call->sizes.S - 1);
-  prefetch_row (conv_rows (block, &args->x, later, 0).row, block->width);
-  prefetch_row (conv_rows (block, &args->y, later, 0).row, block->width);
-  for (int64_t j = 0; j < M; j++)
-    prefetch_row (conv_rows (block, &args->history_in, later, j).row,
-                  block->width);
-  for (int64_t c = 0, width = block->width; c < width; c += LANES)
-    {
-      vec sum = load (at (taps, M + 1) + c);
-      sum += load (taps.data + c) * load (from.data + c);
-      for (int64_t j = 1; j <= M; j++)
-        {
-          vec input = load (j < M ? at (from, j) + c : x + c);
-          sum += load (at (taps, j) + c) * input;
-          store (at (to, j - 1) + c, input);
-        }
-      store (y + c, activate (sum, activation).value);
-    }
-}
-
-static void
 conv_forward (const struct conv_block *block, int64_t s)
 {
   const seqmix_conv_args *args = block->call->args;
   struct smx_sequence sequence = smx_sequence_of (block->call, s);
   struct tile taps = block->taps, window = block->window;
   int64_t M = block->call->sizes.M, width = block->width, count = 0;
-  load_tile (window, conv_rows (block, &args->history_in, s, 0), M, width);
+  load_tile (window, conv_history (block, &args->history_in, s, 0), M, width);
   for (int64_t done = 0; done < sequence.length; done += count)
     {
       if (done)
@@ -152,8 +130,44 @@ conv_forward (const struct conv_block *block, int64_t s)
                          .value);
         }
     }
-  store_tile (conv_rows (block, &args->history_out, s, 0),
+  store_tile (conv_history (block, &args->history_out, s, 0),
               tile_from (window, count), M, width);
+}
+
+static void
+conv_step (const struct conv_block *block, int64_t s)
+{
+  const seqmix_conv_args *args = block->call->args;
+  if (slot_of (block->call, s) < 0)
+    {
+      conv_forward (block, s);
+      return;
+    }
+  struct grid past = conv_history (block, &args->history_in, s, 0);
+  struct grid next = conv_history (block, &args->history_out, s, 0);
+  struct tile from = { (real *)past.row.data, past.pitch };
+  struct tile to = { (real *)next.row.data, next.pitch }, taps = block->taps;
+  const real *x = (real *)conv_rows (block, &args->x, s, 0).row.data;
+  real *y = (real *)conv_rows (block, &args->y, s, 0).row.data;
+  int64_t M = block->call->sizes.M, activation = args->activation;
+  int64_t later = smx_min (s + ROWS_AHEAD, block->call->sizes.S - 1);
+  prefetch_row (conv_rows (block, &args->x, later, 0).row, block->width);
+  prefetch_row (conv_rows (block, &args->y, later, 0).row, block->width);
+  for (int64_t j = 0; j < M; j++)
+    prefetch_row (conv_history (block, &args->history_in, later, j).row,
+                  block->width);
+  for (int64_t c = 0, width = block->width; c < width; c += LANES)
+    {
+      vec sum = load (at (taps, M + 1) + c);
+      sum += load (taps.data + c) * load (from.data + c);
+      for (int64_t j = 1; j <= M; j++)
+        {
+          vec input = load (j < M ? at (from, j) + c : x + c);
+          sum += load (at (taps, j) + c) * input;
+          store (at (to, j - 1) + c, input);
+        }
+      store (y + c, activate (sum, activation).value);
+    }
 }
 
 /* Takes the gradient of COUNT rows of y back through the activation, and adds
@@ -225,7 +239,7 @@ conv_backward (const struct conv_block *block, int64_t s)
   const seqmix_conv_args *grads = block->call->grads;
   struct smx_sequence sequence = smx_sequence_of (block->call, s);
   int64_t M = block->call->sizes.M, inputs = sequence.length + M;
-  load_tile (block->window, conv_rows (block, &args->history_in, s, 0), M,
+  load_tile (block->window, conv_history (block, &args->history_in, s, 0), M,
              block->width);
   clear_tile (block->dsums, M);
   for (int64_t done = 0; done < inputs; done += CONV_TOKENS)

@@ -184,11 +184,12 @@ isotropic_item (struct isotropic_head *head, int64_t item)
       = exponential (splat (first_of (row_of (&args->a_log, 0, h, 0, 0))))[0];
   load_row (head->bias, row_of (&args->dt_bias, 1, h, 0, 0), head->K);
   vec precision = splat (first_of (row_of (&args->precision, 0, h, 0, 0)));
-  real given = first_of (row_of (&args->variance_in, 1, s, h, 0));
+  real given
+      = first_of (state_row (&args->variance_in, 1, slot_of (call, s), h, 0));
   bool is_empty = head->tokens.length == 0, is_new = given == 0 && !is_empty;
   real first = is_new ? 1 / ((real)0.1 + softplus (precision)[0]) : given;
   vec last = splat (isotropic_filter (head, first));
-  deposit (row_of (&args->variance_out, 1, s, h, 0), 0, 1,
+  deposit (state_row (&args->variance_out, 1, slot_of (call, s), h, 0), 0, 1,
            is_empty ? last : at_least (last, FLT_MIN));
   if (!grads)
     return;

@@ -14,7 +14,8 @@ struct kalman_job
 static struct smx_row
 kalman_variance (const struct gain_worker *worker, const seqmix_tensor *states)
 {
-  return row_of (states, 2, worker->s, worker->h, 0);
+  return state_row (states, 2, slot_of (worker->job->call, worker->s),
+                    worker->h, 0);
 }
 
 static void

@@ -10,7 +10,7 @@
 struct mamba1_step
 {
   const seqmix_mamba1_scan_args *args;
-  int64_t N;
+  int64_t N, slot; /* of the present sequence */
   struct mamba1_block block;
   struct tile rate; /* [width,N] */
   real *b, *c;      /* [N] */
@@ -40,8 +40,8 @@ mamba1_step_channels (const struct mamba1_step *step, int64_t s, int64_t j)
   real deltas[LANE_COUNT], inputs[LANE_COUNT];
   store (deltas, delta);
   store (inputs, delta * x);
-  struct grid from = grid_of (&args->state_in, 1, 2, s, first, 0);
-  struct grid to = grid_of (&args->state_out, 1, 2, s, first, 0);
+  struct grid from = state_grid (&args->state_in, 1, 2, step->slot, first, 0);
+  struct grid to = state_grid (&args->state_out, 1, 2, step->slot, first, 0);
   vec sums[LANE_COUNT] = { 0 };
   for (int64_t n = 0; n < N; n += LANES)
     for (int64_t i = 0; i < count; i++)
@@ -74,6 +74,7 @@ mamba1_step_task (const void *data, int64_t first, int64_t end,
   for (int64_t item = first; item < end; item++)
     {
       int64_t s = item % S;
+      step.slot = slot_of (job->call, s);
       if (item == first || s == 0)
         {
           step.block = mamba1_block (job, item / S);

@@ -33,7 +33,8 @@ mamba2_step_heads (const struct smx_call *call, struct tile keys,
           load_row (at (keys, 1), row_of (&args->b, 3, s, 0, g), sizes->N);
         }
       step.decay = decay[h - heads.first];
-      mamba_step_head (&tensors, &step, s, h, delta[h - heads.first], NULL);
+      mamba_step_head (call, &tensors, &step, s, h, delta[h - heads.first],
+                       NULL);
     }
 }
 

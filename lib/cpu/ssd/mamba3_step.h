@@ -28,8 +28,9 @@ mamba3_step_phase (const struct mamba3_stepper *own, int64_t s, int64_t h,
                    real delta)
 {
   const seqmix_mamba3_scan_args *args = own->call->args;
-  struct smx_row from = row_of (&args->phase_in, 2, s, h, 0);
-  struct smx_row to = row_of (&args->phase_out, 2, s, h, 0);
+  int64_t slot = slot_of (own->call, s);
+  struct smx_row from = state_row (&args->phase_in, 2, slot, h, 0);
+  struct smx_row to = state_row (&args->phase_out, 2, slot, h, 0);
   for (int64_t r = 0, R = own->rotations.R; r < R; r += LANES)
     {
       vec step = wrapped (load (own->tangents + r) * (delta / 2));
@@ -56,14 +57,16 @@ mamba3_step_inputs (const struct mamba3_stepper *own, int64_t s, int64_t h,
   const seqmix_mamba3_scan_args *args = own->call->args;
   const struct smx_sizes *sizes = &own->call->sizes;
   int64_t g = h / (sizes->H / sizes->G), P = sizes->P;
+  int64_t slot = slot_of (own->call, s);
   mamba3_step_key (own, own->q, row_of (&args->c, 3, s, 0, g),
                    row_of (&args->c_bias, 1, h, 0, 0));
   mamba3_step_key (own, own->k, row_of (&args->b, 3, s, 0, g),
                    row_of (&args->b_bias, 1, h, 0, 0));
-  load_row (own->last_k, row_of (&args->last_k_in, 2, s, h, 0), sizes->N);
-  store_row (row_of (&args->last_k_out, 2, s, h, 0), own->k, sizes->N);
-  struct smx_row last_x = row_of (&args->last_x_in, 2, s, h, 0);
-  struct smx_row next_x = row_of (&args->last_x_out, 2, s, h, 0);
+  load_row (own->last_k, state_row (&args->last_k_in, 2, slot, h, 0),
+            sizes->N);
+  store_row (state_row (&args->last_k_out, 2, slot, h, 0), own->k, sizes->N);
+  struct smx_row last_x = state_row (&args->last_x_in, 2, slot, h, 0);
+  struct smx_row next_x = state_row (&args->last_x_out, 2, slot, h, 0);
   struct smx_row x = row_of (&args->x, 3, s, 0, h);
   for (int64_t p = 0; p < P; p += LANES)
     {
@@ -110,7 +113,7 @@ mamba3_step_heads (const struct mamba3_stepper *own, struct step_heads heads)
       mamba3_step_phase (own, heads.s, h, weights.delta[i]);
       mamba3_step_inputs (own, heads.s, h, weights.last[i]);
       step.decay = weights.decay[i];
-      mamba_step_head (&tensors, &step, heads.s, h, weights.own[i],
+      mamba_step_head (own->call, &tensors, &step, heads.s, h, weights.own[i],
                        own->last_x);
     }
 }

@@ -62,8 +62,9 @@ step_prefetch (const struct mamba_tensors *args, struct step_heads heads)
 /* With STEP's keys and decay in place.  LAST_X is weighted already, and null
    where STEP has no last_k.  */
 static void
-mamba_step_head (const struct mamba_tensors *args, struct ssd_step *step,
-                 int64_t s, int64_t h, real weight, const real *last_x)
+mamba_step_head (const struct smx_call *call, const struct mamba_tensors *args,
+                 struct ssd_step *step, int64_t s, int64_t h, real weight,
+                 const real *last_x)
 {
   int64_t P = args->x->shape[3];
   struct smx_row xs = row_of (args->x, 3, s, 0, h);
@@ -71,9 +72,9 @@ mamba_step_head (const struct mamba_tensors *args, struct ssd_step *step,
   struct smx_row ys = row_of (args->y, 3, s, 0, h);
   struct smx_row skip = mamba_skip (args->d, h);
   vec head_skip = splat (args->d->rank == 1 ? *(const real *)skip.data : 0);
-  prefetch_state (args->state_in, s + ROWS_AHEAD, h);
-  step->from = grid_of (args->state_in, 2, 3, s, h, 0);
-  step->to = grid_of (args->state_out, 2, 3, s, h, 0);
+  prefetch_state (call, args->state_in, s + ROWS_AHEAD, h);
+  step->from = state_grid (args->state_in, 2, 3, slot_of (call, s), h, 0);
+  step->to = state_grid (args->state_out, 2, 3, slot_of (call, s), h, 0);
   for (int64_t p = 0; p < P; p += LANES)
     {
       vec x = fetch (xs, p, P);

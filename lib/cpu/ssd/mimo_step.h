@@ -49,22 +49,23 @@ mimo_step_inputs (const struct mimo_stepper *own, int64_t s, int64_t h,
 {
   const seqmix_mamba3_scan_args *args = own->base.call->args;
   int64_t M = own->head.M, P = own->head.P, N = own->base.call->sizes.N;
+  int64_t slot = slot_of (own->base.call, s);
   for (int64_t m = 0; m < M; m++)
     {
       const seqmix_tensor *from = &args->last_k_in, *to = &args->last_k_out;
       mimo_step_key (own, at (own->q, m), &args->c, &args->c_bias, s, h, m);
       mimo_step_key (own, at (own->keys, m), &args->b, &args->b_bias, s, h, m);
       load_row (at (own->keys, M + m),
-                of_input (row_of (from, 2, s, h, 0), from, m), N);
-      store_row (of_input (row_of (to, 2, s, h, 0), to, m), at (own->keys, m),
-                 N);
+                of_input (state_row (from, 2, slot, h, 0), from, m), N);
+      store_row (of_input (state_row (to, 2, slot, h, 0), to, m),
+                 at (own->keys, m), N);
     }
   for (int64_t p = 0; p < P; p += LANES)
     {
       vec x = fetch (row_of (&args->x, 3, s, 0, h), p, P);
-      vec last_x = fetch (row_of (&args->last_x_in, 2, s, h, 0), p, P);
+      vec last_x = fetch (state_row (&args->last_x_in, 2, slot, h, 0), p, P);
       vec skip = fetch (mamba_skip (&args->d, h), p, P);
-      deposit (row_of (&args->last_x_out, 2, s, h, 0), p, P, x);
+      deposit (state_row (&args->last_x_out, 2, slot, h, 0), p, P, x);
       for (int64_t m = 0; m < M; m++)
         {
           vec up = load (at (own->head.x, m) + p);
@@ -105,8 +106,9 @@ mimo_step_state (const struct mimo_stepper *own, int64_t s, int64_t h,
 {
   const seqmix_mamba3_scan_args *args = own->base.call->args;
   int64_t P = own->head.P, N = own->base.call->sizes.N;
-  struct grid from = grid_of (&args->state_in, 2, 3, s, h, 0);
-  struct grid to = grid_of (&args->state_out, 2, 3, s, h, 0);
+  int64_t slot = slot_of (own->base.call, s);
+  struct grid from = state_grid (&args->state_in, 2, 3, slot, h, 0);
+  struct grid to = state_grid (&args->state_out, 2, 3, slot, h, 0);
   bool is_tile = is_plain (from.row) && is_plain (to.row)
                  && from.pitch == to.pitch && N % LANES == 0;
   for (int64_t p = 0; p < P; p += LANES)

@@ -85,25 +85,23 @@ smx_gpu_begin_table (struct smx_gpu *gpu, struct smx_call *call, int64_t count,
 /* As kernel arguments, the entries are copied at once: nothing waits, and a
    graph keeps its own copy.  */
 seqmix_status
-smx_gpu_send_table (struct smx_gpu *gpu, const struct smx_call *call,
-                    const seqmix_tensor *table)
+smx_gpu_send (struct smx_device *device, const seqmix_tensor *table,
+              const int64_t *values)
 {
-  struct smx_device *device = &gpu->device;
+  struct smx_gpu *gpu = (struct smx_gpu *)device;
   const struct smx_backend *backend = device->backend;
-  int64_t count = table->shape[0];
-  if (call->measuring)
-    return SEQMIX_OK;
+  int64_t count = smx_elements (table);
   if (smx_ceil_div (count, SMX_TABLE_ENTRIES) > MOST_TABLE_LAUNCHES
       && !(backend->capturing && backend->capturing (device)))
-    return backend->upload (device, table->handle, table->offset, gpu->table,
+    return backend->upload (device, table->handle, table->offset, values,
                             smx_bytes (table));
   for (int64_t start = 0; start < count; start += SMX_TABLE_ENTRIES)
     {
       struct smx_table_params params
           = { .offset = smx_gpu_offset (table) + start,
               .count = smx_min (count - start, SMX_TABLE_ENTRIES) };
-      memcpy (params.entries, gpu->table + start,
-              (size_t)params.count * sizeof *gpu->table);
+      memcpy (params.entries, values + start,
+              (size_t)params.count * sizeof *values);
       struct smx_launch launch = { .kernel = "write_table",
                                    .dtype = SEQMIX_F32,
                                    .groups = 1,
@@ -111,9 +109,17 @@ smx_gpu_send_table (struct smx_gpu *gpu, const struct smx_call *call,
                                    .buffers = { table },
                                    .params = &params,
                                    .params_size = sizeof params };
-      SMX_TRY (smx_gpu_launch (gpu, call, &launch));
+      SMX_TRY (smx_gpu_launch (gpu, NULL, &launch));
     }
   return SEQMIX_OK;
+}
+
+seqmix_status
+smx_gpu_send_table (struct smx_gpu *gpu, const struct smx_call *call,
+                    const seqmix_tensor *table)
+{
+  return call->measuring ? SEQMIX_OK
+                         : smx_gpu_send (&gpu->device, table, gpu->table);
 }
 
 void

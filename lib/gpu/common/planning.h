@@ -37,6 +37,9 @@ seqmix_tensor smx_gpu_permute (const seqmix_tensor *tensor, const int *order);
    through cl/common/vec4.h.  */
 int smx_gpu_aligned_variant (const struct smx_launch *launch, int count);
 
+/* The same for a step, whose first two buffers are its large state.  */
+int smx_gpu_step_variant (const struct smx_launch *launch, int count);
+
 /* The least power of two that reaches COUNT, but at most MOST, which is
    one.  */
 int64_t smx_gpu_lanes (int64_t count, int64_t most);

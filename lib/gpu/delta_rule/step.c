@@ -59,6 +59,7 @@ smx_gpu_delta_step (struct smx_gpu *gpu, struct smx_call *call,
           .precision = smx_gpu_view (&in->precision),
           .variance_in = smx_gpu_view (&in->variance_in),
           .variance_out = smx_gpu_view (&in->variance_out),
+          .slots = smx_gpu_slots (call),
           .H = sizes->H,
           .K = sizes->K,
           .V = sizes->V,
@@ -82,13 +83,13 @@ smx_gpu_delta_step (struct smx_gpu *gpu, struct smx_call *call,
           .dtype = call->dtype,
           .groups = smx_product (sizes->B * sizes->H, p.splits),
           .group_size = size,
-          .buffers
-          = { &delta->state_in, &delta->state_out, &delta->q, &in->k,
-              &delta->v, &in->log_decay, &in->omega, &in->r, &in->a_log,
-              &in->dt_bias, &in->log_info_scale, &in->precision,
-              &in->variance_in, &in->variance_out, &delta->y },
+          .buffers = { &delta->state_in, &delta->state_out, &delta->q, &in->k,
+                       &delta->v, &in->log_decay, &in->omega, &in->r,
+                       &in->a_log, &in->dt_bias, &in->log_info_scale,
+                       &in->precision, &in->variance_in, &in->variance_out,
+                       &delta->y, wide ? NULL : &call->indices },
           SMX_PARAMS (p) };
-  launch.variant = wide ? 0 : smx_gpu_aligned_variant (&launch, 2);
+  launch.variant = wide ? 0 : smx_gpu_step_variant (&launch, 2);
   call->path = "step";
   return smx_gpu_launch (gpu, call, &launch);
 }

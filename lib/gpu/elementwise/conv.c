@@ -46,8 +46,9 @@ step (const struct conv *conv)
   const seqmix_conv_args *args = conv->args;
   struct smx_launch launch
       = { .kernel = "conv_step",
-          .buffers = { &args->x, &args->y, &args->weight, &args->bias,
-                       &args->history_in, &args->history_out },
+          .buffers
+          = { &args->x, &args->y, &args->weight, &args->bias,
+              &args->history_in, &args->history_out, &conv->call->indices },
           SMX_PARAMS (conv->p) };
   return smx_gpu_launch_items (conv->gpu, conv->call, &launch,
                                smx_elements (&args->x));
@@ -177,6 +178,7 @@ smx_gpu_conv (struct smx_gpu *gpu, struct smx_call *call)
     .bias = smx_gpu_view (&args->bias),
     .history_in = smx_gpu_view (&args->history_in),
     .history_out = smx_gpu_view (&outputs->history_out),
+    .slots = smx_gpu_slots (call),
     .C = call->sizes.C,
     .W = call->sizes.W,
     .silu = args->activation == SEQMIX_ACTIVATION_SILU

@@ -56,6 +56,7 @@ step (struct smx_gpu *gpu, struct smx_call *call)
           .state_in = smx_gpu_view (&args->state_in),
           .state_out = smx_gpu_view (&args->state_out),
           .y = smx_gpu_view (&args->y),
+          .slots = smx_gpu_slots (call),
           .B = sizes->B,
           .C = sizes->C,
           .N = sizes->N,
@@ -65,9 +66,9 @@ step (struct smx_gpu *gpu, struct smx_call *call)
       = { .kernel = "mamba1_step",
           .buffers = { &args->state_in, &args->state_out, &args->a_log,
                        &args->b, &args->c, &args->x, &args->dt, &args->dt_bias,
-                       &args->d, &args->z, &args->y },
+                       &args->d, &args->z, &args->y, &call->indices },
           SMX_PARAMS (p) };
-  launch.variant = smx_gpu_aligned_variant (&launch, 5);
+  launch.variant = smx_gpu_step_variant (&launch, 5);
   return smx_gpu_launch_items (
       gpu, call, &launch,
       smx_product (smx_round_up (sizes->B, SMX_MAMBA1_STEP_LANES), sizes->C));

@@ -36,6 +36,7 @@ smx_gpu_step_shape (const struct smx_call *call, const seqmix_tensor *state_in,
   return (struct smx_step_shape){
     .state_in = smx_gpu_view (state_in),
     .state_out = smx_gpu_view (state_out),
+    .slots = smx_gpu_slots (call),
     .H = sizes->H,
     .P = sizes->P,
     .N = sizes->N,

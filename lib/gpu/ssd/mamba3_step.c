@@ -95,16 +95,16 @@ smx_gpu_mamba3_step (struct smx_gpu *gpu, struct smx_call *call)
           .dtype = call->dtype,
           .groups = call->sizes.B * call->sizes.H,
           .group_size = size,
-          .buffers
-          = { &args->state_in,  &args->state_out,  &args->b,
-              &args->c,         &args->x,          &args->z,
-              &args->y,         &args->dt,         &args->a,
-              &args->trap,      &args->angle,      &args->dt_bias,
-              &args->b_bias,    &args->c_bias,     &args->d,
-              &args->phase_in,  &args->last_k_in,  &args->last_x_in,
-              &args->phase_out, &args->last_k_out, &args->last_x_out },
+          .buffers = { &args->state_in,  &args->state_out,  &args->b,
+                       &args->c,         &args->x,          &args->z,
+                       &args->y,         &args->dt,         &args->a,
+                       &args->trap,      &args->angle,      &args->dt_bias,
+                       &args->b_bias,    &args->c_bias,     &args->d,
+                       &args->phase_in,  &args->last_k_in,  &args->last_x_in,
+                       &args->phase_out, &args->last_k_out, &args->last_x_out,
+                       &call->indices },
           SMX_PARAMS (p) };
-  launch.variant = smx_gpu_aligned_variant (&launch, 2);
+  launch.variant = smx_gpu_step_variant (&launch, 2);
   call->path = "step";
   return smx_gpu_launch (gpu, call, &launch);
 }

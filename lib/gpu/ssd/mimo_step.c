@@ -31,6 +31,7 @@ find_keys (struct smx_gpu *gpu, const struct smx_call *call,
           .last_k_out = smx_gpu_view (&args.last_k_out),
           .keys = smx_gpu_offset (keys),
           .weights = smx_gpu_offset (weights),
+          .slots = smx_gpu_slots (call),
           .B = sizes->B,
           .H = sizes->H,
           .M = sizes->M,
@@ -39,10 +40,11 @@ find_keys (struct smx_gpu *gpu, const struct smx_call *call,
           .group_heads = sizes->H / sizes->G };
   struct smx_launch launch
       = { .kernel = "mimo_step_keys",
-          .buffers = { &args.dt, &args.a, &args.trap, &args.dt_bias,
-                       &args.angle, &args.b, &args.c, &args.b_bias,
-                       &args.c_bias, &args.phase_in, &args.phase_out,
-                       &args.last_k_in, &args.last_k_out, keys, weights },
+          .buffers
+          = { &args.dt, &args.a, &args.trap, &args.dt_bias, &args.angle,
+              &args.b, &args.c, &args.b_bias, &args.c_bias, &args.phase_in,
+              &args.phase_out, &args.last_k_in, &args.last_k_out, keys,
+              weights, &call->indices },
           SMX_PARAMS (p) };
   return smx_gpu_launch_items (gpu, call, &launch,
                                smx_product (p.B * p.H, p.N / 2));
@@ -79,11 +81,12 @@ smx_gpu_mimo_step (struct smx_gpu *gpu, struct smx_call *call)
           .dtype = call->dtype,
           .groups = heads,
           .group_size = size,
-          .buffers = { &args->state_in, &args->state_out, &keys, &weights,
-                       &args->x, &args->mimo_x, &args->d, &args->last_x_in,
-                       &args->last_x_out, &rows, &args->z, &args->mimo_z,
-                       &args->mimo_o, &args->norm_weight, &args->y },
+          .buffers
+          = { &args->state_in, &args->state_out, &keys, &weights, &args->x,
+              &args->mimo_x, &args->d, &args->last_x_in, &args->last_x_out,
+              &rows, &args->z, &args->mimo_z, &args->mimo_o,
+              &args->norm_weight, &args->y, &call->indices },
           SMX_PARAMS (p) };
-  launch.variant = smx_gpu_aligned_variant (&launch, 3);
+  launch.variant = smx_gpu_step_variant (&launch, 3);
   return smx_gpu_launch (gpu, call, &launch);
 }

@@ -2,25 +2,29 @@
 
 import copy
 import ctypes
+import functools
 import itertools
 import os
+import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from ctypes import byref
-from typing import Any
+from typing import Any, Literal
 
 import numpy
 
 from seqmix._context import Context, default_context, release_with
 from seqmix._errors import ArgumentError
-from seqmix._library import HOST, View, c_string, library
+from seqmix._library import F32, HOST, View, c_string, library
 from seqmix._tables import Kind, tables, wide_type
-from seqmix._tensors import Array, Operand, array_of, empty, index_list, offsets_of
+from seqmix._tensors import Array, Operand, array_of, empty, index_list, offsets_of, slots_of
 
 Path = str | os.PathLike[str]
 Mixers = str | Sequence[Mapping[str, Any]]
 
 _LAYER, _MODEL, _ARGS = tables["layer_config"], tables["model_config"], tables["module_args"]
 _STATED_ZERO = -1
+SKIP = -1
+"""In place of a slot of a state."""
 
 
 def _load_options(options: Mapping[str, Any]) -> bytes:
@@ -48,12 +52,13 @@ class _Object:
         release_with(self, _destroy_in_turn, context, type(self)._destroy, self._handle)
 
     def _views(
-        self, view_of: Callable[..., int], names: list[str], writable: bool
+        self, view_of: Callable[..., int], names: list[str], writable: bool, owner: Any = None
     ) -> dict[str, Any]:
+        owner = self if owner is None else owner
         views = {name: View() for name in names}
         for name, view in views.items():
             self.context._call(view_of, self._handle, name.encode(), byref(view))
-        return {name: array_of(self.context, view, self, writable) for name, view in views.items()}
+        return {name: array_of(self.context, view, owner, writable) for name, view in views.items()}
 
     def __reduce__(self) -> str:
         raise TypeError(f"a seqmix.{type(self).__name__} cannot be copied or pickled")
@@ -81,14 +86,27 @@ class Tape(_Object):
         self._input: tuple[int, tuple[int, ...]] | None = None
 
 
+class _Lease:
+    """Keeps a state alive for its views, and shows that they exist."""
+
+    def __init__(self, state: "State") -> None:
+        self.state = state
+
+
 class State(_Object):
-    """The recurrent states of a module, for so many new sequences."""
+    """The recurrent states of a module, for so many new sequences.
+
+    `dtype` may be "bf16" or "f16", for the large tensors.  `capacity` is room to grow in.
+    """
 
     _destroy = library.seqmix_state_destroy
 
-    def __init__(self, module: "Module", sequences: int = 1) -> None:
+    def __init__(
+        self, module: "Module", sequences: int = 1, *, dtype: str | None = None, capacity: int = 0
+    ) -> None:
         handle = _handle_of("module", module, Module)
-        self._make(module.context, library.seqmix_state_create, handle, sequences)
+        options = bytes(tables["state_options"].fill([("dtype", dtype), ("capacity", capacity)]))
+        self._make(module.context, library.seqmix_state_create_with, handle, sequences, options)
 
     @classmethod
     def load(cls, module: "Module", path: Path, *, any_lineage: bool = False) -> "State":
@@ -109,7 +127,19 @@ class State(_Object):
     def tensors(self) -> dict[str, Any]:
         """Views to read or write, with the sequences on the first axis."""
         names = _listed(library.seqmix_state_name, self._handle)
-        return self._views(library.seqmix_state_tensor, names, True)
+        views = self._views(library.seqmix_state_tensor, names, True, lease := _Lease(self))
+        self._leases.add(lease)
+        return views
+
+    @functools.cached_property
+    def _leases(self) -> weakref.WeakSet[_Lease]:
+        return weakref.WeakSet()
+
+    def resize(self, sequences: int) -> None:
+        """Adds new sequences, or drops the last.  That may move it, so no view may be left."""
+        if self._leases:
+            raise BufferError("the state cannot be resized while views of its tensors exist")
+        self.context._call(library.seqmix_state_resize, self._handle, sequences)
 
     def reset(self, sequences: Iterable[int] | None = None) -> None:
         """Makes those sequences new, or all of them."""
@@ -234,9 +264,15 @@ class Module(_Object):
         function = library.seqmix_module_set_parameter
         self.context._call(function, self._handle, c_string(name), byref(operand.view))
 
-    def _args(self, tensors: Mapping[str, Operand], states: Iterable[State | None]) -> bytes:
+    def _args(
+        self,
+        tensors: Mapping[str, Operand],
+        states: Iterable[State | None],
+        last_only: bool = False,
+    ) -> bytes:
         pairs = zip(("state_in", "state_out"), states, strict=True)
         args = _ARGS.fill((name, _handle_of(name, state, State)) for name, state in pairs)
+        _ARGS.fields["last_only"].store(args, last_only)
         for name, operand in tensors.items():
             operand.store(args, _ARGS.fields[name].offset)
         return bytes(args)
@@ -250,20 +286,39 @@ class Module(_Object):
         offsets: Iterable[int] | Array | None = None,
         tape: Tape | None = None,
         y: Array | None = None,
+        state_indices: Iterable[int] | Array | None = None,
+        snapshot_indices: Iterable[Iterable[int]] | Array | None = None,
+        outputs: Literal["all", "last", "none"] = "all",
+        f32: bool = False,
     ) -> Any:
         """The output for x, which is [B,T,features], or tokens [B,T].
 
         Sequences continue from `state`, which is updated, unless `state_out` is to get the result.
         `offsets` packs sequences.  `tape` records the pass for `backward`.
+
+        Sequence s can use the slot `state_indices[s]` of `state`, and after token t leave a copy in
+        `snapshot_indices[b, t]`; SKIP is no slot.  `outputs` says which tokens get one: with "last"
+        y is [S,1,features].  With `f32`, a 16-bit module's y has that type.
         """
+        if outputs not in ("all", "last", "none"):
+            raise ArgumentError(f"outputs is {outputs!r}, but must be 'all', 'last' or 'none'")
         tensors = {"x": Operand(self.context, "x", x)}
         memory, shape = tensors["x"].view.memory, tensors["x"].shape
-        if y is None:
-            y = empty(self.context, memory, self._dtype, (*shape[:2], self._outputs))
-        tensors["y"] = Operand(self.context, "y", y, written=True)
+        rows = tuple(shape[:1])
         if offsets is not None:
             tensors["offsets"] = Operand(self.context, "offsets", offsets_of(offsets))
-        args = self._args(tensors, (state, state if state_out is None else state_out))
+            rows = tuple(max(length - 1, 0) for length in tensors["offsets"].shape)
+        slots = {"state_indices": state_indices, "snapshot_indices": snapshot_indices}
+        for name, given in slots.items():
+            if given is not None:
+                tensors[name] = Operand(self.context, name, slots_of(name, given))
+        if y is None and outputs != "none":
+            rows = (*rows, 1) if outputs == "last" else tuple(shape[:2])
+            y = empty(self.context, memory, F32 if f32 else self._dtype, (*rows, self._outputs))
+        if y is not None:
+            tensors["y"] = Operand(self.context, "y", y, written=True)
+        states = state, state if state_out is None else state_out
+        args = self._args(tensors, states, outputs == "last")
         recorder = _handle_of("tape", tape, Tape)
         self.context._call(library.seqmix_module_forward, self._handle, args, recorder)
         if tape is not None:

@@ -8,12 +8,13 @@ from seqmix._context import Context, default_context
 from seqmix._library import library
 from seqmix._signatures import define, docstring_of, keyword, names, parameters_of
 from seqmix._tables import Field, Role, Table, Types, tables, wide_type
-from seqmix._tensors import Array, Operand, empty, offsets_of
+from seqmix._tensors import Array, Operand, empty, offsets_of, slots_of
 
 _FORWARD = """
     Returns the outputs; one alone is not put in a tuple.  States are among them if they are given,
     or with `return_states`.  An output that is not given is made in the first input's memory.  To
-    update a state in place, give one array as its NAME_in and NAME_out.
+    update a state in place, give one array as its NAME_in and NAME_out.  Sequence s can then
+    use the slot `state_indices[s]` of such states, and leave a copy in `snapshot_indices[b, t]`.
 """
 _BACKWARD = """
     Takes each output's gradient as grad_NAME; one that is left out is zero.  Returns a dict of the
@@ -68,10 +69,14 @@ def _forward(
     inputs: Sequence[Any],
     attributes: Sequence[Any],
     outputs: Sequence[Any],
+    slots: Sequence[Any],
     context: Context | None,
     return_states: bool = False,
 ) -> Any:
     call = _Call(table, context, inputs, attributes)
+    for field, array in zip(table.slots, slots, strict=True):
+        if array is not None:
+            call.put(call.args, field, slots_of(field.name, array))
     results = []
     for field, array in zip(table.outputs, outputs, strict=True):
         if array is None and (return_states or field.role == Role.OUTPUT):
@@ -116,9 +121,15 @@ def _define(table: Table) -> list[Callable[..., Any]]:
     forward = define(
         "seqmix",
         table.name,
-        [*common, *(keyword(field.name, Array | None) for field in table.outputs), *states],
+        [*common, *(keyword(f.name, Array | None) for f in table.outputs + table.slots), *states],
         functools.partial(_forward, table),
-        [*given, names(table.outputs), "context", *(each.name for each in states)],
+        [
+            *given,
+            names(table.outputs),
+            names(table.slots),
+            "context",
+            *(each.name for each in states),
+        ],
         docstring_of(table, "The forward pass.", _FORWARD),
     )
     backward = define(

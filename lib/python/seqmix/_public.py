@@ -13,7 +13,7 @@ from seqmix._errors import (
     UnsupportedError,
 )
 from seqmix._library import library
-from seqmix._modules import Module, Optimizer, State, Tape
+from seqmix._modules import SKIP, Module, Optimizer, State, Tape
 from seqmix._operators import define_operators
 from seqmix._tables import Field, Table, tables
 from seqmix._tensors import Tensor
@@ -22,6 +22,7 @@ VERSION: str = library.seqmix_version().decode()
 OPERATORS = define_operators()
 
 __all__ = [
+    "SKIP",
     "ArgumentError",
     "Context",
     "Device",

@@ -11,6 +11,7 @@ _TYPES = {
     Types.CALL: "",
     Types.CALL_OR_F32: "; may be f32 in a 16-bit call",
     Types.WIDE: "; f32, or f64 in an f64 call",
+    Types.WIDE_OR_16: "; f32, or f64 in an f64 call; forward, also bf16 or f16",
     Types.INDEX: "; integers",
 }
 

@@ -15,8 +15,8 @@ from seqmix._errors import ArgumentError
 from seqmix._library import F32, F64, FieldInfo, TableInfo, library
 
 Kind = enum.IntEnum("Kind", "TENSOR POINTER REAL INTEGER FLAG DTYPE MIXER ACTIVATION")
-Role = enum.IntEnum("Role", "INPUT STATE_IN OFFSETS INDICES OUTPUT STATE_OUT")
-Types = enum.IntEnum("Types", "CALL CALL_OR_F32 WIDE INDEX")
+Role = enum.IntEnum("Role", "INPUT STATE_IN OFFSETS INDICES OUTPUT STATE_OUT SLOTS")
+Types = enum.IntEnum("Types", "CALL CALL_OR_F32 WIDE INDEX WIDE_OR_16")
 
 Shape = Sequence[int]
 
@@ -96,6 +96,11 @@ class Table:
     @cached_property
     def differentiable(self) -> tuple[Field, ...]:
         return self._having(Role.INPUT, Role.STATE_IN)
+
+    @cached_property
+    def slots(self) -> tuple[Field, ...]:
+        """The indices of states that are updated in place."""
+        return self._having(Role.SLOTS)
 
     @cached_property
     def results(self) -> tuple[Field, ...]:

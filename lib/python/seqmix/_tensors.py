@@ -186,6 +186,16 @@ def offsets_of(offsets: Any) -> Any:
     return index_list("offsets", offsets)
 
 
+def slots_of(name: str, slots: Any) -> Any:
+    """Lists become arrays, and arrays stay where they are."""
+    if hasattr(slots, "__dlpack__"):
+        return slots
+    array = numpy.asarray(slots)
+    if array.size and array.dtype.kind not in "iu":
+        raise ArgumentError(f"{name} must be integers")
+    return array.astype(numpy.int64)
+
+
 def empty(context: Context, memory: int, dtype: int, shape: Sequence[int]) -> Any:
     if memory == HOST:
         storage = numpy.empty(shape, _STORAGE[dtype])

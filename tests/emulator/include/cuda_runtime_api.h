@@ -50,7 +50,8 @@ enum
   cudaFuncAttributeMaxDynamicSharedMemorySize,
   cudaLaunchAttributeProgrammaticStreamSerialization,
   cudaMemcpyDefault,
-  cudaStreamCaptureModeRelaxed
+  cudaStreamCaptureModeRelaxed,
+  cudaStreamNonBlocking
 };
 
 struct cudaDeviceProp
@@ -117,6 +118,7 @@ extern "C"
                                    const void *kernel, void **arguments);
 
   cudaError_t cudaStreamCreate (cudaStream_t *stream);
+  cudaError_t cudaStreamCreateWithFlags (cudaStream_t *stream, int flags);
   cudaError_t cudaStreamDestroy (cudaStream_t stream);
   cudaError_t cudaStreamSynchronize (cudaStream_t stream);
   cudaError_t cudaStreamBeginCapture (cudaStream_t stream, int mode);

@@ -1,0 +1,31 @@
+/* A forward call without a tape runs in parts, so that its memory is bounded.
+   A part is a run of whole sequences, or a stretch of one long one.  */
+
+#ifndef SMX_PARTS_H
+#define SMX_PARTS_H
+
+#include "layers/arguments.h"
+
+struct smx_part
+{
+  struct smx_batch batch;
+  seqmix_tensor x, y;
+  struct smx_states in, out;
+  int64_t first; /* of the call's sequences */
+  /* Of a stretch: whether it has its sequence's first token, and its last.  */
+  bool starts, ends;
+  int64_t next_token; /* in its sequence, unless it ENDS */
+};
+
+/* Sets the limits of REQUEST.  PASS is counting, and is left as it was.  */
+seqmix_status smx_choose_parts (const struct smx_pass *pass,
+                                struct smx_request *request);
+/* Moves *PART, which starts as zeros, to the next.  False after the last.  */
+bool smx_next_part (seqmix_context *context, const struct smx_request *request,
+                    struct smx_part *part);
+
+/* forward.c: all the parts, in the phase of PASS.  */
+seqmix_status smx_forward (struct smx_pass *pass,
+                           const struct smx_request *request);
+
+#endif
