@@ -219,6 +219,37 @@ await_sends ()
 #endif
 }
 
+/* Likewise before it tells another kernel of all but its latest PENDING.  */
+template <int pending>
+SMX_INLINE void
+await_delivery ()
+{
+#if SMX_HAS_WGMMA
+  await_store_writes<pending> ();
+  __syncwarp ();
+#endif
+}
+
+/* Into the L2 cache, by one warp, and only with TMA.  */
+SMX_INLINE void
+prefetch_tile ([[maybe_unused]] const Rows &from,
+               [[maybe_unused]] const Chunk &chunk, [[maybe_unused]] int head,
+               [[maybe_unused]] int panel)
+{
+#if SMX_HAS_WGMMA
+  if (elect_lane ())
+    prefetch_box (&from.map, BoxCorner (from, chunk, head, panel).at);
+#endif
+}
+
+SMX_INLINE void
+prefetch_tiles (const Rows &from, const Chunk &chunk, int head)
+{
+#pragma unroll 1
+  for (int panel = 0; panel * tile_size < from.width; panel++)
+    prefetch_tile (from, chunk, head, panel);
+}
+
 /* Writes FRAGMENT to a panel of TO, by way of the warp's rows of SPARE.  */
 SMX_INLINE void
 send_fragment (const Rows &to, const Chunk &chunk, int head, int panel,

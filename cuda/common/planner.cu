@@ -57,7 +57,8 @@ choose_segment_chunks (int64_t longest, int64_t all_work, int64_t residents)
   constexpr int64_t shortest_segment = 8;
   int64_t fair
       = smx_max (smx_ceil_div (all_work, residents), shortest_segment);
-  return smx_ceil_div (longest, smx_max (longest / fair, 1));
+  /* SSD's backward pass may take chunks in pairs.  */
+  return smx_round_up (smx_ceil_div (longest, smx_max (longest / fair, 1)), 2);
 }
 
 }
@@ -132,7 +133,9 @@ Planner::cut_segments (int64_t segment_chunks)
                     int (chunks),
                     int (sizes.S * most_segments),
                     int (segment_chunks),
-                    false };
+                    false,
+                    Divisor::of (longest),
+                    Divisor::of (most_segments) };
   if (smx_present (&call->device_offsets))
     cut_on_device (time);
   if (!call->offsets)
@@ -164,8 +167,19 @@ Planner::take_bytes (int64_t bytes)
 void
 Planner::assign (const seqmix_tensor &to, const seqmix_tensor &from)
 {
+  follows_own_kernel = false;
   if (status == SEQMIX_OK)
     status = smx_gpu_assign (&cuda->gpu, call, &to, &from, false);
+}
+
+void
+Planner::clear (void *data, int64_t bytes)
+{
+  follows_own_kernel = false;
+  if (!call->measuring && status == SEQMIX_OK)
+    status = smx_cuda_check (
+        cuda, cudaMemsetAsync (data, 0, size_t (bytes), cuda->stream),
+        "clearing scratch");
 }
 
 /* Dense, with each row lengthened to whole vectors.  */
@@ -224,15 +238,9 @@ Planner::read_rows (const seqmix_tensor &tensor)
     return mapped (rows_of (tensor), tile_size);
   seqmix_tensor padded = take_padded (tensor), inside = padded;
   inside.shape[3] = tensor.shape[3];
-  if (padded.shape[3] > tensor.shape[3] && !call->measuring
-      && status == SEQMIX_OK)
-    status = smx_cuda_check (
-        cuda,
-        cudaMemsetAsync (
-            smx_data (&padded), 0,
-            size_t (smx_elements (&padded) * smx_dtype_size (padded.dtype)),
-            cuda->stream),
-        "padding rows");
+  if (padded.shape[3] > tensor.shape[3])
+    clear (smx_data (&padded),
+           smx_elements (&padded) * smx_dtype_size (padded.dtype));
   assign (inside, tensor);
   return mapped (rows_of (padded), tile_size);
 }
@@ -259,24 +267,35 @@ Planner::finish ()
 {
   for (int i = 0; i < written_count; i++)
     assign (*written[i].tensor, written[i].scratch);
+  written_count = 0;
   return status;
 }
 
 void
-Planner::launch_untyped (const void *kernel, int64_t blocks, int threads,
-                         int64_t shared_bytes, void **arguments)
+Planner::launch_untyped (const void *kernel, const Grid &grid,
+                         void **arguments)
 {
   if (call->measuring || status != SEQMIX_OK)
     return;
   cudaError_t error = cudaSuccess;
   /* A kernel's attribute is the process's, so every context sets the same.  */
-  if (shared_bytes > 0)
+  if (grid.shared_bytes > 0)
     error = cudaFuncSetAttribute (kernel,
                                   cudaFuncAttributeMaxDynamicSharedMemorySize,
                                   cuda->most_shared_bytes);
+  cudaLaunchAttribute early = {};
+  early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  early.val.programmaticStreamSerializationAllowed = 1;
+  cudaLaunchConfig_t config = {};
+  config.gridDim = unsigned (grid.blocks);
+  config.blockDim = dim3 (grid.threads, grid.workers);
+  config.dynamicSmemBytes = size_t (grid.shared_bytes);
+  config.stream = cuda->stream;
+  config.attrs = &early;
+  config.numAttrs = grid.is_consumer && follows_own_kernel;
+  follows_own_kernel = true;
   if (error == cudaSuccess)
-    error = cudaLaunchKernel (kernel, unsigned (blocks), unsigned (threads),
-                              arguments, size_t (shared_bytes), cuda->stream);
+    error = cudaLaunchKernelExC (&config, kernel, arguments);
   status = smx_cuda_check (cuda, error, "a tensor-core kernel");
 }
 

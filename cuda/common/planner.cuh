@@ -20,6 +20,21 @@ with_type (seqmix_dtype dtype, Use use)
   return dtype == SEQMIX_BF16 ? use (bf16 ()) : use (f16 ());
 }
 
+/* Calls USE with PANELS, from 1 to 4, as a Constant.  */
+template <typename Use>
+void
+with_panels (int panels, Use use)
+{
+  if (panels == 1)
+    use (Constant<1> ());
+  else if (panels == 2)
+    use (Constant<2> ());
+  else if (panels == 3)
+    use (Constant<3> ());
+  else
+    use (Constant<4> ());
+}
+
 /* Whether the device's code, the type and the number of blocks allow tensor
    cores.  Each family adds its limits on a head's size.  */
 bool suits_tiles (const smx_cuda &cuda, const smx_call &call,
@@ -34,6 +49,16 @@ constexpr int least_state_size = 256;
 struct ChunkCounts
 {
   int64_t longest, all;
+};
+
+struct Grid
+{
+  int64_t blocks;
+  int threads;
+  int64_t shared_bytes;
+  /* For overlap.cuh.  Each worker has THREADS.  */
+  int workers = 1;
+  bool is_consumer = false;
 };
 
 View view_of (const seqmix_tensor &tensor);
@@ -54,6 +79,19 @@ public:
   Timeline cut_segments (int64_t segment_chunks);
   ChunkCounts count_chunks () const;
   seqmix_status finish ();
+  void clear (void *data, int64_t bytes);
+
+  const smx_cuda &
+  device () const
+  {
+    return *cuda;
+  }
+
+  const smx_sizes &
+  sizes () const
+  {
+    return call->sizes;
+  }
 
   /* A tensor whose rows are not whole, aligned vectors goes through the
      scratch, where zeros pad them.  */
@@ -76,12 +114,19 @@ public:
   launch (void (*kernel) (Parameters...), int64_t blocks, int threads,
           int64_t shared_bytes, std::common_type_t<Parameters>... arguments)
   {
+    launch_grid (kernel, { blocks, threads, shared_bytes }, arguments...);
+  }
+
+  template <typename... Parameters>
+  void
+  launch_grid (void (*kernel) (Parameters...), const Grid &grid,
+               std::common_type_t<Parameters>... arguments)
+  {
     // NOLINTNEXTLINE(bugprone-sizeof-expression): some are pointers
     static_assert ((sizeof (Parameters) + ... + 256) <= 4096,
                    "before CUDA 12.1, arguments and their padding have 4 KiB");
     void *addresses[] = { &arguments... };
-    launch_untyped (SMX_KERNEL_HANDLE (kernel), blocks, threads, shared_bytes,
-                    addresses);
+    launch_untyped (SMX_KERNEL_HANDLE (kernel), grid, addresses);
   }
 
 protected:
@@ -117,6 +162,8 @@ private:
   seqmix_status status = SEQMIX_OK;
   StandIn written[6] = {};
   int written_count = 0;
+  /* A consumer may overlap nothing else, such as a copy that it reads.  */
+  bool follows_own_kernel = false;
 
   int64_t chunks_of (int64_t sequence) const;
   void cut_on_device (Timeline &time);
@@ -124,8 +171,7 @@ private:
   Rows mapped (Rows rows, int box_rows);
   void *take_bytes (int64_t bytes);
   void assign (const seqmix_tensor &to, const seqmix_tensor &from);
-  void launch_untyped (const void *kernel, int64_t blocks, int threads,
-                       int64_t shared_bytes, void **arguments);
+  void launch_untyped (const void *kernel, const Grid &grid, void **arguments);
 };
 
 }

@@ -10,8 +10,26 @@
 namespace smx
 {
 
-/* Keys repeat if the mean of the following over a chunk is above this.  */
+/* Keys repeat if the mean of repeat_measure over a chunk is above this.  */
 constexpr float most_squared_cosine = 0.85F;
+
+/* From their dot product and their squares; zero for a zero vector.  */
+SMX_INLINE float
+squared_cosine_of (float dot, float a_square, float b_square)
+{
+  return fmaxf (dot * fast_reciprocal (a_square)
+                    * (dot * fast_reciprocal (b_square)),
+                0);
+}
+
+/* A query that reads just what its key has overwritten passes no gradient to
+   the state, but as a difference of rounded terms.  So it counts as a repeat.
+   B is k . kappa.  */
+SMX_INLINE float
+repeat_measure (float squared_cosine, float query_squared_cosine, float b)
+{
+  return fmaxf (squared_cosine, query_squared_cosine * b * (2 - b));
+}
 
 /* For a thread's two keys, the largest squared cosine with another of the
    warp's 16, from GRAM, those keys times their transposes.  A chunk of one row

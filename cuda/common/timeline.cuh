@@ -10,6 +10,7 @@
 #ifndef SMX_COMMON_TIMELINE_CUH
 #define SMX_COMMON_TIMELINE_CUH
 
+#include "cuda/common/divisor.cuh"
 #include "cuda/tiles/tile.cuh"
 
 namespace smx
@@ -57,6 +58,7 @@ struct Timeline
   int sequences, chunks, segments;
   int segment_chunks;
   bool has_spares;
+  Divisor own_chunks, own_segments; /* of each sequence, without a table */
 
   SMX_INLINE int
   used_chunks () const
@@ -68,18 +70,14 @@ struct Timeline
   sequence (int index) const
   {
     if (!table)
-      {
-        int own_chunks = chunks / sequences;
-        int own_segments = segments / sequences;
-        return { index,
-                 index * own_chunks,
-                 own_chunks,
-                 index * own_segments,
-                 own_segments,
-                 index,
-                 0,
-                 tokens };
-      }
+      return { index,
+               index * own_chunks,
+               own_chunks,
+               index * own_segments,
+               own_segments,
+               index,
+               0,
+               tokens };
     Entry first = table[index], next = table[index + 1];
     return { index,
              int (first.chunk),
@@ -95,14 +93,14 @@ struct Timeline
   sequence_of_chunk (int chunk) const
   {
     return sequence (table ? search (&Entry::chunk, chunk)
-                           : chunk / (chunks / sequences));
+                           : own_chunks.quotient (chunk));
   }
 
   SMX_INLINE Sequence
   sequence_of_segment (int segment) const
   {
     return sequence (table ? search (&Entry::segment, segment)
-                           : segment / (segments / sequences));
+                           : own_segments.quotient (segment));
   }
 
 private:

@@ -105,6 +105,25 @@ struct View
     return __uint_as_float (whole | __float_as_uint (unpack<T> (half).x));
   }
 
+  /* The same for COUNT elements along axis 1, of which the first ROWS exist.
+   */
+  template <typename T, int count>
+  SMX_INLINE void
+  read_column (float (&values)[count], int64_t first, int rows) const
+  {
+    uint32_t bits[count];
+    auto read_as = [&] (auto type) {
+      const auto *next = static_cast<decltype (type) *> (data) + first;
+      SMX_UNROLL
+      for (int i = 0; i < count; i++, next += strides[1])
+        bits[i] = read_if (i < rows, next);
+    };
+    narrow ? read_as (uint16_t ()) : read_as (uint32_t ());
+    SMX_UNROLL
+    for (int i = 0; i < count; i++)
+      values[i] = narrow ? unpack<T> (bits[i]).x : __uint_as_float (bits[i]);
+  }
+
   template <typename T = float>
   SMX_INLINE void
   set (int64_t index, float value) const

@@ -1,5 +1,6 @@
-/* The gradients of q, k, kappa or beta, and the log decay, from what states.cu
-   saved.  With U = T R, and dS the gradient of the state after the chunk:
+/* The delta rule's gradients of q, k, kappa or beta, and the log decay, from
+   what states.cu saved.  With U = T R, and dS the gradient of the state after
+   the chunk:
 
        d (q exp gamma) = dY S^T        d (-k exp gamma) = dR S^T
        d (kappa exp (gamma_last - gamma)) = U dS^T
@@ -89,7 +90,6 @@ template <typename T, int panels, int all_panels> struct ChunkGradients
       }
     fetch_narrow<threads, true> (
         tile, y.window (task.chunk, task.head).panel (slice));
-    commit_copies ();
   }
 
   SMX_INLINE void
@@ -103,8 +103,6 @@ template <typename T, int panels, int all_panels> struct ChunkGradients
         in.k, scan.k.window (task.chunk, task.group).panel (first));
     fetch_channels<threads, true> (in.log_decay, scan.log_decay, task, first);
     fetch_channels<threads, true> (in.kappa, scan.kappa, task, first);
-    commit_copies ();
-    shared.scalars.template read<T> (task);
   }
 
   SMX_INLINE Block
@@ -173,9 +171,10 @@ template <typename T, int panels, int all_panels> struct ChunkGradients
                          scan.scale);
         Block k
             = times (read (in.k, group), spread (scalars.k_factor, group), -1);
+        Block beta = spread (scalars.beta, group);
         Block kappa = scan.kappa.width > 0
-                          ? read (in.kappa, scan.kappa, group)
-                          : times (k, spread (scalars.beta, group), -1);
+                          ? times (read (in.kappa, scan.kappa, group), beta, 1)
+                          : times (k, beta, -1);
         __syncwarp ();
         sweep.leaves.keep (group, q, k, kappa, decays);
       }
@@ -249,19 +248,20 @@ template <typename T, int panels, int all_panels> struct ChunkGradients
   }
 
   SMX_INLINE void
-  sum_slices (const Rows &y)
+  sum_slices (const Rows &y, const Progress &saved)
   {
     const Scan &scan = task.scan;
-    fetch_slice (0, y);
     fetch_inputs ();
+    saved.await (task.index);
+    fetch_slice (0, y);
+    shared.scalars.template read<T> (task);
     float rate = head_rate (task);
     ChannelPair bias
         = { { task.bias ((first + panel) * tile_size + own_row (0)),
               task.bias ((first + panel) * tile_size + own_row (1)) } };
-    await_copy_groups<1> ();
+    await_copies ();
     publish_tiles ();
     add_slice ();
-    await_copies ();
     __syncthreads ();
     if (scan.slices > 1)
       fetch_slice (1, y);
@@ -296,9 +296,10 @@ template <typename T, int panels, int all_panels> struct ChunkGradients
 
   /* STAGED may lie where the work was.  Ends with a barrier.  */
   SMX_INLINE void
-  find (const Rows &y, StagedGradients<all_panels> &staged)
+  find (const Rows &y, const Progress &saved,
+        StagedGradients<all_panels> &staged)
   {
-    sum_slices (y);
+    sum_slices (y, saved);
     sweep.run ({ { diagonal_of (state_products, 0),
                    diagonal_of (state_products, 1) } },
                shared.work.masked, shared.in_groups);
@@ -317,7 +318,7 @@ template <typename T, int panels, int all_panels> struct ChunkGradients
 template <typename T, int at_once, int panels>
 SMX_INLINE void
 write_gradients (const Task &task, const Gradients &gradients,
-                 StagedGradients<panels> &staged)
+                 const Progress &saved, StagedGradients<panels> &staged)
 {
   auto &shared = shared_memory<Layout<at_once>> ();
   int panel = __shfl_sync (all_lanes, threadIdx.x / warpgroup_size, 0);
@@ -325,7 +326,7 @@ write_gradients (const Task &task, const Gradients &gradients,
   for (int first = 0; first < panels; first += at_once)
     ChunkGradients<T, at_once, panels>{
       task, shared, first, panel, { { shared.work.inputs, panel } }, {}, {}
-    }.find (gradients.y, staged);
+    }.find (gradients.y, saved, staged);
   write_token_gradients<T, at_once * warpgroup_size> (
       task, gradients, staged, shared.scalars,
       [&] (int token) { return shared.in_groups.m_diagonal (token); });
@@ -337,13 +338,15 @@ template <typename T, int panels>
 __global__ void
 __launch_bounds__ (panels *warpgroup_size, 1)
     chunk_gradients (const __grid_constant__ Scan scan,
-                     const __grid_constant__ Gradients gradients)
+                     const __grid_constant__ Gradients gradients,
+                     Progress saved)
 {
 #if SMX_HAS_TILES
-  Task task (scan, blockIdx.x);
+  saved.outlast_producer ();
+  Task task = Task::numbered (scan, int (blockIdx.x), true);
   if (task.is_spare ())
     return;
-  write_gradients<T, panels> (task, gradients,
+  write_gradients<T, panels> (task, gradients, saved,
                               shared_memory<Layout<panels>> ().staged);
 #endif
 }
@@ -359,7 +362,7 @@ __launch_bounds__ (warpgroup_size, 1)
   for (int own = blockIdx.x; own < scan.time.used_chunks () * scan.H;
        own += blocks)
     {
-      write_gradients<T, 1> (Task (scan, own), gradients,
+      write_gradients<T, 1> (Task::numbered (scan, own), gradients, Progress{},
                              own_staging<panels> (scan));
       __syncthreads ();
     }
@@ -368,18 +371,36 @@ __launch_bounds__ (warpgroup_size, 1)
 
 }
 
+static bool
+takes_panels_at_once (const smx_cuda &cuda, const smx_call &call)
+{
+  return with_shape (call, [&] (auto, auto panels) {
+    return panels () <= 2
+           && int64_t (sizeof (Layout<panels ()>)) <= cuda.most_shared_bytes;
+  });
+}
+
+/* panel_gradients overwrites what the reverse pass reads, and in f16 that pass
+   may run again.  */
+bool
+Plan::gradients_can_overlap () const
+{
+  return takes_panels_at_once (*cuda, *call) && call->dtype == SEQMIX_BF16;
+}
+
 void
-Plan::find_gradients (const Gradients &gradients)
+Plan::find_gradients (const Gradients &gradients, const Progress &saved)
 {
   with_shape (*call, [&] (auto type, auto shape) {
     using T = decltype (type);
     constexpr int panels = decltype (shape)::value;
     if constexpr (panels <= 2)
-      if (int64_t (sizeof (Layout<panels>)) <= cuda->most_shared_bytes)
+      if (takes_panels_at_once (*cuda, *call))
         {
-          launch (chunk_gradients<T, panels>, chunk_heads (),
-                  panels * warpgroup_size, sizeof (Layout<panels>), scan,
-                  gradients);
+          launch_grid (chunk_gradients<T, panels>,
+                       { chunk_heads (), panels * warpgroup_size,
+                         sizeof (Layout<panels>), 1, saved.counts != nullptr },
+                       scan, gradients, saved);
           return;
         }
     if constexpr (panels > 1)

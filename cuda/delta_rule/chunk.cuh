@@ -32,7 +32,7 @@
 #ifndef SMX_DELTA_CHUNK_CUH
 #define SMX_DELTA_CHUNK_CUH
 
-#include "cuda/common/planner.cuh"
+#include "cuda/common/overlap.cuh"
 #include "cuda/tiles/product.cuh"
 #include "gpu/delta_rule/delta_rule.h"
 
@@ -104,7 +104,8 @@ template <int panels> struct Saved
 struct Scan
 {
   Timeline time;
-  int H, K, V, heads_per_group, slices;
+  Divisor H, heads_per_group;
+  int K, V, slices;
   int padded_k; /* K, in whole vectors */
   Rows q, k, v, kappa, log_decay;
   View head_decay; /* in place of log_decay, where a head has only one */
@@ -120,7 +121,7 @@ struct Scan
   /* Backward: [chunks,H], the marks for recurrent_backward.cu.  */
   bool *recurrent_gradients;
 
-  SMX_INLINE bool
+  __host__ __device__ bool
   is_wide (const Rows &channels) const
   {
     return channels.width > padded_k;
@@ -134,18 +135,36 @@ struct Gradients
   View beta, head_decay;
 };
 
+enum class Pass
+{
+  outputs, /* y */
+  states,  /* the first halves of Saved */
+  reverse  /* the second halves, and the gradient of v */
+};
+
+/* One direction of the recurrence.  */
+struct Operands
+{
+  View first, last; /* as [S,H,V,K] */
+  Rows from, to;
+};
+
 class Plan : public Planner
 {
 public:
   using Planner::Planner;
   Scan scan = {};
 
-  void find_wy ();
-  void find_outputs (const smx_delta &given);
-  /* Fills Saved.  */
-  void save_states (const smx_delta &given, const smx_delta_grads &grads,
-                    const Rows &y_gradient);
-  void find_gradients (const Gradients &gradients);
+  Overlap overlap_wy ();
+  void find_wy (const Overlap &overlap);
+  void find_outputs (const Operands &operands, const Overlap &overlap);
+  /* These fill Saved.  The reverse direction posts each chunk of each head to
+     the Progress that it returns, if that is WANTED.  */
+  void save_states (const Operands &operands, const Overlap &overlap);
+  Progress save_state_gradients (const Operands &operands, bool wanted);
+  /* Whether find_gradients may run beside the reverse direction.  */
+  bool gradients_can_overlap () const;
+  void find_gradients (const Gradients &gradients, const Progress &saved);
   void replace_marked_gradients (const Gradients &gradients);
 
   /* Where the heads write the gradient of q or k; and what then completes
@@ -170,8 +189,10 @@ private:
                          2 * int64_t (cuda->multiprocessors)));
   }
 
-  template <typename Kernel, typename... Passes>
-  void launch_passes (Kernel kernel, Passes... passes);
+  int block_slices (const Overlap &overlap) const;
+  template <Pass pass>
+  void launch_pass (const Operands &operands, const Overlap &overlap,
+                    const Progress &progress);
 };
 
 /* Calls USE (type, panels), with the number as a Constant.  */

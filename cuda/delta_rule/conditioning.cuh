@@ -43,6 +43,9 @@ struct ConditionSums
 
   /* Each token's part in the first limit, as far as it is known by then.  */
   float sizes[tile_size];
+  /* Zero unless for backward: of each key with another, the largest, and with
+     its query.  */
+  float2 squared_cosines[tile_size];
 
   /* This and the rest need a barrier after Condition::post.  */
   SMX_INLINE bool
@@ -53,7 +56,7 @@ struct ConditionSums
              <= 0);
   }
 
-  /* For the whole block.  Thread 0 gets the number of outputs that the
+  /* For the whole warpgroup.  Thread 0 gets the number of outputs that the
      chunkwise form gives.  SPARE holds T^T meanwhile.  */
   template <typename T>
   SMX_INLINE int
@@ -62,7 +65,7 @@ struct ConditionSums
     if (!exceeds (0))
       return tile_size;
     store_fragment (spare, transposed_t);
-    __syncthreads ();
+    sync_worker ();
     if (int t = threadIdx.x; t < tile_size)
       for (int u = 0; u < t; u++)
         {
@@ -70,7 +73,7 @@ struct ConditionSums
               reinterpret_cast<T *> (&spare.vector (u, t / 8))[t % 8]);
           sizes[t] += entry * entry;
         }
-    __syncthreads ();
+    sync_worker ();
     /* The margin covers the other order of summing: any prefix that stops here
        makes the chunk exceed the limit, whatever follows.  */
     float left = most_t_squares + 1;
@@ -98,7 +101,6 @@ struct ConditionSums
 template <typename T> struct Condition
 {
   float b[2];
-  float squared_cosine[2]; /* the largest; zero unless it is looked for */
   float f16_squares[2];
 
   /* GRAM is the warp's rows of some operands times their transposes.  */
@@ -136,7 +138,10 @@ template <typename T> struct Condition
         float size = diagonal_of (gram, h) - (1 + most_t_squares / tile_size);
         if constexpr (std::is_same_v<T, f16>)
           size = choose (f16_squares[h] <= most_f16_squares, size, INFINITY);
-        float repeats = exists * (squared_cosine[h] - most_squared_cosine);
+        float2 cosines = sums.squared_cosines[own_row (h)];
+        float repeats = exists
+                        * (repeat_measure (cosines.x, cosines.y, b[h])
+                           - most_squared_cosine);
         float added = b[h] * (b[h] - most_added_per_removed * (2 - b[h]));
         float reflects
             = float (b[h] > reflecting_b) - exists * most_reflecting_share;

@@ -4,22 +4,20 @@
 #ifndef SMX_DELTA_INPUTS_CUH
 #define SMX_DELTA_INPUTS_CUH
 
+#include "cuda/common/activations.cuh"
 #include "cuda/delta_rule/chunk.cuh"
 #include "cuda/tiles/block.cuh"
 
 namespace smx::delta
 {
 
-/* Of kdn_scan's norms, which have no eps.  */
-constexpr float largest_factor = 1e12F;
-
 /* What normalises a q or k whose squares have the sum SQUARES.  */
 SMX_INLINE float
 norm_factor (const Scan &scan, float squares)
 {
   float factor = rsqrtf (squares + scan.eps);
-  factor = choose (scan.eps == 0 && factor > largest_factor, largest_factor,
-                   factor);
+  factor = choose (scan.eps == 0 && factor > largest_norm_factor,
+                   largest_norm_factor, factor);
   return choose (scan.normalised, factor, 1);
 }
 
@@ -32,12 +30,22 @@ struct Task
   int head, group;
 
   SMX_INLINE
-  Task (const Scan &scan, unsigned index)
-      : scan (scan), chunk (scan.time.sequence_of_chunk (index / scan.H)
-                                .chunk (index / scan.H)),
-        index (index), head (index % scan.H),
-        group (head / scan.heads_per_group)
+  Task (const Scan &scan, const Chunk &chunk, int head)
+      : scan (scan), chunk (chunk), index (chunk.index * scan.H + head),
+        head (head), group (scan.heads_per_group.quotient (head))
   {
+  }
+
+  /* With each sequence's chunks numbered from its end if REVERSE.  */
+  SMX_INLINE static Task
+  numbered (const Scan &scan, int number, bool reverse = false)
+  {
+    int chunk = scan.H.quotient (number);
+    Sequence sequence = scan.time.sequence_of_chunk (chunk);
+    int later = sequence.first_chunk + sequence.chunks - 1 - chunk;
+    if (reverse && later >= 0)
+      chunk = sequence.first_chunk + later;
+    return { scan, sequence.chunk (chunk), scan.H.remainder (number) };
   }
 
   SMX_INLINE bool
@@ -58,6 +66,25 @@ struct Task
   scalar (const View &scalars, int token) const
   {
     return scalars.read<T> (offset (scalars, token), token < chunk.rows);
+  }
+
+  /* A warp takes q, k, the log decay or kappa into the cache.  */
+  SMX_INLINE void
+  prefetch_input (int which) const
+  {
+    const Rows &rows = which == 0   ? scan.q
+                       : which == 1 ? scan.k
+                       : which == 2 ? scan.log_decay
+                                    : scan.kappa;
+    prefetch_tiles (rows, chunk, which < 2 ? group : head);
+  }
+
+  /* What multiplies the given kappa, or else k.  */
+  template <typename T>
+  SMX_INLINE float
+  beta (int token) const
+  {
+    return scalar<T> (scan.beta, token) + float (!scan.beta.data);
   }
 
   SMX_INLINE float
@@ -128,15 +155,6 @@ wide_element (Channels<panels> &channels, int panel, int row, int step,
                                             2 * step + rest / 4))[rest % 4];
 }
 
-/* Keeps its relative accuracy where it is small.  */
-SMX_INLINE float
-fast_softplus (float x)
-{
-  float e = fast_exp2 (-log2_e * fabsf (x));
-  float series = e * (1 - e * (0.5F - e * (1.0F / 3)));
-  return fmaxf (x, 0) + choose (e < 0.03F, series, __logf (1 + e));
-}
-
 /* -exp (a_log).  */
 SMX_INLINE float
 head_rate (const Task &task)
@@ -149,7 +167,7 @@ head_rate (const Task &task)
 SMX_INLINE float
 activated_log_decay (const Scan &scan, float rate, float biased, bool exists)
 {
-  float least = scan.has_gain ? -13.815510557964274F /* ln 1e-6 */ : -INFINITY;
+  float least = scan.has_gain ? least_kdn_log_decay : -INFINITY;
   float g = rate * fast_softplus (biased);
   return choose (exists, choose (g < least, least, g), 0);
 }

@@ -21,11 +21,11 @@ describe (Plan &plan, const smx_sizes &sizes, const smx_delta &given)
 {
   Scan &scan = plan.scan;
   scan.time = plan.cut_time (0);
-  scan.H = int (sizes.H);
+  scan.H = Divisor::of (sizes.H);
   scan.K = int (sizes.K);
   scan.padded_k = int (smx_round_up (sizes.K, vector_size));
   scan.V = int (sizes.V);
-  scan.heads_per_group = int (sizes.H / sizes.G);
+  scan.heads_per_group = Divisor::of (sizes.H / sizes.G);
   scan.slices = int (smx_ceil_div (sizes.V, tile_size));
   scan.q = plan.read_rows (given.q);
   scan.k = plan.read_rows (given.k);
@@ -46,11 +46,26 @@ describe (Plan &plan, const smx_sizes &sizes, const smx_delta &given)
 }
 
 static void
+go_forward (Plan &plan, const smx_delta &given)
+{
+  Operands operands = { view_of (given.state_in).transposed (),
+                        view_of (given.state_out).transposed (), plan.scan.v,
+                        plan.write_rows (given.y) };
+  Overlap overlap = plan.overlap_wy ();
+  plan.find_wy (overlap);
+  plan.find_outputs (operands, overlap);
+}
+
+static void
 go_backward (Plan &plan, const smx_delta &given, const smx_delta_grads &grads)
 {
   Gradients gradients = {};
   gradients.y = plan.read_rows (grads.y);
-  plan.save_states (given, grads, gradients.y);
+  Operands forward
+      = { view_of (given.state_in).transposed (), {}, plan.scan.v, {} };
+  Operands reverse = { view_of (grads.state_out).transposed (),
+                       view_of (grads.state_in).transposed (), gradients.y,
+                       plan.write_rows (grads.v) };
   gradients.q = plan.for_each_head (grads.q);
   gradients.k = plan.for_each_head (grads.k);
   gradients.kappa = plan.write_rows (grads.kappa);
@@ -59,7 +74,11 @@ go_backward (Plan &plan, const smx_delta &given, const smx_delta_grads &grads)
     gradients.head_decay = view_of (grads.log_decay);
   else
     gradients.log_decay = plan.write_rows (grads.log_decay);
-  plan.find_gradients (gradients);
+  Overlap overlap = plan.overlap_wy ();
+  plan.find_wy (overlap);
+  plan.save_states (forward, overlap);
+  plan.find_gradients (gradients, plan.save_state_gradients (
+                                      reverse, plan.gradients_can_overlap ()));
   plan.replace_marked_gradients (gradients);
   plan.sum_groups (grads.q, gradients.q);
   plan.sum_groups (grads.k, gradients.k);
@@ -71,10 +90,9 @@ smx_delta_tiles (smx_gpu *gpu, smx_call *call, const smx_delta *given,
 {
   Plan plan (reinterpret_cast<smx_cuda *> (gpu), call);
   describe (plan, call->sizes, *given);
-  plan.find_wy ();
   if (grads)
     go_backward (plan, *given, *grads);
   else
-    plan.find_outputs (*given);
+    go_forward (plan, *given);
   return plan.finish ();
 }

@@ -54,9 +54,8 @@ template <int panels> struct TokenBatch
     k = k.times (norm_factor (scan, k.dot (k)));
     k.times (-1).store (to.negated_k);
     if (scan.kappa.width > 0)
-      read<T> (task, scan.kappa, task.head, token).store (to.kappa);
-    else
-      k.times (task.scalar<T> (scan.beta, token)).store (to.kappa);
+      k = read<T> (task, scan.kappa, task.head, token);
+    k.times (task.beta<T> (token)).store (to.kappa);
 
     /* Of these two, the absent one is zero.  */
     Vector decay = read<T> (task, scan.log_decay, task.head, token);

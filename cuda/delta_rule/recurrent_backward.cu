@@ -282,8 +282,8 @@ __launch_bounds__ (warpgroup_size, 1)
 #pragma unroll 1
   for (int own = blockIdx.x; own < count; own += blocks)
     if (scan.recurrent_gradients[index_of (own)])
-      replace_gradients<T> (Task (scan, index_of (own)), gradients,
-                            own_staging<panels> (scan));
+      replace_gradients<T> (Task::numbered (scan, int (index_of (own))),
+                            gradients, own_staging<panels> (scan));
 #endif
 }
 

@@ -1,5 +1,6 @@
-/* The recurrence over chunks, with the state in f32 registers as [V][K].  In
-   reverse it carries the state's gradient:
+/* The delta rule's state passing and outputs: the recurrence over chunks, with
+   the state in f32 registers as [V][K].  In reverse it carries the state's
+   gradient:
 
        dR = P^T dY + Z dS                                  the gradient of V
        dS <- exp (gamma_last) dS + (q exp gamma)^T dY - (k exp gamma)^T dR
@@ -21,12 +22,8 @@ namespace
 
 constexpr int most_warpgroups = 2, most_stages = 3;
 
-enum class Pass
-{
-  outputs, /* y */
-  states,  /* the first halves of Saved */
-  reverse  /* the second halves, and the gradient of v */
-};
+/* Posting costs a fence, so the reverse pass does it for so many at once.  */
+constexpr int posted_together = 8;
 
 template <int panels> struct alignas (1024) Stage
 {
@@ -49,13 +46,19 @@ template <int panels> struct Layout
 static_assert (sizeof (Layout<2>) - 2 * sizeof (Stage<2>)
                <= least_shared_bytes);
 
-struct Operands
+struct Job
 {
-  View first, last; /* as [S,H,V,K] */
-  Rows from, to;
+  Scan scan;
+  Operands operands;
+  int stages;
+  /* Of wy.cu, or in reverse of this pass for backward.cu.  */
+  Progress progress;
 };
 
 #if SMX_HAS_TILES
+
+/* The warps that run fetch_two.  */
+constexpr int wy_fetchers = SMX_HAS_WGMMA ? 1 : 4;
 
 /* The objects have arrived once the mbarrier says so and the thread's copies
    are complete.  */
@@ -102,11 +105,13 @@ template <typename T, int panels, Pass pass> struct ChunkRecurrence
 
   const Scan &scan;
   const Operands &operands;
+  const Progress &progress;
   Layout<panels> &shared;
   int stages;
   Sequence sequence;
   int head, warpgroup, slice;
   Accumulator state[panels];
+  int prepared_steps; /* as far as this warp knows */
 
   SMX_INLINE Chunk
   chunk_at (int step) const
@@ -129,12 +134,15 @@ template <typename T, int panels, Pass pass> struct ChunkRecurrence
   {
     Window window = rows.window (chunk_at (step), head).panel (slice);
     int first = threadIdx.x % warpgroup_size / 8, column = threadIdx.x % 8;
+    constexpr int down = warpgroup_size / 8;
+    uint16_t *address = window.data + first * window.stride + 8 * column;
+    uint4 *vector
+        = &shared.stages[stage].values[warpgroup].vector (first, column);
+    int rows_left = 8 * column < window.columns ? window.rows - first : 0;
     SMX_UNROLL
-    for (int row = first, round = 0; round < 4;
-         round++, row += warpgroup_size / 8)
-      visit (shared.stages[stage].values[warpgroup].vector (row, column),
-             window.data + row * window.stride + 8 * column,
-             row < window.rows && 8 * column < window.columns);
+    for (int below = 0; below < tile_size;
+         below += down, address += down * window.stride)
+      visit (vector[8 * below], address, below < rows_left);
   }
 
   SMX_INLINE void
@@ -142,6 +150,11 @@ template <typename T, int panels, Pass pass> struct ChunkRecurrence
   {
     if (step < sequence.chunks)
       {
+        if (!reverse && step >= prepared_steps
+            && warp_in_block () < wy_fetchers)
+          prepared_steps = step
+                           + progress.await (index_of (step), scan.H,
+                                             sequence.chunks - step);
         Stage<panels> &to = shared.stages[stage];
         const auto &from
             = static_cast<const WyChunk<panels> *> (scan.wy)[index_of (step)];
@@ -165,11 +178,11 @@ template <typename T, int panels, Pass pass> struct ChunkRecurrence
   store_and_refill (int step, int stage)
   {
     if (pass != Pass::states)
-      each_value_vector (operands.to, step, stage,
-                         [] (uint4 &vector, uint16_t *address, bool exists) {
-                           if (exists)
-                             *reinterpret_cast<uint4 *> (address) = vector;
-                         });
+      each_value_vector (
+          operands.to, step, stage,
+          [] (uint4 &vector, uint16_t *address, bool exists) {
+            write_if (exists, reinterpret_cast<uint4 *> (address), vector);
+          });
     fetch (step + stages, stage);
   }
 
@@ -274,7 +287,7 @@ template <typename T, int panels, Pass pass> struct ChunkRecurrence
     using Batch = TokenBatch<panels>;
     Stage<panels> &own = shared.stages[stage];
     static_assert (sizeof (Batch) <= offsetof (Transition<panels>, decay));
-    Task task (scan, unsigned (index_of (step)));
+    Task task (scan, chunk_at (step), head);
     refill_previous (step, stage);
     if (saves ())
       {
@@ -345,7 +358,10 @@ template <typename T, int panels, Pass pass> struct ChunkRecurrence
       multiply<T, true> (residual, values, readout.p, false);
     read_out (own, rounded, 0, residual, y);
     end_products ();
-    refill_previous (step, stage);
+    /* The last products leave more time for it, unless states are saved.  */
+    bool refills_late = pass == Pass::outputs && stages == most_stages;
+    if (!refills_late)
+      refill_previous (step, stage);
     if constexpr (panels > at_once)
       {
         await_products<0> (residual, rounded);
@@ -377,6 +393,8 @@ template <typename T, int panels, Pass pass> struct ChunkRecurrence
           multiply<T> (state[panel], values, readout.q[panel]);
       }
     end_products ();
+    if (refills_late)
+      refill_previous (step, stage);
     if (panels == at_once && saves ())
       save_rounded (step, 0, rounded);
     await_products<0> (state, r);
@@ -395,6 +413,15 @@ template <typename T, int panels, Pass pass> struct ChunkRecurrence
   part_of (const View &states) const
   {
     return { states, sequence.index, head, slice, scan.V, scan.K };
+  }
+
+  SMX_INLINE void
+  post_through (int step) const
+  {
+    int waiting = step % posted_together + 1;
+    if ((waiting == posted_together || step == sequence.chunks - 1)
+        && int (threadIdx.x) < waiting)
+      progress.post (index_of (step - int (threadIdx.x)));
   }
 
   /* Goes token by token from step FIRST_FORCED on.  PARITIES has a bit for
@@ -422,6 +449,8 @@ template <typename T, int panels, Pass pass> struct ChunkRecurrence
         advance (step, stage, may_overflow && step >= first_forced);
         finite_steps += fabsf (state[0].v[0][0] + state[0].v[0][2]) < INFINITY;
         synchronize ();
+        if constexpr (reverse)
+          post_through (step);
         if (stages == 1)
           {
             store_and_refill (step, stage);
@@ -472,114 +501,95 @@ template <typename T, int panels, Pass pass> struct ChunkRecurrence
   }
 };
 
-/* BLOCK counts the blocks of this pass.  */
+#endif
+
 template <typename T, int panels, Pass pass>
-SMX_INLINE void
-run_pass (const Scan &scan, const Operands &operands, int stages, int block)
+__global__ void
+__launch_bounds__ (most_warpgroups *warpgroup_size, 1)
+    recur (const __grid_constant__ Job job)
 {
-  int warpgroups = blockDim.x / warpgroup_size;
+#if SMX_HAS_TILES
+  const Scan &scan = job.scan;
+  if (pass == Pass::reverse)
+    job.progress.admit_consumer ();
+  int warpgroups = blockDim.x / warpgroup_size, block = blockIdx.x;
   int blocks_per_head = (scan.slices + warpgroups - 1) / warpgroups,
       own = block / blocks_per_head;
   int warpgroup = __shfl_sync (all_lanes, threadIdx.x / warpgroup_size, 0);
-  ChunkRecurrence<T, panels, pass>{
-    scan,
-    operands,
-    shared_memory<Layout<panels>> (),
-    stages,
-    scan.time.sequence (own / scan.H),
-    own % scan.H,
-    warpgroup,
-    block % blocks_per_head * warpgroups + warpgroup,
-    {}
-  }.run ();
-}
-
+  ChunkRecurrence<T, panels, pass>{ scan,
+                                    job.operands,
+                                    job.progress,
+                                    shared_memory<Layout<panels>> (),
+                                    job.stages,
+                                    scan.time.sequence (scan.H.quotient (own)),
+                                    scan.H.remainder (own),
+                                    warpgroup,
+                                    block % blocks_per_head * warpgroups
+                                        + warpgroup,
+                                    {},
+                                    0 }
+      .run ();
+  if (pass != Pass::reverse)
+    job.progress.outlast_producer ();
 #endif
-
-template <typename T, int panels>
-__global__ void
-__launch_bounds__ (most_warpgroups *warpgroup_size, 1)
-    chunk_outputs (const __grid_constant__ Scan scan, int stages,
-                   const __grid_constant__ Operands operands)
-{
-#if SMX_HAS_TILES
-  run_pass<T, panels, Pass::outputs> (scan, operands, stages, blockIdx.x);
-#endif
-}
-
-template <typename T, int panels>
-__global__ void
-__launch_bounds__ (most_warpgroups *warpgroup_size, 1)
-    chunk_states (const __grid_constant__ Scan scan, int stages,
-                  const __grid_constant__ Operands forward,
-                  const __grid_constant__ Operands reverse)
-{
-#if SMX_HAS_TILES
-  if (blockIdx.x % 2 == 0)
-    run_pass<T, panels, Pass::reverse> (scan, reverse, stages, blockIdx.x / 2);
-  else
-    run_pass<T, panels, Pass::states> (scan, forward, stages, blockIdx.x / 2);
-#endif
-}
-
-View
-transposed_states (const seqmix_tensor &states)
-{
-  View view = view_of (states);
-  view.strides[2] = states.strides[3];
-  view.strides[3] = states.strides[2];
-  return view;
 }
 
 }
 
 /* Warpgroups that share a block read each chunk once, but share its tensor
    cores, so each gets a multiprocessor of its own where there are enough.  */
-template <typename Kernel, typename... Passes>
-void
-Plan::launch_passes (Kernel kernel, Passes... passes)
+int
+Plan::block_slices (const Overlap &overlap) const
 {
-  int64_t heads = int64_t (sizeof...(passes)) * scan.time.sequences * scan.H;
-  int warpgroups = heads * scan.slices <= cuda->multiprocessors
-                       ? 1
-                       : int (smx_min (scan.slices, most_warpgroups));
-  with_shape (*call, [&] (auto, auto panels) {
+  if (overlap.producers > 0)
+    return overlap.block_slices;
+  int64_t warpgroups = int64_t (scan.time.sequences) * scan.H * scan.slices;
+  return warpgroups <= cuda->multiprocessors
+             ? 1
+             : int (smx_min (scan.slices, most_warpgroups));
+}
+
+template <Pass pass>
+void
+Plan::launch_pass (const Operands &operands, const Overlap &overlap,
+                   const Progress &progress)
+{
+  int warpgroups = block_slices (overlap);
+  int64_t blocks = int64_t (scan.time.sequences) * scan.H
+                   * smx_ceil_div (scan.slices, warpgroups);
+  with_shape (*call, [&] (auto type, auto panels) {
     int64_t bytes = sizeof (Layout<panels ()>);
-    int stages = most_stages;
+    Job job = { scan, operands, most_stages, progress };
     while (bytes > cuda->most_shared_bytes)
-      stages--, bytes -= int64_t (sizeof (Stage<panels ()>));
-    launch (kernel, heads * smx_ceil_div (scan.slices, warpgroups),
-            warpgroups * warpgroup_size, bytes, scan, stages, passes...);
+      job.stages--, bytes -= int64_t (sizeof (Stage<panels ()>));
+    launch_grid (recur<decltype (type), panels (), pass>,
+                 { blocks, warpgroups * warpgroup_size, bytes, 1,
+                   overlap.producers > 0 },
+                 job);
   });
 }
 
 void
-Plan::find_outputs (const smx_delta &given)
+Plan::find_outputs (const Operands &operands, const Overlap &overlap)
 {
-  Operands operands
-      = { transposed_states (given.state_in),
-          transposed_states (given.state_out), scan.v, write_rows (given.y) };
-  launch_passes (
-      with_shape (*call,
-                  [] (auto type, auto panels) {
-                    return chunk_outputs<decltype (type), panels ()>;
-                  }),
-      operands);
+  launch_pass<Pass::outputs> (operands, overlap, overlap.progress);
 }
 
 void
-Plan::save_states (const smx_delta &given, const smx_delta_grads &grads,
-                   const Rows &y_gradient)
+Plan::save_states (const Operands &operands, const Overlap &overlap)
 {
-  Operands forward = { transposed_states (given.state_in), {}, scan.v, {} };
-  Operands reverse = { transposed_states (grads.state_out),
-                       transposed_states (grads.state_in), y_gradient,
-                       write_rows (grads.v) };
-  launch_passes (with_shape (*call,
-                             [] (auto type, auto panels) {
-                               return chunk_states<decltype (type), panels ()>;
-                             }),
-                 forward, reverse);
+  launch_pass<Pass::states> (operands, overlap, overlap.progress);
+}
+
+Progress
+Plan::save_state_gradients (const Operands &operands, bool wanted)
+{
+  Progress progress = {};
+  if (wanted)
+    progress = take_progress (*this, chunk_heads (),
+                              smx_ceil_div (scan.slices, block_slices ({})));
+  launch_pass<Pass::reverse> (operands, {}, progress);
+  return progress;
 }
 
 }

@@ -24,9 +24,9 @@ struct TokenScalars
     if (token >= tile_size)
       return;
     const UtTransform &ut = scan.ut[task.index];
-    float4 own = { ut.q_factor[token], ut.k_factor[token],
-                   task.scalar<T> (scan.beta, token),
-                   task.scalar<T> (scan.head_decay, token) };
+    float4 own
+        = { ut.q_factor[token], ut.k_factor[token], task.beta<T> (token),
+            task.scalar<T> (scan.head_decay, token) };
     int row = permuted_row (token);
     q_factor[row] = own.x, k_factor[row] = own.y;
     beta[row] = own.z, head_decay[row] = own.w;
@@ -122,7 +122,7 @@ template <typename T, int panels> struct TokenGradients
   {
     const Scan &scan = task.scan;
     bool depends_on_norm
-        = scan.normalised && !(scan.eps == 0 && factor == largest_factor);
+        = scan.normalised && !(scan.eps == 0 && factor == largest_norm_factor);
     float along = choose (depends_on_norm, gradient.dot (unit), 0);
     return gradient.mixed (1, -along, unit).times (scale * factor);
   }
@@ -163,8 +163,9 @@ template <typename T, int panels> struct TokenGradients
     Vector k = raw_k.value (false).times (k_factor);
     Vector dkappa = corrected (
         Vector::load (staged.kappa.at[row]),
-        scan.kappa.width > 0 ? raw_kappa.value (scan.is_wide (scan.kappa))
-                             : k.times (beta),
+        (scan.kappa.width > 0 ? raw_kappa.value (scan.is_wide (scan.kappa))
+                              : k)
+            .times (beta),
         k, u_dot_dr);
     Vector dk = Vector::load (staged.negated_k.at[row]).times (-1);
     if (scan.kappa.width > 0)

@@ -1,6 +1,6 @@
 /* Each chunk's WY representation and UT transform, as chunk.cuh defines them.
 
-   A block is one warpgroup, and owns one chunk of one head.  A warp owns 16
+   A warpgroup's task is one chunk of one head.  A warp owns 16
    tokens, as rows, and sweeps up the tree for 16 channels at a time: by
    shuffles inside its tokens, and then through shared memory with the other
    warps.  Results replace the inputs in shared memory.  */
@@ -25,7 +25,7 @@ template <int panels> struct Layout
   Arrival arrivals[1];
   union
   {
-    alignas (1024) Channels<panels> kappa; /* allocated only if it is given */
+    alignas (1024) Channels<panels> kappa; /* if it has its own room */
     /* Each warp's, for four steps in turn, where it has read kappa.  */
     Tile passed_kappa;
     DiagonalBlock diagonals[4];
@@ -33,6 +33,19 @@ template <int panels> struct Layout
 };
 
 static_assert (sizeof (Layout<2>) <= least_shared_bytes);
+/* Three without kappa's room fit an H100's multiprocessor.  */
+static_assert (sizeof (Layout<2>) - sizeof (Channels<2>) + sizeof (Tile)
+               <= 75 << 10);
+
+template <int panels> constexpr int most_workers = panels > 2 ? 1 : 3;
+
+/* A narrow kappa lies in the half that a narrow log decay leaves free.  */
+__host__ __device__ bool
+kappa_needs_room (const Scan &scan)
+{
+  return scan.kappa.width > 0
+         && (scan.is_wide (scan.kappa) || scan.is_wide (scan.log_decay));
+}
 
 #if SMX_HAS_TILES
 
@@ -82,11 +95,20 @@ template <typename T, int panels> struct UpSweep
   Entries entries;
   Condition<T> condition;
 
+  SMX_INLINE Channels<panels> &
+  given_kappa () const
+  {
+    return kappa_needs_room (task.scan)
+               ? shared.kappa
+               : reinterpret_cast<Channels<panels> &> (
+                   shared.log_decay.halves[1]);
+  }
+
+  template <typename Fetching>
   SMX_INLINE void
-  receive ()
+  receive (int parity, Fetching fetching)
   {
     const Scan &scan = task.scan;
-    open_arrivals (shared.arrivals);
     fetch<warpgroup_size> (shared.arrivals[0], [&] (auto &copy) {
       using Panels = Tile[panels];
       auto channels = [&] (Channels<panels> &to, const Rows &from) {
@@ -100,12 +122,12 @@ template <typename T, int panels> struct UpSweep
       copy.tiles (reinterpret_cast<Panels &> (shared.k), scan.k, task.chunk,
                   task.group);
       channels (shared.log_decay, scan.log_decay);
-      channels (shared.kappa, scan.kappa);
+      channels (given_kappa (), scan.kappa);
     });
     SMX_UNROLL
     for (int h = 0; h < 2; h++)
       {
-        beta[h] = task.scalar<T> (scan.beta, own_row (h));
+        beta[h] = task.beta<T> (own_row (h));
         head_decay[h] = task.scalar<T> (scan.head_decay, own_row (h));
       }
     rate = head_rate (task);
@@ -113,30 +135,46 @@ template <typename T, int panels> struct UpSweep
     for (int first = 0; first < panels * tile_size; first += warpgroup_size)
       if (int channel = first + threadIdx.x; channel < panels * tile_size)
         shared.bias[channel] = task.bias (channel);
+    fetching ();
     await_copies ();
-    shared.arrivals[0].await (0);
-    __syncthreads ();
+    shared.arrivals[0].await (parity);
+    sync_worker ();
   }
 
   SMX_INLINE void
   find_factors ()
   {
     const Scan &scan = task.scan;
-    Block q_gram = {}, k_gram = {};
-    if (scan.normalised)
-      add_gram<T, panels> (q_gram, shared.q);
-    if (scan.normalised || scan.kappa.width == 0 || scan.ut)
-      add_gram<T, panels> (k_gram, shared.k);
+    Block q_gram = {}, k_gram = {}, q_by_k = {};
+    SMX_UNROLL
+    for (int panel = 0; panel < panels; panel++)
+      {
+        Fragment q = load_fragment (shared.q[panel]),
+                 k = load_fragment (shared.k[panel]);
+        block_product<T> (q_gram.v, q, q);
+        block_product<T> (k_gram.v, k, k);
+        if (scan.ut)
+          block_product<T> (q_by_k.v, q, k);
+      }
+    float squared_cosine[2] = {};
     if (scan.ut)
-      find_squared_cosines (condition.squared_cosine, k_gram, task.chunk.rows);
+      find_squared_cosines (squared_cosine, k_gram, task.chunk.rows);
     SMX_UNROLL
     for (int h = 0; h < 2; h++)
       {
         float k_squares = diagonal_of (k_gram, h);
-        q_factor[h] = norm_factor (scan, diagonal_of (q_gram, h));
+        float q_squares = diagonal_of (q_gram, h);
+        float with_query = squared_cosine_of (diagonal_of (q_by_k, h),
+                                              q_squares, k_squares);
+        if ((lane () & 3) == 0)
+          shared.condition.squared_cosines[own_row (h)]
+              = { squared_cosine[h], with_query };
+        q_factor[h] = norm_factor (scan, q_squares);
         k_factor[h] = norm_factor (scan, k_squares);
-        /* With kappa, this is zero, and the leaves add to it.  */
-        condition.b[h] = beta[h] * (k_squares * k_factor[h] * k_factor[h]);
+        /* With kappa, the leaves add it up.  */
+        condition.b[h]
+            = choose (scan.kappa.width > 0, 0,
+                      beta[h] * (k_squares * k_factor[h] * k_factor[h]));
       }
   }
 
@@ -191,9 +229,10 @@ template <typename T, int panels> struct UpSweep
     });
     if (scan.kappa.width > 0)
       {
-        node.kappa = read (shared.kappa, scan.kappa, step);
+        node.kappa = read (given_kappa (), scan.kappa, step);
         each_in_block ([&] (int h, int i) {
-          condition.b[h] += node.k.at (h, i) * node.kappa.at (h, i);
+          condition.b[h]
+              += node.k.at (h, i) * (node.kappa.at (h, i) *= beta[h]);
         });
       }
     else
@@ -271,7 +310,7 @@ template <typename T, int panels> struct UpSweep
     if (lane () < 4)
       totals[warp][lane ()] = { node.total.at (0, 0), node.total.at (0, 1),
                                 node.total.at (0, 2), node.total.at (0, 3) };
-    __syncthreads ();
+    sync_worker ();
     SMX_UNROLL
     for (int distance = 1; distance < 4; distance++)
       {
@@ -363,7 +402,7 @@ template <typename T, int panels> struct UpSweep
         condition.b[1] = row_sum (condition.b[1]);
       }
     condition.publish_lengths (shared.condition);
-    __syncthreads ();
+    sync_worker ();
   }
 
   /* A distance that wraps round names a block above the diagonal: zeros.  */
@@ -424,7 +463,7 @@ solve (UpSweep<T, panels> &sweep, UtTransform *ut)
       sweep.condition.add_operands (gram);
     }
   sweep.condition.post (x.high, sweep.task.chunk.rows, shared.condition);
-  __syncthreads ();
+  sync_worker ();
   int count = shared.condition.template count_chunkwise_outputs<T> (
       x.high, shared.q[1]);
   if (threadIdx.x == 0)
@@ -453,26 +492,19 @@ clear_marks (const Task &task)
     scan.saved_wide[2 * int64_t (task.index) * scan.slices + i] = false;
 }
 
-#endif
-
-template <typename T, int panels>
-__global__ void
-__launch_bounds__ (warpgroup_size, panels > 2 ? 1 : 3)
-    wy_chunks (const __grid_constant__ Scan scan)
+template <typename T, int panels, typename Fetching>
+SMX_INLINE void
+find_chunk (const Task &task, int next, Layout<panels> &shared, int parity,
+            Fetching fetching)
 {
-#if SMX_HAS_TILES
-  auto &shared = shared_memory<Layout<panels>> ();
-  /* The first chunks come last, so states.cu finds them in the cache.  */
-  Task task (scan, gridDim.x - 1 - blockIdx.x);
-  if (task.is_spare ())
-    return;
+  const Scan &scan = task.scan;
   auto &out = static_cast<WyChunk<panels> *> (scan.wy)[task.index];
   UtTransform *ut = scan.ut ? scan.ut + task.index : nullptr;
   int warp = __shfl_sync (all_lanes, own_warp (), 0);
   UpSweep<T, panels> sweep{
     task, shared, out, warp, {}, {}, {}, {}, {}, {}, {}
   };
-  sweep.receive ();
+  sweep.receive (parity, fetching);
   sweep.find_factors ();
   if (ut)
     clear_marks (task);
@@ -489,10 +521,31 @@ __launch_bounds__ (warpgroup_size, panels > 2 ? 1 : 3)
 #pragma unroll 1
   for (int step = 0; step < 4 * panels; step++)
     sweep.sweep_channels (step);
+  /* Backward writes more, and loses by this.  */
+  if (next < scan.time.used_chunks () * scan.H && !ut)
+    Task::numbered (scan, next).prefetch_input (warp);
   sweep.finish_root ();
   sweep.store_entries ();
-  publish_tiles ();
+  publish_worker_tiles ();
   solve (sweep, ut);
+}
+
+#endif
+
+template <typename T, int panels>
+__global__ void
+__launch_bounds__ (most_workers<panels> *warpgroup_size, 1)
+    wy_chunks (const __grid_constant__ Scan scan, int worker_bytes,
+               Progress progress)
+{
+#if SMX_HAS_TILES
+  auto &shared = worker_memory<Layout<panels>> (worker_bytes);
+  open_arrivals (shared.arrivals);
+  each_worker_task (scan.time.used_chunks () * scan.H, progress,
+                    [&] (int number, int next, int parity, auto fetching) {
+                      find_chunk<T> (Task::numbered (scan, number), next,
+                                     shared, parity, fetching);
+                    });
 #endif
 }
 
@@ -506,8 +559,27 @@ wy_shared_bytes (const smx_call &call)
   });
 }
 
+Overlap
+Plan::overlap_wy ()
+{
+  return with_shape (*call, [&] (auto, auto panels) {
+    double size = (panels () + 1) / 3.0;
+    double preparing = (scan.a_log.data ? 7.6 : 6.5) * (call->grads ? 1.12 : 1)
+                       * size
+                       * (panels () > 2 || kappa_needs_room (scan) ? 1.4 : 1);
+    OverlapCosts costs = { preparing,
+                           { 1.15 * size, 1.9 * size },
+                           (2.8 + 0.8 * scan.slices) * size };
+    if (call->grads)
+      costs = { preparing,
+                { 1.4 * size, 2.5 * size },
+                (2.3 + 1.6 * scan.slices) * size };
+    return choose_overlap (*this, chunk_heads (), 2, costs);
+  });
+}
+
 void
-Plan::find_wy ()
+Plan::find_wy (const Overlap &overlap)
 {
   with_shape (*call, [&] (auto type, auto panels) {
     int64_t count
@@ -521,11 +593,13 @@ Plan::find_wy ()
         scan.saved_wide = take<bool> (2 * chunk_heads () * scan.slices);
         scan.recurrent_gradients = take<bool> (chunk_heads ());
       }
-    size_t bytes = sizeof (Layout<panels ()>);
-    if (scan.kappa.width == 0)
-      bytes -= sizeof (Channels<panels ()>) - sizeof (Tile);
-    launch (wy_chunks<decltype (type), panels ()>, chunk_heads (),
-            warpgroup_size, int64_t (bytes), scan);
+    int bytes = sizeof (Layout<panels ()>);
+    if (!kappa_needs_room (scan))
+      bytes -= int (sizeof (Channels<panels ()>) - sizeof (Tile));
+    launch_grid (
+        wy_chunks<decltype (type), panels ()>,
+        overlap.grid (*cuda, chunk_heads (), most_workers<panels ()>, bytes),
+        scan, bytes, overlap.progress);
   });
 }
 

@@ -54,24 +54,50 @@ template <int count> struct Left
   }
 };
 
+/* A thread's factors for its columns.  Shared memory is slow to read while
+   products run, so they are HELD in registers where there are enough.  */
+template <bool held> struct ColumnFactors
+{
+  const float *values;
+  float2 pairs[8] = {};
+
+  SMX_INLINE
+  ColumnFactors (const float *values) : values (values)
+  {
+    SMX_UNROLL
+    for (int j = 0; j < 8 && held; j++)
+      pairs[j] = column_values (values, j);
+  }
+
+  SMX_INLINE float2
+  operator[] (int j) const
+  {
+    return held ? pairs[j] : column_values (values, j);
+  }
+};
+
+using SharedFactors = ColumnFactors<false>;
+
+template <bool held>
 SMX_INLINE Accumulator
-scaled_columns (Accumulator sums, const float *factors)
+scaled_columns (Accumulator sums, const ColumnFactors<held> &factors)
 {
   each_pair ([&] (int j, int h) {
-    float2 factor = column_values (factors, j);
+    float2 factor = factors[j];
     sums.v[j][2 * h] *= factor.x;
     sums.v[j][2 * h + 1] *= factor.y;
   });
   return sums;
 }
 
-template <int panels> struct ChunkStep
+template <int panels, bool has_spare_registers> struct ChunkStep
 {
   static constexpr int batch = panels_at_once<panels>;
+  using Columns = ColumnFactors<has_spare_registers>;
 
   Accumulator (&state)[panels];
   ChunkTiles<panels> &tiles;
-  Tile &values;         /* v or dy; then y, W or dv */
+  Tile &values;         /* v or dy; then y, W or dv, fenced for TMA */
   Tile (&spare)[batch]; /* on the state's way to SAVED */
   const Factors &factors;
   const Transform &low;
@@ -137,9 +163,8 @@ template <int panels> struct ChunkStep
   }
 
   SMX_INLINE void
-  decay_state () const
+  decay_state (float decay) const
   {
-    float decay = factors.decay;
     SMX_UNROLL
     for (Accumulator &panel : state)
       each_pair ([&] (int j, int h) {
@@ -158,12 +183,13 @@ template <int panels> struct ChunkStep
     end_products ();
   }
 
-  SMX_INLINE void
-  add_key_terms (Accumulator &by_keys, const Fragment &to) const
+  template <bool held>
+  SMX_INLINE static void
+  add_key_terms (Accumulator &by_keys, const ColumnFactors<held> &key,
+                 const Fragment &to)
   {
     each_pair ([&] (int j, int h) {
-      float2 factor = column_values (factors.key, j),
-             value = unpack<bf16> (to.v[j][h]);
+      float2 factor = key[j], value = unpack<bf16> (to.v[j][h]);
       float *pair = &by_keys.v[j][2 * h];
       pair[0] = fmaf (factor.x, pair[0], value.x);
       pair[1] = fmaf (factor.y, pair[1], value.y);
@@ -187,7 +213,7 @@ template <int panels> struct ChunkStep
     Fragment lacking = narrow<bf16> (without (residual, r));
     Accumulator sums = {};
     read_low_state (sums);
-    add_key_terms (sums, lacking);
+    add_key_terms (sums, SharedFactors (factors.key), lacking);
     return narrow<bf16> (sums);
   }
 
@@ -213,8 +239,8 @@ template <int panels> struct ChunkStep
         store_transposed (values, both.high);
         write_image<true> (*saved.low_rows, both.low);
       }
-    Split<Fragment> lacking
-        = split<bf16> (without (scaled_columns (w, factors.write), update));
+    Split<Fragment> lacking = split<bf16> (
+        without (scaled_columns (w, SharedFactors (factors.write)), update));
     SMX_UNROLL
     for (int panel = 0; panel < panels; panel++)
       {
@@ -249,29 +275,36 @@ template <int panels> struct ChunkStep
   {
     Fragment rounded[batch];
     Accumulator residual, y, w;
+    Columns key = factors.key;
+    Fragment v;
+    if (has_spare_registers)
+      v = load_transposed (values);
     read_state<with_outputs> (rounded, residual, y);
-    Fragment v = load_transposed (values);
+    if (!has_spare_registers)
+      v = load_transposed (values);
     await_products<with_outputs> (residual);
-    add_key_terms (residual, v);
+    add_key_terms (residual, key, v);
     Split<Fragment> r = { narrow<bf16> (residual), {} };
     if (__builtin_expect (ill_conditioned, 0))
       r.low = low_residual (residual, r.high);
 
+    Columns query = factors.query, write = factors.write;
+    float decay = factors.decay;
     begin_products (r.high);
     multiply<bf16> (w, r.high, tiles.t, false);
     end_products ();
     if constexpr (with_outputs)
       {
         await_products<1> (y);
-        y = scaled_columns (y, factors.query);
+        y = scaled_columns (y, query);
         begin_products (y);
         multiply<bf16> (y, r.high, tiles.p);
         end_products ();
       }
-    decay_state ();
+    decay_state (decay);
     await_products<with_outputs> (w);
     Left<1> update;
-    update.set (scaled_columns (w, factors.write));
+    update.set (scaled_columns (w, write));
     begin_products (update.parts, state);
     add_to_state (update, tiles.k);
 
@@ -282,12 +315,14 @@ template <int panels> struct ChunkStep
       }
     else
       store_transposed (values, narrow<bf16> (w));
+    proxy_fence ();
     await_products<0> (state);
     if (__builtin_expect (ill_conditioned, 0))
       {
         if constexpr (with_outputs)
           correct_outputs (y, r);
         correct_state<with_outputs> (w, update.parts[0], r);
+        proxy_fence ();
       }
   }
 
@@ -299,22 +334,25 @@ template <int panels> struct ChunkStep
     Fragment rounded[batch];
     Left<parts> written, queried, keyed;
     Accumulator by_keys, dr;
+    ColumnFactors<has_spare_registers &&parts == 1> key = factors.key,
+                                                    query = factors.query,
+                                                    write = factors.write;
     read_state<false> (rounded, by_keys, dr);
     Fragment dy = load_transposed (values);
     if constexpr (parts == 1)
-      queried.set (scaled_columns (widen<bf16> (dy), factors.query));
+      queried.set (scaled_columns (widen<bf16> (dy), query));
     await_products<0> (by_keys);
     if constexpr (parts > 1)
       read_low_state (by_keys);
-    decay_state ();
-    written.set (scaled_columns (by_keys, factors.write));
+    decay_state (factors.decay);
+    written.set (scaled_columns (by_keys, write));
     if constexpr (parts > 1)
       {
         dr = {};
         low.p.multiply_into<bf16, true> (dr, dy);
         low.t.multiply_into<bf16, true> (dr, written.parts[0]);
         begin_products (dr);
-        queried.set (scaled_columns (widen<bf16> (dy), factors.query));
+        queried.set (scaled_columns (widen<bf16> (dy), query));
       }
 
     begin_products (dy, written.parts, queried.parts, state);
@@ -323,13 +361,14 @@ template <int panels> struct ChunkStep
     end_products ();
     add_to_state (queried, tiles.q);
     await_products<1> (dr);
-    keyed.set (scaled_columns (dr, factors.key));
+    keyed.set (scaled_columns (dr, key));
     begin_products (keyed.parts);
     add_to_state (keyed, tiles.k);
 
     store_transposed (values, narrow<bf16> (dr));
     if (parts > 1 && saved.low_rows)
       write_image<true> (*saved.low_rows, split<bf16> (dr).low);
+    proxy_fence ();
     await_products<0> (state);
   }
 };

@@ -10,7 +10,7 @@
        Y = exp (gamma) Q S + P R
        S <- exp (gamma_last) S + K^T beta exp (gamma_last - gamma) W
 
-   prepare.cu finds T and P for all chunks at once, and recurrence.cu does the
+   ut_transform.cu finds T and P for all chunks at once, and states.cu does the
    rest.  Q and K enter the products as the caller gave them, so they are exact
    and the heads of a group share them.  Their norms, the scale, beta and the
    decays are factors of the f32 results.
@@ -27,7 +27,8 @@
 #ifndef SMX_GATED_DELTA_FAMILY_CUH
 #define SMX_GATED_DELTA_FAMILY_CUH
 
-#include "cuda/common/planner.cuh"
+#include "cuda/common/overlap.cuh"
+#include "cuda/common/transitions.cuh"
 #include "cuda/tiles/packed.cuh"
 #include "gpu/delta_rule/delta_rule.h"
 
@@ -35,6 +36,9 @@ namespace smx::gated_delta
 {
 
 constexpr int most_panels = 4;
+
+/* Of ut_transform.cu, where a warp works out each one's gates.  */
+constexpr int heads_per_task = 4;
 
 /* T and P, transposed.  */
 struct Transform
@@ -95,6 +99,8 @@ struct Scan
 {
   Timeline time;
   int H, K, V, heads_per_group, panels, slices;
+  Divisor groups;
+  Divisor tasks_per_group; /* of ut_transform.cu, in a chunk */
   Rows q, k;
   View beta, log_decay;
   float scale, eps;
@@ -110,6 +116,12 @@ struct Scan
   {
     return int64_t (chunk.index) * H + head;
   }
+
+  __host__ __device__ int
+  tasks_per_chunk () const
+  {
+    return groups * tasks_per_group;
+  }
 };
 
 /* The recurrence of the state, or in reverse that of its gradient.  */
@@ -118,16 +130,13 @@ struct Direction
   View first, last; /* as [S,H,V,K], in the order of the pass */
   Rows from, to;    /* v, and y or W; or the gradients of y and v */
   Saved saved;
-  /* With several segments to a sequence: the state after each, as
-     [segments,H,V,K], and the matrix that multiplies a row of the state on its
-     way through each, [segments,H,K,K].  */
-  View ends, transitions;
 };
 
 struct Recurrence
 {
-  int count;
-  Direction directions[2]; /* forward, and in reverse */
+  bool runs[2]; /* forward, and in reverse */
+  Direction directions[2];
+  Transitions transitions; /* if a sequence has several segments */
 };
 
 struct Gradients
@@ -154,32 +163,29 @@ private:
     return int64_t (scan.time.chunks) * scan.H;
   }
 
-  /* prepare.cu */
-  void prepare ();
-  /* recurrence.cu.  A summary fills only the ends and transitions, as if each
-     segment but a sequence's first began at zero.  */
-  void run_recurrence (const Recurrence &recurrence, bool summary);
-  /* segments.cu */
   int64_t choose_segment_chunks () const;
-  void find_segment_ends (Recurrence &recurrence);
-  /* gradients.cu */
-  void find_gradients (const Recurrence &recurrence, const Gradients &out);
-};
 
-/* Calls USE with PANELS as a Constant.  */
-template <typename Use>
-void
-with_panels (int panels, Use use)
-{
-  if (panels == 1)
-    use (Constant<1> ());
-  else if (panels == 2)
-    use (Constant<2> ());
-  else if (panels == 3)
-    use (Constant<3> ());
-  else
-    use (Constant<most_panels> ());
-}
+  /* Whether a block of the recurrence may have two slices.  They need
+     registers that only sm_90 lets a producer give up.  */
+  bool
+  can_pair () const
+  {
+    return cuda->capability == 90 && scan.panels <= 2;
+  }
+
+  /* ut_transform.cu */
+  void prepare (const Overlap &overlap);
+  /* plan.cu.  Returns that of the reverse direction, for each chunk and head.
+   */
+  Progress run_chunks (Recurrence &recurrence);
+  /* states.cu.  A summary fills only the Transitions.  */
+  void run_recurrence (const Recurrence &recurrence, bool summary,
+                       const Overlap &overlap = {},
+                       const Progress &saved = {});
+  /* backward.cu */
+  void find_gradients (const Recurrence &recurrence, const Gradients &out,
+                       const Progress &saved);
+};
 
 }
 

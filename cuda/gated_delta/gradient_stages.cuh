@@ -1,4 +1,4 @@
-/* The shared memory of gradients.cu's blocks, and the order in which they take
+/* The shared memory of backward.cu's blocks, and the order in which they take
    heads and fill their stages.  */
 
 #ifndef SMX_GATED_DELTA_GRADIENT_STAGES_CUH
@@ -52,6 +52,35 @@ struct Job
   Gradients out;
   Carried carried;
   int stages, tasks;
+  /* Beside the reverse recurrence, blocks come and go.  Each takes a run of
+     RUN_LENGTH tasks, a power of two, and the last tasks come first.  */
+  Progress progress;
+  int run_length;
+
+  /* TASKS where the block has no more.  */
+  SMX_INLINE int
+  task_after (int task) const
+  {
+    if (!progress.counts)
+      return task + int (gridDim.x);
+    return (task & (run_length - 1)) == 0 ? tasks : task - 1;
+  }
+
+  SMX_INLINE int
+  run_start () const
+  {
+    return int (gridDim.x - 1 - blockIdx.x) * run_length;
+  }
+
+  SMX_INLINE int
+  first_task () const
+  {
+    if (!progress.counts)
+      return int (blockIdx.x);
+    int end = min (run_start () + run_length,
+                   scan.time.used_chunks () * scan.groups);
+    return end > run_start () ? end - 1 : tasks;
+  }
 };
 
 #if SMX_HAS_TILES
@@ -67,8 +96,8 @@ struct Head
   first_of (const Job &job, int task)
   {
     const Scan &scan = job.scan;
-    int groups = scan.H / scan.heads_per_group;
-    int chunk = task / groups, group = task % groups;
+    int chunk = scan.groups.quotient (task),
+        group = scan.groups.remainder (task);
     if (chunk >= scan.time.used_chunks ())
       return { job.tasks, {}, 0, 0, 0 };
     return { task, scan.time.sequence_of_chunk (chunk).chunk (chunk), group, 0,
@@ -101,17 +130,19 @@ struct Head
     else if (!in_last_round (job.scan))
       first_panel += 2, head = group * job.scan.heads_per_group;
     else
-      *this = first_of (job, task + int (gridDim.x));
+      *this = first_of (job, job.task_after (task));
   }
 
   /* The chunk_head of the one that advance gives.  */
   SMX_INLINE int
-  next_index (const Scan &scan) const
+  next_index (const Job &job) const
   {
-    return !ends_round (scan)
-               ? int (scan.chunk_head (chunk, head)) + 1
-               : (task + (in_last_round (scan) ? int (gridDim.x) : 0))
-                     * scan.heads_per_group;
+    const Scan &scan = job.scan;
+    return !ends_round (scan) ? int (scan.chunk_head (chunk, head)) + 1
+                              : (in_last_round (scan) && task < job.tasks
+                                     ? job.task_after (task)
+                                     : task)
+                                    * scan.heads_per_group;
   }
 };
 
@@ -131,11 +162,11 @@ struct Fetcher
   const Job &job;
   Layout &shared;
   const Scan &scan = job.scan;
-  Head own = Head::first_of (job, int (blockIdx.x));
+  Head own = Head::first_of (job, job.first_task ());
   int slice = 0, term = high_parts;
   /* The next head's is read early.  */
   uint32_t ill_conditioned = read_flag (own.task * scan.heads_per_group),
-           next_ill_conditioned = read_flag (own.next_index (scan));
+           next_ill_conditioned = read_flag (own.next_index (job));
 
   SMX_INLINE uint32_t
   read_flag (int index) const
@@ -206,7 +237,7 @@ struct Fetcher
     slice = 0;
     own.advance (job);
     ill_conditioned = next_ill_conditioned;
-    next_ill_conditioned = read_flag (own.next_index (scan));
+    next_ill_conditioned = read_flag (own.next_index (job));
   }
 };
 

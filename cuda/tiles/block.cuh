@@ -81,6 +81,27 @@ split (Accumulator sums)
   return { high, narrow<T> (sums) };
 }
 
+/* Two factors for a pair of bf16, which they multiply in two instructions,
+   with little more than one rounding.  */
+struct alignas (8) SplitPair
+{
+  uint32_t high, low;
+
+  SMX_INLINE uint32_t
+  times (uint32_t pair) const
+  {
+    return fma_pairs (pair, high, fma_pairs (pair, low, 0));
+  }
+};
+
+SMX_INLINE SplitPair
+split_pair (float first, float second)
+{
+  uint32_t high = pack<bf16> (first, second);
+  float2 rounded = unpack<bf16> (high);
+  return { high, pack<bf16> (first - rounded.x, second - rounded.y) };
+}
+
 /* The block at ROW and COLUMN, or its transpose, as a right operand.  */
 template <bool transposed>
 SMX_INLINE uint4

@@ -88,6 +88,18 @@ fetch_tile (Tile &tile, Window from)
   fetch_panels<threads> (reinterpret_cast<Tile (&)[1]> (tile), from);
 }
 
+/* Into the L2 cache, by two warps.  */
+template <int panels>
+SMX_INLINE void
+prefetch_panels (Window from)
+{
+  int row = threadIdx.x % tile_size;
+  SMX_UNROLL
+  for (int column = 0; column < panels * tile_size; column += tile_size)
+    if (row < from.rows && column < from.columns)
+      prefetch_line (from.data + row * from.stride + column);
+}
+
 /* Any object that is a whole number of vectors.  */
 template <int threads, typename Object>
 SMX_INLINE void

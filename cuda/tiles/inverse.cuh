@@ -41,7 +41,8 @@ invert_diagonal (Tile (&to)[2], const Block &n, DiagonalBlock &spare)
           = { n.v[j][2 * h], n.v[j][2 * h + 1] };
     }
   __syncwarp ();
-  int row = lane () % block_size;
+  /* The shuffle keeps the identity's row from being held across tasks.  */
+  int row = __shfl_sync (all_lanes, lane () % block_size, lane ());
   float x[block_size];
   SMX_UNROLL
   for (int u = 0; u < block_size; u++)

@@ -118,6 +118,49 @@ read_if (bool wanted, const uint16_t *address)
   return bits;
 }
 
+SMX_INLINE uint2
+read_if (bool wanted, const uint2 *address)
+{
+  uint2 bits = {};
+  asm("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global.v2.u32 {%0,%1}, "
+      "[%3]; }"
+      : "+r"(bits.x), "+r"(bits.y)
+      : "r"(int (wanted)), "l"(address));
+  return bits;
+}
+
+SMX_INLINE uint4
+read_if (bool wanted, const uint4 *address)
+{
+  uint4 bits = {};
+  asm("{ .reg .pred p; setp.ne.b32 p, %4, 0; "
+      "@p ld.global.v4.u32 {%0,%1,%2,%3}, [%5]; }"
+      : "+r"(bits.x), "+r"(bits.y), "+r"(bits.z), "+r"(bits.w)
+      : "r"(int (wanted)), "l"(address));
+  return bits;
+}
+
+/* Of global memory that the kernel does not read.  In a branch, the compiler
+   would work out each address afresh.  */
+SMX_INLINE void
+write_if (bool wanted, uint2 *address, uint2 bits)
+{
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; "
+               "@p st.global.v2.u32 [%1], {%2,%3}; }"
+               :
+               : "r"(int (wanted)), "l"(address), "r"(bits.x), "r"(bits.y));
+}
+
+SMX_INLINE void
+write_if (bool wanted, uint4 *address, uint4 bits)
+{
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; "
+               "@p st.global.v4.u32 [%1], {%2,%3,%4,%5}; }"
+               :
+               : "r"(int (wanted)), "l"(address), "r"(bits.x), "r"(bits.y),
+                 "r"(bits.z), "r"(bits.w));
+}
+
 /* A B + C, in each half of three pairs of bf16, rounded once.  */
 SMX_INLINE uint32_t
 fma_pairs (uint32_t a, uint32_t b, uint32_t c)
@@ -164,6 +207,94 @@ SMX_INLINE void
 role_barrier (int threads)
 {
   asm volatile("bar.sync 1, %0;" : : "r"(threads) : "memory");
+}
+
+/* Barrier NUMBER opens once THREADS threads have come.  Those that only signal
+   it go on at once.  __syncthreads has number 0, and role_barrier 1.  */
+SMX_INLINE void
+signal_barrier (int number, int threads)
+{
+  asm volatile("bar.arrive %0, %1;" : : "r"(number), "r"(threads) : "memory");
+}
+
+SMX_INLINE void
+await_barrier (int number, int threads)
+{
+  asm volatile("bar.sync %0, %1;" : : "r"(number), "r"(threads) : "memory");
+}
+
+SMX_INLINE void
+prefetch_line (const void *global, bool wanted = true)
+{
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %1, 0; "
+               "@p prefetch.global.L2 [%0]; }"
+               :
+               : "l"(global), "r"(int (wanted)));
+}
+
+/* BYTES is a whole number of vectors.  Only sm_90a does it.  */
+SMX_INLINE void
+prefetch_bulk ([[maybe_unused]] const void *global,
+               [[maybe_unused]] uint32_t bytes)
+{
+#if SMX_HAS_WGMMA
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;"
+               :
+               : "l"(global), "r"(bytes));
+#endif
+}
+
+/* These six are for kernels that overlap (common/overlap.cuh).  */
+
+SMX_INLINE void
+allow_next_kernel ()
+{
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+SMX_INLINE void
+await_earlier_kernel ()
+{
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+#endif
+}
+
+SMX_INLINE void
+increment_releasing (uint32_t *count)
+{
+  asm volatile("red.release.gpu.global.add.u32 [%0], 1;"
+               :
+               : "l"(count)
+               : "memory");
+}
+
+SMX_INLINE uint32_t
+read_acquiring (const uint32_t *count)
+{
+  uint32_t value;
+  asm volatile("ld.acquire.gpu.global.u32 %0, [%1];"
+               : "=r"(value)
+               : "l"(count)
+               : "memory");
+  return value;
+}
+
+SMX_INLINE void
+pause ()
+{
+  asm volatile("nanosleep.u32 100;");
+}
+
+/* Lets TMA see the global memory that this thread has acquired.  */
+SMX_INLINE void
+global_proxy_fence ()
+{
+#if SMX_HAS_WGMMA
+  asm volatile("fence.proxy.async.global;" : : : "memory");
+#endif
 }
 
 /* Makes this thread's writes to shared memory visible to wgmma and TMA.  */
@@ -303,6 +434,17 @@ load_box (void *shared, const void *map, const int (&at)[5],
                : "memory");
 }
 
+/* Into the L2 cache.  */
+SMX_INLINE void
+prefetch_box (const void *map, const int (&at)[5])
+{
+  asm volatile("cp.async.bulk.prefetch.tensor.5d.L2.global "
+               "[%0, {%1,%2,%3,%4,%5}];"
+               :
+               : "l"(map), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]),
+                 "r"(at[4]));
+}
+
 SMX_INLINE void
 store_box (const void *map, const int (&at)[5], const void *shared)
 {
@@ -335,6 +477,14 @@ SMX_INLINE void
 await_store_reads ()
 {
   asm volatile("cp.async.bulk.wait_group.read 0;" : : : "memory");
+}
+
+/* Waits until all but its latest PENDING groups have been written.  */
+template <int pending>
+SMX_INLINE void
+await_store_writes ()
+{
+  asm volatile("cp.async.bulk.wait_group %0;" : : "n"(pending) : "memory");
 }
 
 /* Waits for the round with this PARITY; the first has 0.  */

@@ -77,8 +77,8 @@ cudaLaunchKernel (const void *kernel, dim3 grid, dim3 block, void **arguments,
     return cudaErrorInvalidDeviceFunction;
   if (shared_bytes > known.most_shared_bytes)
     return cudaErrorInvalidValue;
-  if (grid.x == 0 || grid.x > INT32_MAX || block.x == 0
-      || block.x > emulator::most_threads || block.y * block.z != 1)
+  if (grid.x == 0 || grid.x > INT32_MAX || block.x == 0 || block.y == 0
+      || block.z != 1 || block.x * block.y > emulator::most_threads)
     return cudaErrorInvalidConfiguration;
   std::shared_ptr<emulator::Body> body (known.binder (kernel, arguments));
   return emulator::enqueue (

@@ -98,6 +98,7 @@ __half22float2 (__half2_raw pair)
 #define __longlong_as_double emulator::same_bits<double, long long>
 
 #define __cosf cosf
+#define __ffs __builtin_ffs
 #define __logf logf
 #define __sinf sinf
 #define rsqrtf(x) (1 / sqrtf (x))

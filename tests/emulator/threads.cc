@@ -1,4 +1,5 @@
-/* Runs a grid, one block at a time.  */
+/* Runs a grid, one block at a time.  A block's rows run in turn too, so they
+   must share nothing.  */
 
 /* Its longjmp refuses to change stacks.  */
 #undef _FORTIFY_SOURCE
@@ -57,7 +58,7 @@ bool reverse;
 jmp_buf host, fibers[most_threads];
 int fiber_count, warp_count, alive_count;
 Warp warps[most_warps];
-Barrier meeting;
+Barrier meeting, named[16];
 alignas (1024) char shared[size_t (256) << 10];
 size_t shared_size;
 alignas (64) char stacks[most_threads][stack_bytes + 320];
@@ -190,6 +191,7 @@ run_block ()
       warps[warp].alive = warps[warp].ready = ~0U >> (warp_size - lanes);
     }
   meeting = {};
+  std::fill (std::begin (named), std::end (named), Barrier{});
   std::memset (shared, poison, shared_size + canary_bytes);
   if (!_setjmp (host))
     run_next ();
@@ -217,7 +219,8 @@ run_grid (const Body &kernel, dim3 grid, dim3 block, size_t shared_bytes)
       uint64_t index = reverse ? blocks - 1 - turn : turn;
       blockIdx = dim3 (index % grid.x, index / grid.x % grid.y,
                        index / grid.x / grid.y);
-      run_block ();
+      for (threadIdx.y = 0; threadIdx.y < block.y; threadIdx.y++)
+        run_block ();
     }
 }
 
@@ -274,6 +277,20 @@ barrier ()
   own_warp ().ready &= ~own_bit ();
   release_if_full ();
   give_way ();
+}
+
+void
+named_barrier (int number, int threads, bool waits)
+{
+  collective (~0U, nullptr, nullptr);
+  Barrier &own = named[number];
+  if (++own.arrived == threads)
+    {
+      own.waiting.wake ();
+      own.arrived = 0;
+    }
+  else if (waits)
+    own.waiting.sleep ();
 }
 
 void

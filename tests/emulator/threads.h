@@ -37,6 +37,9 @@ char *shared_bytes_at (size_t offset, size_t bytes);
 /* Waits for all threads that still run.  */
 void barrier ();
 
+/* bar.sync if the thread WAITS, and else bar.arrive.  */
+void named_barrier (int number, int threads, bool waits);
+
 /* Threads that wait until another wakes them all.  */
 struct Sleepers
 {

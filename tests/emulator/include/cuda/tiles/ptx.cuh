@@ -59,10 +59,18 @@ pack (float low, float high)
 }
 
 template <typename Bits>
-uint32_t
+Bits
 read_if (bool wanted, const Bits *address)
 {
-  return wanted ? *address : 0;
+  return wanted ? *address : Bits{};
+}
+
+template <typename Bits>
+void
+write_if (bool wanted, Bits *address, Bits bits)
+{
+  if (wanted)
+    *address = bits;
 }
 
 inline uint32_t
@@ -104,6 +112,63 @@ role_barrier (int threads)
   if (threads != int (blockDim.x))
     emulator::fault ("only barriers of a whole block are emulated");
   emulator::barrier ();
+}
+
+inline void
+signal_barrier (int number, int threads)
+{
+  emulator::named_barrier (number, threads, false);
+}
+
+inline void
+await_barrier (int number, int threads)
+{
+  emulator::named_barrier (number, threads, true);
+}
+
+inline void
+prefetch_line (const void * /* global */, bool /* wanted */ = true)
+{
+}
+
+inline void
+prefetch_bulk (const void * /* global */, uint32_t /* bytes */)
+{
+}
+
+/* Kernels run in turn, and so do blocks.  */
+
+inline void
+allow_next_kernel ()
+{
+}
+
+inline void
+await_earlier_kernel ()
+{
+}
+
+inline void
+increment_releasing (uint32_t *count)
+{
+  ++*count;
+}
+
+inline uint32_t
+read_acquiring (const uint32_t *count)
+{
+  return *count;
+}
+
+inline void
+pause ()
+{
+  emulator::fault ("a kernel waits for a task that none has posted");
+}
+
+inline void
+global_proxy_fence ()
+{
 }
 
 template <int count>
@@ -192,6 +257,11 @@ load_box (void *shared, const void *map, const int (&at)[5],
 }
 
 inline void
+prefetch_box (const void * /* map */, const int (&/* at */)[5])
+{
+}
+
+inline void
 store_box (const void *map, const int (&at)[5], const void *shared)
 {
   emulator::store_box (map, at, shared_address (shared));
@@ -209,6 +279,14 @@ inline void
 await_store_reads ()
 {
   emulator::await_stores ();
+}
+
+template <int pending>
+void
+await_store_writes ()
+{
+  if (pending == 0)
+    emulator::await_stores ();
 }
 
 inline void

@@ -1,7 +1,8 @@
-/* The UT transform: fills Prepared, and for backward Gates.
+/* Gated DeltaNet's UT transform, T = (I + M)^-1 of family.cuh.  It fills
+   Prepared, and for backward Gates.
 
-   A block is one warpgroup, and owns one chunk of up to four heads of a group.
-   It multiplies the group's K K^T and Q K^T once, and each head then weights
+   A warpgroup's task is one chunk of up to four heads of a group.  It
+   multiplies the group's K K^T and Q K^T once, and each head then weights
    those with its own decays and beta.  */
 
 #include "cuda/common/repeats.cuh"
@@ -13,8 +14,7 @@ namespace smx::gated_delta
 namespace
 {
 
-/* A warp works out each one's gates.  */
-constexpr int heads_per_block = 4;
+constexpr int most_workers = 3; /* on a multiprocessor, by their registers */
 
 struct alignas (16) Head
 {
@@ -24,12 +24,12 @@ struct alignas (16) Head
   bool ill_conditioned;    /* whatever the energy */
 };
 
-template <int panels> struct Layout
+template <int panels> struct alignas (1024) Layout
 {
   /* The panels of q and of k; then the two parts of A and of -M.  */
   Tile q[panels > 2 ? panels : 2], k[panels > 2 ? panels : 2];
   DiagonalBlock diagonals[4];
-  Head heads[heads_per_block];
+  Head heads[heads_per_task];
   float q_factor[tile_size], k_factor[tile_size], k_square[tile_size];
   Arrival arrivals[1];
   /* Zero unless for backward: with another key, and with the token's query. */
@@ -102,18 +102,17 @@ template <int panels> struct Preparer
         shared.k_square[own_row (h)] = k_square;
         shared.squared_cosine[own_row (h)] = squared_cosine[h];
         shared.own_squared_cosine[own_row (h)]
-            = fmaxf (dot * fast_reciprocal (q_square)
-                         * (dot * fast_reciprocal (k_square)),
-                     0);
+            = squared_cosine_of (dot, q_square, k_square);
       }
   }
 
   /* Starts a batch.  */
   SMX_INLINE void
-  multiply_keys ()
+  multiply_keys (int parity)
   {
-    shared.arrivals[0].await (0);
-    share_arrivals ();
+    shared.arrivals[0].await (parity);
+    if (!SMX_HAS_WGMMA)
+      sync_worker ();
     find_norms ();
     begin_products ();
     multiply_transposed<bf16, panels> (kk, shared.k, shared.k);
@@ -156,12 +155,10 @@ template <int panels> struct Preparer
     float2 b = { source.x * (k.x * square.x), source.y * (k.y * square.y) };
     float added = warp_sum (b.x * b.x + b.y * b.y);
     float removed = 2 * warp_sum (b.x + b.y) - added - scan.K * last;
-    /* A query that reads just what its key has overwritten passes no gradient
-       to the state, but as a difference of rounded terms.  */
     float2 cosines = pair (shared.squared_cosine),
            own = pair (shared.own_squared_cosine);
-    bool repeats = warp_sum (fmaxf (cosines.x, own.x * b.x * (2 - b.x))
-                             + fmaxf (cosines.y, own.y * b.y * (2 - b.y)))
+    bool repeats = warp_sum (repeat_measure (cosines.x, own.x, b.x)
+                             + repeat_measure (cosines.y, own.y, b.y))
                    > most_squared_cosine * float (chunk.rows);
     Head &head = shared.heads[warp];
     pair (head.gamma) = gamma, pair (head.source) = source;
@@ -258,10 +255,10 @@ template <int panels> struct Preparer
       scan.gates[index].ill_conditioned = ill_conditioned;
   }
 
+  template <typename Fetching>
   SMX_INLINE void
-  run ()
+  run (int parity, Fetching fetching)
   {
-    open_arrivals (shared.arrivals);
     fetch<warpgroup_size> (shared.arrivals[0], [&] (auto &copy) {
       using Panels = Tile[panels];
       copy.tiles (reinterpret_cast<Panels &> (shared.k), scan.k, chunk, group);
@@ -269,12 +266,13 @@ template <int panels> struct Preparer
     });
     float2 log_decay = read_pair (scan.log_decay),
            beta = read_pair (scan.beta);
-    multiply_keys ();
-    __syncthreads ();
+    fetching ();
+    multiply_keys (parity);
+    sync_worker ();
     if (warp < heads)
       find_gates (log_decay, beta);
     await_products<0> (kk, qk);
-    __syncthreads ();
+    sync_worker ();
     Parts &a_parts = reinterpret_cast<Parts &> (shared.q);
     Parts &m_parts = reinterpret_cast<Parts &> (shared.k);
     for (int step = warp + 1; step < 4; step++)
@@ -283,9 +281,9 @@ template <int panels> struct Preparer
     for (int own = 0; own < heads; own++)
       {
         if (own > 0)
-          __syncthreads ();
+          sync_worker ();
         weigh (shared.heads[own], a_parts, m_parts);
-        publish_tiles ();
+        publish_worker_tiles ();
         solve (shared.heads[own], scan.chunk_head (chunk, first_head + own),
                a_parts, m_parts);
       }
@@ -296,46 +294,45 @@ template <int panels> struct Preparer
 
 template <int panels>
 __global__ void
-__launch_bounds__ (warpgroup_size, 3)
-    ut_transform (const __grid_constant__ Scan scan, int blocks_per_group)
+__launch_bounds__ (most_workers *warpgroup_size, 1)
+    ut_transform (const __grid_constant__ Scan scan, Progress progress)
 {
 #if SMX_HAS_TILES
-  /* The first chunks come last, so the recurrence finds them in the cache.  */
-  int block = int (gridDim.x - 1 - blockIdx.x);
-  int groups = scan.H / scan.heads_per_group;
-  int before = block % blocks_per_group * heads_per_block;
-  int group = block / blocks_per_group % groups;
-  int chunk = block / blocks_per_group / groups;
-  if (chunk >= scan.time.used_chunks ())
-    return;
-  Preparer<panels>{
-    scan,
-    shared_memory<Layout<panels>> (),
-    scan.time.sequence_of_chunk (chunk).chunk (chunk),
-    group,
-    group * scan.heads_per_group + before,
-    min (scan.heads_per_group - before, heads_per_block),
-    __shfl_sync (all_lanes, own_warp (), 0),
-    {},
-    {}
-  }.run ();
+  auto &shared = worker_memory<Layout<panels>> (sizeof (Layout<panels>));
+  open_arrivals (shared.arrivals);
+  each_worker_task (scan.time.used_chunks () * scan.tasks_per_chunk (),
+                    progress, [&] (int task, int, int parity, auto fetching) {
+                      int before = scan.tasks_per_group.remainder (task)
+                                   * heads_per_task;
+                      int chunk_group = scan.tasks_per_group.quotient (task);
+                      int chunk = scan.groups.quotient (chunk_group);
+                      int group = scan.groups.remainder (chunk_group);
+                      Preparer<panels>{
+                        scan,
+                        shared,
+                        scan.time.sequence_of_chunk (chunk).chunk (chunk),
+                        group,
+                        group * scan.heads_per_group + before,
+                        min (scan.heads_per_group - before, heads_per_task),
+                        warp_in_block (),
+                        {},
+                        {}
+                      }.run (parity, fetching);
+                    });
 #endif
 }
 
 }
 
 void
-Plan::prepare ()
+Plan::prepare (const Overlap &overlap)
 {
-  scan.prepared = take<Prepared> (chunk_heads ());
-  scan.low = take<Transform> (chunk_heads ());
-  if (call->grads)
-    scan.gates = take<Gates> (chunk_heads ());
-  int blocks = int (smx_ceil_div (scan.heads_per_group, heads_per_block));
+  int64_t tasks = int64_t (scan.time.chunks) * scan.tasks_per_chunk ();
   with_panels (scan.panels, [&] (auto panels) {
-    launch (ut_transform<panels ()>,
-            chunk_heads () / scan.heads_per_group * blocks, warpgroup_size,
-            sizeof (Layout<panels ()>), scan, blocks);
+    launch_grid (
+        ut_transform<panels ()>,
+        overlap.grid (*cuda, tasks, most_workers, sizeof (Layout<panels ()>)),
+        scan, overlap.progress);
   });
 }
 

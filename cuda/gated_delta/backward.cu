@@ -1,6 +1,6 @@
-/* The gradients of q, k, beta and the log decay inside a chunk, from what the
-   recurrence saved.  With kappa = beta k, and dS the gradient of the state
-   after the chunk:
+/* Gated DeltaNet's gradients of q, k, beta and the log decay inside a chunk,
+   from what the recurrence saved.  With kappa = beta k, and dS the gradient of
+   the state after the chunk:
 
        A' = D * (dY W^T)   for u <= t        M' = -D * (dR W^T)   for u < t
 
@@ -392,6 +392,12 @@ __launch_bounds__ (threads, 1)
     chunk_gradients (const __grid_constant__ Job job)
 {
 #if SMX_HAS_TILES
+  job.progress.outlast_producer ();
+  if (int last = job.first_task (); job.progress.counts && last < job.tasks)
+    for (int heads = job.scan.heads_per_group,
+             index = job.run_start () * heads, end = (last + 1) * heads;
+         index < end;)
+      index += job.progress.await (index, 1, end - index);
   Warpgroup{ job, shared_memory<Layout> (), warp_in_block () / 4 }.run ();
 #endif
 }
@@ -399,24 +405,34 @@ __launch_bounds__ (threads, 1)
 }
 
 void
-Plan::find_gradients (const Recurrence &recurrence, const Gradients &out)
+Plan::find_gradients (const Recurrence &recurrence, const Gradients &out,
+                      const Progress &saved)
 {
   int tasks = int (chunk_heads () / scan.heads_per_group);
-  int64_t blocks = smx_min (tasks, cuda->multiprocessors);
+  /* So many slices hide the start of a block.  */
+  constexpr int least_slices = 32;
+  int run_length = 1;
+  while (run_length * scan.heads_per_group * scan.slices < least_slices)
+    run_length *= 2;
+  int64_t blocks = saved.counts ? smx_ceil_div (tasks, run_length)
+                                : smx_min (tasks, cuda->multiprocessors);
   Job job
       = { scan,
           { recurrence.directions[0].saved, recurrence.directions[1].saved },
           out,
           {},
           most_stages,
-          tasks };
+          tasks,
+          saved,
+          run_length };
   if (scan.panels > 2)
     job.carried = { take<SpilledTile> (4 * blocks),
                     take<float4> (32 * chunk_heads ()) };
   int64_t bytes = sizeof (Layout);
   for (; bytes > cuda->most_shared_bytes && job.stages > 1; job.stages--)
     bytes -= int64_t (sizeof (Stage));
-  launch (chunk_gradients, blocks, threads, bytes, job);
+  launch_grid (chunk_gradients,
+               { blocks, threads, bytes, 1, saved.counts != nullptr }, job);
 }
 
 }

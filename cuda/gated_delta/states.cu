@@ -1,4 +1,5 @@
-/* The recurrence over a segment's chunks, which chunk.cuh computes.
+/* Gated DeltaNet's state passing and outputs: the recurrence over a segment's
+   chunks, which chunk.cuh computes.
 
    A block owns one segment of one head, in one direction.  Its first warpgroup
    is the producer, which keeps a ring of stages filled and writes the results
@@ -17,6 +18,10 @@ namespace
 
 constexpr int most_stages = 3;
 
+/* A chunk is posted so many later, when its stores no longer keep anyone
+   waiting.  */
+constexpr int posting_lag = 3;
+
 enum class Pass
 {
   outputs,
@@ -30,14 +35,21 @@ template <int panels, int consumers> struct alignas (1024) Stage
   Tile values[consumers];
 };
 
-template <int panels, int consumers, bool saves> struct Layout
+__host__ __device__ constexpr int
+threads_for (int consumers)
+{
+  return (consumers + 1) * warpgroup_size;
+}
+
+template <int panels, int consumers, Pass pass> struct Layout
 {
   using Spare = Tile[panels_at_once<panels>];
+  static constexpr size_t spare_bytes
+      = pass == Pass::outputs ? 1 : consumers * sizeof (Spare);
 
   Factors factors[most_stages];
   Arrival arrivals[most_stages];
-  alignas (saves ? 1024
-                 : 16) char spare[saves ? consumers * sizeof (Spare) : 1];
+  alignas (pass == Pass::outputs ? 16 : 1024) char spare[spare_bytes];
   Stage<panels, consumers> stages[most_stages]; /* as many as are allocated */
 };
 
@@ -48,6 +60,8 @@ struct Job
   bool summary;
   int stages;
   int blocks_per_head[2]; /* in each direction */
+  Progress prepared,
+      saved; /* of ut_transform.cu, and of the reverse direction */
 };
 
 #if SMX_HAS_TILES
@@ -101,11 +115,12 @@ struct Segment
 
 template <int panels, int consumers, Pass pass> struct Role
 {
-  static constexpr int threads = (consumers + 1) * warpgroup_size;
+  static constexpr int threads = threads_for (consumers);
 
   const Job &job;
   const Segment &segment;
-  using Shared = Layout<panels, consumers, pass != Pass::outputs>;
+  using Shared
+      = Layout<panels, consumers, pass == Pass::reverse ? Pass::states : pass>;
   Shared &shared;
   const Scan &scan = job.scan;
   const Direction &direction
@@ -116,6 +131,16 @@ template <int panels, int consumers, Pass pass> struct Role
   {
     role_barrier (threads);
   }
+
+  SMX_INLINE void
+  finish_sends () const
+  {
+    await_sends ();
+    if (pass != Pass::reverse || !job.saved.counts)
+      return;
+    await_delivery<0> ();
+    meet ();
+  }
 };
 
 template <int panels, int consumers, Pass pass>
@@ -125,6 +150,8 @@ struct Producer : Role<panels, consumers, pass>
   using Base::direction, Base::job, Base::scan, Base::segment, Base::shared;
 
   int warp = warp_in_block ();
+  int group = segment.head / scan.heads_per_group;
+  int prepared_chunks = 0; /* as far as this warp knows */
 
   /* With TMA, one warp moves the tiles.  */
   static constexpr int movers = SMX_HAS_WGMMA ? 32 : warpgroup_size;
@@ -135,13 +162,28 @@ struct Producer : Role<panels, consumers, pass>
     return !SMX_HAS_WGMMA || warp == most_stages;
   }
 
+  /* For the chunks up to DONE.  */
+  SMX_INLINE void
+  await_prepared (int done)
+  {
+    done = min (done, segment.chunks - 1);
+    if (done < prepared_chunks)
+      return;
+    int stride = scan.tasks_per_chunk ();
+    int own = group * scan.tasks_per_group
+              + (segment.head - group * scan.heads_per_group) / heads_per_task;
+    while (prepared_chunks <= done)
+      prepared_chunks += job.prepared.await (
+          int64_t (segment.first_chunk + prepared_chunks) * stride + own,
+          stride, segment.chunks - prepared_chunks);
+  }
+
   /* The triangles' blocks are too small for TMA.  Each stage has a warp for
      them, since publishing waits for all of a thread's copies.  */
   SMX_INLINE void
   refill (int done, int stage) const
   {
     Chunk chunk = segment.chunk (done);
-    int group = segment.head / scan.heads_per_group;
     const Prepared *from
         = scan.prepared + scan.chunk_head (chunk, segment.head);
     Stage<panels, consumers> &to = shared.stages[stage];
@@ -164,6 +206,24 @@ struct Producer : Role<panels, consumers, pass>
       });
   }
 
+  SMX_INLINE void
+  post (int done) const
+  {
+    if (done >= 0)
+      job.saved.post (scan.chunk_head (segment.chunk (done), segment.head));
+  }
+
+  /* After chunk DONE.  The warp of the NEXT stage has no copy to wait for.  */
+  SMX_INLINE void
+  post_delivered (int done, Slot next) const
+  {
+    if (moves_tiles ())
+      await_delivery<posting_lag - 1> ();
+    if (warp == next.stage && lane () == 0)
+      post (done - posting_lag);
+    __syncwarp ();
+  }
+
   /* Lets the consumers begin chunk DONE.  */
   SMX_INLINE void
   hand_over ([[maybe_unused]] int done, Slot slot) const
@@ -182,7 +242,7 @@ struct Producer : Role<panels, consumers, pass>
   }
 
   SMX_INLINE void
-  run () const
+  run ()
   {
 #pragma unroll 1
     for (int stage = 0; stage < job.stages; stage++)
@@ -191,6 +251,7 @@ struct Producer : Role<panels, consumers, pass>
         PackedTriangle::clear_below (shared.stages[stage].tiles.p);
       }
     proxy_fence ();
+    await_prepared (job.stages);
 #pragma unroll 1
     for (int stage = 0; stage < job.stages; stage++)
       refill (stage, stage);
@@ -209,10 +270,18 @@ struct Producer : Role<panels, consumers, pass>
           send_tiles (direction.to, segment.chunk (done), segment.head,
                       segment.first_slice, shared.stages[stage].values);
         refill (done + job.stages, stage);
+        /* For the next refill, by the warp that is not needed until then.  */
+        if (warp == slot.stage)
+          await_prepared (done + 1 + job.stages);
         if (job.stages == 1)
           hand_over (done + 1, slot);
+        if (pass == Pass::reverse && job.saved.counts)
+          post_delivered (done, slot);
       }
-    await_sends ();
+    Base::finish_sends ();
+    if (int done = segment.chunks - 1 - int (threadIdx.x);
+        pass == Pass::reverse && threadIdx.x < posting_lag)
+      post (done);
   }
 };
 
@@ -224,6 +293,7 @@ struct Consumer : Role<panels, consumers, pass>
 
   int consumer;
   int slice = segment.first_slice + consumer;
+  const View &ends = job.recurrence.transitions.ends[pass == Pass::reverse];
   Accumulator state[panels] = {};
 
   SMX_INLINE StatePart
@@ -236,40 +306,23 @@ struct Consumer : Role<panels, consumers, pass>
   begin ()
   {
     if (slice >= scan.slices)
-      {
-        SMX_UNROLL
-        for (int panel = 0; panel < panels; panel++)
-          each_pair ([&] (int j, int h) {
-            int row = (slice - scan.slices - panel) * tile_size + own_row (h);
-            state[panel].v[j][2 * h] = row == own_column (j);
-            state[panel].v[j][2 * h + 1] = row == own_column (j) + 1;
-          });
-      }
+      set_identity (state, slice - scan.slices);
     else if (segment.opens || !job.summary)
-      read_state (
-          state, segment.opens
-                     ? part_of (direction.first, segment.sequence.index)
-                     : part_of (direction.ends, segment.index - segment.step));
+      read_state (state,
+                  segment.opens
+                      ? part_of (direction.first, segment.sequence.index)
+                      : part_of (ends, segment.index - segment.step));
   }
 
   SMX_INLINE void
   end ()
   {
     if (slice >= scan.slices)
-      {
-#pragma unroll 1
-        for (int way = 0; way < job.recurrence.count; way++)
-          {
-            /* In reverse, a row is multiplied by the transpose.  */
-            View to = job.recurrence.directions[way].transitions;
-            write_state ({ way == 0 ? to : to.transposed (), segment.index,
-                           segment.head, slice - scan.slices, scan.K, scan.K },
-                         state);
-          }
-      }
+      job.recurrence.transitions.write (state, slice - scan.slices,
+                                        segment.index, segment.head);
     else if (job.summary || segment.closes)
       write_state (job.summary
-                       ? part_of (direction.ends, segment.index)
+                       ? part_of (ends, segment.index)
                        : part_of (direction.last, segment.sequence.index),
                    state);
   }
@@ -282,11 +335,11 @@ struct Consumer : Role<panels, consumers, pass>
           + segment.head;
     int64_t own = index * scan.slices + slice;
     Saved saved = {};
-    if (pass != Pass::outputs && !job.summary)
+    if ((pass == Pass::states || pass == Pass::reverse) && !job.summary)
       saved = { direction.saved.states + own * panels,
                 direction.saved.low_states + own * panels,
                 direction.saved.low_rows + own };
-    ChunkStep<panels> step
+    ChunkStep<panels, consumers == 1 &&panels <= 2> step
         = { state,
             shared.stages[stage].tiles,
             shared.stages[stage].values[consumer],
@@ -319,33 +372,30 @@ struct Consumer : Role<panels, consumers, pass>
       {
         if (has_slice)
           advance (done, slot.stage);
-        proxy_fence ();
+        if (pass == Pass::reverse && job.saved.counts)
+          await_delivery<posting_lag - 1> ();
         Base::meet ();
         if (job.stages == 1)
           Base::meet ();
         slot = slot.next (job.stages);
       }
-    await_sends ();
+    Base::finish_sends ();
     if (has_slice)
       end ();
   }
 };
 
-#endif
-
 /* FORWARD is the pass of the forward direction.  */
 template <int panels, int consumers, Pass forward>
-__global__ void __launch_bounds__ ((consumers + 1) * warpgroup_size, 1)
-    recur (const __grid_constant__ Job job)
+SMX_INLINE void
+run_block (const Job &job)
 {
-#if SMX_HAS_TILES
   Segment segment (job, consumers);
   if (!segment.sequence.has_segment (segment.index)
       || (job.summary && segment.closes)
       || segment.first_slice >= segment.slices (job))
     return;
-  auto &shared
-      = shared_memory<Layout<panels, consumers, forward == Pass::states>> ();
+  auto &shared = shared_memory<Layout<panels, consumers, forward>> ();
   open_arrivals (shared.arrivals);
   constexpr Pass backward = forward == Pass::states ? Pass::reverse : forward;
   bool reverse = backward != forward && segment.step < 0;
@@ -376,41 +426,64 @@ __global__ void __launch_bounds__ ((consumers + 1) * warpgroup_size, 1)
                                               role - 1 }
             .run ();
     }
+}
+
+#endif
+
+template <int panels, int consumers, Pass forward>
+__global__ void
+__launch_bounds__ (threads_for (consumers), 1)
+    recur (const __grid_constant__ Job job)
+{
+#if SMX_HAS_TILES
+  job.saved.admit_consumer ();
+  run_block<panels, consumers, forward> (job);
+  job.prepared.outlast_producer ();
 #endif
 }
 
 }
 
 void
-Plan::run_recurrence (const Recurrence &recurrence, bool summary)
+Plan::run_recurrence (const Recurrence &recurrence, bool summary,
+                      const Overlap &overlap, const Progress &saved)
 {
   int64_t heads = int64_t (scan.time.segments) * scan.H;
-  int slices[2] = { scan.slices + (summary ? scan.panels : 0),
-                    recurrence.count == 2 ? scan.slices : 0 };
-  auto start = [&] (auto panels, auto consumers) {
-    Job job = { scan, recurrence, summary, most_stages, {} };
+  int slices[2]
+      = { recurrence.runs[0] ? scan.slices + (summary ? scan.panels : 0) : 0,
+          recurrence.runs[1] ? scan.slices : 0 };
+  auto start = [&] (auto panels, auto consumers, auto forward) {
+    constexpr Pass pass = forward ();
+    Job job = { scan, recurrence,       summary, most_stages,
+                {},   overlap.progress, saved };
     for (int way = 0; way < 2; way++)
       job.blocks_per_head[way]
           = int (smx_ceil_div (slices[way], consumers ()));
-    bool saves = summary || call->grads;
-    int64_t bytes = saves ? sizeof (Layout<panels (), consumers (), true>)
-                          : sizeof (Layout<panels (), consumers (), false>);
+    int64_t bytes = sizeof (Layout<panels (), consumers (), pass>);
     for (; bytes > cuda->most_shared_bytes && job.stages > 1; job.stages--)
       bytes -= int64_t (sizeof (Stage<panels (), consumers ()>));
-    launch (saves ? recur<panels (), consumers (), Pass::states>
-                  : recur<panels (), consumers (), Pass::outputs>,
-            heads * (job.blocks_per_head[0] + job.blocks_per_head[1]),
-            (consumers () + 1) * warpgroup_size, bytes, job);
+    launch_grid (recur<panels (), consumers (), pass>,
+                 { heads * (job.blocks_per_head[0] + job.blocks_per_head[1]),
+                   threads_for (consumers ()), bytes, 1,
+                   overlap.producers > 0 },
+                 job);
   };
-  /* Two consumers fetch a chunk once, but share the tensor cores.  They need
-     registers that only sm_90 lets a producer give up.  */
-  bool paired = cuda->capability == 90 && slices[0] > 1
-                && heads * (slices[0] + slices[1]) > cuda->multiprocessors;
+  constexpr std::integral_constant<Pass, Pass::outputs> outputs;
+  constexpr std::integral_constant<Pass, Pass::states> states;
+  bool saves = summary || call->grads;
+  /* Two consumers fetch a chunk once, but share the tensor cores.  */
+  bool paired
+      = overlap.producers > 0
+            ? overlap.block_slices > 1
+            : can_pair () && smx_max (slices[0], slices[1]) > 1
+                  && heads * (slices[0] + slices[1]) > cuda->multiprocessors;
   with_panels (scan.panels, [&] (auto panels) {
     if constexpr (panels () <= 2)
       if (paired)
-        return start (panels, Constant<2> ());
-    start (panels, Constant<1> ());
+        return saves ? start (panels, Constant<2> (), states)
+                     : start (panels, Constant<2> (), outputs);
+    saves ? start (panels, Constant<1> (), states)
+          : start (panels, Constant<1> (), outputs);
   });
 }
 

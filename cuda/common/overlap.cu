@@ -1,0 +1,87 @@
+/* Whether a recurrence gains by running beside its producer, and on how many
+   multiprocessors.  The choice changes no result.  */
+
+#include "cuda/common/overlap.cuh"
+
+#include <algorithm>
+
+namespace smx
+{
+namespace
+{
+
+/* In microseconds: the producer's first tasks, during which the recurrence
+   waits, and the start of one of the recurrence's blocks.  */
+constexpr double lead_time = 22, start_time = 4;
+
+bool
+can_overlap (const smx_cuda &cuda)
+{
+  return cuda.launches_early && smx_cuda_uses_maps (&cuda);
+}
+
+}
+
+Grid
+Overlap::grid (const smx_cuda &cuda, int64_t tasks, int most_workers,
+               int worker_bytes) const
+{
+  if (producers == 0)
+    return { tasks, warpgroup_size, worker_bytes };
+  int workers = std::min (most_workers, cuda.most_shared_bytes / worker_bytes);
+  return { producers, warpgroup_size, int64_t (workers) * worker_bytes,
+           workers };
+}
+
+Progress
+take_progress (Planner &plan, int64_t tasks, int64_t needed)
+{
+  if (!can_overlap (plan.device ()))
+    return {};
+  auto *counts = plan.take<uint32_t> (tasks);
+  plan.clear (counts, tasks * int64_t (sizeof *counts));
+  return { counts, uint32_t (needed) };
+}
+
+Overlap
+choose_overlap (Planner &plan, int64_t tasks, int most_slices,
+                const OverlapCosts &costs)
+{
+  if (!can_overlap (plan.device ()))
+    return {};
+  const smx_sizes &sizes = plan.sizes ();
+  int all = plan.device ().multiprocessors;
+  int64_t slices = smx_ceil_div (sizes.V, tile_size);
+  auto [longest, chunks] = plan.count_chunks ();
+  double preparing = double (chunks * sizes.H) * costs.preparing;
+  bool paired
+      = most_slices > 1 && slices > 1 && sizes.S * sizes.H * slices > all;
+  double least = preparing / all
+                 + std::max (double (longest) * costs.step[paired],
+                             double (chunks * sizes.H) * costs.traffic / all);
+  Overlap best = {};
+  for (int width = 1; width <= smx_min (most_slices, slices); width++)
+    for (int64_t together = 1; together <= sizes.S; together++)
+      {
+        int64_t producers
+            = all - together * sizes.H * smx_ceil_div (slices, width);
+        if (3 * producers < all)
+          break;
+        double step = costs.step[width - 1];
+        double producing = preparing / double (producers);
+        double consuming
+            = (double (chunks) * step + double (sizes.S) * start_time)
+              / double (together);
+        /* The last sequence begins once the others have been prepared.  */
+        double last = producing * double (chunks - longest) / double (chunks)
+                      + double (longest) * step;
+        double time = std::max ({ producing, consuming, last }) + lead_time;
+        if (time < least)
+          least = time, best = { int (producers), width, {} };
+      }
+  if (best.producers > 0)
+    best.progress = take_progress (plan, tasks, 1);
+  return best;
+}
+
+}

@@ -1,0 +1,158 @@
+/* Two kernels that run side by side, on different multiprocessors.  The
+   producer counts the tasks that it has finished in global memory, and the
+   consumer waits only for those that it needs next.
+
+   The consumer is a programmatic dependent launch, which may begin once every
+   block of the producer has.  The producer never waits for it, so neither can
+   hang, and they give the same bits if the driver runs them in turn.  */
+
+#ifndef SMX_COMMON_OVERLAP_CUH
+#define SMX_COMMON_OVERLAP_CUH
+
+#include "cuda/common/planner.cuh"
+
+namespace smx
+{
+
+struct Progress
+{
+  uint32_t *counts; /* of each task; null: the kernels do not overlap */
+  uint32_t needed;  /* once it is finished */
+
+  /* Each of the producer's blocks begins with this.  */
+  SMX_INLINE void
+  admit_consumer () const
+  {
+    if (counts)
+      allow_next_kernel ();
+  }
+
+  /* By one thread, after a barrier that follows the task's writes.  */
+  SMX_INLINE void
+  post (int64_t task) const
+  {
+    if (counts)
+      increment_releasing (counts + task);
+  }
+
+  /* A warp waits for task FIRST.  Returns how many are finished in a row, of
+     the COUNT that start there and lie STRIDE apart.  */
+  SMX_INLINE int
+  await (int64_t first, int stride = 0, int count = 1) const
+  {
+    if (!counts)
+      return count;
+    for (;; pause ())
+      {
+        bool finished
+            = lane () < count
+              && read_acquiring (counts + first + int64_t (lane ()) * stride)
+                     >= needed;
+        uint32_t missing = ~__ballot_sync (all_lanes, finished);
+        if (missing & 1)
+          continue;
+        global_proxy_fence ();
+        return missing ? __ffs (int (missing)) - 1 : 32;
+      }
+  }
+
+  /* The consumer's last block calls this, so that whatever waits for the
+     consumer has waited for both.  */
+  SMX_INLINE void
+  outlast_producer () const
+  {
+    if (counts && blockIdx.x == gridDim.x - 1)
+      await_earlier_kernel ();
+  }
+};
+
+/* A producer that leaves some multiprocessors to a recurrence must fill the
+   others.  So its blocks stay for many tasks, and have several workers: rows
+   of one warpgroup, each with its own shared memory and barrier.  */
+
+SMX_INLINE int
+worker_in_block ()
+{
+  return __shfl_sync (all_lanes, threadIdx.y, 0);
+}
+
+/* WORKER_BYTES is a multiple of 1024.  */
+template <typename Layout>
+SMX_INLINE Layout &
+worker_memory (int worker_bytes)
+{
+  return reinterpret_cast<Layout &> (
+      (&shared_memory<char> ())[worker_in_block () * worker_bytes]);
+}
+
+SMX_INLINE void
+sync_worker ()
+{
+  await_barrier (int (threadIdx.y), warpgroup_size);
+}
+
+/* As publish_tiles.  */
+SMX_INLINE void
+publish_worker_tiles ()
+{
+  proxy_fence ();
+  sync_worker ();
+}
+
+/* Calls WORK (task, the next or COUNT, the parity of its fetch, FETCHING) for
+   the worker's share of COUNT tasks.  WORK calls FETCHING () where it would
+   only wait, which is where the task before is posted.  Without overlap a
+   block has one task, and the first come last, so that the recurrence finds
+   them in the cache.  */
+template <typename Work>
+SMX_INLINE void
+each_worker_task (int count, const Progress &progress, Work work)
+{
+  progress.admit_consumer ();
+  int workers = int (gridDim.x * blockDim.y);
+  int turn = int (blockIdx.x * blockDim.y) + worker_in_block ();
+  auto post_last = [&] {
+    if (threadIdx.x == 0 && turn >= workers)
+      progress.post (turn - workers);
+  };
+#pragma unroll 1
+  for (int parity = 0; turn < count; turn += workers, parity ^= 1)
+    {
+      work (progress.counts ? turn : count - 1 - turn,
+            min (turn + workers, count), parity, post_last);
+      if (progress.counts)
+        publish_worker_tiles ();
+    }
+  post_last ();
+}
+
+/* Of a chunk of a head, in microseconds on one multiprocessor of an H100.  */
+struct OverlapCosts
+{
+  double preparing;
+  double step[2]; /* of the recurrence, in a block of one slice or of two */
+  double traffic; /* of the recurrence, where memory is its limit */
+};
+
+/* How a recurrence runs beside the kernel that prepares its chunks.  */
+struct Overlap
+{
+  int producers;    /* that kernel's multiprocessors; 0: they run in turn */
+  int block_slices; /* of the recurrence */
+  Progress progress;
+
+  /* The producer's, for that many TASKS.  */
+  Grid grid (const smx_cuda &cuda, int64_t tasks, int most_workers,
+             int worker_bytes) const;
+};
+
+/* Counts for that many TASKS, unless the device cannot overlap kernels.  */
+Progress take_progress (Planner &plan, int64_t tasks, int64_t needed);
+
+/* For a recurrence with a block for at most MOST_SLICES slices of V.  */
+Overlap choose_overlap (Planner &plan, int64_t tasks, int most_slices,
+                        const OverlapCosts &costs);
+
+}
+
+#endif
