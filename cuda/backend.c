@@ -4,6 +4,7 @@
 
 #include "cuda/delta_rule/delta_rule.h"
 #include "cuda/gated_delta/gated_delta.h"
+#include "cuda/kalman/kalman.h"
 #include "cuda/mimo/mimo.h"
 #include "cuda/plugin.h"
 #include "cuda/ssd/ssd.h"
@@ -60,6 +61,9 @@ choose_kernels (struct smx_cuda *cuda, struct smx_call *call)
     return smx_ssd_mamba3 (cuda, call);
   if (call->op->id == SMX_DELTA_SCAN && smx_gated_delta_takes (cuda, call))
     return smx_gpu_delta_rule (&cuda->gpu, call, smx_gated_delta);
+  if (call->op->id == SMX_KDN_SCAN && smx_delta_tiles_take (cuda, call)
+      && smx_kdn_tiles_take (call))
+    return smx_kdn_tiles (cuda, call);
   if ((call->op->id == SMX_DELTA_SCAN || call->op->id == SMX_KDN_SCAN)
       && smx_delta_tiles_take (cuda, call))
     return smx_gpu_delta_rule (&cuda->gpu, call, smx_delta_tiles);

@@ -1,5 +1,5 @@
-/* delta_scan in 16 bits where rounding an operand does most harm: beta near 2,
-   keys that repeat, and no decay.  */
+/* The delta rule in 16 bits where rounding an operand does most harm: beta
+   near 2, keys that repeat, and no decay.  */
 
 #include <stdlib.h>
 
@@ -131,6 +131,61 @@ test_cases (seqmix_context *context, const seqmix_device_info *device)
     }
 }
 
+static void
+copy_keys_to_queries (struct trial *trial)
+{
+  tap_require (trial->context,
+               seqmix_copy (trial->context, field_of (trial, "q"),
+                            field_of (trial, "k")));
+}
+
+/* Each output is then its own v, so what reaches the state cancels.  */
+static void
+test_queries_as_keys (seqmix_context *context,
+                      const seqmix_device_info *device)
+{
+  static const struct hard_case hard = { "", 1, -0.02, 150, 0, 0, false };
+  struct smx_sizes sizes
+      = { .B = 1, .T = hard.tokens, .H = 1, .G = 1, .K = 32, .V = 32 };
+  struct tally tally = { 0 };
+  for (enum form form = 0; form < FORM_COUNT; form++)
+    {
+      struct trial_problem problem = problem_of (SEQMIX_BF16, sizes, form);
+      exclude_states (&problem);
+      struct trial trial;
+      start_trial (&trial, context, &problem);
+      make_hard (&trial, &hard, form, 0);
+      copy_keys_to_queries (&trial);
+      finish_trial (&tally, &trial, check_trial (&trial));
+    }
+  report_tally (&tally, device, "queries that equal their keys, and beta 1");
+}
+
+/* With the least r, k . kappa is near 1, and gradients go with the rest.  */
+static void
+test_exact_observations (seqmix_context *context,
+                         const seqmix_device_info *device)
+{
+  struct tally tally = { 0 };
+  for (int i = 0; i < 4; i++)
+    {
+      struct hard_case hard = { .tokens = 150, .period = i % 2 };
+      struct smx_sizes sizes = {
+        .B = 1, .T = hard.tokens, .H = 1, .G = 1, .K = i < 2 ? 8 : 72, .V = 32
+      };
+      struct trial_problem problem
+          = full_problem (&smx_kdn_scan_operator, SEQMIX_BF16, sizes);
+      struct trial trial;
+      start_trial (&trial, context, &problem);
+      repeat_rows (&trial, "k", &hard, 0, 3);
+      copy_keys_to_queries (&trial);
+      set_all (context, *field_of (&trial, "r"), -12);
+      set_all (context, *field_of (&trial, "omega"), 3);
+      finish_trial (&tally, &trial, check_trial (&trial));
+    }
+  report_tally (&tally, device, "kdn_scan: nearly exact observations");
+}
+
 /* Hard chunks follow plain ones, in heads of each width that share keys.  */
 static void
 test_late_start (seqmix_context *context, const seqmix_device_info *device,
@@ -194,10 +249,12 @@ test_device (seqmix_context *context, const seqmix_device_info *device)
       return;
     }
   test_cases (context, device);
+  test_queries_as_keys (context, device);
   test_causality (context, device);
   /* OpenCL would compile its kernels again for each width.  */
   if (strncmp (device->name, "opencl", 6) == 0)
     return;
+  test_exact_observations (context, device);
   test_late_start (context, device, SEQMIX_BF16);
   test_late_start (context, device, SEQMIX_F16);
 }

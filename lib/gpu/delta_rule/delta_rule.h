@@ -26,7 +26,8 @@ struct smx_delta
   /* [B,T,G], wide: what normalises each, where it is known already.  */
   seqmix_tensor q_factor, k_factor;
   seqmix_tensor v; /* [B,T,H,V] */
-  /* [B,T,H,K], either; absent: beta times the formula's k.  */
+  /* [B,T,H,K], either; absent: beta times the formula's k.  The tensor-core
+     kernels also take both, and multiply them.  */
   seqmix_tensor kappa;
   seqmix_tensor beta; /* [B,T,H], either */
   /* [B,T,H,K], either; the last stride is 0 for ONE_DECAY a head.  With a_log
@@ -103,6 +104,11 @@ struct smx_gpu_gain;
 seqmix_status smx_gpu_delta_step (struct smx_gpu *gpu, struct smx_call *call,
                                   const struct smx_delta *delta,
                                   const struct smx_gpu_gain *gain);
+
+/* operators.c: a call of kdn_scan as its delta rule, which lacks kappa, and
+   the gradients of that, some of them in the scratch.  */
+struct smx_delta smx_gpu_kdn_delta (const struct smx_call *call);
+struct smx_delta_grads smx_gpu_kdn_delta_grads (struct smx_call *call);
 
 /* Runs a call of delta_scan or kdn_scan, on CHUNKED unless it is a step.  */
 seqmix_status smx_gpu_delta_rule (struct smx_gpu *gpu, struct smx_call *call,

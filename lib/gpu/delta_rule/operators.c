@@ -128,8 +128,8 @@ delta_scan (struct plan *plan)
   return call->grads ? delta_scan_backward (plan) : run_chunked (plan, NULL);
 }
 
-static struct smx_gain_tensors
-gain_tensors (const seqmix_kdn_scan_args *args)
+struct smx_gain_tensors
+smx_gpu_kdn_gain_tensors (const seqmix_kdn_scan_args *args)
 {
   return (struct smx_gain_tensors){ .k = args->k,
                                     .log_decay = args->retention,
@@ -143,22 +143,61 @@ gain_tensors (const seqmix_kdn_scan_args *args)
                                     .variance_out = args->variance_out };
 }
 
+struct smx_gpu_gain
+smx_gpu_kdn_gain (struct smx_gpu *gpu, struct smx_call *call)
+{
+  const seqmix_kdn_scan_args *args = call->args;
+  return (struct smx_gpu_gain){ .gpu = gpu,
+                                .call = call,
+                                .args = smx_gpu_kdn_gain_tensors (args),
+                                .omega_min = args->omega_min,
+                                .r_min = args->r_min,
+                                .zero_is_new = args->zero_is_new,
+                                .info_scale = smx_info_scale (args->info_scale,
+                                                              &call->sizes) };
+}
+
+struct smx_delta
+smx_gpu_kdn_delta (const struct smx_call *call)
+{
+  const seqmix_kdn_scan_args *args = call->args;
+  return (struct smx_delta){ .q = args->q,
+                             .k = args->k,
+                             .scale
+                             = smx_query_scale (args->scale, &call->sizes),
+                             .normalised = true,
+                             .has_gain = true,
+                             .v = args->v,
+                             .log_decay = args->retention,
+                             .a_log = args->a_log,
+                             .dt_bias = args->dt_bias,
+                             .state_in = args->state_in,
+                             .y = args->y,
+                             .state_out = args->state_out };
+}
+
+struct smx_delta_grads
+smx_gpu_kdn_delta_grads (struct smx_call *call)
+{
+  const seqmix_kdn_scan_args *grads = call->grads;
+  int64_t K = call->sizes.K;
+  return (struct smx_delta_grads){ .y = grads->y,
+                                   .state_out = grads->state_out,
+                                   .v = grads->v,
+                                   .state_in = grads->state_in,
+                                   .q = grads->q,
+                                   .k = smx_gpu_take_rows (call, K),
+                                   .kappa = smx_gpu_take_rows (call, K),
+                                   .log_decay = smx_gpu_take_rows (call, K) };
+}
+
 static seqmix_status
 kdn_scan_backward (const struct plan *plan, struct smx_gpu_gain *gain)
 {
-  const seqmix_kdn_scan_args *grads = plan->call->grads;
-  int64_t K = plan->call->sizes.K;
-  struct smx_delta_grads delta_grads
-      = { .y = grads->y,
-          .state_out = grads->state_out,
-          .v = grads->v,
-          .state_in = grads->state_in,
-          .q = grads->q,
-          .k = smx_gpu_take_rows (plan->call, K),
-          .kappa = smx_gpu_take_rows (plan->call, K),
-          .log_decay = smx_gpu_take_rows (plan->call, K) };
+  struct smx_delta_grads delta_grads = smx_gpu_kdn_delta_grads (plan->call);
   SMX_TRY (run_chunked (plan, &delta_grads));
-  struct smx_gain_tensors gain_grads = gain_tensors (grads);
+  struct smx_gain_tensors gain_grads
+      = smx_gpu_kdn_gain_tensors (plan->call->grads);
   gain_grads.kappa = delta_grads.kappa;
   gain->delta_dk = delta_grads.k;
   gain->delta_dlog_decay = delta_grads.log_decay;
@@ -169,28 +208,8 @@ static seqmix_status
 kdn_scan (struct plan *plan)
 {
   struct smx_call *call = plan->call;
-  const seqmix_kdn_scan_args *args = call->args;
-  plan->delta = (struct smx_delta){ .q = args->q,
-                                    .k = args->k,
-                                    .scale = smx_query_scale (args->scale,
-                                                              &call->sizes),
-                                    .normalised = true,
-                                    .has_gain = true,
-                                    .v = args->v,
-                                    .log_decay = args->retention,
-                                    .a_log = args->a_log,
-                                    .dt_bias = args->dt_bias,
-                                    .state_in = args->state_in,
-                                    .y = args->y,
-                                    .state_out = args->state_out };
-  struct smx_gpu_gain gain
-      = { .gpu = plan->gpu,
-          .call = call,
-          .args = gain_tensors (args),
-          .omega_min = args->omega_min,
-          .r_min = args->r_min,
-          .zero_is_new = args->zero_is_new,
-          .info_scale = smx_info_scale (args->info_scale, &call->sizes) };
+  plan->delta = smx_gpu_kdn_delta (call);
+  struct smx_gpu_gain gain = smx_gpu_kdn_gain (plan->gpu, call);
   if (call->step)
     return smx_gpu_delta_step (plan->gpu, call, &plan->delta, &gain);
   SMX_TRY (smx_gpu_delta_l2norm (plan->gpu, call, &plan->delta));

@@ -33,6 +33,12 @@ struct smx_gpu_gain
   seqmix_tensor maps, edges;
 };
 
+/* delta_rule/operators.c: those of a call of kdn_scan.  */
+struct smx_gpu_gain smx_gpu_kdn_gain (struct smx_gpu *gpu,
+                                      struct smx_call *call);
+struct smx_gain_tensors
+smx_gpu_kdn_gain_tensors (const seqmix_kdn_scan_args *args);
+
 struct smx_kalman_inputs smx_gpu_gain_inputs (const struct smx_gpu_gain *gain);
 
 /* Writes kappa and variance_out, where they are present.  */
