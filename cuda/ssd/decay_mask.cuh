@@ -31,6 +31,14 @@ struct MaskBlock
     return sums.v[2 * step + i / 2][2 * h + i % 2];
   }
 
+  /* In the diagonal's block, for a lane that holds_diagonal.  */
+  SMX_INLINE float
+  diagonal (const Accumulator &sums, int h) const
+  {
+    return choose (lane () & 4, element (sums, h, 2 * h + 1),
+                   element (sums, h, 2 * h));
+  }
+
   /* Sets these columns of TO to L * SUMS, WITH_SKIP on the diagonal or not. */
   template <typename T>
   SMX_INLINE void
@@ -58,8 +66,8 @@ holds_diagonal ()
    DIAGONAL (mask) for the one on the diagonal.  */
 template <typename Visit, typename Diagonal>
 SMX_INLINE void
-each_mask_block (const Weights &weights, int side, float skip, Visit visit,
-                 Diagonal diagonal)
+each_mask_block (const TokenWeights &weights, int side, float skip,
+                 Visit visit, Diagonal diagonal)
 {
   int warp = warp_in_block () % 4;
   float sign = side ? 1 : -1, gamma[2], w[2];
@@ -109,7 +117,7 @@ each_mask_block (const Weights &weights, int side, float skip, Visit visit,
 /* L * SUMS before its rounding, with the bits that MaskBlock::weigh rounds.
    This is short and slow, for rows that f16 holds only with a scale.  */
 SMX_INLINE Accumulator
-exactly_masked (const Accumulator &sums, const Weights &weights, int side,
+exactly_masked (const Accumulator &sums, const TokenWeights &weights, int side,
                 float skip = 0)
 {
   Accumulator masked;

@@ -1,4 +1,4 @@
-/* The shared memory of gradients.cu's blocks, and what they do without on a
+/* The shared memory of backward.cu's blocks, and what they do without on a
    GPU that has little of it.  */
 
 #ifndef SMX_SSD_GRADIENT_LAYOUT_CUH
@@ -17,7 +17,7 @@ constexpr int gradient_threads = 2 * warpgroup_size;
 template <int panels> struct alignas (1024) GradientStage
 {
   Tile values[2], z, states[2][panels];
-  Weights weights;
+  TokenWeights weights;
   Skip skip;
   StateUnit state_units[2];
 };

@@ -1,4 +1,4 @@
-/* How gradients.cu's work is divided among blocks.  Where whole tasks would
+/* How the gradients' work is divided among blocks.  Where whole tasks would
    leave multiprocessors idle, several blocks share a task's heads, and a
    second kernel adds up their dq and dk.  */
 
@@ -43,6 +43,57 @@ write_key_gradient (const GradientJob &job, int side, const Chunk &chunk,
   const Rows &rows = side ? job.out.k : job.out.q;
   write_fragment (rows.window (chunk, group).panel (panel), gradient);
 }
+
+/* One slice of one head, numbered through all heads.  */
+struct Item
+{
+  int index, head, slice;
+
+  SMX_INLINE static Item
+  numbered (int index, int slices)
+  {
+    return { index, index / slices, index % slices };
+  }
+
+  SMX_INLINE Item
+  next (int slices) const
+  {
+    bool last = slice + 1 == slices;
+    return { index + 1, head + last, last ? 0 : slice + 1 };
+  }
+};
+
+/* What this block has of a task.  */
+struct Share
+{
+  int block; /* among those that share their tasks, or else negative */
+  int shares, task, group, first_item, end_item;
+
+  SMX_INLINE explicit Share (const GradientJob &job)
+      : block (int (blockIdx.x) - job.whole),
+        shares (block < 0 ? 1 : job.shares), task (job.whole + block / shares),
+        group (task % job.G)
+  {
+    int64_t items = job.scan.heads_per_group * job.scan.slices;
+    first_item = int (group * items + block % shares * items / shares);
+    end_item = int (group * items + (block % shares + 1) * items / shares);
+  }
+
+  template <typename T, int panels>
+  SMX_INLINE void
+  write_totals (const GradientJob &job, int side, const Chunk &chunk,
+                const Accumulator (&totals)[panels]) const
+  {
+    SMX_UNROLL
+    for (int panel = 0; panel < panels; panel++)
+      if (shares == 1)
+        write_key_gradient (job, side, chunk, group, panel,
+                            narrow<T> (totals[panel]));
+      else
+        job.partial[(int64_t (block) * 2 + side) * panels + panel].write (
+            totals[panel]);
+  }
+};
 
 /* A block owns one panel of one side of one shared task.  */
 template <typename T>

@@ -1,14 +1,15 @@
 cuda_cuda_la_SOURCES += \
+  cuda/ssd/backward.cu \
   cuda/ssd/decay_mask.cuh \
   cuda/ssd/gate.cuh \
   cuda/ssd/gradient_layout.cuh \
   cuda/ssd/gradient_tasks.cuh \
-  cuda/ssd/gradients.cu \
   cuda/ssd/mamba2.cu \
   cuda/ssd/mamba3.cu \
   cuda/ssd/mamba3.cuh \
   cuda/ssd/mamba3_ends.cu \
   cuda/ssd/outputs.cu \
+  cuda/ssd/paired_backward.cu \
   cuda/ssd/parameter_gradients.cu \
   cuda/ssd/parts.cuh \
   cuda/ssd/plan.cu \

@@ -78,16 +78,7 @@ read_half_tanh (float (&values)[count], const Mamba3 &in, const ChunkHead &own,
   int rows = pair < in.R ? own.chunk.rows - first : 0;
   int64_t at
       = in.angle.at (own.chunk.batch, own.chunk.start + first, own.head, pair);
-  auto read = [&] (auto type) {
-    const auto *angle = static_cast<decltype (type) *> (in.angle.data) + at;
-    SMX_UNROLL
-    for (int i = 0; i < count; i++, angle += in.angle.strides[1])
-      values[i] = i < rows ? float (*angle) : 0;
-  };
-  if (in.angle.narrow)
-    read (T ());
-  else
-    read (0.0F);
+  in.angle.read_column<T> (values, at, rows);
   SMX_UNROLL
   for (float &value : values)
     value = fast_sigmoid (2 * value) - 0.5F;
@@ -225,10 +216,11 @@ __launch_bounds__ (token_threads, 2)
                     pair);
   };
   float rates[8], slopes[8], sums[8] = {};
+  in.angle.read_column<T> (rates, element (in.angle, 0), rows);
   SMX_UNROLL
   for (int i = 0; i < 8; i++)
     {
-      float angle = i < rows ? in.angle.get<T> (element (in.angle, i)) : 0;
+      float angle = rates[i];
       rates[i] = tanhf (angle);
       /* 1 - tanh^2 would cancel.  */
       float tail = fast_sigmoid (-2 * fabsf (angle));
@@ -241,7 +233,7 @@ __launch_bounds__ (token_threads, 2)
         &out.phases[item * scan.phase_panels + panel].at[octet][lane ()]);
   };
   /* Several heads' reads are under way at once.  */
-  constexpr int ahead = 4;
+  constexpr int ahead = 8;
   int last_head = first_head + heads - 1;
   uint4 vectors[ahead];
   float deltas[ahead];
@@ -288,18 +280,15 @@ __launch_bounds__ (token_threads, 2)
                    [8 * octet + lane () / 4]
           = sum;
   };
-  SMX_UNROLL
-  for (int slot = 0; slot < ahead; slot++)
-    read (slot, first_head + slot);
   for (int first = first_head; first <= last_head; first += ahead)
     {
       SMX_UNROLL
       for (int slot = 0; slot < ahead; slot++)
+        read (slot, first + slot);
+      SMX_UNROLL
+      for (int slot = 0; slot < ahead; slot++)
         if (first + slot <= last_head)
-          {
-            add_head (first + slot, vectors[slot], deltas[slot]);
-            read (slot, first + slot + ahead);
-          }
+          add_head (first + slot, vectors[slot], deltas[slot]);
     }
   SMX_UNROLL
   for (int i = 0; i < 8; i++)

@@ -23,7 +23,7 @@ template <int panels, int rotated, int warpgroups> struct Layout
   Tile q[warpgroups * panels], k[2][warpgroups * panels], x[2];
   Tile z[2];                      /* then y */
   Tile state[warpgroups][panels]; /* rounded, as an operand */
-  ChunkScalars<rotated> scalars[2];
+  ChunkScalars<Weights, rotated> scalars[2];
   Skip skips[warpgroups];
   /* Of each warp's rows, in f16.  */
   alignas (16) float state_units[warpgroups][4];
@@ -91,7 +91,8 @@ template <typename T, int panels, int rotated, int warpgroups> struct Walker
           int64_t index = scan.chunk_head (chunk.index, head);
           copy.tile (shared.x[half], scan.x, chunk, head, segment.slice);
           copy.tiles (shared.k[half], scan.k, chunk, segment.group);
-          fetch_scalars (copy, shared.scalars[half], scan, index);
+          fetch_scalars (copy, shared.scalars[half], scan,
+                         scan.weights + index, index);
           if constexpr (rotated > 0)
             shared.rotary.fetch_phases (copy, scan, index);
           if constexpr (rotated > 0 && first)
@@ -173,7 +174,7 @@ template <typename T, int panels, int rotated, int warpgroups> struct Walker
     multiply_transposed<T, panels> (y, q, shared.state[warpgroup]);
     end_products ();
     fetch_rest<false> (walked + 1);
-    state.add_chunk (shared.x[half], k, weights, false, 1,
+    state.add_chunk (shared.x[half], k, weights.to_state, 1,
                      segment.height (scan));
     float units[4];
     SMX_UNROLL

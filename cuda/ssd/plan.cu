@@ -105,6 +105,8 @@ Plan::Plan (smx_cuda *cuda, smx_call *call)
   scan.time = cut_time (sizes.H * scan.slices * (doubled ? 2 : 1));
   scan.items = chunk_heads () * scan.slices;
   scan.weights = take<Weights> (chunk_heads ());
+  if (call->grads)
+    scan.from_state = take<StateWeights> (chunk_heads ());
   scan.skips = take<Skip> (2 * sizes.H * scan.slices);
   ranges[0] = { 0, scan.time.segments, 0, scan.time.chunks };
   if (call->grads && !scan.time.has_spares)
@@ -185,6 +187,7 @@ Plan::backward (const EndStates &states, const EndStates &gradients,
     {
       Part own = part (index);
       Walk walk = carry_segments (own, { states, gradients });
+      walk.pairs_chunks = pairs_chunks (own.shape);
       walk.ways[0].saved = saved[0];
       walk.ways[1].saved = saved[1];
       for (const SegmentRange &range : ranges)

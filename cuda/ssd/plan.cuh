@@ -74,6 +74,8 @@ struct Part
   Gradients columns_of (const Gradients &out) const;
 };
 
+struct GradientJob;
+
 class Plan : public Planner
 {
 public:
@@ -117,9 +119,14 @@ private:
                        std::initializer_list<EndStates> directions);
   void run_walk (const Shape &shape, const Walk &walk);
 
-  /* gradients.cu: for a range whose states WALK has saved.  */
+  /* backward.cu: for a range whose states WALK has saved.  */
   void run_gradients (const Shape &shape, const Walk &walk,
                       const Gradients &out);
+
+  /* paired_backward.cu */
+  bool pairs_chunks (const Shape &shape) const;
+  void launch_paired_gradients (const Shape &shape, GradientJob job,
+                                int64_t blocks);
 };
 
 }

@@ -91,10 +91,12 @@ struct ChunkHead
     Weights &weights = scan.weights[index];
     Two gamma = { { before + log_decay.at[0], before + pair } };
     float last = __shfl_sync (all_lanes, gamma.at[1], 31);
-    weights.of_state[0].write<T> (w.at[0] * fast_exp2 (last - gamma.at[0]),
-                                  w.at[1] * fast_exp2 (last - gamma.at[1]));
-    weights.of_state[1].write<T> (fast_exp2 (gamma.at[0]),
-                                  fast_exp2 (gamma.at[1]));
+    weights.to_state.write<T> (w.at[0] * fast_exp2 (last - gamma.at[0]),
+                               w.at[1] * fast_exp2 (last - gamma.at[1]),
+                               fast_exp2 (last));
+    if (scan.from_state)
+      scan.from_state[index].write<T> (
+          fast_exp2 (gamma.at[0]), fast_exp2 (gamma.at[1]), fast_exp2 (last));
     Two::in (weights.gamma) = gamma;
     Two::in (weights.w) = w;
     Two::in (weights.e) = e;

@@ -1,4 +1,4 @@
-/* The gradients of Mamba-3's rotary embedding, inside gradients.cu: from those
+/* The gradients of Mamba-3's rotary embedding, inside backward.cu: from those
    of the rotated q and k to those of c, b, the biases and the phase.
 
    A token's phase has the gradient cross (q, dq) + cross (k, dk).  That of

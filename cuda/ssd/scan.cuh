@@ -25,6 +25,7 @@
 #define SMX_SSD_SCAN_CUH
 
 #include "cuda/common/copies.cuh"
+#include "cuda/tiles/block.cuh"
 #include "cuda/tiles/range.cuh"
 
 namespace smx
@@ -39,11 +40,13 @@ constexpr int most_pairs = most_panels * panel_pairs;
    square, which multiplies S by it.  */
 template <typename T> constexpr float key_unit = needs_scaling<T> ? 2 : 1;
 
-/* A pair of tokens has two f32 for f16.  For bf16 it has the pair's high parts
-   and its low parts, which multiply a pair in two instructions.  */
-struct StateWeights
+/* What multiplies a chunk's x on its way into the state, w exp (gamma_last -
+   gamma), or its dy into the state's gradient, exp gamma.  A pair of tokens
+   has two f32 for f16, and a SplitPair for bf16.  */
+struct alignas (16) StateWeights
 {
   uint2 pairs[tile_size / 2];
+  float decay; /* exp gamma_last */
 
   /* Two blocks' pairs lie together.  */
   SMX_INLINE static int
@@ -55,15 +58,15 @@ struct StateWeights
   /* By a warp, in which a lane has two adjacent tokens.  */
   template <typename T>
   SMX_INLINE void
-  write (float first, float second)
+  write (float first, float second, float chunk_decay)
   {
-    uint32_t high = pack<bf16> (first, second);
-    float2 rounded = unpack<bf16> (high);
+    auto [high, low] = split_pair (first, second);
     pairs[index (lane () / 4, lane () % 4)]
         = needs_scaling<T>
               ? uint2{ __float_as_uint (first), __float_as_uint (second) }
-              : uint2{ high,
-                       pack<bf16> (first - rounded.x, second - rounded.y) };
+              : uint2{ high, low };
+    if (lane () == 0)
+      decay = chunk_decay;
   }
 
   /* For a thread's columns in block J.  */
@@ -74,17 +77,39 @@ struct StateWeights
         = reinterpret_cast<const uint4 &> (pairs[index (j & ~1, lane () % 4)]);
     return j % 2 ? uint2{ both.z, both.w } : uint2{ both.x, both.y };
   }
+
+  /* VALUES are bf16, with a column for each token.  */
+  SMX_INLINE Fragment
+  times (Fragment values) const
+  {
+    each_pair ([&] (int j, int h) {
+      uint2 w = read (j);
+      values.v[j][h] = SplitPair{ w.x, w.y }.times (values.v[j][h]);
+    });
+    return values;
+  }
 };
 
 /* One chunk of one head.  Past the sequence's end gamma stays level, and w and
    e are zero.  */
-struct alignas (16) Weights
+struct alignas (16) TokenWeights
 {
   float gamma[tile_size]; /* to base 2 */
   float w[tile_size], e[tile_size];
-  /* What x is multiplied by on its way into the state, and then dy into the
-     state's gradient: w exp (gamma_last - gamma), and exp gamma.  */
-  StateWeights of_state[2];
+
+  /* Of a token's term from the state before the chunk, or if it is a SOURCE
+     of that in the state after.  */
+  SMX_INLINE float
+  state_scale (bool source, int token) const
+  {
+    return source ? fast_exp2 (gamma[tile_size - 1] - gamma[token]) * w[token]
+                  : fast_exp2 (gamma[token]);
+  }
+};
+
+struct Weights : TokenWeights
+{
+  StateWeights to_state;
 };
 
 /* d, for one slice of one head.  */
@@ -129,9 +154,10 @@ struct Scan
   int phase_panels; /* up to the last that any part rotates */
   int64_t items;    /* chunks times H times slices */
   Rows q, k, x, z;
-  Rows y;           /* backward: its gradient */
-  Weights *weights; /* [chunks,H] */
-  Skip *skips;      /* [2,H,slices]: d, and zeros for the later parts */
+  Rows y;                   /* backward: its gradient */
+  Weights *weights;         /* [chunks,H] */
+  StateWeights *from_state; /* likewise, backward only */
+  Skip *skips; /* [2,H,slices]: d, and zeros for the later parts */
   /* Otherwise d is one number, and joins the diagonal of L * q k^T.  */
   bool skips_by_column;
   Biases biases;            /* [H], in the key_unit */
@@ -142,6 +168,12 @@ struct Scan
   chunk_head (int chunk, int head) const
   {
     return int64_t (chunk) * H + head;
+  }
+
+  SMX_INLINE const StateWeights *
+  state_weights (bool reverse, int64_t index) const
+  {
+    return reverse ? from_state + index : &weights[index].to_state;
   }
 };
 

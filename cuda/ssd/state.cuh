@@ -37,6 +37,15 @@ struct SavedStates
   StateUnit *units; /* [chunks,H,slices] */
 };
 
+/* For paired_backward.cu: the other chunk of a pair, or else CHUNK.  No pair
+   spans two segments.  */
+SMX_INLINE int
+partner_of (const Sequence &sequence, int chunk)
+{
+  return sequence.first_chunk
+         + min ((chunk - sequence.first_chunk) ^ 1, sequence.chunks - 1);
+}
+
 /* What belongs to one direction.  */
 struct Direction
 {
@@ -57,6 +66,7 @@ struct Walk
   SegmentRange range;
   int directions;
   Direction ways[2]; /* forward and in reverse, or those of paired parts */
+  bool pairs_chunks; /* and saves a state only as it meets a pair */
 
   int64_t
   blocks () const
@@ -120,23 +130,23 @@ struct OwnSegment
 };
 
 /* The small things that a walk fetches with each chunk.  */
-template <int rotated> struct ChunkScalars
+template <typename Factors, int rotated> struct ChunkScalars
 {
-  Weights weights;
+  Factors weights;
   ChunkRotation rotations[rotated];
 };
 
-template <> struct ChunkScalars<0>
+template <typename Factors> struct ChunkScalars<Factors, 0>
 {
-  Weights weights;
+  Factors weights;
 };
 
-template <typename Copy, int rotated>
+template <typename Copy, typename Factors, int rotated>
 SMX_INLINE void
-fetch_scalars (Copy &copy, ChunkScalars<rotated> &to, const Scan &scan,
-               int64_t chunk_head)
+fetch_scalars (Copy &copy, ChunkScalars<Factors, rotated> &to,
+               const Scan &scan, const Factors *weights, int64_t chunk_head)
 {
-  copy.object (to.weights, scan.weights + chunk_head);
+  copy.object (to.weights, weights);
   if constexpr (rotated > 0)
     copy.object (to.rotations,
                  scan.rotations + chunk_head * scan.phase_panels);
@@ -185,10 +195,9 @@ template <typename T, int panels, int rotated> struct State
   /* Starts a batch of products that takes in a chunk.  X has HEIGHT
      columns that are not padding, and in reverse it counts in UNIT.  */
   SMX_INLINE void
-  add_chunk (Tile &x, Tile *k, const Weights &weights, bool reverse,
+  add_chunk (Tile &x, Tile *k, const StateWeights &of_state,
              [[maybe_unused]] float unit, [[maybe_unused]] int height)
   {
-    const StateWeights &of_state = weights.of_state[reverse];
     Fragment weighted = load_transposed (x);
     if constexpr (needs_scaling<T>)
       {
@@ -206,13 +215,8 @@ template <typename T, int panels, int rotated> struct State
             weighted, [&] { return weigh (load_transposed (x)); }, height);
       }
     else
-      each_pair ([&] (int j, int h) {
-        uint2 w = of_state.read (j);
-        uint32_t &pair = weighted.v[j][h];
-        pair = fma_pairs (pair, w.x, fma_pairs (pair, w.y, 0));
-      });
-    float decay = fast_exp2 (weights.gamma[tile_size - 1]);
-    scale_rows (s, decay, decay);
+      weighted = of_state.times (weighted);
+    scale_rows (s, of_state.decay, of_state.decay);
     scales.apply (s);
     begin_products (weighted, s);
     SMX_UNROLL
@@ -230,8 +234,9 @@ template <typename T, int panels, int rotated> struct State
     scales.undo (s);
   }
 
+  template <typename Scalars>
   SMX_INLINE void
-  rotate_by ([[maybe_unused]] const ChunkScalars<rotated> &scalars,
+  rotate_by ([[maybe_unused]] const Scalars &scalars,
              [[maybe_unused]] bool back)
   {
     if constexpr (rotated > 0)

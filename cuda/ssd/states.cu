@@ -5,7 +5,7 @@
    segment adds to the state and what it multiplies it by, and these are
    chained, so that every segment's walk can start at once.  For backward, both
    directions are walked together, and save the state and its gradient at each
-   chunk of a range, rounded, as images of tiles.
+   chunk of a range, or at each pair of chunks, rounded, as images of tiles.
 
    A block of one warpgroup walks one segment of one slice of one head.  */
 
@@ -35,7 +35,7 @@ template <int panels, int rotated> struct Layout
     Stage<rotated == 0 ? panels : 1> third;
   };
   Rotary<panels, rotated> rotary;
-  ChunkScalars<rotated> scalars[rotated > 0 ? 2 : 3];
+  ChunkScalars<StateWeights, rotated> scalars[rotated > 0 ? 2 : 3];
   BlockMaximum<4> state_maxima[2];
   GateMaxima<warpgroup_size> gate_maxima;
   Arrival arrivals[3];
@@ -72,8 +72,29 @@ template <typename T, int panels, int rotated> struct Walker
     return rotated == 0 && !gated () ? 3 : 2;
   }
 
+  /* With two stages, the chunk after the next waits in the cache.  */
   SMX_INLINE void
-  prefetch (int walked, int stage)
+  prefetch (int walked) const
+  {
+    if (walked >= segment.chunks)
+      return;
+    const Scan &scan = walk.scan;
+    Chunk chunk = segment.chunk (walked);
+    int warp = warp_in_block ();
+    if (warp == 0 || (warp == 1 && gated ()))
+      prefetch_tile (warp == 1         ? scan.z
+                     : segment.reverse ? scan.y
+                                       : scan.x,
+                     chunk, segment.head, segment.slice);
+    else if (rotated > 0 && warp == 2 && lane () == 0)
+      prefetch_bulk (scan.phases
+                         + scan.chunk_head (chunk.index, segment.head)
+                               * scan.phase_panels,
+                     rotated * sizeof (Phases));
+  }
+
+  SMX_INLINE void
+  refill (int walked, int stage)
   {
     const Scan &scan = walk.scan;
     fetch<warpgroup_size> (
@@ -85,7 +106,8 @@ template <typename T, int panels, int rotated> struct Walker
                      chunk, head, segment.slice);
           copy.tiles (shared.stage (stage).k,
                       segment.reverse ? scan.q : scan.k, chunk, segment.group);
-          fetch_scalars (copy, shared.scalars[stage], scan, index);
+          fetch_scalars (copy, shared.scalars[stage], scan,
+                         scan.state_weights (segment.reverse, index), index);
           if constexpr (rotated > 0)
             shared.rotary.fetch_phases (copy, scan, index);
           if (gated ())
@@ -118,7 +140,16 @@ template <typename T, int panels, int rotated> struct Walker
     return needs_scaling<T> ? units.dy : 1;
   }
 
-  /* In f16 the state is kept near 1, since gradients.cu multiplies it by
+  /* Whether the state is needed as it meets that chunk.  */
+  SMX_INLINE bool
+  is_wanted (int walked) const
+  {
+    int chunk = segment.chunk (walked).index;
+    return !walk.pairs_chunks
+           || partner_of (segment.sequence, chunk) != chunk - segment.step;
+  }
+
+  /* In f16 the state is kept near 1, since backward.cu multiplies it by
      decayed values that may be subnormal, and must not magnify their
      rounding.  */
   SMX_INLINE void
@@ -144,9 +175,9 @@ template <typename T, int panels, int rotated> struct Walker
   }
 
   SMX_INLINE void
-  extend_factor (const ChunkScalars<rotated> &scalars)
+  extend_factor (const ChunkScalars<StateWeights, rotated> &scalars)
   {
-    float decay = fast_exp2 (scalars.weights.gamma[tile_size - 1]);
+    float decay = scalars.weights.decay;
     factor = { factor.x * decay, factor.y * decay };
     if constexpr (rotated > 0)
       if (own_warp () < rotated)
@@ -159,18 +190,19 @@ template <typename T, int panels, int rotated> struct Walker
   advance (int walked, Slot slot)
   {
     int stage = slot.stage;
-    const ChunkScalars<rotated> &scalars = shared.scalars[stage];
+    const ChunkScalars<StateWeights, rotated> &scalars = shared.scalars[stage];
     float unit = receive (walked, slot);
-    prefetch (walked + stages () - 1, slot.previous_stage (stages ()));
+    refill (walked + stages () - 1, slot.previous_stage (stages ()));
+    if (stages () == 2)
+      prefetch (walked + 2);
     if (segment.reverse)
       state.rotate_by (scalars, false);
-    if (saved.tiles)
-      save (walked);
-    else
+    if (!saved.tiles)
       extend_factor (scalars);
+    else if (is_wanted (walked))
+      save (walked);
     state.add_chunk (shared.stage (stage).x, shared.stage (stage).k,
-                     scalars.weights, segment.reverse, unit,
-                     segment.height (walk.scan));
+                     scalars.weights, unit, segment.height (walk.scan));
     state.template await_chunk<0> ();
     if (!segment.reverse)
       state.rotate_by (scalars, true);
@@ -196,7 +228,7 @@ __launch_bounds__ (warpgroup_size, 2)
   open_arrivals (walker.shared.arrivals);
 #pragma unroll 1
   for (int stage = 0; stage < walker.stages () - 1; stage++)
-    walker.prefetch (stage, stage);
+    walker.refill (stage, stage);
   walker.state.begin (walk.scan, direction, segment, walk.scan.N,
                       direction.saved.tiles != nullptr);
   Slot slot;
@@ -269,9 +301,9 @@ Plan::carry_segments (const Part &part,
                       std::initializer_list<EndStates> directions)
 {
   const Shape &shape = part.shape;
-  Walk walk = {
-    part.scan, order, { 0, scan.time.segments, 0, scan.time.chunks }, 0, {}
-  };
+  Walk walk
+      = { part.scan, order, { 0, scan.time.segments, 0, scan.time.chunks },
+          0,         {},    false };
   int64_t slices = int64_t (scan.H) * scan.slices;
   int64_t carriers = most_segments > 1 ? scan.time.segments * slices : 0;
   for (const EndStates &states : directions)

@@ -1,5 +1,6 @@
 /* Both Mambas on tensor cores where N takes several launches, and where P and
-   N are no multiples of 16.  */
+   N are no multiples of 16; and Mamba-2's backward pass over pairs of chunks.
+ */
 
 #include "../trials.h"
 
@@ -18,6 +19,14 @@ static const struct smx_sizes odd[] = {
   { .B = 1, .T = 67, .H = 2, .G = 1, .P = 65, .N = 129, .R = 64 },
   { .B = 1, .T = 67, .H = 3, .G = 3, .P = 3, .N = 255, .R = 0 },
   { .B = 1, .T = 67, .H = 2, .G = 1, .P = 257, .N = 1, .R = 0 },
+};
+
+/* One chunk, a pair, a pair and a half, and several segments.  */
+static const struct smx_sizes paired[] = {
+  { .B = 2, .T = 50, .H = 2, .G = 1, .P = 64, .N = 128 },
+  { .B = 1, .T = 128, .H = 5, .G = 1, .P = 72, .N = 40 },
+  { .B = 2, .T = 150, .H = 4, .G = 2, .P = 24, .N = 200 },
+  { .B = 1, .T = 1200, .H = 1, .G = 1, .P = 16, .N = 100 },
 };
 
 /* Whether the device has tensor cores for a head of the usual size.  */
@@ -71,6 +80,25 @@ check_sizes (struct tally *tally, seqmix_context *context,
       }
 }
 
+/* Only bf16 without a gate takes that kernel.  */
+static void
+check_pairs (struct tally *tally, seqmix_context *context)
+{
+  struct seeds seeds = sweep_seeds (2);
+  for (uint64_t seed = seeds.first; seed < seeds.end; seed++)
+    for (size_t i = 0; i < SMX_COUNT_OF (paired); i++)
+      {
+        struct trial_problem problem
+            = full_problem (&smx_mamba2_scan_operator, SEQMIX_BF16, paired[i]);
+        problem.seed = seed * SMX_COUNT_OF (paired) + i;
+        if (seed > 1)
+          trial_randomize (&problem);
+        problem.long_memory = seed % 2;
+        exclude_tensor (&problem, "z");
+        check_on_tensor_cores (tally, context, &problem);
+      }
+}
+
 static void
 test_device (seqmix_context *context, const seqmix_device_info *device)
 {
@@ -89,6 +117,9 @@ test_device (seqmix_context *context, const seqmix_device_info *device)
       check_sizes (&tally, context, op, odd, SMX_COUNT_OF (odd));
       report_tally (&tally, device, "%s: sizes that need padding", op->name);
     }
+  struct tally tally = { 0 };
+  check_pairs (&tally, context);
+  report_tally (&tally, device, "mamba2_scan: chunks in pairs");
 }
 
 int

@@ -38,19 +38,6 @@ template <typename T> struct Weighted
   float off_diagonal[2];
 };
 
-/* One slice of one head, numbered through all heads.  */
-struct Item
-{
-  int index, head, slice;
-
-  SMX_INLINE Item
-  next (int slices) const
-  {
-    bool last = slice + 1 == slices;
-    return { index + 1, head + last, last ? 0 : slice + 1 };
-  }
-};
-
 template <typename T, int panels, int rotated> struct Warpgroup
 {
   using Stage = GradientStage<panels>;
@@ -82,16 +69,6 @@ template <typename T, int panels, int rotated> struct Warpgroup
   value_state_unit (const Stage &stage) const
   {
     return state_unit (stage, side) * (side ? 1 : dy_unit ());
-  }
-
-  /* The table's scale, for the thread's row H.  */
-  SMX_INLINE float
-  row_scale (const Weights &weights, int h) const
-  {
-    int row = own_row (h);
-    return side ? fast_exp2 (weights.gamma[tile_size - 1] - weights.gamma[row])
-                      * weights.w[row]
-                : fast_exp2 (weights.gamma[row]);
   }
 
   SMX_INLINE int64_t
@@ -196,7 +173,7 @@ template <typename T, int panels, int rotated> struct Warpgroup
   SMX_INLINE Weighted<T>
   weigh (const Stage &stage, const Accumulator &products, ChunkSums &sums)
   {
-    const Weights &weights = stage.weights;
+    const TokenWeights &weights = stage.weights;
     float skip = diagonal_skip (job.scan, stage.skip);
     Weighted<T> weighted = {};
     float diagonal[2] = {}, dy_dot_x = 0;
@@ -215,12 +192,9 @@ template <typename T, int panels, int rotated> struct Warpgroup
           SMX_UNROLL
           for (int h = 0; h < 2; h++)
             {
-              auto own = [&] (const Accumulator &of) {
-                return choose (lane () & 4, mask.element (of, h, 2 * h + 1),
-                               mask.element (of, h, 2 * h));
-              };
-              diagonal[h] = own (scores) * own (products);
-              dy_dot_x += own (products);
+              float product = mask.diagonal (products, h);
+              diagonal[h] = mask.diagonal (scores, h) * product;
+              dy_dot_x += product;
             }
         });
     if (side == 0)
@@ -258,7 +232,7 @@ template <typename T, int panels, int rotated> struct Warpgroup
     for (int h = 0; h < 2; h++)
       {
         int row = own_row (h);
-        scale[h] = row_scale (stage.weights, h);
+        scale[h] = stage.weights.state_scale (side, row);
         float dot = 0;
         SMX_UNROLL
         for (int j = 0; j < 8; j++)
@@ -393,8 +367,8 @@ template <typename T, int panels, int rotated> struct Warpgroup
     multiply_panels (gradient, values, stage.states[side], false);
     end_products ();
     float unit = value_state_unit (stage);
-    float scale[2] = { unit * row_scale (stage.weights, 0),
-                       unit * row_scale (stage.weights, 1) };
+    float scale[2] = { unit * stage.weights.state_scale (side, own_row (0)),
+                       unit * stage.weights.state_scale (side, own_row (1)) };
     await_products<0> (gradient);
     scale_rows (gradient, scale[0], scale[1]);
     SMX_UNROLL
@@ -473,7 +447,7 @@ template <typename T, int panels, int rotated> struct Warpgroup
   {
     int slices = job.scan.slices;
     int stages = job.room.stages;
-    Item item = { first, first / slices, first % slices }, fetched = item;
+    Item item = Item::numbered (first, slices), fetched = item;
     auto fetch_next = [&] (int stage, bool with_keys) {
       fetch<threads> (
           shared.arrivals[stage], fetched.index < end, [&] (auto &copy) {
@@ -523,28 +497,17 @@ __launch_bounds__ (threads, 1)
     chunk_gradients (const __grid_constant__ GradientJob job)
 {
 #if SMX_HAS_TILES
-  const Scan &scan = job.scan;
-  int block = int (blockIdx.x) - job.whole;
-  int shares = block < 0 ? 1 : job.shares, share = block % shares;
-  int task = job.whole + block / shares, group = task % job.G;
-  if (job.is_spare (task))
+  Share share (job);
+  if (job.is_spare (share.task))
     return;
   /* The shuffle tells the compiler that a warp agrees on it.  */
   int side = __shfl_sync (all_lanes, threadIdx.x / warpgroup_size, 0);
-  Chunk chunk = job.chunk_of (task);
+  Chunk chunk = job.chunk_of (share.task);
   auto &shared = shared_memory<GradientLayout<panels, rotated>> ();
-  Warpgroup<T, panels, rotated> warpgroup{ job, shared, side, chunk, group };
-  int64_t items = scan.heads_per_group * scan.slices;
-  warpgroup.run (int (group * items + share * items / shares),
-                 int (group * items + (share + 1) * items / shares));
-  SMX_UNROLL
-  for (int panel = 0; panel < panels; panel++)
-    if (shares == 1)
-      write_key_gradient (job, side, chunk, group, panel,
-                          narrow<T> (warpgroup.total[panel]));
-    else
-      job.partial[(int64_t (block) * 2 + side) * panels + panel].write (
-          warpgroup.total[panel]);
+  Warpgroup<T, panels, rotated> warpgroup{ job, shared, side, chunk,
+                                           share.group };
+  warpgroup.run (share.first_item, share.end_item);
+  share.write_totals<T> (job, side, chunk, warpgroup.total);
 #endif
 }
 
@@ -578,8 +541,12 @@ Plan::run_gradients (const Shape &shape, const Walk &walk,
                       choose_room (shape, cuda->most_shared_bytes) };
   with_shape (shape, [&] (auto type, auto panels, auto rotated) {
     using T = decltype (type);
-    launch (chunk_gradients<T, panels (), rotated ()>,
-            job.whole + left * shares, threads, job.room.bytes, job);
+    int64_t blocks = job.whole + left * shares;
+    if (walk.pairs_chunks)
+      launch_paired_gradients (shape, job, blocks);
+    else
+      launch (chunk_gradients<T, panels (), rotated ()>, blocks, threads,
+              job.room.bytes, job);
     if (shares > 1)
       launch (join_shares<T>, tiles, warpgroup_size, 0, job, shape.panels);
   });
