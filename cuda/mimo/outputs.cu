@@ -1,4 +1,5 @@
-/* The walk forward in time.  With E the decay from a run's start,
+/* Mamba-3 MIMO's outputs, by a walk from the sequence's start.  With E the
+   decay from a run's start,
 
      o = E q state^T + mask (q k^T) v + d v.
 
@@ -17,8 +18,10 @@ struct Shared
 {
   Tile c[2], b[2], k[2], v, state[2];
   Tile terms;
-  TokenRows x, z[2], dy[2]; /* by the parity of the run */
-  Rotations rotations;
+  TokenRows x;
+  /* By the parity of the run.  */
+  TokenRows z[2], dy[2];
+  RunScalars scalars[2];
   Inputs inputs;
   float mimo_z[ranks][tile_size];
   float down[ranks][tile_size]; /* mimo_o norm_weight */
@@ -31,9 +34,7 @@ static_assert (sizeof (Shared) <= shared_room);
 struct Walker : Place
 {
   Shared &shared = shared_memory<Shared> ();
-  float dt_bias = scan.dt_bias.get (scan.dt_bias.at (head));
   Accumulator state[2] = {};
-  Phase phase = {};
 
   SMX_INLINE explicit Walker (const Scan &scan) : Place (scan)
   {
@@ -60,12 +61,14 @@ struct Walker : Place
     fetch_keys (shared.b, scan.b[own_warp ()], run);
     fetch_rows (shared.x, scan.x, run);
     fetch_rows (shared.z[run & 1], scan.z, run);
+    fetch_object<warpgroup_size> (shared.scalars[run & 1],
+                                  scan.scalars + index_of (run));
     if (dy)
       fetch_rows (shared.dy[run & 1], *dy, run);
   }
 
   SMX_INLINE Accumulator
-  read_out (Fragment (&q)[2], const Weights &weights)
+  read_out (Fragment (&q)[2], const RunScalars &scalars)
   {
     Accumulator scores = {}, o = {};
     begin_products (q, scores, o);
@@ -76,18 +79,17 @@ struct Walker : Place
         multiply<T, true> (o, q[panel], shared.state[panel]);
       }
     end_products ();
-    Mask<false> mask (weights);
+    Mask<false> mask (scalars);
     await_products<0> (q, scores, o);
     Fragment masked = mask (scores);
     SMX_UNROLL
     for (int h = 0; h < 2; h++)
-      scale_row (o, h, of_lane (weights.from_start (), row_token (h)));
+      scale_row (o, h, scalars.from_start[row_token (h)]);
     add_skip (o, load_fragment (shared.v), shared.inputs.d);
     begin_products (masked, o);
     multiply<T> (o, masked, shared.v);
     end_products ();
-    advance_state (state, fast_exp2 (weights.total), shared.v,
-                   weights.to_end () * weights.later, shared.k);
+    advance_state<true> (state, shared.v, shared.k, scalars);
     await_products<0> (masked, o);
     return o;
   }
@@ -121,33 +123,28 @@ struct Walker : Place
   walk (const Matrix &to, const Matrix *dy, Use use)
   {
     int m = own_warp ();
-    Given given (*this, 0);
     if (runs > 0)
       fetch (0, dy);
+    await_copies ();
+    __syncthreads ();
     for (int run = 0; run < runs; run++)
       {
-        Rates rates = find_rates (*this, run, given, dt_bias);
-        float speeds[4];
-        find_rotations<false> (shared.rotations, phase, speeds, given, rates);
-        Weights weights (rates);
-        await_copies ();
-        __syncthreads ();
-
+        RunScalars &scalars = shared.scalars[run & 1];
         Fragment q[2];
         store_fragment (shared.state[0], narrow<T> (state[0]));
         store_fragment (shared.state[1], narrow<T> (state[1]));
         store_values (shared.v, shared.x, shared.inputs);
         store_keys (shared.k, shared.b, shared.inputs.b_bias[m],
-                    shared.rotations);
-        find_keys (q, shared.c, shared.inputs.c_bias[m], shared.rotations);
+                    scalars.rotations);
+        find_keys (q, shared.c, shared.inputs.c_bias[m], scalars.rotations);
         publish_tiles ();
 
         if (run + 1 < runs)
           fetch (run + 1, dy);
-        given = Given (*this, run + 1);
-        Accumulator o = read_out (q, weights);
+        Accumulator o = read_out (q, scalars);
         normalise (o, run);
         use (run, o);
+        await_copies ();
         __syncthreads ();
         write_sums (to, shared.terms, run);
       }
@@ -174,17 +171,13 @@ struct Walker : Place
   enter (const States &in)
   {
     int s = sequence.index;
-    if (own_pair () < scan.R)
-      phase = phase_of (in.phase.get (in.phase.at (s, head, own_pair ()))
-                        / (2 * pi));
     if (in.state.data)
       each_element ([&] (float &element, int p, int n) {
         element = in.state.get (in.state.at (s, head, p, n));
       });
     if (runs == 0 || !in.last_k.data || !in.last_x.data)
       return;
-    Rates rates = find_rates (*this, 0, Given (*this, 0), dt_bias);
-    float share = of_lane (rates.rest * rates.delta, 0);
+    float share = scan.scalars[index_of (0)].rest[0];
     for (int m = 0; m < scan.M; m++)
       each_element ([&] (float &element, int p, int n) {
         element += share * scan.mimo_x.get (scan.mimo_x.at (head, m, p))
@@ -214,11 +207,6 @@ struct Walker : Place
         out.state.set (out.state.at (s, head, p, n), element);
       });
     __syncthreads ();
-    if (own_pair () < scan.R && lane () < 8)
-      out.phase.set (out.phase.at (s, head, own_pair ()),
-                     runs ? float (phase.turns >> 8) * (pi * 0x1p-23F)
-                                + phase.flaw
-                          : in.phase.get (in.phase.at (s, head, own_pair ())));
     if (i < scan.P)
       out.last_x.set<T> (out.last_x.at (s, head, i),
                          runs ? last_token (shared.x, 0, i)
@@ -338,9 +326,6 @@ __launch_bounds__ (warpgroup_size, 2)
     store_fragment (shared.terms, terms);
   });
   gate.write (backward);
-  if (lane () < 8)
-    backward.last_phases[int64_t (blockIdx.x) * most_pairs + own_pair ()]
-        = walker.phase;
 #endif
 }
 

@@ -5,7 +5,7 @@
 #define SMX_MIMO_PLACE_CUH
 
 #include "cuda/mimo/plan.cuh"
-#include "cuda/tiles/product.cuh"
+#include "cuda/tiles/block.cuh"
 
 namespace smx::mimo
 {
@@ -27,21 +27,6 @@ struct TokenRows
   }
 };
 
-/* A value for each token and pair, permuted so that neither a fragment's lanes
-   nor those that share a pair meet in a bank.  */
-template <typename Value> struct alignas (16) PairTable
-{
-  Value values[run_size][most_pairs];
-
-  SMX_INLINE Value &
-  at (int token, int pair)
-  {
-    return values[token][pair ^ 8 * ((token ^ token >> 2) & 3)];
-  }
-};
-
-using Rotations = PairTable<float2>; /* cosines and sines */
-
 /* For one rank.  Columns that never rotate take it in one instruction a pair.
  */
 struct alignas (16) Bias
@@ -56,13 +41,7 @@ struct alignas (16) Inputs
 {
   Bias c_bias[ranks], b_bias[ranks];
   float mimo_x[ranks][tile_size], d[tile_size];
-};
-
-struct Rates
-{
-  float delta, lambda, rest, log_decay; /* rest is 1 - lambda */
-  /* Of delta by dt, and of the log decay by a and by delta.  */
-  float delta_slope, a_slope, decay_slope;
+  SplitPair split_mimo_x[ranks][tile_size / 2];
 };
 
 /* Where a sequence's runs start among those of all sequences.  */
@@ -110,15 +89,6 @@ sigmoid (float x)
   return fast_reciprocal (1 + fast_exp2 (-log2_e * x));
 }
 
-/* Keeps its relative accuracy where it is small, and a NaN.  */
-SMX_INLINE float
-softplus (float x)
-{
-  float e = fast_exp2 (-log2_e * fabsf (x));
-  float series = e * (1 - e * (0.5F - e * (0.33333333F - e / 4)));
-  return fmaxf (x, 0) + choose (e < 0.06F, series, __logf (1 + e));
-}
-
 SMX_INLINE void
 add_pairs (float2 (&sums)[4], uint4 vector)
 {
@@ -138,23 +108,35 @@ struct Place
   Sequence sequence;
   int head, runs;
 
-  SMX_INLINE explicit Place (const Scan &scan)
-      : scan (scan), sequence (scan.time.sequence (int (blockIdx.x) / scan.H)),
-        head (int (blockIdx.x) % scan.H),
+  SMX_INLINE
+  Place (const Scan &scan, const Sequence &sequence, int head)
+      : scan (scan), sequence (sequence), head (head),
         runs (int ((unsigned (sequence.length) + run_size - 1) / run_size))
   {
+  }
+
+  SMX_INLINE explicit Place (const Scan &scan)
+      : Place (scan, scan.time.sequence (int (blockIdx.x) / scan.H),
+               int (blockIdx.x) % scan.H)
+  {
+  }
+
+  SMX_INLINE int
+  tokens_from (int run) const
+  {
+    return run < runs ? sequence.length - run * run_size : 0;
   }
 
   SMX_INLINE bool
   has (int run, int token) const
   {
-    return token < sequence.length - run * run_size;
+    return token < tokens_from (run);
   }
 
   SMX_INLINE int64_t
   token_of (int run, int token) const
   {
-    return unsigned (sequence.start) + unsigned (run * run_size + token);
+    return unsigned (sequence.start) + unsigned (run) * run_size + token;
   }
 
   /* In a tensor [B,T,H] or [B,T,H,R].  */
@@ -194,8 +176,8 @@ struct Place
   fetch_keys (Tile (&halves)[2], const Matrix &from, int run) const
   {
     int token = lane () >> 3, column = lane () & 7, half = from.width / 2;
-    const uint16_t *source
-        = address (from, head / scan.heads_per_group, run, token, 8 * column);
+    const uint16_t *source = address (
+        from, scan.heads_per_group.quotient (head), run, token, 8 * column);
     SMX_UNROLL
     for (int pass = 0; pass < 4;
          pass++, token += 4, source += 4 * from.token_stride)
@@ -264,6 +246,9 @@ struct Place
         if (m == 0)
           inputs.d[i] = channel (scan.d, i);
       }
+    inputs.split_mimo_x[m][lane ()]
+        = split_pair (parameter (scan.mimo_x, 2 * lane (), scan.P),
+                      parameter (scan.mimo_x, 2 * lane () + 1, scan.P));
   }
 
   /* SUMS are a ColumnSums' of the warp's rank.  */

@@ -68,7 +68,7 @@ Plan::Plan (smx_cuda *cuda, smx_call *call)
   scan.N = int (sizes.N);
   scan.R = int (sizes.R);
   scan.M = int (sizes.M);
-  scan.heads_per_group = int (sizes.H / sizes.G);
+  scan.heads_per_group = Divisor::of (sizes.H / sizes.G);
   scan.x = matrix_of (read_rows (args.x));
   scan.z = matrix_of (read_rows (args.z));
   for (int m = 0; m < scan.M; m++)
@@ -99,11 +99,12 @@ Plan::Plan (smx_cuda *cuda, smx_call *call)
 seqmix_status
 Plan::forward ()
 {
+  prepare (view_of (args.phase_in), view_of (args.phase_out));
   find_outputs (matrix_of (write_rows (args.y)),
-                { view_of (args.state_in), view_of (args.phase_in),
-                  view_of (args.last_k_in), view_of (args.last_x_in) },
-                { view_of (args.state_out), view_of (args.phase_out),
-                  view_of (args.last_k_out), view_of (args.last_x_out) });
+                { view_of (args.state_in), view_of (args.last_k_in),
+                  view_of (args.last_x_in) },
+                { view_of (args.state_out), view_of (args.last_k_out),
+                  view_of (args.last_x_out) });
   return finish ();
 }
 
@@ -128,17 +129,25 @@ Plan::take_terms (const seqmix_tensor &gradient)
   return { data, { shape[1], 1, P * H, H }, false };
 }
 
-/* As [B,T,H,R].  */
+/* For a GRADIENT [H].  */
 View
-Plan::take_angle_terms (const seqmix_tensor &gradient)
+Plan::take_run_terms (const seqmix_tensor &gradient)
 {
-  if (!smx_present (&gradient) || gradient.rank == 4 || scan.R == 0)
-    return view_of (gradient);
-  int64_t shape[] = { call->sizes.B, call->sizes.T, scan.H, scan.R };
+  if (!smx_present (&gradient))
+    return {};
+  int64_t shape[] = { int64_t (scan.time.chunks) * chunk_runs, scan.H };
   Sum &sum = sums[sum_count++];
-  sum = { &gradient, smx_take (&call->scratch, SEQMIX_F32, 4, shape), scan.H,
-          scan.R };
+  sum = { &gradient, smx_take (&call->scratch, SEQMIX_F32, 2, shape), shape[0],
+          scan.H };
   return view_of (sum.terms);
+}
+
+/* As many as first_run can number.  */
+int64_t
+Plan::run_heads () const
+{
+  const smx_sizes &sizes = call->sizes;
+  return smx_product (sizes.B * sizes.T / run_size + sizes.S, sizes.H);
 }
 
 seqmix_status
@@ -146,19 +155,20 @@ Plan::backward ()
 {
   const auto &grads
       = *static_cast<const seqmix_mimo_scan_args *> (call->grads);
-  const smx_sizes &sizes = call->sizes;
-  int64_t runs = smx_product (sizes.B * sizes.T / run_size + sizes.S, sizes.H);
-  Backward backward = { take<Saved> (runs),
-                        take<Phase> (sizes.S * sizes.H * most_pairs),
-                        take<KeyTerms> (runs),
+  prepare ({}, {});
+  Backward backward = { take<Saved> (run_heads ()),
+                        take<RunGradients> (run_heads ()),
+                        take<KeyTerms> (run_heads ()),
+                        take_progress (*this, scan.time.chunks * call->sizes.G,
+                                       scan.heads_per_group),
                         matrix_of (read_rows (grads.y)),
                         matrix_of (write_rows (grads.x)),
                         matrix_of (write_rows (grads.z)),
                         view_of (grads.dt),
                         view_of (grads.a),
                         view_of (grads.trap),
-                        take_angle_terms (grads.angle),
-                        take_terms (grads.dt_bias),
+                        angle_view (grads.angle),
+                        take_run_terms (grads.dt_bias),
                         take_terms (grads.b_bias),
                         take_terms (grads.c_bias),
                         take_terms (grads.mimo_x),
@@ -166,7 +176,9 @@ Plan::backward ()
                         take_terms (grads.mimo_o),
                         take_terms (grads.d) };
   find_output_gradients (backward);
-  find_gradients (backward, grads.b, grads.c);
+  find_gradients (backward);
+  sum_key_terms (backward, grads.b, grads.c);
+  find_token_gradients (backward);
   SMX_TRY (finish ());
   for (const Sum *sum = sums; sum < sums + sum_count; sum++)
     SMX_TRY (smx_gpu_sum (&cuda->gpu, call, sum->gradient, &sum->terms,

@@ -9,7 +9,7 @@
 #ifndef SMX_MIMO_PLAN_CUH
 #define SMX_MIMO_PLAN_CUH
 
-#include "cuda/common/planner.cuh"
+#include "cuda/common/overlap.cuh"
 
 namespace smx::mimo
 {
@@ -17,6 +17,7 @@ namespace smx::mimo
 using T = bf16;
 
 constexpr int ranks = 4, run_size = tile_size / ranks, most_pairs = 32;
+constexpr int chunk_runs = tile_size / run_size;
 
 /* Each kernel stays within what lets two blocks share an H100's SM.  */
 constexpr int shared_room = 113 * 1024;
@@ -29,27 +30,62 @@ struct Matrix
   int width;
 };
 
+/* A value for each token and pair, permuted so that a fragment's lanes do not
+   meet in a bank.  */
+template <typename Value> struct alignas (16) PairTable
+{
+  Value values[run_size][most_pairs];
+
+  SMX_INLINE Value &
+  at (int token, int pair)
+  {
+    return values[token][pair ^ 8 * (token & 3)];
+  }
+};
+
+using Rotations = PairTable<uint32_t>; /* cosine and sine, in f16 */
+
+/* One run of one head.  Past the sequence's end, the weights are zero.  */
+struct RunScalars
+{
+  Rotations rotations;
+  float gamma[run_size]; /* log2 of the decay up to a token */
+  /* The weights with which it reaches itself and later tokens, and what it
+     adds to the later weight of the token before.  */
+  float own[run_size], later[run_size], rest[run_size];
+  /* The decays from the run's start to the token, and from it to the end.  */
+  float from_start[run_size], to_end[run_size];
+};
+
+/* Their gradients.  */
+struct RunGradients
+{
+  PairTable<float> phase;
+  /* Of rotating all that follows the run's start.  */
+  float state_phase[most_pairs];
+  float own[run_size], later[run_size];
+  /* What a token's output took from earlier ones in the run, and from the
+     state, each times its gradient.  */
+  float from_run[run_size], from_state[run_size];
+  float decay; /* of the run's, in its log */
+};
+
 struct Scan
 {
   Timeline time;
-  int H, P, N, R, M, heads_per_group;
+  int H, P, N, R, M;
+  Divisor heads_per_group;
   Matrix x, z, b[ranks], c[ranks];
   View dt, dt_bias, a, trap, angle;
   View b_bias, c_bias, mimo_x, mimo_z, mimo_o, norm_weight, d;
   float a_floor, eps;
   bool heavy_tail, activated;
+  RunScalars *scalars;
 };
 
 struct States
 {
-  View state, phase, last_k, last_x;
-};
-
-/* In 2^-32 turns, so that sums are exact and wrap by themselves.  */
-struct Phase
-{
-  uint32_t turns;
-  float flaw; /* zero, or the NaN that an integer cannot hold */
+  View state, last_k, last_x;
 };
 
 /* What the backward pass keeps of a run of a head.  */
@@ -65,12 +101,14 @@ struct KeyTerms
   uint4 operands[2][2][4][warpgroup_size]; /* [c or b][panel][step] */
 };
 
-/* A View of terms is [S,H,M,columns]: each block writes its own sums.  */
+/* Each block writes its own terms of the parameters' gradients, as
+   [S,H,M,columns], or for dt_bias [runs,H].  */
 struct Backward
 {
   Saved *saved;
-  Phase *last_phases; /* [S,H,most_pairs] */
+  RunGradients *run_gradients;
   KeyTerms *key_terms;
+  Progress progress; /* of the KeyTerms of each chunk and group */
   Matrix dy, dx, dz;
   View dt, a, trap, angle;
   View dt_bias, b_bias, c_bias, mimo_x, mimo_z, mimo_o, d;
@@ -93,19 +131,25 @@ private:
 
   const seqmix_mimo_scan_args &args;
   Scan scan = {};
-  Sum sums[9] = {};
+  Sum sums[7] = {};
   int sum_count = 0;
 
   View take_terms (const seqmix_tensor &gradient);
-  View take_angle_terms (const seqmix_tensor &gradient);
+  View take_run_terms (const seqmix_tensor &gradient);
+  int64_t run_heads () const;
+
+  /* In prepare.cu.  */
+  void prepare (const View &phase_in, const View &phase_out);
 
   /* In outputs.cu.  */
   void find_outputs (const Matrix &y, const States &in, const States &out);
   void find_output_gradients (const Backward &backward);
 
-  /* In gradients.cu.  */
-  void find_gradients (const Backward &backward, const seqmix_tensor &db,
-                       const seqmix_tensor &dc);
+  /* In backward.cu, key_gradients.cu and token_gradients.cu.  */
+  void find_gradients (const Backward &backward);
+  void sum_key_terms (const Backward &backward, const seqmix_tensor &db,
+                      const seqmix_tensor &dc);
+  void find_token_gradients (const Backward &backward);
 };
 
 /* [B,T,G,N] of [B,T,M,G,N].  */
