@@ -83,7 +83,7 @@ smx_plugin_launch (struct smx_gpu *gpu, const struct smx_launch *launch,
           .blockDim = { (unsigned)launch->group_size, 1, 1 },
           .stream = cuda->stream,
           .attrs = &early,
-          .numAttrs = cuda->launches_early };
+          .numAttrs = cuda->launches_early && !launch->waits_for_room };
   return smx_cuda_check (cuda,
                          cudaLaunchKernelExC (&config, function, arguments),
                          launch->kernel);

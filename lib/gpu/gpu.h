@@ -39,6 +39,10 @@ struct smx_launch
   int variant;        /* its VARIANT */
   int64_t groups;     /* up to 2^31 - 1; with none, nothing runs */
   int64_t group_size;
+  /* Its groups may all be resident at once, and run long.  Launched before the
+     last kernel has ended, they would crowd the compute units that it leaves
+     first.  */
+  bool waits_for_room;
   /* The list ends at the first null.  An absent tensor is a null pointer in
      the kernel; any other needs its smx_gpu_offset added.  */
   const seqmix_tensor *buffers[SMX_MAX_BUFFERS];

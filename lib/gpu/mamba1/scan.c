@@ -223,6 +223,7 @@ launch_blocks (const struct scan *scan, struct smx_launch *launch)
   const struct smx_mamba1_params *p = &scan->params;
   launch->dtype = scan->call->dtype;
   launch->variant += scan->vectors;
+  launch->waits_for_room = true;
   launch->group_size
       = SMX_MAMBA1_THREADS (smx_gpu_class (scan->gpu), launch->dtype);
   launch->groups = smx_product (p->segments.count, p->G * p->blocks);
