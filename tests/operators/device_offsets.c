@@ -138,7 +138,9 @@ many_sequences (struct tally *tally, seqmix_context *context,
   int64_t offsets[MANY + 1] = { 0 }, entries = 2 * (int64_t)MANY + 1;
   for (int s = 0; s < MANY; s++)
     offsets[s + 1] = offsets[s] + (s == 300 ? 70 : s % 3);
-  exclude_states (&problem);
+  /* kalman_gain needs its variance.  */
+  if (problem.op->id != SMX_KALMAN_GAIN)
+    exclude_states (&problem);
   struct trial trial;
   start_packed (&trial, context, problem, offsets, MANY, false);
   seqmix_tensor spread, *view = field_of (&trial, "offsets");
