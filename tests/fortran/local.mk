@@ -10,6 +10,7 @@ fortran_test_libraries = tests/fortran/libtap.la $(fortran_libraries)
 fortran_tests = \
   tests/fortran/arrays.test \
   tests/fortran/contexts.test \
+  tests/fortran/decoding.test \
   tests/fortran/layers.test \
   tests/fortran/models.test \
   tests/fortran/operators.test \
@@ -24,6 +25,9 @@ tests_fortran_arrays_test_LDADD = $(fortran_test_libraries)
 
 tests_fortran_contexts_test_SOURCES = tests/fortran/contexts.f90
 tests_fortran_contexts_test_LDADD = $(fortran_test_libraries)
+
+tests_fortran_decoding_test_SOURCES = tests/fortran/decoding.f90
+tests_fortran_decoding_test_LDADD = $(fortran_test_libraries)
 
 tests_fortran_layers_test_SOURCES = tests/fortran/layers.f90
 tests_fortran_layers_test_LDADD = $(fortran_test_libraries)

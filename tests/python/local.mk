@@ -11,6 +11,7 @@ EXTRA_DIST += $(python_tests) \
   tests/python/tensors.py \
   tests/python/test_accelerate.py \
   tests/python/test_compat.py \
+  tests/python/test_decoding.py \
   tests/python/test_distributed.py \
   tests/python/test_examples.py \
   tests/python/test_modules.py \

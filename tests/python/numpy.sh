@@ -5,4 +5,4 @@
 . "${top_srcdir:?}/tests/python/common.sh"
 
 needs numpy
-run_tests test_operators test_modules
+run_tests test_operators test_modules test_decoding
