@@ -1,6 +1,8 @@
 /* move_rows in host memory, as one of the backend's copies for each row.
    Indices there have been checked, so only SEQMIX_SKIP names no row.  */
 
+#include <string.h>
+
 #include "backend/host.h"
 
 static int64_t
@@ -47,10 +49,44 @@ find_ends (const struct smx_move *move, int64_t s, seqmix_tensor *to,
     *to = smx_slice (move->rows, 1, start, end - start);
 }
 
+/* Of one row of TENSOR; 0 unless that is dense.  */
+static int64_t
+dense_row_bytes (const seqmix_tensor *tensor)
+{
+  seqmix_tensor row = smx_slice (*tensor, 0, 0, 1);
+  return smx_is_dense (&row) ? smx_bytes (&row) : 0;
+}
+
+/* A copy through the backend costs far more than a short row does.  */
+static void
+gather_bytes (const struct smx_move *move, int64_t first, int64_t end,
+              int64_t bytes)
+{
+  const seqmix_tensor *table = &move->table, *rows = &move->rows;
+  int64_t size = smx_dtype_size (rows->dtype);
+  for (int64_t s = first; s < end; s++)
+    {
+      int64_t index = entry_of (&move->indices, s);
+      char *to = (char *)smx_data (rows) + s * rows->strides[0] * size;
+      if (index < 0 || index >= table->shape[0])
+        memset (to, 0, (size_t)bytes);
+      else
+        memcpy (to,
+                (char *)smx_data (table) + index * table->strides[0] * size,
+                (size_t)bytes);
+    }
+}
+
 void
 smx_host_move_some (struct smx_device *device, const struct smx_move *move,
                     int64_t first, int64_t end)
 {
+  if (move->kind == SMX_GATHER && move->table.dtype == move->rows.dtype
+      && dense_row_bytes (&move->table) && dense_row_bytes (&move->rows))
+    {
+      gather_bytes (move, first, end, dense_row_bytes (&move->rows));
+      return;
+    }
   for (int64_t s = first; s < end; s++)
     {
       if (move->kind == SMX_MASK && entry_of (&move->indices, s) >= 0)

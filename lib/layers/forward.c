@@ -86,7 +86,7 @@ run_part (struct smx_pass *pass, const struct smx_part *part,
     {
       y = smx_stage_rows (pass, outputs, &part->y,
                           part->y.dtype == SEQMIX_F32 ? SEQMIX_F32
-                                                      : pass->plan->dtype,
+                                                      : (int)pass->plan->dtype,
                           part->y.shape[2]);
       body.y = y.rows;
       body.mask = (struct smx_move){ .kind = SMX_MASK,
@@ -154,6 +154,41 @@ forward_part (struct smx_pass *pass, struct smx_part part)
   return run_part (pass, &part, indices, slots);
 }
 
+/* Like TENSOR, which may be absent, but for COUNT sequences.  */
+static seqmix_tensor
+take_fewer (struct smx_pass *pass, seqmix_tensor tensor, int64_t count)
+{
+  tensor.shape[0] = count;
+  return smx_present (&tensor) ? smx_take_dense (
+             &pass->temporary, tensor.dtype, tensor.rank, tensor.shape)
+                               : tensor;
+}
+
+static seqmix_status
+forward_unskipped (struct smx_pass *pass, struct smx_part part)
+{
+  struct smx_selection chosen
+      = smx_select_unskipped (pass->context, &part.batch);
+  int64_t count = chosen.rows.shape[0];
+  struct smx_move in = { .kind = SMX_GATHER,
+                         .table = part.x,
+                         .rows = take_fewer (pass, part.x, count),
+                         .indices = chosen.rows };
+  struct smx_move out = { .kind = SMX_GATHER,
+                          .table = take_fewer (pass, part.y, count),
+                          .rows = part.y,
+                          .indices = chosen.places };
+  part.x = in.rows;
+  part.y = out.table;
+  part.batch.B = part.batch.S = count;
+  part.batch.indices = chosen.slots;
+  SMX_TRY (smx_pass_move (pass, &in));
+  if (count > 0)
+    SMX_TRY (forward_part (pass, part));
+  SMX_TRY (smx_pass_move (pass, &out));
+  return smx_copy_out (pass, (struct smx_staged){ 0 }, &out.rows);
+}
+
 seqmix_status
 smx_forward (struct smx_pass *pass, const struct smx_request *request)
 {
@@ -162,7 +197,10 @@ smx_forward (struct smx_pass *pass, const struct smx_request *request)
   for (struct smx_part part = { 0 };
        smx_next_part (pass->context, request, &part);)
     {
-      SMX_TRY (forward_part (pass, part));
+      bool drops = request->drops_skipped && part.starts && part.ends
+                   && part.batch.T > 0;
+      SMX_TRY (drops ? forward_unskipped (pass, part)
+                     : forward_part (pass, part));
       pass->kept.scratch.used = kept;
       pass->temporary.scratch.used = temporary;
     }

@@ -7,7 +7,9 @@ enum
   /* A stretch is a multiple of every kernel's chunk.  */
   GRAIN = 64,
   /* With this many tokens, what does not grow with them is negligible.  */
-  PROBED_TOKENS = 1 << 20
+  PROBED_TOKENS = 1 << 20,
+  /* Skipped sequences are dropped if they are more than one in so many.  */
+  DROPPED_SHARE = 16
 };
 
 /* A GPU needs more work at a time.  */
@@ -45,14 +47,14 @@ count_token_bytes (struct smx_pass probe, const struct smx_request *request,
 static int64_t
 sequence_bytes (const struct smx_plan *plan)
 {
-  int64_t largest = 0;
+  int64_t largest = 1;
   for (int64_t i = 0; i < plan->states.count; i++)
     largest = smx_max (largest, smx_entry_elements (&plan->states.entries[i]));
   return 2 * largest * smx_dtype_size (plan->wide);
 }
 
-seqmix_status
-smx_choose_parts (const struct smx_pass *pass, struct smx_request *request)
+static seqmix_status
+choose_limits (const struct smx_pass *pass, struct smx_request *request)
 {
   seqmix_context *context = pass->context;
   const struct smx_batch *batch = &request->batch;
@@ -73,11 +75,41 @@ smx_choose_parts (const struct smx_pass *pass, struct smx_request *request)
   if (!apart && batch->B * batch->T <= request->most_tokens
       && batch->S <= request->most_sequences)
     request->most_tokens = request->most_sequences = 0;
-  if (!packed || !request->most_tokens)
-    return SEQMIX_OK;
-  return smx_host_reserve (context, &context->part_offsets,
-                           (smx_min (batch->S, request->most_sequences) + 1)
-                               * (int64_t)sizeof (int64_t));
+  return SEQMIX_OK;
+}
+
+/* On a device, the copies would cost more than they save.  */
+static bool
+gains_by_dropping (const seqmix_context *context,
+                   const struct smx_batch *batch)
+{
+  if (!smx_present (&batch->indices) || smx_present (&batch->offsets)
+      || smx_present (&batch->snapshots)
+      || context->device->backend->memory != SEQMIX_HOST)
+    return false;
+  int64_t skipped = 0;
+  for (int64_t s = 0; s < batch->S; s++)
+    skipped += smx_offset_at (&batch->indices, s) == SEQMIX_SKIP;
+  return skipped * DROPPED_SHARE > batch->S;
+}
+
+seqmix_status
+smx_choose_parts (const struct smx_pass *pass, struct smx_request *request)
+{
+  seqmix_context *context = pass->context;
+  const struct smx_batch *batch = &request->batch;
+  SMX_TRY (choose_limits (pass, request));
+  request->drops_skipped = gains_by_dropping (context, batch);
+  int64_t sequences = request->most_tokens
+                          ? smx_min (batch->S, request->most_sequences)
+                          : batch->S;
+  int64_t entries = request->drops_skipped ? 3 * sequences
+                    : request->most_tokens && smx_present (&batch->offsets)
+                        ? sequences + 1
+                        : 0;
+  return entries ? smx_host_reserve (context, &context->part_indices,
+                                     entries * (int64_t)sizeof (int64_t))
+                 : SEQMIX_OK;
 }
 
 /* The tokens before sequence S, as if all were packed.  */
@@ -153,7 +185,7 @@ static void
 renumber_offsets (seqmix_context *context, const struct smx_batch *whole,
                   struct smx_part *part)
 {
-  int64_t *offsets = context->part_offsets.data, count = part->batch.S + 1;
+  int64_t *offsets = context->part_indices.data, count = part->batch.S + 1;
   for (int64_t i = 0; i < count; i++)
     offsets[i] = tokens_before (whole, part->first + i)
                  - tokens_before (whole, part->first);
@@ -195,4 +227,23 @@ smx_next_part (seqmix_context *context, const struct smx_request *request,
   part->in = smx_states_of (request->args.state_in);
   part->out = smx_states_of (request->args.state_out);
   return true;
+}
+
+struct smx_selection
+smx_select_unskipped (seqmix_context *context, const struct smx_batch *batch)
+{
+  int64_t S = batch->S, count = 0;
+  int64_t *rows = context->part_indices.data;
+  int64_t *slots = rows + S, *places = slots + S;
+  for (int64_t s = 0; s < S; s++)
+    {
+      rows[count] = s;
+      slots[count] = smx_offset_at (&batch->indices, s);
+      places[s] = slots[count] == SEQMIX_SKIP ? SEQMIX_SKIP : count++;
+    }
+  return (struct smx_selection){
+    smx_dense (rows, SEQMIX_HOST, SEQMIX_I64, 1, &count),
+    smx_dense (slots, SEQMIX_HOST, SEQMIX_I64, 1, &count),
+    smx_dense (places, SEQMIX_HOST, SEQMIX_I64, 1, &S)
+  };
 }

@@ -17,12 +17,22 @@ struct smx_part
   int64_t next_token; /* in its sequence, unless it ENDS */
 };
 
+/* The sequences of a part that are not skipped.  */
+struct smx_selection
+{
+  seqmix_tensor rows, slots; /* of each of those */
+  seqmix_tensor places; /* of each of the part's among those, or SEQMIX_SKIP */
+};
+
 /* Sets the limits of REQUEST.  PASS is counting, and is left as it was.  */
 seqmix_status smx_choose_parts (const struct smx_pass *pass,
                                 struct smx_request *request);
 /* Moves *PART, which starts as zeros, to the next.  False after the last.  */
 bool smx_next_part (seqmix_context *context, const struct smx_request *request,
                     struct smx_part *part);
+/* For a part of a request that drops_skipped.  Valid until the next.  */
+struct smx_selection smx_select_unskipped (seqmix_context *context,
+                                           const struct smx_batch *batch);
 
 /* forward.c: all the parts, in the phase of PASS.  */
 seqmix_status smx_forward (struct smx_pass *pass,

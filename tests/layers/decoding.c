@@ -3,6 +3,7 @@
    Each is compared with a plain taped call in f32 on one sequence, which takes
    none of those paths.  */
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "rig.h"
@@ -64,8 +65,12 @@ agree (const struct rig *rig, double *got, double *want, int64_t count,
   double error = trial_error (got, want, count);
   free (got);
   free (want);
-  return error
-         <= trial_module_tolerance (rig->outputs.scan, dtype, false, count);
+  double allowed
+      = trial_module_tolerance (rig->outputs.scan, dtype, false, count);
+  if (!(error <= allowed))
+    tap_note ("%" PRId64 " values have error %.3g, above %.3g", count, error,
+              allowed);
+  return error <= allowed;
 }
 
 /* The plain call on COUNT tokens of sequence S.  It writes the rig's y, and
@@ -155,24 +160,50 @@ is_all (double *values, int64_t count, double value)
   return good;
 }
 
+/* The tolerance is for a whole y, so its sequences are collected.  */
+struct outputs
+{
+  double *got, *want;
+  int64_t count;
+};
+
+static void
+collect (seqmix_context *context, struct outputs *all, seqmix_tensor got,
+         seqmix_tensor want)
+{
+  double *values[] = { fetch (context, &got), fetch (context, &want) };
+  size_t bytes = (size_t)smx_elements (&got) * sizeof (double);
+  memcpy (all->got + all->count, values[0], bytes);
+  memcpy (all->want + all->count, values[1], bytes);
+  all->count += smx_elements (&got);
+  free (values[0]);
+  free (values[1]);
+}
+
+/* A 16-bit state is rounded between tokens too, if the call is cut there.  */
+static seqmix_dtype
+precision_of (struct scene scene)
+{
+  return scene.state_dtype ? scene.state_dtype : scene.dtype;
+}
+
 static bool
-judge (struct rig *rig, struct scene scene, const seqmix_module_args *args,
-       int64_t s)
+judge_sequence (struct rig *rig, struct scene scene,
+                const seqmix_module_args *args, int64_t s, struct outputs *all)
 {
   seqmix_context *context = rig->context;
-  /* A 16-bit state is rounded between tokens too, if the call is cut there. */
-  seqmix_dtype dtype = scene.state_dtype ? scene.state_dtype : scene.dtype;
+  seqmix_dtype dtype = precision_of (scene);
   int64_t length = length_of (rig, s), size = seqmix_state_size (rig->module);
   int64_t shown = scene.last_only ? 1 : length, slot = slot_of (scene, s);
+  int64_t spare = snapshot_slots[s];
   seqmix_tensor y = scene.last_only ? smx_slice (args->y, 0, s, 1)
                                     : tokens_of (rig, args->y, s, 0, length);
   if (slot == SEQMIX_SKIP)
     return is_all (fetch (context, &y), smx_elements (&y), 0)
-           && is_all (row_of (rig, args->state_in, snapshot_slots[s]), size,
-                      0);
+           && is_all (row_of (rig, args->state_in, spare), size, 0);
   bool good = true;
   if (scene.snapshots && length > 0)
-    good = agree (rig, row_of (rig, args->state_in, snapshot_slots[s]),
+    good = agree (rig, row_of (rig, args->state_in, spare),
                   run_alone (rig, s, snapshot_after (rig, s)), size, dtype);
   good &= agree (rig, row_of (rig, args->state_in, slot),
                  run_alone (rig, s, scene.only_reads ? 0 : length), size,
@@ -180,10 +211,22 @@ judge (struct rig *rig, struct scene scene, const seqmix_module_args *args,
   if (length == 0)
     return good && is_all (fetch (context, &y), smx_elements (&y), NAN);
   free (run_alone (rig, s, length));
-  seqmix_tensor want = tokens_of (rig, rig->args.y, s, length - shown, shown);
-  return good
-         && agree (rig, fetch (context, &y), fetch (context, &want),
-                   smx_elements (&y), dtype);
+  collect (context, all, y,
+           tokens_of (rig, rig->args.y, s, length - shown, shown));
+  return good;
+}
+
+static bool
+judge (struct rig *rig, struct scene scene, const seqmix_module_args *args)
+{
+  bool good = true;
+  struct outputs all
+      = { .got = zeroed (smx_elements (&args->y), sizeof (double)),
+          .want = zeroed (smx_elements (&args->y), sizeof (double)) };
+  for (int64_t s = 0; s < SEQUENCES; s++)
+    good &= judge_sequence (rig, scene, args, s, &all);
+  return agree (rig, all.got, all.want, all.count, precision_of (scene))
+         && good;
 }
 
 static struct rig *
@@ -233,9 +276,7 @@ plays (seqmix_context *context, const struct recipe *recipe,
         context, seqmix_host_tensor (snapshots, SEQMIX_I64, 2, args.x.shape),
         scene.on_device);
   REQUIRE (seqmix_module_forward (context, tested->module, &args, NULL));
-  bool good = true;
-  for (int64_t s = 0; s < SEQUENCES; s++)
-    good &= judge (rig, scene, &args, s);
+  bool good = judge (rig, scene, &args);
   seqmix_tensor *owned[]
       = { &args.y, &args.state_indices, &args.snapshot_indices };
   for (int i = 0; i < (scene.on_device ? 3 : 1); i++)
@@ -250,6 +291,8 @@ static const struct scene scenes[] = {
   { .tokens = 1, .slots = true },
   { .tokens = 1, .slots = true, .on_device = true, .last_only = true },
   { .tokens = 1, .state_dtype = SEQMIX_BF16, .f32 = true },
+  { .tokens = 5, .slots = true, .last_only = true, .only_reads = true },
+  { .tokens = 40, .slots = true, .f32 = true },
   { .tokens = 4, .slots = true, .snapshots = true, .on_device = true },
   { .tokens = 3, .slots = true, .snapshots = true, .state_dtype = SEQMIX_F16 },
   { .tokens = 150, .last_only = true, .f32 = true },
@@ -295,11 +338,11 @@ repeats (seqmix_context *context, const struct recipe *recipe)
       if (call == 11)
         REQUIRE (seqmix_workspace_release (context));
       if (call == 23)
-        REQUIRE (seqmix_state_resize (context, args.state_in, 3 * SLOTS));
+        REQUIRE (
+            seqmix_state_resize (context, args.state_in, INT64_C (3) * SLOTS));
     }
   bool good = true;
-  for (int64_t s = 0; s < SEQUENCES; s++)
-    good &= judge (rig, scene, &all, s);
+  good &= judge (rig, scene, &all);
   REQUIRE (seqmix_tensor_free (context, &all.y));
   seqmix_state_destroy (args.state_in);
   rig_destroy (tested);

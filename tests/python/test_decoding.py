@@ -29,6 +29,7 @@ class Decoding(unittest.TestCase):
                 y = layer(x[:, :3], pool, state_indices=[4, SKIP, 0], snapshot_indices=marks)
                 self.assertLess(error(y[::2], whole[::2, :3]), 1e-9)
                 self.assertFalse(y[1].any())
+                self.assertFalse(layer(x, pool, state_indices=[SKIP] * 3).any())
                 tokens = numpy.stack([x[2, 3:], x[0, 2:3], x[1, :1]])
                 y = layer(tokens, pool, state_indices=numpy.array([0, 1, 2], "i4"))
                 self.assertLess(error(y[:, 0], whole[[2, 0, 1], [3, 2, 0]]), 1e-9)

@@ -144,7 +144,7 @@ seqmix_context_destroy (seqmix_context *context)
   free (context->chosen.data);
   free (context->fetched.data);
   free (context->sent.data);
-  free (context->part_offsets.data);
+  free (context->part_indices.data);
   free (context->stage_starts.data);
   free (context);
 }

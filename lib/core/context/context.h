@@ -48,7 +48,7 @@ struct seqmix_context
   struct smx_host_buffer chosen;  /* a flag for each sequence of a state */
   struct smx_host_buffer fetched; /* offsets from a GPU */
   struct smx_host_buffer sent;    /* indices on their way to a GPU */
-  struct smx_host_buffer part_offsets; /* of a part of a module's call */
+  struct smx_host_buffer part_indices; /* of a part of a module's call */
   struct smx_host_buffer stage_starts; /* in the tape of a backward pass */
 
   bool timing;

@@ -131,7 +131,7 @@ gemv_strip (const struct gemv *job, int64_t v, int64_t m, int tokens,
   for (int64_t k = 0; k < job->whole; k += GEMV_STEP)
     {
       UNROLL
-      for (int i = 0; i < GEMV_STRIP * GEMV_STEP * size; i += CACHE_LINE)
+      for (int i = 0; i < size * GEMV_STRIP * GEMV_STEP; i += CACHE_LINE)
         // NOLINTNEXTLINE(performance-no-int-to-ptr): it may be past the end
         __builtin_prefetch ((const void *)(ahead + (uintptr_t)i), 0, 2);
       ahead += (uintptr_t)(size * GEMV_STRIP * GEMV_STEP);
