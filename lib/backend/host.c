@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 seqmix_status
 smx_host_count (const struct smx_services *services, struct smx_error *error,
@@ -12,6 +13,21 @@ smx_host_count (const struct smx_services *services, struct smx_error *error,
   (void)services, (void)error;
   *count = 1;
   return SEQMIX_OK;
+}
+
+/* Weights and states are streamed faster from those.  It is only advice.  */
+static void
+ask_for_huge_pages (char *memory, int64_t bytes)
+{
+#ifdef MADV_HUGEPAGE
+  const int64_t page = 2 << 20;
+  int64_t before = (int64_t)(-(uintptr_t)memory % (uintptr_t)page);
+  int64_t whole = (bytes - before) / page * page;
+  if (whole > 0)
+    madvise (memory + before, (size_t)whole, MADV_HUGEPAGE);
+#else
+  (void)memory, (void)bytes;
+#endif
 }
 
 seqmix_status
@@ -26,6 +42,7 @@ smx_host_allocate (struct smx_device *device, int64_t bytes, void **handle)
     return SMX_FAIL (device, SEQMIX_ERROR_MEMORY,
                      "cannot allocate %" PRId64 " bytes of host memory",
                      bytes);
+  ask_for_huge_pages (*handle, bytes);
   return SEQMIX_OK;
 }
 
