@@ -1,7 +1,7 @@
 /* gemv, as primitives.h defines it.  A first loop finds the inputs u.  In the
-   second, an item is LANES of the weight's rows, which are read once, where
-   they lie and in their own type.  Each sum has one vector of partial sums, so
-   its bits do not depend on the other rows.  */
+   second, an item is a run of the weight's rows, which are read once, LANES
+   at a time, where they lie and in their own type.  Each sum has one vector of
+   partial sums, so its bits do not depend on the other rows.  */
 
 #ifndef SMX_CPU_COMMON_GEMV_H
 #define SMX_CPU_COMMON_GEMV_H
@@ -21,6 +21,7 @@ struct gemv
   const struct smx_call *call;
   struct tile u;
   int64_t whole; /* the columns that are read in whole steps */
+  int64_t run;   /* the rows of an item */
 };
 
 /* Two vectors of a dense ROW of DTYPE, from column K.  bf16 widens in place,
@@ -125,7 +126,7 @@ gemv_strip (const struct gemv *job, int64_t v, int64_t m, int tokens,
   UNROLL
   for (int i = 0; i < GEMV_STRIP; i++)
     rows[i] = row_of (&args->weight, 1, smx_min (v + i, V - 1), 0, 0);
-  /* The next item's strip is asked for in the order in which it lies.  */
+  /* The next block's strip is asked for in the order in which it lies.  */
   uintptr_t ahead = (uintptr_t)rows[0].data
                     + (uintptr_t)(LANES * args->weight.strides[0] * size);
   for (int64_t k = 0; k < job->whole; k += GEMV_STEP)
@@ -177,7 +178,8 @@ INLINE void
 gemv_blocks (const struct gemv *job, int64_t first, int64_t end, int dtype)
 {
   int64_t M = job->call->sizes.M;
-  for (int64_t v = first * LANES; v < end * LANES; v += LANES)
+  int64_t last = smx_min (end * job->run, job->call->sizes.V);
+  for (int64_t v = first * job->run; v < last; v += LANES)
     {
       int64_t m = 0;
       for (; m + GEMV_TOKENS <= M; m += GEMV_TOKENS)
@@ -208,8 +210,9 @@ smx_cpu_gemv (const struct smx_device *device, struct smx_call *call)
 {
   const smx_gemv_args *args = call->args;
   int64_t M = call->sizes.M, V = call->sizes.V, K = call->sizes.K;
-  struct gemv job = { call, take_tile (&call->scratch, M, K),
-                      args->weight.strides[1] == 1 ? K - K % GEMV_STEP : 0 };
+  struct gemv job
+      = { call, take_tile (&call->scratch, M, K),
+          args->weight.strides[1] == 1 ? K - K % GEMV_STEP : 0, 0 };
   if (call->measuring)
     return;
   struct smx_loop inputs
@@ -218,6 +221,9 @@ smx_cpu_gemv (const struct smx_device *device, struct smx_call *call)
   struct smx_loop blocks = smx_plan_loop (
       device, smx_ceil_div (V, LANES),
       (2 * (double)M + SMX_ELEMENT_WORK / 2) * (double)V * (double)padded (K));
+  /* A thread's stream is broken at each item, so it gets few.  */
+  job.run = LANES * smx_ceil_div (smx_max (blocks.items, 1), blocks.threads);
+  blocks.items = smx_ceil_div (V, job.run);
   smx_parallel_for (&blocks, gemv_task, &job);
 }
 
