@@ -60,6 +60,17 @@ smx_cuda_describe (int index, seqmix_device_info *info)
   info->usable = has_code_for (capability);
   snprintf (info->description, sizeof info->description, "%.120s (sm_%d)",
             properties.name, capability);
+  int driver = 0;
+  cudaDriverGetVersion (&driver);
+  info->is_integrated = properties.integrated;
+  info->memory_bytes = (int64_t)properties.totalGlobalMem;
+  snprintf (info->driver, sizeof info->driver,
+            "CUDA %d.%d, with the runtime %d.%d", driver / 1000,
+            driver % 1000 / 10, CUDART_VERSION / 1000,
+            CUDART_VERSION % 1000 / 10);
+  snprintf (info->pci_address, sizeof info->pci_address, "%04x:%02x:%02x.0",
+            (unsigned)properties.pciDomainID, (unsigned)properties.pciBusID,
+            (unsigned)properties.pciDeviceID);
   if (!info->usable)
     snprintf (info->problem, sizeof info->problem,
               "the plugin has code for %.200s, but not for sm_%d: configure "

@@ -13,6 +13,7 @@ lib_libseqmix_la_SOURCES = \
   lib/core/calls/routes.c \
   lib/core/calls/routes.h \
   lib/core/calls/sequences.c \
+  lib/core/calls/stretches.c \
   lib/core/checks/check.h \
   lib/core/checks/check_call.c \
   lib/core/checks/check_routes.c \

@@ -114,7 +114,12 @@ typedef struct seqmix_device_info
   int64_t dtypes; /* the floating-point types that it computes in */
   char name[32];  /* as seqmix_context_create takes it */
   char description[160];
-  char problem[320]; /* why it is not usable */
+  char problem[320];     /* why it is not usable */
+  int64_t is_integrated; /* a GPU that shares the host's memory */
+  /* The rest are zero or empty where they are not known.  */
+  int64_t memory_bytes, largest_buffer_bytes;
+  char driver[160];     /* its name and versions */
+  char pci_address[16]; /* such as "0000:3b:00.0" */
 } seqmix_device_info;
 
 void seqmix_device_info_init (seqmix_device_info *info, size_t size);
@@ -772,7 +777,8 @@ seqmix_status seqmix_module_block_config (seqmix_context *context,
 /* Parameters and gradients are f32, or f64 in an f64 module, and have the
    names and shapes of the authors' PyTorch modules.  A null NAME means all
    of them as one flat array.  A 16-bit module for inference has no such array,
-   and its matrices have its own type.  */
+   and its matrices have its own type.  Nor has a module that passes the
+   device's largest buffer.  */
 
 /* Null past the last.  */
 const char *seqmix_module_parameter_name (const seqmix_module *module,

@@ -22,7 +22,8 @@ print_device (const seqmix_device_info *info)
       printf (" %*s", (int)strlen (name),
               info->dtypes & SEQMIX_DTYPE_BIT (dtype) ? name : "-");
     }
-  printf ("  %s\n", info->description);
+  printf ("  %s%s\n", info->description,
+          info->is_integrated ? ", integrated" : "");
 }
 
 static void

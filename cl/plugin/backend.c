@@ -128,6 +128,7 @@ const struct smx_backend seqmix_plugin = {
   .run = run,
   .steps_in_place = smx_gpu_steps_in_place,
   .check_tensor = smx_cl_check_tensor,
+  .find_root = smx_cl_find_root,
   .upload = smx_cl_upload,
   .download = smx_cl_download,
   .send = smx_gpu_send,

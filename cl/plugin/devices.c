@@ -6,10 +6,17 @@
 
 #include "cl/plugin/opencl.h"
 
+#include <CL/cl_ext.h>
+
 enum
 {
   MOST_PLATFORMS = 32,
-  MOST_DEVICES = 128
+  MOST_DEVICES = 128,
+  PCI_BUS_INFO_KHR = 0x410F, /* older headers lack it */
+  NVIDIA = 0x10DE,
+  /* The longest walk of a work-group, under a watchdog.  That is 256 chunks,
+     so i915's 0.64 s allow each 2.5 ms.  */
+  WATCHED_TOKENS = 16384
 };
 
 /* The plugin's only mutable globals.  Each entry is written once.  All our
@@ -130,6 +137,37 @@ problem_of (cl_device_id device)
   return NULL;
 }
 
+/* From cl_khr_pci_bus_info, or else cl_amd_device_attribute_query, which has
+   no domain.  A driver refuses a query that it does not know.  */
+static void
+describe_address (cl_device_id device, char *text, size_t size)
+{
+  static const char format[] = "%04x:%02x:%02x.%x";
+  cl_uint pci[4]; /* domain, bus, device, function */
+  cl_device_topology_amd amd;
+  if (!clGetDeviceInfo (device, PCI_BUS_INFO_KHR, sizeof pci, pci, NULL))
+    snprintf (text, size, format, pci[0], pci[1], pci[2], pci[3]);
+  else if (!clGetDeviceInfo (device, CL_DEVICE_TOPOLOGY_AMD, sizeof amd, &amd,
+                             NULL)
+           && amd.raw.type == CL_DEVICE_TOPOLOGY_TYPE_PCIE_AMD)
+    snprintf (text, size, format, 0U, (cl_uchar)amd.pcie.bus,
+              (cl_uchar)amd.pcie.device, (cl_uchar)amd.pcie.function);
+}
+
+static void
+describe_hardware (cl_device_id device, seqmix_device_info *info)
+{
+  info->is_integrated
+      = info->is_gpu && number (device, CL_DEVICE_HOST_UNIFIED_MEMORY);
+  info->memory_bytes = number (device, CL_DEVICE_GLOBAL_MEM_SIZE);
+  info->largest_buffer_bytes = number (device, CL_DEVICE_MAX_MEM_ALLOC_SIZE);
+  snprintf (info->driver, sizeof info->driver, "%.50s %.50s, %.55s",
+            platform_name (device).text,
+            text_of (device, CL_DRIVER_VERSION).text,
+            text_of (device, CL_DEVICE_VERSION).text);
+  describe_address (device, info->pci_address, sizeof info->pci_address);
+}
+
 static seqmix_device_info
 description_of (cl_device_id device)
 {
@@ -145,6 +183,7 @@ description_of (cl_device_id device)
   snprintf (info.description, sizeof info.description, "%.100s (%.50s)",
             text_of (device, CL_DEVICE_NAME).text, platform.text);
   snprintf (info.problem, sizeof info.problem, "%s", problem ? problem : "");
+  describe_hardware (device, &info);
   return info;
 }
 
@@ -266,6 +305,17 @@ create_queue (void *data)
   return smx_cl_check (cl, code, "clCreateCommandQueue");
 }
 
+/* Only NVIDIA's driver says whether it ends a long kernel.  */
+static bool
+may_have_watchdog (const struct smx_cl *cl)
+{
+  cl_bool times_out = CL_TRUE;
+  if (number (cl->id, CL_DEVICE_VENDOR_ID) == NVIDIA)
+    clGetDeviceInfo (cl->id, CL_DEVICE_KERNEL_EXEC_TIMEOUT_NV,
+                     sizeof times_out, &times_out, NULL);
+  return cl->gpu.limits.is_gpu && times_out;
+}
+
 seqmix_status
 smx_cl_attach (struct smx_cl *cl)
 {
@@ -280,6 +330,7 @@ smx_cl_attach (struct smx_cl *cl)
   device->largest_buffer = largest - largest % SMX_SCRATCH_ALIGNMENT;
   device->memory_bytes
       = smx_max (number (cl->id, CL_DEVICE_GLOBAL_MEM_SIZE), largest);
+  device->longest_stretch = may_have_watchdog (cl) ? WATCHED_TOKENS : 0;
   cl->sub_buffer_alignment
       = smx_max (number (cl->id, CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8,
                  SMX_SCRATCH_ALIGNMENT);

@@ -125,6 +125,24 @@ smx_cl_check_tensor (struct smx_device *device, const char *name,
   return SEQMIX_OK;
 }
 
+/* OpenCL allows no sub-buffer of a sub-buffer.  */
+bool
+smx_cl_find_root (const seqmix_tensor *tensor, seqmix_tensor *in_root)
+{
+  cl_mem parent = NULL;
+  size_t origin = 0;
+  clGetMemObjectInfo (tensor->handle, CL_MEM_ASSOCIATED_MEMOBJECT,
+                      sizeof (cl_mem), &parent, NULL);
+  if (!parent)
+    return false;
+  clGetMemObjectInfo (tensor->handle, CL_MEM_OFFSET, sizeof origin, &origin,
+                      NULL);
+  *in_root = *tensor;
+  in_root->handle = parent;
+  in_root->offset += (int64_t)origin;
+  return true;
+}
+
 seqmix_status
 smx_cl_upload (struct smx_device *device, void *handle, int64_t offset,
                const void *from, int64_t bytes)

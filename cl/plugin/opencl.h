@@ -61,6 +61,7 @@ seqmix_status smx_cl_fill (struct smx_device *device, void *handle, int byte,
                            int64_t bytes);
 seqmix_status smx_cl_check_tensor (struct smx_device *device, const char *name,
                                    const seqmix_tensor *tensor);
+bool smx_cl_find_root (const seqmix_tensor *tensor, seqmix_tensor *in_root);
 seqmix_status smx_cl_upload (struct smx_device *device, void *handle,
                              int64_t offset, const void *from, int64_t bytes);
 seqmix_status smx_cl_download (struct smx_device *device, void *to,

@@ -10,7 +10,7 @@ SEQMIX_BEGIN_DECLS
 
 /* Raise this with any change to this file or to the operators' structs, which
    plugins take to be whole.  */
-#define SMX_BACKEND_VERSION 15
+#define SMX_BACKEND_VERSION 16
 
 /* Returns from the enclosing function unless EXPRESSION is SEQMIX_OK.  */
 #define SMX_TRY(expression)                                                   \
@@ -53,6 +53,9 @@ struct smx_device
   /* In bytes, and SMX_TOO_MUCH unless open lowers them.  The first is a
      multiple of SMX_SCRATCH_ALIGNMENT.  */
   int64_t largest_buffer, memory_bytes;
+  /* 0, unless open sets it: the most tokens of a sequence that the backend
+     gets in a call with states.  */
+  int64_t longest_stretch;
 };
 
 #define SMX_FAIL(device, ...)                                                 \
@@ -260,6 +263,9 @@ struct smx_backend
      this device and inside its buffer, as far as the driver can tell.  */
   seqmix_status (*check_tensor) (struct smx_device *device, const char *name,
                                  const seqmix_tensor *tensor);
+  /* ?  If a checked TENSOR's handle is a part of another buffer, gives the
+     same view of that one.  */
+  bool (*find_root) (const seqmix_tensor *tensor, seqmix_tensor *in_root);
   /* Both have finished with the host's memory when they return.  */
   seqmix_status (*upload) (struct smx_device *device, void *handle,
                            int64_t offset, const void *from, int64_t bytes);

@@ -150,7 +150,7 @@ read_parameters (struct smx_checkpoint *checkpoint, const char *prefix,
   if (smx_takes_tokens (plan))
     module->stored_embedding = smx_stored_embedding (checkpoint);
   SMX_TRY (smx_load_lineage (checkpoint, prefix, module, terms));
-  return smx_parameters_changed (checkpoint->context, module, NULL);
+  return smx_parameters_changed (checkpoint->context, module);
 }
 
 seqmix_status

@@ -16,7 +16,7 @@ struct inventory
   struct smx_states states; /* in place of the FLATS */
   int count;
   const char *endings[2];
-  seqmix_tensor flats[2];
+  struct smx_flat flats[2];
 };
 
 struct item
@@ -33,8 +33,8 @@ state_inventory (const struct smx_plan *plan, struct smx_states states)
 
 /* The suffixes are the keys of PyTorch's AdamW.  */
 static struct inventory
-optimizer_inventory (const struct smx_plan *plan, seqmix_tensor mean,
-                     seqmix_tensor square)
+optimizer_inventory (const struct smx_plan *plan, struct smx_flat mean,
+                     struct smx_flat square)
 {
   return (struct inventory){ &plan->parameters,
                              .count = 2,
@@ -54,7 +54,7 @@ next_item (const struct inventory *inventory, int64_t *cursor,
       int64_t which = (*cursor)++ % inventory->count;
       if (entry->kind == SMX_OMITTED)
         continue;
-      const seqmix_tensor *flat = &inventory->flats[which];
+      const struct smx_flat *flat = &inventory->flats[which];
       stpcpy (stpcpy (item->name, entry->name), inventory->endings[which]);
       item->view = entry->kind == SMX_RECURRENT
                        ? smx_state_view (&inventory->states, entry)
@@ -75,7 +75,7 @@ borrow_all (struct smx_safetensors *content, struct inventory inventory)
 }
 
 /* Stands for a flat array that is not there yet.  */
-static const seqmix_tensor outline = { .memory = SEQMIX_HOST };
+static const struct smx_flat outline = { .first.memory = SEQMIX_HOST };
 
 static seqmix_status
 expect_all (struct smx_checkpoint *checkpoint, struct inventory inventory,
@@ -170,7 +170,8 @@ load_state (struct smx_checkpoint *checkpoint, const seqmix_module *module,
     return SMX_BAD_FILE (checkpoint, checkpoint->name,
                          "%.300s has too many sequences",
                          checkpoint->tensors->entry->name);
-  struct smx_states outlines = { outline, outline, sequences, 0, sequences };
+  struct smx_states outlines
+      = { outline, outline, .capacity = sequences, .count = sequences };
   SMX_TRY (expect_all (checkpoint, state_inventory (plan, outlines),
                        "this module's state"));
   SMX_TRY (check_lineage (checkpoint, module, options));

@@ -120,37 +120,35 @@ check_overlaps (seqmix_context *context, const struct smx_request *request,
 {
   const seqmix_module_args *args = &request->args;
   bool backward = request->backward;
-  const seqmix_tensor none = { 0 };
-  struct smx_states in = smx_states_of (args->state_in);
-  struct smx_states out = smx_states_of (args->state_out);
+  static const struct smx_flat none;
+  const seqmix_state *in = args->state_in, *out = args->state_out;
   const struct
   {
     const char *name;
-    seqmix_tensor tensor;
     bool written;
+    const seqmix_tensor *view; /* the caller's, or else */
+    const struct smx_flat *flat;
   } used[] = {
-    { names->x, args->x, backward },
-    { names->y, args->y, !backward },
-    { "offsets", request->batch.offsets, false },
-    { "state_indices", args->state_indices, false },
-    { "snapshot_indices", args->snapshot_indices, false },
-    { names->state_in, in.values, backward },
-    { names->state_in, in.matrices, backward },
-    { names->state_out, out.values, !backward },
-    { names->state_out, out.matrices, !backward },
-    { "the parameters", request->module->parameters, false },
-    { "the parameters", request->module->matrices, false },
-    { "the parameters' gradients",
-      backward ? request->module->gradients : none, true },
+    { names->x, backward, .view = &args->x },
+    { names->y, !backward, .view = &args->y },
+    { "offsets", false, .view = &request->batch.offsets },
+    { "state_indices", false, .view = &args->state_indices },
+    { "snapshot_indices", false, .view = &args->snapshot_indices },
+    { names->state_in, backward, .flat = in ? &in->all.values : &none },
+    { names->state_in, backward, .flat = in ? &in->all.matrices : &none },
+    { names->state_out, !backward, .flat = out ? &out->all.values : &none },
+    { names->state_out, !backward, .flat = out ? &out->all.matrices : &none },
+    { "the parameters", false, .flat = &request->module->parameters },
+    { "the parameters", false, .flat = &request->module->matrices },
+    { "the parameters' gradients", true,
+      .flat = backward ? &request->module->gradients : &none },
   };
-  enum
-  {
-    CALLERS_VIEWS = 5
-  };
-  for (size_t i = 0; i < CALLERS_VIEWS; i++)
+  for (size_t i = 0; used[i].view; i++)
     for (size_t j = i + 1; j < SMX_COUNT_OF (used); j++)
       if ((used[i].written || used[j].written)
-          && smx_overlap (&used[i].tensor, &used[j].tensor))
+          && (used[j].view
+                  ? smx_views_overlap (context, used[i].view, used[j].view)
+                  : smx_overlaps_flat (context, used[i].view, used[j].flat)))
         return SMX_REFUSE (context, "%s is written, but overlaps %s",
                            used[used[i].written ? i : j].name,
                            used[used[i].written ? j : i].name);
@@ -191,7 +189,7 @@ check_states (seqmix_context *context, const struct smx_request *request,
       const char *name = i ? names->state_out : names->state_in;
       SMX_TRY (smx_check_state (context, name, states[i], request->module,
                                 has_slots ? -1 : batch->S));
-      int dtype = smx_states_of (states[i]).matrices.dtype;
+      int dtype = smx_states_of (states[i]).matrices.first.dtype;
       if (request->backward && smx_is_16_bit (dtype))
         return SMX_REFUSE (context, "%s is %s, but must be f32", name,
                            seqmix_dtype_name (dtype));

@@ -36,7 +36,7 @@ copy_states (struct smx_pass *pass, const struct smx_states *to,
 static seqmix_status
 pass_through (struct smx_pass *pass, const struct smx_part *part)
 {
-  if (smx_present (&part->out.matrices) && !smx_present (&part->batch.indices))
+  if (smx_has_states (&part->out) && !smx_present (&part->batch.indices))
     SMX_TRY (copy_states (pass, &part->out, &part->in));
   if (!pass->last_only || !smx_present (&part->y))
     return SEQMIX_OK;
@@ -49,7 +49,7 @@ stage_input (struct smx_pass *pass, const struct smx_part *part,
              seqmix_tensor *x)
 {
   const struct smx_plan *plan = pass->plan;
-  bool has_state = smx_present (&part->in.matrices);
+  bool has_state = smx_has_states (&part->in);
   *x = part->x;
   if (!pass->taped && smx_takes_tokens (plan))
     return smx_stage_indices (pass, x);
@@ -123,7 +123,7 @@ static seqmix_status
 link_stretch (struct smx_pass *pass, struct smx_part *part,
               const struct smx_states *carry)
 {
-  if (!smx_present (&carry->matrices))
+  if (!smx_has_states (carry))
     {
       part->in = part->starts ? part->in : part->out;
       return SEQMIX_OK;
@@ -145,7 +145,7 @@ forward_part (struct smx_pass *pass, struct smx_part part)
   int64_t slots = part.in.count;
   if (part.batch.B == 0 || part.batch.T == 0)
     return pass_through (pass, &part);
-  if (is_stretch && !smx_present (&part.out.matrices))
+  if (is_stretch && !smx_has_states (&part.out))
     carry = smx_take_states (pass, &pass->temporary, 1);
   SMX_TRY (smx_stage_indices (pass, &part.batch.indices));
   seqmix_tensor indices = part.batch.indices;

@@ -3,8 +3,8 @@
 
 #include "layers/module.h"
 
-/* Two scalars follow the gradients in their buffer, out of the caller's sight,
-   so that one fill clears all and one download reads both.  */
+/* A module's scalars lie together, so that one download reads the first two.
+   The norms of the gradients' buffers follow, if there are several.  */
 enum scalar
 {
   NORM,
@@ -13,41 +13,42 @@ enum scalar
 };
 
 static seqmix_tensor
-scalars_of (const seqmix_module *module)
+scalar_of (const seqmix_module *module, int64_t which)
 {
-  const seqmix_tensor *flat = &module->gradients;
-  return smx_run_of (flat, flat->shape[0], SCALARS);
-}
-
-static seqmix_tensor
-scalar_of (const seqmix_module *module, enum scalar which)
-{
-  seqmix_tensor scalar
-      = smx_dense (module->gradients.handle, module->gradients.memory,
-                   module->gradients.dtype, 0, NULL);
-  scalar.offset = smx_slice (scalars_of (module), 0, which, 1).offset;
+  seqmix_tensor scalar = smx_run_of (&module->scalars, which, 1);
+  scalar.rank = 0;
   return scalar;
 }
 
 seqmix_status
 smx_need_gradients (seqmix_context *context, seqmix_module *module)
 {
-  if (smx_present (&module->gradients))
+  if (smx_present (&module->scalars))
     return SEQMIX_OK;
   SMX_TRY (smx_check_trainable (context, module));
   const struct smx_plan *plan = module->held.plan;
-  int64_t length = plan->parameters.elements + SCALARS;
-  SMX_TRY (smx_allocate (context, plan->wide, 1, &length, &module->gradients));
-  module->gradients.shape[0] -= SCALARS;
-  return SEQMIX_OK;
+  SMX_TRY (smx_flat_allocate (context, &plan->parameters, SMX_WIDE_ENTRIES, 1,
+                              plan->wide, &module->gradients));
+  int64_t count = SCALARS + module->gradients.cuts + 1;
+  seqmix_status status
+      = smx_allocate (context, plan->wide, 1, &count, &module->scalars);
+  if (status != SEQMIX_OK)
+    smx_flat_free (context, &module->gradients);
+  return status;
+}
+
+static seqmix_status
+check_and_provide (seqmix_context *context, seqmix_module *module)
+{
+  SMX_TRY (smx_check_module (context, module));
+  return smx_need_gradients (context, module);
 }
 
 static seqmix_status
 find_gradient (seqmix_context *context, seqmix_module *module,
                const char *name, seqmix_tensor *view)
 {
-  SMX_TRY (smx_check_module (context, module));
-  SMX_TRY (smx_need_gradients (context, module));
+  SMX_TRY (check_and_provide (context, module));
   return smx_named_view (context, module, &module->gradients, name, view);
 }
 
@@ -64,10 +65,14 @@ seqmix_module_gradient (seqmix_context *context, seqmix_module *module,
 static seqmix_status
 zero (seqmix_context *context, seqmix_module *module)
 {
-  seqmix_tensor all;
-  SMX_TRY (find_gradient (context, module, NULL, &all));
-  all.shape[0] += SCALARS;
-  return smx_copy (context, &all, &(seqmix_tensor){ 0 });
+  static const seqmix_tensor zeros;
+  SMX_TRY (check_and_provide (context, module));
+  for (int64_t i = 0; i <= module->gradients.cuts; i++)
+    {
+      seqmix_tensor buffer = smx_flat_part (&module->gradients, i).buffer;
+      SMX_TRY (smx_copy (context, &buffer, &zeros));
+    }
+  return smx_copy (context, &module->scalars, &zeros);
 }
 
 seqmix_status
@@ -78,16 +83,49 @@ seqmix_module_zero_gradients (seqmix_context *context, seqmix_module *module)
   return smx_leave (context, &callers, zero (context, module));
 }
 
+/* Runs ARGS on all the gradients.  Their norm is that of the buffers' norms.
+ */
+static seqmix_status
+clip_buffers (seqmix_context *context, const seqmix_module *module,
+              smx_clip_args args)
+{
+  const struct smx_flat *flat = &module->gradients;
+  int64_t last = flat->cuts;
+  for (int64_t i = 0; last > 0 && i <= last; i++)
+    SMX_TRY (smx_run_quietly (
+        context, &smx_clip_operator,
+        &(smx_clip_args){ .size = sizeof args,
+                          .gradient = smx_flat_part (flat, i).buffer,
+                          .norm = scalar_of (module, SCALARS + i),
+                          .measure_only = 1 }));
+  if (last > 0)
+    args.measured = smx_run_of (&module->scalars, SCALARS, last + 1);
+  for (int64_t i = 0; i <= (args.measure_only ? 0 : last); i++)
+    {
+      args.gradient = smx_flat_part (flat, i).buffer;
+      SMX_TRY (smx_run_quietly (context, &smx_clip_operator, &args));
+      args.norm = (seqmix_tensor){ 0 };
+    }
+  return SEQMIX_OK;
+}
+
 static seqmix_status
 clip (seqmix_context *context, seqmix_module *module, double max_norm,
       const seqmix_tensor *norm)
 {
   smx_clip_args args = { .size = sizeof args, .max_norm = max_norm };
-  SMX_TRY (find_gradient (context, module, NULL, &args.gradient));
+  SMX_TRY (check_and_provide (context, module));
   args.not_finite = scalar_of (module, MARK);
   if (norm)
     args.norm = *norm;
-  return smx_run_quietly (context, &smx_clip_operator, &args);
+  /* A call sees one buffer, and NORM may lie in another.  */
+  if (module->gradients.cuts > 0 && smx_present (&args.norm))
+    {
+      SMX_TRY (smx_check_tensor (context, "norm", norm, true));
+      if (smx_overlaps_flat (context, norm, &module->gradients))
+        return SMX_REFUSE (context, "norm is written, but overlaps gradient");
+    }
+  return clip_buffers (context, module, args);
 }
 
 seqmix_status
@@ -108,10 +146,10 @@ measure (seqmix_context *context, seqmix_module *module,
     return smx_fail (context, SEQMIX_ERROR_UNSUPPORTED,
                      "a graph cannot capture it, as it waits for the device");
   smx_clip_args args = { .size = sizeof args, .measure_only = 1 };
-  SMX_TRY (find_gradient (context, module, NULL, &args.gradient));
+  SMX_TRY (check_and_provide (context, module));
   args.norm = scalar_of (module, NORM);
-  SMX_TRY (smx_run_quietly (context, &smx_clip_operator, &args));
-  seqmix_tensor from = scalars_of (module);
+  SMX_TRY (clip_buffers (context, module, args));
+  seqmix_tensor from = smx_run_of (&module->scalars, 0, SCALARS);
   seqmix_tensor to
       = smx_dense (values, SEQMIX_HOST, SEQMIX_F64, 1, from.shape);
   return smx_copy (context, &to, &from);

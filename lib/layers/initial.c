@@ -55,7 +55,7 @@ draw (const struct smx_entry *entry, int64_t index, uint64_t *stream)
 
 static seqmix_status
 fill_parameter (seqmix_context *context, const struct smx_entry *entry,
-                int64_t seed, const seqmix_tensor *flat, double *values)
+                int64_t seed, const struct smx_flat *flat, double *values)
 {
   uint64_t stream = smx_stream_for (seed, entry->name);
   int64_t total = smx_entry_elements (entry);
@@ -64,7 +64,7 @@ fill_parameter (seqmix_context *context, const struct smx_entry *entry,
       int64_t count = smx_min (BATCH, total - done);
       for (int64_t i = 0; i < count; i++)
         values[i] = draw (entry, done + i, &stream);
-      seqmix_tensor to = smx_slice (*flat, 0, entry->start + done, count);
+      seqmix_tensor to = smx_flat_view (flat, entry->start + done, 1, &count);
       seqmix_tensor from
           = smx_dense (values, SEQMIX_HOST, SEQMIX_F64, 1, &count);
       SMX_TRY (smx_copy (context, &to, &from));
@@ -74,7 +74,7 @@ fill_parameter (seqmix_context *context, const struct smx_entry *entry,
 
 seqmix_status
 smx_initialize (seqmix_context *context, const struct smx_plan *plan,
-                const seqmix_tensor *flat)
+                const struct smx_flat *flat)
 {
   double *values = malloc (BATCH * sizeof *values);
   if (!values)

@@ -137,14 +137,15 @@ declare_trios (const seqmix_layer_config *config, struct smx_entry *parameters)
       int64_t channels = channels_of (config, i);
       smx_declare_linear (&parameters[member (QKV_PROJ, i)],
                           trios[i].projection, channels, D, false);
-      parameters[member (QKV_PROJ, i)].joined = i > 0;
-      parameters[member (QKV_PROJ, i) + 1].joined = true;
       smx_declare_filter (&parameters[member (FILTERS, i)], trios[i].filter,
                           channels, config->conv_width, false);
       smx_declare_linear (&parameters[member (DOWN_PROJ, i)], trios[i].down, V,
                           D, false);
       smx_declare_linear (&parameters[member (UP_PROJ, i)], trios[i].up,
                           channels, V, trios[i].up_has_bias);
+      for (int j = i == 0; j < SMX_LINEAR_ENTRIES; j++)
+        parameters[member (QKV_PROJ, i) + j].joined
+            = parameters[member (DOWN_PROJ, i) + j].joined = true;
     }
   struct smx_entry *omega = &parameters[member (UP_PROJ, OMEGA - RETENTION)];
   omega[0].initial = omega[1].initial = SMX_ZEROS;

@@ -79,9 +79,9 @@ smx_narrow_map (struct smx_linear_map map, int64_t first, int64_t count)
 static seqmix_tensor
 weight_of (const struct smx_pass *pass, const struct smx_entry *linear)
 {
-  const seqmix_tensor *working = &pass->module->working;
-  return smx_present (working) ? smx_working_view (working, linear)
-                               : smx_value_of (pass, linear);
+  const struct smx_flat *working = &pass->module->working;
+  return smx_present (&working->first) ? smx_working_view (working, linear)
+                                       : smx_value_of (pass, linear);
 }
 
 static seqmix_tensor

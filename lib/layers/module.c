@@ -18,14 +18,14 @@ smx_object_create (seqmix_context *context, struct smx_plan *plan, size_t size)
 }
 
 void
-smx_object_destroy (struct smx_holding *held, seqmix_tensor *const *buffers,
+smx_object_destroy (struct smx_holding *held, struct smx_flat *const *arrays,
                     size_t count)
 {
   /* Not smx_enter: another thread may be using the owner.  */
   fenv_t callers;
   smx_hold_environment (&callers);
   for (size_t i = 0; i < count; i++)
-    smx_free (held->owner, buffers[i]);
+    smx_flat_free (held->owner, arrays[i]);
   fesetenv (&callers);
   smx_plan_release (held->plan);
   seqmix_context_destroy (held->owner);
@@ -51,7 +51,7 @@ smx_check_module (seqmix_context *context, const seqmix_module *module)
   if (!module)
     return SMX_REFUSE (context, "module is null");
   return smx_check_device (context, "module", &module->held,
-                           &module->parameters);
+                           &module->parameters.first);
 }
 
 seqmix_status
@@ -79,7 +79,7 @@ elements_changed (seqmix_context *context, void *owner, int64_t first,
   seqmix_module *module = owner;
   const struct smx_table *table = &module->held.plan->parameters;
   module->version++;
-  if (!smx_present (&module->working))
+  if (!smx_present (&module->working.first))
     return SEQMIX_OK;
   for (int64_t i = smx_first_entry_after (table, first);
        i < table->listed && table->by_start[i]->start < end; i++)
@@ -102,13 +102,27 @@ elements_changed (seqmix_context *context, void *owner, int64_t first,
 }
 
 seqmix_status
-smx_parameters_changed (seqmix_context *context, seqmix_module *module,
-                        const char *name)
+smx_parameters_changed (seqmix_context *context, seqmix_module *module)
 {
-  seqmix_tensor view = module->parameters;
-  if (name)
-    SMX_TRY (smx_named_view (context, module, &view, name, &view));
-  return smx_note_write (context, &view);
+  return elements_changed (context, module, 0,
+                           module->held.plan->parameters.elements);
+}
+
+static seqmix_status
+watch_parameters (seqmix_context *context, seqmix_module *module)
+{
+  const struct smx_flat *flat = &module->parameters;
+  module->watches = calloc ((size_t)flat->cuts + 1, sizeof *module->watches);
+  if (!module->watches)
+    return smx_fail (context, SEQMIX_ERROR_MEMORY,
+                     "no host memory for the list of modules");
+  for (int64_t i = 0; i <= flat->cuts; i++)
+    SMX_TRY (smx_watch_start (
+        context, &module->watches[i],
+        (struct smx_watch){ i ? &flat->rest[i - 1].buffer : &flat->first,
+                            smx_flat_part (flat, i).start, module,
+                            elements_changed }));
+  return SEQMIX_OK;
 }
 
 static seqmix_status
@@ -130,22 +144,19 @@ smx_module_create (seqmix_context *context, struct smx_plan *plan,
   if (!created)
     return SEQMIX_ERROR_MEMORY;
   created->serial = smx_new_serial ();
-  seqmix_status status
-      = smx_allocate (context, plan->wide, 1, &plan->parameters.elements,
-                      &created->parameters);
-  if (status == SEQMIX_OK && plan->working_elements > 0)
-    status = smx_allocate (context, plan->dtype, 1, &plan->working_elements,
-                           &created->working);
-  if (status == SEQMIX_OK && plan->parameters.narrow_elements > 0)
-    status
-        = smx_allocate (context, (int)plan->layer.dtype, 1,
-                        &plan->parameters.narrow_elements, &created->matrices);
+  const struct smx_table *table = &plan->parameters;
+  seqmix_status status = smx_flat_allocate (
+      context, table, SMX_WIDE_ENTRIES, 1, plan->wide, &created->parameters);
+  if (status == SEQMIX_OK && table->working_elements > 0)
+    status = smx_flat_allocate (context, table, SMX_WORKING_COPY, 1,
+                                plan->dtype, &created->working);
+  if (status == SEQMIX_OK && table->narrow_elements > 0)
+    status = smx_flat_allocate (context, table, SMX_NARROW_ENTRIES, 1,
+                                (int)plan->layer.dtype, &created->matrices);
   if (status == SEQMIX_OK)
     status = create_one (context, plan->wide, &created->one);
   if (status == SEQMIX_OK)
-    status = smx_watch_start (
-        context, &created->watch,
-        (struct smx_watch){ &created->parameters, created, elements_changed });
+    status = watch_parameters (context, created);
   if (status == SEQMIX_OK)
     *module = created;
   else
@@ -163,7 +174,7 @@ create_module (seqmix_context *context, struct smx_plan *plan,
   if (status == SEQMIX_OK)
     status = smx_initialize (context, plan, &created->parameters);
   if (status == SEQMIX_OK)
-    status = smx_parameters_changed (context, created, NULL);
+    status = smx_parameters_changed (context, created);
   smx_plan_release (plan);
   if (status == SEQMIX_OK)
     *module = created;
@@ -247,11 +258,18 @@ seqmix_module_destroy (seqmix_module *module)
 {
   if (!module)
     return;
-  smx_watch_stop (&module->watch);
-  seqmix_tensor *buffers[]
-      = { &module->parameters, &module->gradients, &module->working,
-          &module->matrices, &module->one };
-  smx_object_destroy (&module->held, buffers, SMX_COUNT_OF (buffers));
+  for (int64_t i = 0; module->watches && i <= module->parameters.cuts; i++)
+    smx_watch_stop (&module->watches[i]);
+  free (module->watches);
+  struct smx_flat one = { .first = module->one };
+  struct smx_flat scalars = { .first = module->scalars };
+  struct smx_flat *arrays[] = { &module->parameters,
+                                &module->gradients,
+                                &module->working,
+                                &module->matrices,
+                                &one,
+                                &scalars };
+  smx_object_destroy (&module->held, arrays, SMX_COUNT_OF (arrays));
 }
 
 /* CALLERS may be null.  */
@@ -329,7 +347,7 @@ seqmix_module_parameter_name (const seqmix_module *module, int64_t index)
 
 seqmix_status
 smx_named_view (seqmix_context *context, const seqmix_module *module,
-                const seqmix_tensor *flat, const char *name,
+                const struct smx_flat *flat, const char *name,
                 seqmix_tensor *view)
 {
   const struct smx_entry *entry = NULL;
@@ -338,10 +356,15 @@ smx_named_view (seqmix_context *context, const seqmix_module *module,
   if (name)
     SMX_TRY (smx_find_entry (context, &module->held.plan->parameters,
                              "parameter", name, &entry));
-  else if (smx_present (&module->matrices))
+  else if (smx_present (&module->matrices.first))
     return SMX_REFUSE (context, "a 16-bit module for inference has no flat "
                                 "array, as its parameters have two types");
-  *view = !entry          ? *flat
+  else if (flat->cuts > 0)
+    return smx_fail (context, SEQMIX_ERROR_UNSUPPORTED,
+                     "the module has no flat array, as a buffer of %s holds "
+                     "at most %" PRId64 " bytes; name each parameter",
+                     context->info.name, context->device->largest_buffer);
+  *view = !entry          ? flat->first
           : entry->narrow ? smx_stored_view (module, entry)
                           : smx_parameter_view (flat, entry);
   return SEQMIX_OK;
@@ -369,7 +392,7 @@ set_parameter (seqmix_context *context, seqmix_module *module,
   SMX_TRY (smx_check_copy (context, name ? name : "the flat array", &view,
                            "value", value));
   SMX_TRY (smx_copy (context, &view, value));
-  return smx_parameters_changed (context, module, name);
+  return smx_note_write (context, &view);
 }
 
 seqmix_status

@@ -16,12 +16,13 @@ struct smx_holding
 struct seqmix_module
 {
   struct smx_holding held;
-  /* Flat.  Gradients are absent until needed; the working copy unless the
-     activations have 16 bits.  */
-  seqmix_tensor parameters, gradients, working;
-  seqmix_tensor matrices; /* flat: the narrow parameters, or absent */
-  seqmix_tensor one;      /* a wide 1, of rank 0 */
-  struct smx_watch watch; /* of the parameters */
+  /* Gradients are absent until needed; the working copy unless the activations
+     have 16 bits.  */
+  struct smx_flat parameters, gradients, working;
+  struct smx_flat matrices;  /* the narrow parameters, or absent */
+  seqmix_tensor scalars;     /* go with the gradients: see gradients.c */
+  seqmix_tensor one;         /* a wide 1, of rank 0 */
+  struct smx_watch *watches; /* of each buffer of the parameters */
   int64_t serial;
   _Atomic int64_t version; /* counts changes to them */
   _Atomic int64_t lineage; /* 0 until smx_lineage_of has settled it */
@@ -59,7 +60,7 @@ struct seqmix_state
 struct seqmix_optimizer
 {
   struct smx_holding held;
-  seqmix_tensor mean, square; /* flat */
+  struct smx_flat mean, square;
   int64_t steps;
   int64_t lineage; /* of the module that it was made for or last stepped */
 };
@@ -88,9 +89,9 @@ struct seqmix_tape
    null.  Null, with a message, if memory runs out.  */
 void *smx_object_create (seqmix_context *context, struct smx_plan *plan,
                          size_t size);
-/* Frees the object that starts with HELD, and its COUNT BUFFERS.  */
+/* Frees the object that starts with HELD, and its COUNT ARRAYS.  */
 void smx_object_destroy (struct smx_holding *held,
-                         seqmix_tensor *const *buffers, size_t count);
+                         struct smx_flat *const *arrays, size_t count);
 /* Refuses the object called NAME unless CONTEXT can use its BUFFER.  */
 seqmix_status smx_check_device (seqmix_context *context, const char *name,
                                 const struct smx_holding *held,
@@ -106,11 +107,11 @@ seqmix_tensor smx_stored_view (const seqmix_module *module,
 /* The part of FLAT for the parameter NAME, or all if that is null.  */
 seqmix_status smx_named_view (seqmix_context *context,
                               const seqmix_module *module,
-                              const seqmix_tensor *flat, const char *name,
+                              const struct smx_flat *flat, const char *name,
                               seqmix_tensor *view);
-/* To be called once the parameter NAME has changed, or with null, all.  */
+/* To be called once all the parameters have been written.  */
 seqmix_status smx_parameters_changed (seqmix_context *context,
-                                      seqmix_module *module, const char *name);
+                                      seqmix_module *module);
 
 /* Its parameters are zero until the caller has filled them, and called
    smx_parameters_changed.  */

@@ -43,8 +43,7 @@ stack_elements (const struct smx_table *table, int64_t first)
 }
 
 /* Appends the parameters with weight decay, or those without.  The flat array
-   has no gaps, so those whose size would misalign the next come last.
-   KDN relies on neighbours of one shape staying together.  */
+   has no gaps, so those whose size would misalign the next come last.  */
 static void
 place_parameters (struct smx_table *table, bool decayed)
 {
@@ -87,14 +86,14 @@ complete_block_plans (struct smx_plan *plan)
 }
 
 static void
-place_working_copy (struct smx_plan *plan)
+place_working_copy (struct smx_table *table)
 {
-  for (int64_t i = 0; i < plan->parameters.count; i++)
+  for (int64_t i = 0; i < table->count; i++)
     {
-      struct smx_entry *entry = &plan->parameters.entries[i];
-      entry->working_start = plan->working_elements;
+      struct smx_entry *entry = &table->entries[i];
+      entry->working_start = table->working_elements;
       if (entry->kind == SMX_MATRIX)
-        plan->working_elements
+        table->working_elements
             += entry->shape[0] * smx_round_up (entry->shape[1], SMX_ROW_GRAIN);
     }
 }
@@ -169,7 +168,7 @@ lay_out (seqmix_context *context, struct smx_plan *plan)
   plan->decayed = plan->parameters.elements;
   place_parameters (&plan->parameters, false);
   if (smx_is_16_bit (plan->dtype) && !plan->inference)
-    place_working_copy (plan);
+    place_working_copy (&plan->parameters);
   place_states (&plan->states);
   /* The lists follow the entries in the plan's memory.  */
   void *end = plan->states.entries + plan->states.count;
@@ -319,24 +318,25 @@ smx_check_fit (seqmix_context *context, const char *name,
   return SEQMIX_OK;
 }
 
-static seqmix_tensor
-view_in (const seqmix_tensor *flat, int64_t start, int rank,
-         const int64_t *shape)
-{
-  if (!smx_present (flat))
-    return (seqmix_tensor){ 0 };
-  seqmix_tensor view
-      = smx_dense (flat->handle, flat->memory, flat->dtype, rank, shape);
-  view.offset = flat->offset + start * smx_dtype_size (flat->dtype);
-  return view;
-}
-
 seqmix_tensor
-smx_parameter_view (const seqmix_tensor *flat, const struct smx_entry *entry)
+smx_parameter_view (const struct smx_flat *flat, const struct smx_entry *entry)
 {
   if (entry->kind == SMX_OMITTED)
     return (seqmix_tensor){ 0 };
-  return view_in (flat, entry->start, entry->rank, entry->shape);
+  return smx_flat_view (flat, entry->start, entry->rank, entry->shape);
+}
+
+/* Repeats what smx_take_states took.  */
+static seqmix_tensor
+scattered_view (const struct smx_states *states, const struct smx_entry *entry,
+                int rank, const int64_t *shape)
+{
+  struct smx_scratch scratch = states->from;
+  int dtype = states->matrices.first.dtype;
+  for (const struct smx_entry *each = states->scattered; each < entry; each++)
+    smx_take (&scratch, dtype, 2,
+              (int64_t[]){ states->capacity, smx_entry_elements (each) });
+  return smx_take (&scratch, dtype, rank, shape);
 }
 
 static seqmix_tensor
@@ -344,8 +344,11 @@ view_of_state (const struct smx_states *states, const struct smx_entry *entry,
                int rank, const int64_t *shape)
 {
   seqmix_tensor all
-      = view_in (entry->narrow ? &states->matrices : &states->values,
-                 entry->start * states->capacity, rank, shape);
+      = states->scattered
+            ? scattered_view (states, entry, rank, shape)
+            : smx_flat_view (entry->narrow ? &states->matrices
+                                           : &states->values,
+                             entry->start * states->capacity, rank, shape);
   return smx_present (&all) ? smx_slice (all, 0, states->first, states->count)
                             : all;
 }
@@ -367,10 +370,11 @@ smx_state_rows (const struct smx_states *states, const struct smx_entry *entry)
 }
 
 seqmix_tensor
-smx_working_view (const seqmix_tensor *working, const struct smx_entry *entry)
+smx_working_view (const struct smx_flat *working,
+                  const struct smx_entry *entry)
 {
   seqmix_tensor view
-      = view_in (working, entry->working_start, 2, entry->shape);
+      = smx_flat_view (working, entry->working_start, 2, entry->shape);
   view.strides[0] = smx_round_up (entry->shape[1], SMX_ROW_GRAIN);
   return view;
 }

@@ -4,7 +4,7 @@
 #ifndef SMX_PLAN_H
 #define SMX_PLAN_H
 
-#include "core/checks/check.h"
+#include "layers/flat.h"
 #include "layers/spec.h"
 
 /* Rows are padded to this many elements: 16 bytes of a 16-bit type.  */
@@ -56,7 +56,7 @@ struct smx_table
 {
   struct smx_entry *entries;
   int64_t count;
-  int64_t elements, narrow_elements;
+  int64_t elements, narrow_elements, working_elements;
   /* Three lists of the LISTED entries that are not omitted.  */
   const struct smx_entry **in_order, **by_name, **by_start;
   int64_t listed;
@@ -75,7 +75,6 @@ struct smx_plan
   bool inference;
   struct smx_table parameters, states;
   int64_t decayed; /* the leading elements of the flat array */
-  int64_t working_elements;
   /* If the blocks' mixers differ, this plan as each of the model.mixers sees
      it: with its own layer and mixer, and the entries of the mixers before it
      in the cycle.  Otherwise null.  */
@@ -136,16 +135,27 @@ seqmix_status smx_check_fit (seqmix_context *context, const char *name,
                              const struct smx_table *theirs);
 
 /* Absent if FLAT is, or if ENTRY is omitted.  */
-seqmix_tensor smx_parameter_view (const seqmix_tensor *flat,
+seqmix_tensor smx_parameter_view (const struct smx_flat *flat,
                                   const struct smx_entry *entry);
 
 /* COUNT sequences from FIRST, in memory that has room for CAPACITY.  All zeros
    is no states.  */
 struct smx_states
 {
-  seqmix_tensor values, matrices; /* flat; the second has the narrow entries */
+  struct smx_flat values, matrices; /* the second has the narrow entries */
   int64_t capacity, first, count;
+  /* A temporary that passes a buffer is taken entry by entry, from scratch
+     that stood as FROM.  Then this is the first entry, and the flat arrays
+     give only the type.  */
+  const struct smx_entry *scattered;
+  struct smx_scratch from;
 };
+
+static inline bool
+smx_has_states (const struct smx_states *states)
+{
+  return smx_present (&states->matrices.first);
+}
 
 /* Absent if STATES are.  */
 seqmix_tensor smx_state_view (const struct smx_states *states,
@@ -154,7 +164,7 @@ seqmix_tensor smx_state_view (const struct smx_states *states,
 seqmix_tensor smx_state_rows (const struct smx_states *states,
                               const struct smx_entry *entry);
 /* A matrix in the flat 16-bit WORKING copy.  */
-seqmix_tensor smx_working_view (const seqmix_tensor *working,
+seqmix_tensor smx_working_view (const struct smx_flat *working,
                                 const struct smx_entry *entry);
 
 /* stages.c: sets the counts of the tables of PLAN; and once they have that
@@ -166,6 +176,6 @@ void smx_declare_entries (struct smx_plan *plan);
 /* initial.c: writes the initial values to the flat array.  */
 seqmix_status smx_initialize (seqmix_context *context,
                               const struct smx_plan *plan,
-                              const seqmix_tensor *flat);
+                              const struct smx_flat *flat);
 
 #endif

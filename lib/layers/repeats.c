@@ -27,8 +27,9 @@ static void
 describe_states (int64_t **next, struct smx_states states)
 {
   const int64_t words[]
-      = { (intptr_t)states.values.handle, (intptr_t)states.matrices.handle,
-          states.matrices.dtype, states.capacity, states.count };
+      = { (intptr_t)states.values.first.handle,
+          (intptr_t)states.matrices.first.handle, states.matrices.first.dtype,
+          states.capacity, states.count };
   *next = mempcpy (*next, words, sizeof words);
 }
 

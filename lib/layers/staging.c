@@ -83,8 +83,20 @@ smx_take_states (const struct smx_pass *pass, struct smx_region *region,
   int64_t lengths[]
       = { count * table->elements, count * table->narrow_elements };
   struct smx_states states = { .capacity = count, .count = count };
-  states.values = smx_take_dense (region, pass->plan->wide, 1, &lengths[0]);
-  states.matrices = smx_take_dense (region, pass->plan->wide, 1, &lengths[1]);
+  seqmix_dtype dtype = pass->plan->wide;
+  if (smx_product (smx_max (lengths[0], lengths[1]), smx_dtype_size (dtype))
+      <= region->scratch.buffer_bytes)
+    {
+      states.values.first = smx_take_dense (region, dtype, 1, &lengths[0]);
+      states.matrices.first = smx_take_dense (region, dtype, 1, &lengths[1]);
+      return states;
+    }
+  states.scattered = table->entries;
+  states.from = region->scratch;
+  for (int64_t i = 0; i < table->count; i++)
+    states.matrices.first = smx_take_dense (
+        region, dtype, 2,
+        (int64_t[]){ count, smx_entry_elements (&table->entries[i]) });
   return states;
 }
 

@@ -37,11 +37,10 @@ static seqmix_status
 allocate (seqmix_context *context, const struct smx_plan *plan, int dtype,
           struct smx_states *states)
 {
-  int64_t lengths[] = { states->capacity * plan->states.elements,
-                        states->capacity * plan->states.narrow_elements };
-  SMX_TRY (
-      smx_allocate (context, plan->wide, 1, &lengths[0], &states->values));
-  return smx_allocate (context, dtype, 1, &lengths[1], &states->matrices);
+  SMX_TRY (smx_flat_allocate (context, &plan->states, SMX_WIDE_ENTRIES,
+                              states->capacity, plan->wide, &states->values));
+  return smx_flat_allocate (context, &plan->states, SMX_NARROW_ENTRIES,
+                            states->capacity, dtype, &states->matrices);
 }
 
 static seqmix_status
@@ -119,15 +118,17 @@ seqmix_state_destroy (seqmix_state *state)
 {
   if (!state)
     return;
-  seqmix_tensor *buffers[] = { &state->all.values, &state->all.matrices };
+  struct smx_flat *arrays[] = { &state->all.values, &state->all.matrices };
   smx_forget_repeats (state);
-  smx_object_destroy (&state->held, buffers, SMX_COUNT_OF (buffers));
+  smx_object_destroy (&state->held, arrays, SMX_COUNT_OF (arrays));
 }
 
+/* Whether they are all that two buffers hold.  */
 static bool
 is_whole (const struct smx_states *states)
 {
-  return states->count == states->capacity;
+  return states->count == states->capacity && !states->scattered
+         && states->values.cuts == 0 && states->matrices.cuts == 0;
 }
 
 seqmix_status
@@ -136,8 +137,8 @@ smx_copy_states (seqmix_context *context, const struct smx_plan *plan,
 {
   if (is_whole (to) && is_whole (from))
     {
-      SMX_TRY (smx_copy (context, &to->values, &from->values));
-      return smx_copy (context, &to->matrices, &from->matrices);
+      SMX_TRY (smx_copy (context, &to->values.first, &from->values.first));
+      return smx_copy (context, &to->matrices.first, &from->matrices.first);
     }
   for (int64_t i = 0; i < plan->states.count; i++)
     {
@@ -148,6 +149,19 @@ smx_copy_states (seqmix_context *context, const struct smx_plan *plan,
   return SEQMIX_OK;
 }
 
+/* Spare room must not take a tensor past the device's largest buffer.  */
+static int64_t
+most_with_room (const seqmix_context *context, const struct smx_plan *plan)
+{
+  int64_t longest = 1;
+  for (int64_t i = 0; i < plan->states.count; i++)
+    longest = smx_max (longest, smx_entry_elements (&plan->states.entries[i]));
+  int64_t bytes
+      = smx_round_up (longest, SMX_ROW_GRAIN) * smx_dtype_size (plan->wide);
+  return smx_min (context->device->largest_buffer / bytes,
+                  most_sequences (plan));
+}
+
 static seqmix_status
 move_to_more_room (seqmix_context *context, seqmix_state *state,
                    int64_t sequences)
@@ -156,13 +170,14 @@ move_to_more_room (seqmix_context *context, seqmix_state *state,
   struct smx_states *old = &state->all, grown = { .count = old->count };
   grown.capacity
       = smx_max (sequences, smx_min (old->capacity + old->capacity / 2,
-                                     most_sequences (plan)));
-  seqmix_status status = allocate (context, plan, old->matrices.dtype, &grown);
+                                     most_with_room (context, plan)));
+  seqmix_status status
+      = allocate (context, plan, old->matrices.first.dtype, &grown);
   if (status == SEQMIX_OK)
     status = smx_copy_states (context, plan, &grown, old);
   struct smx_states *dropped = status == SEQMIX_OK ? old : &grown;
-  smx_free (context, &dropped->values);
-  smx_free (context, &dropped->matrices);
+  smx_flat_free (context, &dropped->values);
+  smx_flat_free (context, &dropped->matrices);
   if (status == SEQMIX_OK)
     *old = grown;
   return status;
@@ -201,7 +216,8 @@ smx_check_lone_state (seqmix_context *context, const char *name,
 {
   if (!state)
     return SMX_REFUSE (context, "%s is null", name);
-  return smx_check_device (context, name, &state->held, &state->all.matrices);
+  return smx_check_device (context, name, &state->held,
+                           &state->all.matrices.first);
 }
 
 seqmix_status

@@ -38,8 +38,8 @@ check_array (seqmix_context *context, const seqmix_state *state,
         context, "array has shape %s, but must be [%" PRId64 ",%" PRId64 "]",
         smx_shape_text (array->rank, array->shape).text, state->all.count,
         length);
-  if (smx_overlap (array, &state->all.values)
-      || smx_overlap (array, &state->all.matrices))
+  if (smx_overlaps_flat (context, array, &state->all.values)
+      || smx_overlaps_flat (context, array, &state->all.matrices))
     return SMX_REFUSE (context, "array overlaps state");
   return SEQMIX_OK;
 }

@@ -4,10 +4,10 @@
 
 static seqmix_status
 allocate_flat (seqmix_context *context, const struct smx_plan *plan,
-               seqmix_tensor *flat)
+               struct smx_flat *flat)
 {
-  return smx_allocate (context, plan->wide, 1, &plan->parameters.elements,
-                       flat);
+  return smx_flat_allocate (context, &plan->parameters, SMX_WIDE_ENTRIES, 1,
+                            plan->wide, flat);
 }
 
 void
@@ -66,8 +66,8 @@ seqmix_optimizer_destroy (seqmix_optimizer *optimizer)
 {
   if (!optimizer)
     return;
-  seqmix_tensor *buffers[] = { &optimizer->mean, &optimizer->square };
-  smx_object_destroy (&optimizer->held, buffers, SMX_COUNT_OF (buffers));
+  struct smx_flat *arrays[] = { &optimizer->mean, &optimizer->square };
+  smx_object_destroy (&optimizer->held, arrays, SMX_COUNT_OF (arrays));
 }
 
 int64_t
@@ -83,7 +83,7 @@ smx_check_lone_optimizer (seqmix_context *context,
   if (!optimizer)
     return SMX_REFUSE (context, "optimizer is null");
   return smx_check_device (context, "optimizer", &optimizer->held,
-                           &optimizer->mean);
+                           &optimizer->mean.first);
 }
 
 static seqmix_status
@@ -98,6 +98,18 @@ check_optimizer (seqmix_context *context, const seqmix_optimizer *optimizer,
         seqmix_dtype_name (own->wide), seqmix_dtype_name (plan->wide));
   return smx_check_fit (context, "optimizer", &own->parameters,
                         &plan->parameters);
+}
+
+/* Gives ARGS the buffers at element START.  The arrays are all cut alike.  */
+static void
+take_run (smx_adamw_args *args, const seqmix_module *module,
+          const seqmix_optimizer *optimizer, int64_t start)
+{
+  args->parameter = smx_flat_run (&module->parameters, start);
+  args->gradient = smx_flat_run (&module->gradients, start);
+  args->mean = smx_flat_run (&optimizer->mean, start);
+  args->square = smx_flat_run (&optimizer->square, start);
+  args->decayed = smx_max (module->held.plan->decayed - start, 0);
 }
 
 static seqmix_status
@@ -116,17 +128,13 @@ adamw_step (seqmix_context *context, seqmix_module *module,
                      "repeat the bias correction of this step");
   SMX_TRY (smx_need_gradients (context, module));
   smx_adamw_args args = { .size = sizeof args,
-                          .parameter = module->parameters,
-                          .gradient = module->gradients,
-                          .mean = optimizer->mean,
-                          .square = optimizer->square,
                           .step = optimizer->steps + 1,
-                          .decayed = module->held.plan->decayed,
                           .learning_rate = config.learning_rate,
                           .beta1 = config.beta1,
                           .beta2 = config.beta2,
                           .eps = config.eps,
                           .weight_decay = config.weight_decay };
+  take_run (&args, module, optimizer, 0);
   /* A bad config is refused whatever the gradients are.  */
   int64_t workspace;
   SMX_TRY (
@@ -137,7 +145,12 @@ adamw_step (seqmix_context *context, seqmix_module *module,
       context, module, args.square.dtype == SEQMIX_F64 ? 0x1p511 : 0x1p63));
   SMX_TRY (smx_lineage_of (context, module, &optimizer->lineage));
   /* Like any write to the parameters, this renews the working copy.  */
-  SMX_TRY (smx_run_quietly (context, &smx_adamw_operator, &args));
+  for (int64_t start = 0; start < module->held.plan->parameters.elements;
+       start += args.parameter.shape[0])
+    {
+      take_run (&args, module, optimizer, start);
+      SMX_TRY (smx_run_quietly (context, &smx_adamw_operator, &args));
+    }
   optimizer->steps++;
   return SEQMIX_OK;
 }

@@ -59,7 +59,7 @@ average_pieces (const struct reduction *reduction, int ranks, size_t bytes)
 {
   const double *shares = reduction->shares;
   char *pieces = reduction->pieces;
-  bool f64 = reduction->stage.flat.dtype == SEQMIX_F64;
+  bool f64 = reduction->stage.runs->dtype == SEQMIX_F64;
   size_t step = BLOCK * (f64 ? sizeof (double) : sizeof (float));
   for (size_t at = 0; at < bytes; at += step)
     {
@@ -78,7 +78,7 @@ average_part (struct smx_mpi_collective *call,
 {
   const struct reduction *reduction = (const struct reduction *)stage;
   int bytes = (int)(piece_length (call, count)
-                    * seqmix_dtype_size (stage->flat.dtype));
+                    * seqmix_dtype_size (stage->runs->dtype));
   SMX_MPI_TRY (smx_mpi_check (
       call, MPI_Alltoall (stage->buffer, bytes, MPI_BYTE, reduction->pieces,
                           bytes, MPI_BYTE, call->comm)));
@@ -89,7 +89,7 @@ average_part (struct smx_mpi_collective *call,
 }
 
 static seqmix_status
-prepare (struct smx_mpi_collective *call, seqmix_module *module, double weight,
+prepare (struct smx_mpi_collective *call, double weight,
          struct reduction *reduction)
 {
   size_t ranks = (size_t)call->size;
@@ -98,10 +98,8 @@ prepare (struct smx_mpi_collective *call, seqmix_module *module, double weight,
   if (!isfinite (weight) || weight < 0)
     return SMX_MPI_REFUSE (
         call, "weight is %g, but must be finite and at least 0", weight);
-  seqmix_tensor *flat = &reduction->stage.flat;
-  SMX_MPI_TRY (seqmix_module_gradient (call->context, module, NULL, flat));
-  size_t bytes = ranks * piece_length (call, smx_mpi_part_length (flat))
-                 * seqmix_dtype_size (flat->dtype);
+  size_t bytes = ranks * piece_length (call, reduction->stage.part_length)
+                 * seqmix_dtype_size (reduction->stage.runs->dtype);
   SMX_MPI_TRY (smx_mpi_allocate (call, bytes, &reduction->stage.buffer));
   return smx_mpi_allocate (call, bytes, &reduction->pieces);
 }
@@ -128,7 +126,7 @@ find_shares (struct smx_mpi_collective *call, double weight, double *shares)
    a share tells the others, by a NaN that reaches the mean.  */
 static seqmix_status
 spread_mark (seqmix_context *context, seqmix_module *module, double share,
-             const seqmix_tensor *flat)
+             const seqmix_tensor *run)
 {
   if (share == 0)
     return seqmix_module_zero_gradients (context, module);
@@ -136,7 +134,7 @@ spread_mark (seqmix_context *context, seqmix_module *module, double share,
   if (status != SEQMIX_ERROR_NOT_FINITE)
     return status;
   static const float not_a_number = NAN;
-  seqmix_tensor first = seqmix_slice (flat, 0, 0, 1);
+  seqmix_tensor first = seqmix_slice (run, 0, 0, 1);
   seqmix_tensor value
       = seqmix_host_tensor (&not_a_number, SEQMIX_F32, 1, first.shape);
   return seqmix_copy (context, &first, &value);
@@ -151,13 +149,13 @@ reduce (struct smx_mpi_collective *call, seqmix_module *module, double weight,
   seqmix_status matched = smx_mpi_match_configs (call, module, true, &configs);
   free (configs.layers);
   SMX_MPI_TRY (matched);
-  SMX_MPI_TRY (
-      smx_mpi_agree (call, prepare (call, module, weight, reduction)));
+  SMX_MPI_TRY (smx_mpi_find_runs (call, SEQMIX_OK, module, &reduction->stage));
+  SMX_MPI_TRY (smx_mpi_agree (call, prepare (call, weight, reduction)));
   double *shares = reduction->shares;
   SMX_MPI_TRY (find_shares (call, weight, shares));
   SMX_MPI_TRY (smx_mpi_agree (call, spread_mark (call->context, module,
                                                  shares[call->rank],
-                                                 &reduction->stage.flat)));
+                                                 reduction->stage.runs)));
   return smx_mpi_run_stage (call, &reduction->stage);
 }
 
@@ -168,10 +166,12 @@ seqmix_mpi_allreduce_gradients (seqmix_context *context, seqmix_module *module,
   struct smx_mpi_collective call = { .context = context,
                                      .comm = comm,
                                      .subject = "mpi_allreduce_gradients" };
-  struct reduction reduction
-      = { .stage
-          = { .read = true, .written = true, .exchange = average_part } };
+  struct reduction reduction = { .stage = { .of_gradients = true,
+                                            .read = true,
+                                            .written = true,
+                                            .exchange = average_part } };
   seqmix_status status = reduce (&call, module, weight, &reduction);
+  free (reduction.stage.runs);
   free (reduction.stage.buffer);
   free (reduction.pieces);
   free (reduction.shares);

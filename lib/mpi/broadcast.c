@@ -10,26 +10,28 @@ send_part (struct smx_mpi_collective *call, const struct smx_mpi_stage *stage,
            int64_t count)
 {
   return smx_mpi_bcast (call, call->root, stage->buffer,
-                        (size_t)count * seqmix_dtype_size (stage->flat.dtype));
+                        (size_t)count
+                            * seqmix_dtype_size (stage->runs->dtype));
 }
 
+/* Collective.  */
 static seqmix_status
 prepare (struct smx_mpi_collective *call,
          const struct smx_mpi_configs *configs, seqmix_module **module,
          struct smx_mpi_stage *stage)
 {
   seqmix_context *context = call->context;
+  seqmix_status status = SEQMIX_OK;
   if (!*module)
-    SMX_MPI_TRY (
-        configs->model.blocks == 0
-            ? seqmix_layer_create (context, &configs->layers->config, module)
-            : seqmix_model_create_mixed (context, &configs->model,
-                                         &configs->layers->config, module));
-  SMX_MPI_TRY (seqmix_module_parameter (context, *module, NULL, &stage->flat));
-  return smx_mpi_allocate (call,
-                           (size_t)smx_mpi_part_length (&stage->flat)
-                               * seqmix_dtype_size (stage->flat.dtype),
-                           &stage->buffer);
+    status
+        = configs->model.blocks == 0
+              ? seqmix_layer_create (context, &configs->layers->config, module)
+              : seqmix_model_create_mixed (context, &configs->model,
+                                           &configs->layers->config, module);
+  SMX_MPI_TRY (smx_mpi_find_runs (call, status, *module, stage));
+  size_t bytes
+      = (size_t)stage->part_length * seqmix_dtype_size (stage->runs->dtype);
+  return smx_mpi_agree (call, smx_mpi_allocate (call, bytes, &stage->buffer));
 }
 
 /* Collective.  Without the root's lineage, the other ranks could not load the
@@ -58,10 +60,11 @@ broadcast (struct smx_mpi_collective *call, seqmix_module **module)
   seqmix_status status
       = smx_mpi_match_configs (call, *module, is_root, &configs);
   if (status == SEQMIX_OK)
-    status = smx_mpi_agree (call, prepare (call, &configs, module, &stage));
+    status = prepare (call, &configs, module, &stage);
   free (configs.layers);
   if (status == SEQMIX_OK)
     status = smx_mpi_run_stage (call, &stage);
+  free (stage.runs);
   free (stage.buffer);
   SMX_MPI_TRY (status);
   return send_lineage (call, *module);

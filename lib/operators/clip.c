@@ -8,6 +8,7 @@ static const struct smx_tensor_spec tensors[] = {
   SMX_REQUIRED (gradient, SMX_UPDATED, SMX_WIDE_TYPE, "C"),
   SMX_OPTIONAL (norm, SMX_OUTPUT, SMX_WIDE_TYPE, ""),
   SMX_OPTIONAL (not_finite, SMX_UPDATED, SMX_WIDE_TYPE, ""),
+  SMX_OPTIONAL (measured, SMX_INPUT, SMX_WIDE_TYPE, "N"),
 };
 
 static const struct smx_attribute_spec attributes[] = {

@@ -77,8 +77,8 @@ typedef struct smx_scale_args
   double factor;
 } smx_scale_args;
 
-/* norm = |gradient|, and not_finite = 1 if that is not finite; otherwise
-   not_finite stays as it is.  Then, unless measure_only,
+/* norm = |measured|, or without that |gradient|.  not_finite = 1 if it is not
+   finite, and otherwise stays as it is.  Then, unless measure_only,
    gradient *= min (1, max_norm / norm), or gradient = 0 if the norm is not
    finite.  */
 typedef struct smx_clip_args
@@ -86,6 +86,7 @@ typedef struct smx_clip_args
   int64_t size;
   seqmix_tensor gradient;         /* [C]; wide, dense */
   seqmix_tensor norm, not_finite; /* rank 0?; wide */
+  seqmix_tensor measured;         /* [N]?; wide, dense */
   double max_norm;
   int64_t measure_only;
 } smx_clip_args;

@@ -8,9 +8,11 @@ smx_oracle_clip (struct smx_call *call)
   const smx_clip_args *args = call->args;
   if (call->measuring)
     return;
+  const seqmix_tensor *measured
+      = smx_present (&args->measured) ? &args->measured : &args->gradient;
   double norm = 0;
-  for (int64_t c = 0; c < call->sizes.C; c++)
-    norm = hypot (norm, get (&args->gradient, AT (c)));
+  for (int64_t c = 0; c < measured->shape[0]; c++)
+    norm = hypot (norm, get (measured, AT (c)));
   double scale = norm > args->max_norm ? args->max_norm / norm : 1;
   put (&args->norm, AT (0), norm);
   if (!isfinite (norm))

@@ -21,6 +21,12 @@ tests_core_signals_test_SOURCES = tests/core/signals.c \
   lib/core/context/signals.c
 tests_core_signals_test_CPPFLAGS = $(AM_CPPFLAGS)
 
+# The path makes libtool build a shared library, which is never installed.
+check_LTLIBRARIES += tests/core/libigdrcl.la
+tests_core_libigdrcl_la_SOURCES = tests/core/intel_driver.c
+tests_core_libigdrcl_la_LDFLAGS = -module -avoid-version -shared \
+  -rpath $(abs_builddir)
+
 tests_core_size_limits_test_SOURCES = tests/core/size_limits.c \
   tests/memory/arenas.h src/cases.c src/layer_parts.c
 tests_core_size_limits_test_CPPFLAGS = $(AM_CPPFLAGS)

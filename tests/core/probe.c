@@ -73,11 +73,11 @@ runs_without_plugins (void)
          && gives ("cuda", NULL, SEQMIX_ERROR_NO_DEVICE, "cuda");
 }
 
-/* The list is in the probe's order.  */
+/* The list is in the probe's order, but for OpenCL's integrated GPUs.  */
 static bool
 probe_takes_first_gpu (void)
 {
-  seqmix_device_info info;
+  seqmix_device_info info, integrated = { 0 };
   seqmix_device_info_init (&info, sizeof info);
   int count = seqmix_device_count ();
   for (int index = 0; index < count; index++)
@@ -85,9 +85,14 @@ probe_takes_first_gpu (void)
       tap_require (NULL, seqmix_device_query (index, &info));
       if (!info.usable && !*info.problem)
         return false;
-      if (info.usable && (info.is_gpu || strcmp (info.name, "cpu") == 0))
+      if (info.usable && info.is_integrated
+          && strncmp (info.name, "cuda", 4) != 0)
+        integrated = integrated.usable ? integrated : info;
+      else if (info.usable && (info.is_gpu || strcmp (info.name, "cpu") == 0))
         break;
     }
+  if (!info.is_gpu && integrated.usable)
+    info = integrated;
   return gives ("auto", NULL, SEQMIX_OK, info.name)
          && seqmix_device_query (count, &info) == SEQMIX_ERROR_NO_DEVICE
          && seqmix_device_query (-1, &info) == SEQMIX_ERROR_ARGUMENT

@@ -1,7 +1,10 @@
 /* The caller's signal handlers survive drivers that start at the same time. */
 
+#include <dlfcn.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
 
 #include "../tap.h"
 #include "core/context/services.h"
@@ -58,6 +61,61 @@ start_second (void *thread)
   return SEQMIX_OK;
 }
 
+static void
+ignore (int number)
+{
+  (void)number;
+}
+
+static seqmix_status
+start_other_driver (void *unused)
+{
+  (void)unused;
+  signal (SIGSEGV, ignore);
+  return SEQMIX_OK;
+}
+
+/* Unless AFTER is null, another driver starts in the same call.  */
+static seqmix_status
+start_intel_driver (void *after)
+{
+  char path[4096];
+  const char *top = getenv ("top_builddir");
+  snprintf (path, sizeof path, "%s/tests/core/.libs/libigdrcl.so",
+            top ? top : ".");
+  void *driver = dlopen (path, RTLD_NOW);
+  void *symbol = driver ? dlsym (driver, "start_driver") : NULL;
+  if (!symbol)
+    tap_bail_out ("%s", dlerror ());
+  void (*start) (void);
+  memcpy (&start, &symbol, sizeof start);
+  start ();
+  return after ? start_other_driver (NULL) : SEQMIX_OK;
+}
+
+/* The handler of SIGSEGV after WORK, which found the default.  */
+static sighandler_t
+handler_after (seqmix_status (*work) (void *), void *data)
+{
+  signal (SIGSEGV, SIG_DFL);
+  smx_keeping_signals (work, data);
+  return signal (SIGSEGV, SIG_DFL);
+}
+
+static void
+test_intel_driver (void)
+{
+  tap_ok (handler_after (start_other_driver, NULL) == SIG_DFL,
+          "a driver's handler of SIGSEGV is removed");
+  tap_ok (handler_after (start_intel_driver, &meeting) == ignore
+              && is_callers (),
+          "but not if Intel's may lie under it");
+  tap_ok (handler_after (start_intel_driver, NULL) != SIG_DFL && is_callers (),
+          "Intel's stays, for that signal alone");
+  tap_ok (handler_after (start_other_driver, NULL) == SIG_DFL,
+          "and later handlers of others are removed again");
+}
+
 int
 main (void)
 {
@@ -75,5 +133,6 @@ main (void)
     }
   pthread_barrier_destroy (&meeting);
   tap_ok (started && is_callers (), "so do calls that overlap in two threads");
+  test_intel_driver ();
   return tap_done ();
 }

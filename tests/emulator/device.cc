@@ -142,7 +142,19 @@ cudaGetDeviceProperties (cudaDeviceProp *properties, int /* device */)
                   emulator::setting ("SEQMIX_EMULATOR_MULTIPROCESSORS", 132),
                   emulator::most_threads,
                   default_shared_bytes,
-                  most_shared_bytes () };
+                  most_shared_bytes (),
+                  0,
+                  0,
+                  0,
+                  0,
+                  0 };
+  return cudaSuccess;
+}
+
+cudaError_t
+cudaDriverGetVersion (int *version)
+{
+  *version = CUDART_VERSION;
   return cudaSuccess;
 }
 

@@ -1,8 +1,8 @@
 tests_libhelpers_la_SOURCES += tests/memory/scenarios.c \
   tests/memory/scenarios.h
 
-memory_tests = tests/memory/buffers.test tests/memory/device.test \
-  tests/memory/host.test
+memory_tests = tests/memory/buffers.test tests/memory/cut_arrays.test \
+  tests/memory/device.test tests/memory/host.test
 check_PROGRAMS += $(memory_tests)
 TESTS += $(memory_tests)
 

@@ -14,6 +14,8 @@
 #define GPU(id, types) { .usable = 1, .is_gpu = 1, .dtypes = (types), .name = #id }
 #define CPU(id) { .usable = 1, .dtypes = F32 | F64, .name = #id }
 #define BROKEN(id) { .is_gpu = 1, .dtypes = F32 | F64, .name = #id }
+#define CARD(id, by, at) { .usable = 1, .is_gpu = 1, .dtypes = F32, .name = #id, .driver = #by, .pci_address = #at }
+#define INTEGRATED(id) { .usable = 1, .is_gpu = 1, .dtypes = F32 | F64, .name = #id, .is_integrated = 1 }
 #define ABSENT(id) { .name = #id }
 
 static const seqmix_device_info
@@ -24,6 +26,10 @@ static const seqmix_device_info
   mixed[] = { BROKEN (cuda:0), CPU (opencl:0), GPU (opencl:1, F32),
               GPU (opencl:2, F32 | F64), CPU (cpu), CPU (oracle) },
   laptop[] = { ABSENT (cuda), GPU (opencl:0, F32), CPU (cpu), CPU (oracle) },
+  desktop[] = { INTEGRATED (opencl:0), CARD (opencl:1, ROCm, 3),
+                CARD (opencl:2, rusticl, 3), CARD (opencl:3, rusticl, 4),
+                CARD (opencl:4, Clover, ), CPU (cpu) },
+  tiles[] = { CARD (opencl:0, Intel, 3), CARD (opencl:1, Intel, 3), CPU (cpu) },
   no_gpu[] = { ABSENT (cuda), CPU (opencl:0), CPU (opencl:1), CPU (cpu),
                CPU (oracle) };
 /* clang-format on */
@@ -67,7 +73,13 @@ main (void)
           "ranks share a single GPU");
   expect (NODE (laptop), "auto", F64, "- - - -",
           "auto chooses nothing if no GPU has the type");
-  expect (NODE (no_gpu), "auto", 0, "- - - -", "or if there is none");
+  expect (NODE (desktop), "auto", 0, "opencl:1 opencl:3 opencl:1 opencl:3",
+          "each discrete card counts once, under its first driver");
+  expect (NODE (desktop), "opencl", F64, "opencl:0 opencl:0 opencl:0 opencl:0",
+          "an integrated GPU serves where no other will");
+  expect (NODE (tiles), "auto", 0, "opencl:0 opencl:1 opencl:0 opencl:1",
+          "the parts of a card that one driver lists all count");
+  expect (NODE (no_gpu), "auto", 0, "- - - -", "nor if there is no GPU");
   expect (NODE (no_gpu), "opencl", 0, "opencl:0 opencl:1 opencl:0 opencl:1",
           "a named backend without GPUs deals its other devices");
   expect (NODE (nvidia), "cud", 0, "- - - -", "a name must match in full");

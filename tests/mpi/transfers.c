@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "memory/arenas.h"
 #include "mpi/collective.h"
 #include "ranks.h"
 
@@ -252,6 +253,55 @@ test_other_communicators (void)
   MPI_Comm_free (&group);
 }
 
+/* Copies each parameter of FROM, or its gradient, to TO.  */
+static void
+copy_by_name (seqmix_module *to, seqmix_module *from, bool gradients)
+{
+  seqmix_module *modules[] = { to, from };
+  const char *name;
+  for (int i = 0; (name = seqmix_module_parameter_name (from, i)); i++)
+    {
+      seqmix_tensor views[2];
+      for (int j = 0; j < 2; j++)
+        must (gradients ? seqmix_module_gradient (context, modules[j], name,
+                                                  &views[j])
+                        : seqmix_module_parameter (context, modules[j], name,
+                                                   &views[j]));
+      must (seqmix_copy (context, &views[0], &views[1]));
+    }
+}
+
+/* The devices of ranks 0 and 2 have small buffers, of two sizes.  */
+static void
+test_cut_modules (void)
+{
+  seqmix_layer_config config = small_layer (SEQMIX_MIXER_KDN, SEQMIX_BF16);
+  seqmix_module *whole = create_layer (config), *seen = create_layer (config);
+  int64_t usual = context->device->largest_buffer;
+  limit_buffers (context, (int64_t[]){ 3584, usual, 5120 }[rank]);
+  seqmix_module *cut = create_layer (config);
+  seqmix_tensor flat;
+  bool is_cut = seqmix_module_gradient (context, cut, NULL, &flat)
+                == SEQMIX_ERROR_UNSUPPORTED;
+  limit_buffers (context, usual);
+  must (seqmix_mpi_broadcast (context, &whole, 2, WORLD));
+  must (seqmix_mpi_broadcast (context, &cut, 2, WORLD));
+  copy_by_name (seen, cut, false);
+  ranks_ok (same_outputs (cut, SEQMIX_BF16) && is_cut == (rank != 1)
+                && values_equal (parameters_of (seen), parameters_of (whole)),
+            "modules that are cut into different buffers are broadcast");
+  set_gradients (whole, own_gradient);
+  copy_by_name (cut, whole, true);
+  must (seqmix_mpi_allreduce_gradients (context, whole, 1 + rank, WORLD));
+  must (seqmix_mpi_allreduce_gradients (context, cut, 1 + rank, WORLD));
+  copy_by_name (seen, cut, true);
+  ranks_ok (values_equal (gradients_of (seen), gradients_of (whole)),
+            "and their gradients get the same mean as whole ones");
+  seqmix_module_destroy (whole);
+  seqmix_module_destroy (seen);
+  seqmix_module_destroy (cut);
+}
+
 int
 main (void)
 {
@@ -264,6 +314,7 @@ main (void)
       test_means (dtype);
     }
   test_mixed_broadcast ();
+  test_cut_modules ();
   test_overflow ();
   test_skipping ();
   test_large_model ();

@@ -18,6 +18,7 @@ operators_tests = \
   tests/operators/decoding_steps.test \
   tests/operators/slots.test \
   tests/operators/invariance.test \
+  tests/operators/stretches.test \
   tests/operators/sweep.test \
   tests/operators/kernel_variants.test
 

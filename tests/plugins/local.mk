@@ -6,6 +6,7 @@ plugin_tests += tests/plugins/disk_cache.test tests/plugins/environment.test \
   tests/plugins/opencl.test tests/plugins/tunings.test \
   tests/plugins/without_f64.test
 TESTS += tests/plugins/oclgrind.sh tests/plugins/other_gpus.sh
+plugin_tests += tests/plugins/invented_gpus.test
 check_PROGRAMS += tests/plugins/tiny
 check_LTLIBRARIES += tests/plugins/whole_writes.la
 endif
@@ -29,6 +30,9 @@ tests_plugins_tunings_test_LDADD = $(LDADD) $(OPENCL_LIBS)
 
 tests_plugins_environment_test_CPPFLAGS = $(AM_CPPFLAGS) $(OPENCL_CFLAGS)
 tests_plugins_environment_test_LDFLAGS = -export-dynamic
+
+tests_plugins_invented_gpus_test_CPPFLAGS = $(AM_CPPFLAGS) $(OPENCL_CFLAGS)
+tests_plugins_invented_gpus_test_LDFLAGS = -export-dynamic
 
 tests_plugins_without_f64_test_CPPFLAGS = $(AM_CPPFLAGS) $(OPENCL_CFLAGS)
 tests_plugins_without_f64_test_LDFLAGS = -export-dynamic

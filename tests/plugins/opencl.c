@@ -98,6 +98,49 @@ test_refusals (seqmix_context *own, seqmix_context *context,
   expect_refusal (context, &args, "prediction covers bytes -12 to 4");
 }
 
+static cl_mem
+part_of (cl_mem buffer, size_t origin, size_t size)
+{
+  return clCreateSubBuffer (buffer, 0, CL_BUFFER_CREATE_TYPE_REGION,
+                            &(cl_buffer_region){ origin, size }, NULL);
+}
+
+/* Three pages: the two sub-buffers share the middle one.  */
+static void
+test_sub_buffers (seqmix_context *context, const struct caller *caller)
+{
+  const size_t page = 4096;
+  cl_mem whole = clCreateBuffer (caller->cl, 0, 3 * page, NULL, NULL);
+  cl_mem low = part_of (whole, 0, 2 * page),
+         high = part_of (whole, page, 2 * page);
+  loss_args args = loss_in (high, SEQMIX_OPENCL);
+  args.loss.handle = low;
+  args.loss.offset = (int64_t)page;
+  expect_refusal (context, &args, "loss is written, but overlaps prediction");
+  args.loss.handle = whole;
+  args.loss.offset += args.target.offset;
+  expect_refusal (context, &args, "loss is written, but overlaps target");
+
+  seqmix_tensor from
+      = seqmix_dense_tensor (low, SEQMIX_OPENCL, SEQMIX_F32, 1, SHAPE (8));
+  seqmix_tensor to = from;
+  to.handle = high;
+  from.offset = (int64_t)page - 28;
+  bool right = refused_with (context, seqmix_copy (context, &to, &from),
+                             SEQMIX_ERROR_ARGUMENT, "overlaps");
+  args.loss.offset = (int64_t)page - 4;
+  int64_t bytes;
+  tap_ok (right
+              && seqmix_workspace_size (context, "squared_error", &args, NULL,
+                                        &bytes)
+                     == SEQMIX_OK,
+          "%s: one shared element is an overlap, and a neighbour is not",
+          device_of (context).name);
+  clReleaseMemObject (low);
+  clReleaseMemObject (high);
+  clReleaseMemObject (whole);
+}
+
 static void
 test_out_of_order (cl_device_id id, const char *name)
 {
@@ -185,6 +228,7 @@ test_device (seqmix_context *own, const seqmix_device_info *device)
           "%s: the queue chooses the device", device->name);
   test_in_place (context, &caller);
   test_refusals (own, context, &caller);
+  test_sub_buffers (context, &caller);
   bool right = multiplies (context);
   seqmix_context_destroy (context);
   tap_ok (right && references_fall_to (caller.queue, before),

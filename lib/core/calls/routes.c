@@ -5,11 +5,6 @@
 
 #include "core/calls/routes.h"
 
-enum
-{
-  MOST_STATES = 4
-};
-
 struct state
 {
   const struct smx_tensor_spec *spec; /* of its input */
@@ -25,7 +20,7 @@ struct router
   const struct smx_routes *routes;
   seqmix_tensor indices; /* in the backend's memory */
   seqmix_tensor column;  /* room there for one token's snapshot_indices */
-  struct state states[MOST_STATES];
+  struct state states[SMX_MOST_STATES];
   int state_count;
   int64_t peak; /* of the scratch */
 };
@@ -92,17 +87,17 @@ take_room (const struct router *router, const seqmix_tensor *indices,
              : (seqmix_tensor){ 0 };
 }
 
-/* Absent if it would have no elements.  */
-static seqmix_tensor
-take_state (struct smx_call *call, const struct smx_tensor_spec *spec)
+seqmix_tensor
+smx_take_for_row (struct smx_call *call, const struct smx_tensor_spec *spec)
 {
   int rank;
   int64_t shape[SEQMIX_MAX_RANK];
   const char *letters = smx_shape_form (spec, 0, &rank);
   for (int axis = 0; axis < rank; axis++)
     shape[axis] = *smx_size_of (&call->sizes, letters[axis]);
-  return smx_simplified (
-      smx_take (&call->scratch, smx_wide_dtype (call->dtype), rank, shape));
+  int dtype = spec->type == SMX_WIDE_TYPE ? smx_wide_dtype (call->dtype)
+                                          : call->dtype;
+  return smx_simplified (smx_take (&call->scratch, dtype, rank, shape));
 }
 
 static seqmix_status
@@ -119,8 +114,9 @@ gather_states (struct router *router)
                                .in = *smx_tensor_in (call->args, spec),
                                .out = *smx_tensor_in (call->args,
                                                       smx_other_side (spec)),
-                               .unused = take_state (call, spec) };
-      state->spare = call->step ? state->unused : take_state (call, spec);
+                               .unused = smx_take_for_row (call, spec) };
+      state->spare
+          = call->step ? state->unused : smx_take_for_row (call, spec);
       if (!smx_present (&state->in))
         continue;
       state->latest = state->unused;
@@ -161,7 +157,6 @@ static seqmix_status
 run_piece (struct router *router, int64_t start, int64_t length)
 {
   struct smx_call *call = router->call, piece = *call;
-  struct smx_device *device = router->context->device;
   struct smx_args args;
   piece.args = memcpy (&args, call->args, call->op->args_size);
   piece.sizes.T = length;
@@ -187,7 +182,7 @@ run_piece (struct router *router, int64_t start, int64_t length)
       *smx_tensor_in (&args, state->spec) = before;
       *smx_tensor_in (&args, smx_other_side (state->spec)) = state->latest;
     }
-  SMX_TRY (device->backend->run (device, &piece));
+  SMX_TRY (smx_run_in_stretches (router->context, &piece));
   call->path = piece.path;
   call->scratch.largest = piece.scratch.largest;
   router->peak = smx_max (router->peak, piece.scratch.used);
@@ -269,17 +264,16 @@ seqmix_status
 smx_run_routed (seqmix_context *context, struct smx_call *call,
                 const struct smx_routes *routes, bool masks)
 {
-  struct smx_device *device = context->device;
   bool copies = smx_copies_states (context, call, routes);
   if (!copies && !smx_present (&routes->indices))
-    return device->backend->run (device, call);
+    return smx_run_in_stretches (context, call);
   struct router router = { context, call, routes, .indices = routes->indices };
   seqmix_tensor room = take_room (&router, &routes->indices, call->sizes.S);
   SMX_TRY (send (&router, &router.indices, &room));
   call->indices
       = copies ? (seqmix_tensor){ 0 } : smx_simplified (router.indices);
   SMX_TRY (copies ? run_on_copies (&router)
-                  : device->backend->run (device, call));
+                  : smx_run_in_stretches (context, call));
   if (masks && may_lack_slots (&routes->indices))
     SMX_TRY (mask_outputs (&router));
   call->scratch.used = smx_max (call->scratch.used, router.peak);

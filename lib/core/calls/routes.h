@@ -6,8 +6,21 @@
 
 #include "core/checks/check.h"
 
-/* routes.c.  In both, CALL's tensors are simplified as backend.h promises.  */
+#define SMX_MOST_STATES 4
 
+/* A parameter: all sequences share it, and its gradient is their sum.  */
+static inline bool
+smx_is_shared (const struct smx_tensor_spec *spec)
+{
+  return spec->role == SMX_INPUT && !smx_is_per_token (spec);
+}
+
+/* routes.c.  In all, CALL's tensors are simplified as backend.h promises.  */
+
+/* A tensor for the row SPEC, from CALL's scratch.  Absent if it would have no
+   elements.  */
+seqmix_tensor smx_take_for_row (struct smx_call *call,
+                                const struct smx_tensor_spec *spec);
 /* Whether the backend gets copies of all the states in place of CALL's.  */
 bool smx_copies_states (seqmix_context *context, const struct smx_call *call,
                         const struct smx_routes *routes);
@@ -15,6 +28,11 @@ bool smx_copies_states (seqmix_context *context, const struct smx_call *call,
    outputs of sequences without a slot become zero or NaN.  */
 seqmix_status smx_run_routed (seqmix_context *context, struct smx_call *call,
                               const struct smx_routes *routes, bool masks);
+
+/* stretches.c: as the backend's run, but keeps to the device's
+   longest_stretch.  */
+seqmix_status smx_run_in_stretches (seqmix_context *context,
+                                    struct smx_call *call);
 
 /* sequences.c: a CALL with host offsets or none, as one call for each of its
    sequences.  Its tensors are as the caller gave them.  With BYTES, it only

@@ -3,12 +3,6 @@
 
 #include "core/calls/routes.h"
 
-static bool
-is_shared (const struct smx_tensor_spec *spec)
-{
-  return spec->role == SMX_INPUT && !smx_is_per_token (spec);
-}
-
 /* TO gets the part of FROM that is sequence S's.  */
 static void
 narrow (const struct smx_call *call, void *to, const void *from, int64_t s)
@@ -22,10 +16,10 @@ narrow (const struct smx_call *call, void *to, const void *from, int64_t s)
       seqmix_tensor *tensor = smx_tensor_in (to, spec);
       bool is_ignored = from == call->args
                             ? call->grads && smx_is_output (spec)
-                            : is_shared (spec) || smx_is_placing (spec);
+                            : smx_is_shared (spec) || smx_is_placing (spec);
       if (spec->role == SMX_OFFSETS || is_ignored)
         *tensor = (seqmix_tensor){ 0 };
-      else if (!smx_present (tensor) || is_shared (spec)
+      else if (!smx_present (tensor) || smx_is_shared (spec)
                || (smx_is_state (spec) && call->sizes.L >= 0))
         continue;
       else if (smx_is_per_token (spec))
@@ -54,7 +48,7 @@ sum_gradients (seqmix_context *context, const struct smx_call *call,
       if (op->tensors[i].role == SMX_OFFSETS && call->offsets)
         *smx_tensor_in (&args, &op->tensors[i])
             = smx_dense (call->offsets, SEQMIX_HOST, SEQMIX_I64, 1, &count);
-      if (is_shared (&op->tensors[i]))
+      if (smx_is_shared (&op->tensors[i]))
         wanted |= smx_present (tensor);
       else if (!smx_is_output (&op->tensors[i]))
         *tensor = (seqmix_tensor){ 0 };

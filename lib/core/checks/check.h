@@ -59,6 +59,29 @@ struct smx_shape_text smx_shape_text (int rank, const int64_t *shape);
 bool smx_overlap (const seqmix_tensor *a, const seqmix_tensor *b);
 bool smx_overlaps_itself (const seqmix_tensor *tensor);
 
+/* A checked TENSOR, or if its handle is a sub-buffer, the same view of the
+   parent, in ROOM.  smx_overlap compares only views of one handle.  */
+static inline const seqmix_tensor *
+smx_in_root_buffer (const seqmix_context *context, const seqmix_tensor *tensor,
+                    seqmix_tensor *room)
+{
+  const struct smx_backend *backend = context->device->backend;
+  return backend->find_root && tensor->memory == (int)backend->memory
+                 && smx_elements (tensor) > 0
+                 && backend->find_root (tensor, room)
+             ? room
+             : tensor;
+}
+
+static inline bool
+smx_views_overlap (const seqmix_context *context, const seqmix_tensor *a,
+                   const seqmix_tensor *b)
+{
+  seqmix_tensor rooms[2];
+  return smx_overlap (smx_in_root_buffer (context, a, &rooms[0]),
+                      smx_in_root_buffer (context, b, &rooms[1]));
+}
+
 /* check_routes.c */
 
 /* Which slots of its states a call uses.  */

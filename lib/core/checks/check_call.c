@@ -230,7 +230,7 @@ check_apart (seqmix_context *context, const char *name,
 {
   for (int i = 0; smx_present (placing) && i < operands->count; i++)
     if (operands->items[i].written
-        && smx_overlap (operands->items[i].tensor, placing))
+        && smx_views_overlap (context, operands->items[i].tensor, placing))
       return SMX_REFUSE (context, "%s is written, but overlaps %s",
                          smx_operand_name (&operands->items[i]).text, name);
   return SEQMIX_OK;
@@ -298,6 +298,11 @@ check_shapes (seqmix_context *context, struct smx_call *call,
 static seqmix_status
 check_overlaps (seqmix_context *context, const struct smx_operands *operands)
 {
+  seqmix_tensor rooms[SMX_COUNT_OF (operands->items)];
+  const seqmix_tensor *views[SMX_COUNT_OF (operands->items)];
+  for (int i = 0; i < operands->count; i++)
+    views[i]
+        = smx_in_root_buffer (context, operands->items[i].tensor, &rooms[i]);
   for (int i = 0; i < operands->count; i++)
     for (int j = 0; j < operands->count; j++)
       {
@@ -305,8 +310,7 @@ check_overlaps (seqmix_context *context, const struct smx_operands *operands)
         const struct smx_operand *other = &operands->items[j];
         if (!output->written || (other->written && j >= i))
           continue;
-        if (smx_overlap (output->tensor, other->tensor)
-            && !smx_in_place (output, other))
+        if (smx_overlap (views[i], views[j]) && !smx_in_place (output, other))
           return SMX_REFUSE (context, "%s is written, but overlaps %s",
                              smx_operand_name (output).text,
                              smx_operand_name (other).text);

@@ -130,7 +130,7 @@ smx_check_copy (seqmix_context *context, const char *to_name,
                        "converted",
                        from_name, seqmix_dtype_name (from->dtype), to_name,
                        seqmix_dtype_name (to->dtype));
-  if (!smx_same_view (to, from) && smx_overlap (to, from))
+  if (!smx_same_view (to, from) && smx_views_overlap (context, to, from))
     return SMX_REFUSE (context, "%s overlaps %s", to_name, from_name);
   return SEQMIX_OK;
 }

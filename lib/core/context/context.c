@@ -143,6 +143,7 @@ seqmix_context_destroy (seqmix_context *context)
   free (context->formula.data);
   free (context->chosen.data);
   free (context->fetched.data);
+  free (context->window.data);
   free (context->sent.data);
   free (context->part_indices.data);
   free (context->stage_starts.data);

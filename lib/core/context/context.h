@@ -47,6 +47,7 @@ struct seqmix_context
   struct smx_host_buffer formula; /* a struct smx_formula's numbers */
   struct smx_host_buffer chosen;  /* a flag for each sequence of a state */
   struct smx_host_buffer fetched; /* offsets from a GPU */
+  struct smx_host_buffer window;  /* those of a stretch */
   struct smx_host_buffer sent;    /* indices on their way to a GPU */
   struct smx_host_buffer part_indices; /* of a part of a module's call */
   struct smx_host_buffer stage_starts; /* in the tape of a backward pass */

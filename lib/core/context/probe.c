@@ -90,15 +90,19 @@ note_passed_over (seqmix_context *context)
             "%.400s\n", context->error.message);
 }
 
-/* Tries each of a backend's GPUs, or each of its other devices.  */
+/* Tries each of a backend's GPUs, the discrete ones first, or each of its
+   other devices.  */
 static seqmix_status
 open_first (seqmix_context *context, enum smx_backend_id id, bool gpus,
             const seqmix_context_options *options, seqmix_status status)
 {
   int devices = smx_find_backend (id)->devices;
-  for (int index = 0; index < devices && status != SEQMIX_OK; index++)
-    if (smx_describe_device (id, index).is_gpu == gpus)
+  for (int integrated = 0; integrated <= 1; integrated++)
+    for (int index = 0; index < devices && status != SEQMIX_OK; index++)
       {
+        seqmix_device_info info = smx_describe_device (id, index);
+        if (info.is_gpu != gpus || info.is_integrated != integrated)
+          continue;
         status = open_one (context, id, index, options);
         if (status != SEQMIX_OK)
           note_passed_over (context);
@@ -121,6 +125,23 @@ pass_over_non_gpus (seqmix_context *context, enum smx_backend_id id)
     }
 }
 
+/* Those that are listed before the device that was opened.  */
+static void
+pass_over_integrated (seqmix_context *context, enum smx_backend_id id)
+{
+  for (int index = 0;
+       !context->info.is_integrated && index < context->device->index; index++)
+    {
+      seqmix_device_info info = smx_describe_device (id, index);
+      if (!info.is_integrated)
+        continue;
+      smx_fail (context, SEQMIX_ERROR_NO_DEVICE,
+                "%s: it is integrated, and %s is not", info.name,
+                context->info.name);
+      note_passed_over (context);
+    }
+}
+
 static seqmix_status
 probe (seqmix_context *context, const seqmix_context_options *options)
 {
@@ -132,7 +153,10 @@ probe (seqmix_context *context, const seqmix_context_options *options)
     {
       if (open_first (context, id, true, options, SEQMIX_ERROR_NO_DEVICE)
           == SEQMIX_OK)
-        return SEQMIX_OK;
+        {
+          pass_over_integrated (context, id);
+          return SEQMIX_OK;
+        }
       pass_over_non_gpus (context, id);
     }
   return open_one (context, SMX_BACKEND_CPU, 0, options);

@@ -5,6 +5,8 @@
 #include <pthread.h>
 #include <search.h>
 
+#include "core/checks/check.h"
+
 static void *tree;
 static pthread_rwlock_t lock = PTHREAD_RWLOCK_INITIALIZER;
 
@@ -94,6 +96,8 @@ smx_note_write (seqmix_context *context, const seqmix_tensor *tensor)
 {
   if (!smx_present (tensor) || smx_elements (tensor) == 0)
     return SEQMIX_OK;
+  seqmix_tensor room;
+  tensor = smx_in_root_buffer (context, tensor, &room);
   pthread_rwlock_rdlock (&lock);
   struct smx_watch *const *node
       = tfind (&(struct smx_watch){ .buffer = tensor }, &tree, by_address);
@@ -104,7 +108,8 @@ smx_note_write (seqmix_context *context, const seqmix_tensor *tensor)
   struct range written = range_of (tensor);
   uint64_t start = smx_address (watch->buffer);
   int64_t size = (int64_t)seqmix_dtype_size (watch->buffer->dtype);
-  return watch->written (context, watch->owner,
-                         (int64_t)(written.first - start) / size,
-                         smx_ceil_div ((int64_t)(written.end - start), size));
+  return watch->written (
+      context, watch->owner,
+      watch->start + (int64_t)(written.first - start) / size,
+      watch->start + smx_ceil_div ((int64_t)(written.end - start), size));
 }

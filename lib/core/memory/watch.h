@@ -10,6 +10,7 @@
 struct smx_watch
 {
   const seqmix_tensor *buffer; /* flat; null while it is not watched */
+  int64_t start;               /* the number of its first element */
   void *owner;
   /* CONTEXT has queued a write to some of the elements [FIRST, END).  */
   seqmix_status (*written) (seqmix_context *context, void *owner,

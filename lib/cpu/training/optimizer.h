@@ -66,27 +66,39 @@ slow_norm (struct smx_row row, int64_t count)
   return norm;
 }
 
+static struct smx_loop
+clip_loop (const struct smx_device *device, const struct clip *job,
+           const seqmix_tensor *values)
+{
+  struct smx_loop loop
+      = smx_plan_loop (device, job->parts.count,
+                       (double)values->shape[0] * SMX_ELEMENT_WORK / 2);
+  loop.keep_denormals = true;
+  return loop;
+}
+
 static void
 smx_cpu_clip (const struct smx_device *device, struct smx_call *call)
 {
   const smx_clip_args *args = call->args;
-  struct clip job = { .gradient = row_of (&args->gradient, 0, 0, 0, 0),
-                      .parts = smx_parts_of (call->sizes.C, OPTIMIZER_RUN) };
+  const seqmix_tensor *measured
+      = smx_present (&args->measured) ? &args->measured : &args->gradient;
+  struct clip job
+      = { .gradient = row_of (measured, 0, 0, 0, 0),
+          .parts = smx_parts_of (measured->shape[0], OPTIMIZER_RUN) };
   seqmix_tensor squares
       = smx_take (&call->scratch, SEQMIX_F64, 1, &job.parts.count);
   if (call->measuring)
     return;
   job.squares = smx_data (&squares);
-  struct smx_loop loop = smx_plan_loop (
-      device, job.parts.count, (double)call->sizes.C * SMX_ELEMENT_WORK / 2);
-  loop.keep_denormals = true;
+  struct smx_loop loop = clip_loop (device, &job, measured);
   smx_parallel_for (&loop, clip_measure, &job);
 
   double sum = 0;
   for (int64_t part = 0; part < job.parts.count; part++)
     sum += job.squares[part];
-  double norm
-      = isinf (sum) ? slow_norm (job.gradient, call->sizes.C) : sqrt (sum);
+  double norm = isinf (sum) ? slow_norm (job.gradient, measured->shape[0])
+                            : sqrt (sum);
   if (smx_present (&args->norm))
     smx_store (smx_data (&args->norm), args->norm.dtype, 0, norm);
   if (smx_present (&args->not_finite) && !isfinite (norm))
@@ -94,6 +106,9 @@ smx_cpu_clip (const struct smx_device *device, struct smx_call *call)
   if (args->measure_only || (isfinite (norm) && norm <= args->max_norm))
     return;
   job.factor = isfinite (norm) ? (real)(args->max_norm / norm) : 0;
+  job.gradient = row_of (&args->gradient, 0, 0, 0, 0);
+  job.parts = smx_parts_of (call->sizes.C, OPTIMIZER_RUN);
+  loop = clip_loop (device, &job, &args->gradient);
   smx_parallel_for (&loop, clip_scale, &job);
 }
 

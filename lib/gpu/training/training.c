@@ -147,20 +147,24 @@ seqmix_status
 smx_gpu_clip (struct smx_gpu *gpu, struct smx_call *call)
 {
   const smx_clip_args *args = call->args;
-  int64_t parts = parts_of (gpu, call->sizes.C);
+  const seqmix_tensor *measured
+      = smx_present (&args->measured) ? &args->measured : &args->gradient;
+  int64_t parts = parts_of (gpu, measured->shape[0]);
   seqmix_tensor partial = take_sums (call, SMX_CLIP_SCALES, parts);
   struct smx_clip_params p
-      = { .gradient = smx_gpu_view (&args->gradient),
+      = { .gradient = smx_gpu_view (measured),
           .norm = smx_gpu_view (&args->norm),
           .not_finite = smx_gpu_view (&args->not_finite),
-          .C = call->sizes.C,
+          .C = measured->shape[0],
           .measure_only = args->measure_only,
           .partial = smx_gpu_offset (&partial),
           .parts = parts,
           .max_norm = smx_gpu_real (call->dtype, args->max_norm) };
-  SMX_TRY (LAUNCH ("clip_partial", parts, p, &args->gradient, &partial));
-  return LAUNCH ("clip_scale", parts, p, &args->gradient, &partial,
-                 &args->norm, &args->not_finite);
+  SMX_TRY (LAUNCH ("clip_partial", parts, p, measured, &partial));
+  p.gradient = smx_gpu_view (&args->gradient);
+  p.C = call->sizes.C;
+  return LAUNCH ("clip_scale", parts_of (gpu, p.C), p, &args->gradient,
+                 &partial, &args->norm, &args->not_finite);
 }
 
 seqmix_status

@@ -160,6 +160,8 @@ static void
 flat_sizes (struct trial_random *random, struct smx_sizes *sizes, double work)
 {
   sizes->C = trial_draw_size (random, work / 16);
+  /* Near enough that the same max_norm suits both.  */
+  sizes->N = sizes->C / 2 + 1;
 }
 
 static void

@@ -58,7 +58,8 @@ struct cudaDeviceProp
 {
   const char *name;
   int major, minor, multiProcessorCount, maxThreadsPerBlock;
-  size_t sharedMemPerBlock, sharedMemPerBlockOptin;
+  size_t sharedMemPerBlock, sharedMemPerBlockOptin, totalGlobalMem;
+  int integrated, pciDomainID, pciBusID, pciDeviceID;
 };
 
 struct cudaFuncAttributes
@@ -97,6 +98,7 @@ extern "C"
   cudaError_t cudaGetDeviceCount (int *count);
   cudaError_t cudaGetDeviceProperties (struct cudaDeviceProp *properties,
                                        int device);
+  cudaError_t cudaDriverGetVersion (int *version);
   cudaError_t cudaGetDevice (int *device);
   cudaError_t cudaSetDevice (int device);
 
