@@ -1,5 +1,6 @@
 /* seqmix check: a quick comparison of a device with the oracle.  */
 
+#include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -192,10 +193,41 @@ check_operator (seqmix_context *context, const struct smx_operator *op,
   return tally;
 }
 
+static bool
+is_wanted (const struct command_line *line, const struct smx_operator *op,
+           seqmix_dtype dtype)
+{
+  bool named = line->operand_count == 0;
+  for (int i = 0; i < line->operand_count; i++)
+    named |= fnmatch (line->operands[i], op->name, 0) == 0;
+  return named && smx_takes_dtype (op, dtype)
+         && (!line->dtype || line->dtype == dtype);
+}
+
+static void
+require_match (const char *pattern, seqmix_dtype dtype)
+{
+  char known[SMX_OPERATOR_COUNT * 32] = "", *end = known;
+  for (int id = 0; id < SMX_OPERATOR_COUNT; id++)
+    {
+      if (!smx_takes_dtype (smx_operators[id], dtype))
+        continue;
+      if (fnmatch (pattern, smx_operators[id]->name, 0) == 0)
+        return;
+      end = stpcpy (stpcpy (end, "\n  "), smx_operators[id]->name);
+    }
+  fail_usage ("unknown operator '%s'; the operators%s are%s", pattern,
+              dtype ? " of that type" : "", known);
+}
+
 int
 run_check (const struct command_line *line)
 {
-  seqmix_context *context = open_device (line->device, 0);
+  for (int i = 0; i < line->operand_count; i++)
+    require_match (line->operands[i], line->dtype);
+  if (line->report)
+    report_system ();
+  seqmix_context *context = open_device (line->device, line->dtype);
   seqmix_device_info device = device_of (context);
   printf ("%s: %s\n\n%-14s %-5s %-7s %12s  %s\n", device.name,
           device.description, "operator", "type", "result", "of tolerance",
@@ -204,7 +236,7 @@ run_check (const struct command_line *line)
   for (int id = 0; id < SMX_OPERATOR_COUNT; id++)
     for (int dtype = SEQMIX_F64; dtype <= SEQMIX_F16; dtype++)
       if ((device.dtypes & SEQMIX_DTYPE_BIT (dtype))
-          && smx_takes_dtype (smx_operators[id], dtype))
+          && is_wanted (line, smx_operators[id], dtype))
         {
           struct tally tally
               = check_operator (context, smx_operators[id], dtype);
@@ -214,5 +246,7 @@ run_check (const struct command_line *line)
   printf ("\n%d of %d problems agree with the oracle\n", problems - failures,
           problems);
   seqmix_context_destroy (context);
+  if (line->report && report_speed (line, &device) != EXIT_SUCCESS)
+    return EXIT_FAILURE;
   return failures ? EXIT_FAILURE : EXIT_SUCCESS;
 }

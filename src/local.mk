@@ -18,6 +18,7 @@ src_seqmix_SOURCES = \
   src/measure_layer.c \
   src/measure_model.c \
   src/measure_operator.c \
+  src/report.c \
   src/timing.c \
   src/timing.h \
   src/tool.c \

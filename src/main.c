@@ -11,14 +11,16 @@
 
 static const char help[]
     = "Usage: seqmix devices\n"
-      "  or:  seqmix check [--device=D]\n"
+      "  or:  seqmix check [--device=D] [--dtype=T] [--report] [OPERATOR...]\n"
       "  or:  seqmix apply [--device=D] [--dtype=T] [--model=DIR] IN OUT\n"
       "  or:  seqmix bench [--device=D] [--dtype=T] [--tsv] [CASE...]\n"
       "Run recurrent sequence mixers on a CPU or a GPU.\n"
       "\n"
       "Commands:\n"
       "  devices  list every device, why any is unusable, and auto's choice\n"
-      "  check    compare a device with the oracle on random problems\n"
+      "  check    compare a device with the oracle on random problems; by "
+      "default\n"
+      "             for every OPERATOR and type\n"
       "  apply    run the operator, layer or model that the safetensors file "
       "IN\n"
       "             describes, and write its outputs and gradients to OUT\n"
@@ -31,6 +33,9 @@ static const char help[]
       "  -t, --dtype=T   f64, f32, bf16 or f16; by default f32, but bf16 for\n"
       "                    bench on CUDA\n"
       "  -m, --model=DIR the checkpoint folder, or the saved model, to apply\n"
+      "      --report    add the versions, the devices and a short benchmark, "
+      "to\n"
+      "                    send to the maintainers\n"
       "      --tsv       print case, pass, ms, GFLOP/s and MiB between tabs\n"
       "  -h, --help      show this help and exit\n"
       "  -V, --version   show the version and exit\n"
@@ -43,24 +48,26 @@ static const struct command
 {
   const char *name;
   int (*run) (const struct command_line *line);
-  bool takes_device, takes_dtype, takes_model, takes_tsv;
+  bool takes_device, takes_dtype, takes_model, takes_tsv, takes_report;
   int least_operands, most_operands;
 } commands[] = {
-  { "devices", run_devices, false, false, false, false, 0, 0 },
-  { "check", run_check, true, false, false, false, 0, 0 },
-  { "apply", run_apply, true, true, true, false, 2, 2 },
-  { "bench", run_bench, true, true, false, true, 0, INT_MAX },
+  { "devices", run_devices, false, false, false, false, false, 0, 0 },
+  { "check", run_check, true, true, false, false, true, 0, INT_MAX },
+  { "apply", run_apply, true, true, true, false, false, 2, 2 },
+  { "bench", run_bench, true, true, false, true, false, 0, INT_MAX },
 };
 
 enum
 {
-  OPTION_TSV = CHAR_MAX + 1
+  OPTION_TSV = CHAR_MAX + 1,
+  OPTION_REPORT
 };
 
 static const struct option options[] = {
   { "device", required_argument, NULL, 'd' },
   { "dtype", required_argument, NULL, 't' },
   { "model", required_argument, NULL, 'm' },
+  { "report", no_argument, NULL, OPTION_REPORT },
   { "tsv", no_argument, NULL, OPTION_TSV },
   { "help", no_argument, NULL, 'h' },
   { "version", no_argument, NULL, 'V' },
@@ -102,6 +109,9 @@ parse_options (int argc, char **argv, struct command_line *line)
       case 'm':
         line->model = optarg;
         break;
+      case OPTION_REPORT:
+        line->report = true;
+        break;
       case OPTION_TSV:
         line->tsv = true;
         break;
@@ -142,6 +152,8 @@ check_usage (const struct command *command, const struct command_line *line)
     fail_usage ("%s does not take --model", command->name);
   if (line->tsv && !command->takes_tsv)
     fail_usage ("%s does not take --tsv", command->name);
+  if (line->report && !command->takes_report)
+    fail_usage ("%s does not take --report", command->name);
   if (line->operand_count < command->least_operands)
     fail_usage ("%s needs %d operands", command->name,
                 command->least_operands);

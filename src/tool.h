@@ -17,7 +17,7 @@ struct command_line
   const char *device; /* null: auto */
   seqmix_dtype dtype; /* 0: not given */
   const char *model;  /* a checkpoint, or null */
-  bool tsv;
+  bool tsv, report;
   char **operands;
   int operand_count;
 };
@@ -27,6 +27,11 @@ int run_devices (const struct command_line *line);
 int run_check (const struct command_line *line);
 int run_apply (const struct command_line *line);
 int run_bench (const struct command_line *line);
+
+/* report.c: what `check --report' prints before and after the check.  */
+void report_system (void);
+int report_speed (const struct command_line *line,
+                  const seqmix_device_info *device);
 
 _Noreturn void fail (const char *format, ...)
     __attribute__ ((format (printf, 1, 2)));

@@ -39,6 +39,24 @@ bench_matches () {
     && [ "$(cut -f 1 stdout | xargs)" = 'mamba2_scan/step1 mamba3_scan/step1' ]
 }
 
+checks_a_part () {
+  "$tool" check -d cpu -t f32 'con?' scale > stdout 2> stderr \
+    && [ "$(awk '$3 == "ok" { print $1, $2 }' stdout | xargs)" = 'conv f32 scale f32' ]
+}
+
+reports () {
+  "$tool" check --report -d cpu conv > stdout 2> stderr || return
+  for line in '^seqmix [0-9.]+, compiled by ' " on $(uname -m)\$" '^oracle ' \
+    '^conv +bf16 +ok +[0-9.]+% +[a-z]' '^delta_scan/cpu +fwd\+bwd +[0-9]'; do
+    grep -Eq "$line" stdout || return
+  done
+}
+
+reports_failure () {
+  "$tool" check --report -d opencl:999 > stdout 2> stderr
+  [ $? -eq 1 ] && grep -q '^cpu ' stdout && tail -n 1 stdout | grep -q '^seqmix: opencl'
+}
+
 ok 'help' prints '^Usage: seqmix' --help
 ok 'help after a command' prints '^Usage: seqmix' apply --help
 ok 'version' prints '^seqmix [0-9]+\.[0-9]+\.[0-9]+$' --version
@@ -51,7 +69,7 @@ ok 'an option without its value' exits 2 "'--device' needs" check --device
 ok "another command's option" exits 2 'does not take --tsv' check --tsv
 ok 'a type that is not floating-point' exits 2 "'i64'" bench --dtype=i64
 ok 'too few operands' exits 2 'apply needs 2 operands' apply in
-ok 'too many operands' exits 2 "extra operand 'cpu'" check cpu
+ok 'too many operands' exits 2 "extra operand 'cpu'" devices cpu
 ok 'options follow the command under POSIXLY_CORRECT' \
   with POSIXLY_CORRECT=1 exits 2 'does not take --tsv' check --tsv
 
@@ -64,6 +82,12 @@ ok 'SEQMIX_DEVICE replaces auto' with SEQMIX_DEVICE=oracle \
 
 ok 'check passes on the CPU' \
   prints '^([1-9][0-9]*) of \1 problems agree' check --device cpu
+ok 'check takes a type and patterns' checks_a_part
+ok 'check refuses an operator that it lacks' exits 2 "unknown operator 'cpu'" check cpu
+ok 'or that lacks the type' exits 2 'of that type' check -t bf16 adamw
+ok 'a report has the versions, the devices, the check and times' reports
+ok 'a report keeps its error with the rest' reports_failure
+ok 'only check reports' exits 2 'does not take --report' bench --report
 ok 'an unknown device is not replaced' exits 1 '"tpu"' check --device tpu
 ok 'an absent device is not replaced' exits 1 'cuda' check --device cuda:999
 
