@@ -75,10 +75,10 @@ start_other_driver (void *unused)
   return SEQMIX_OK;
 }
 
-/* Unless AFTER is null, another driver starts in the same call.  */
 static seqmix_status
-start_intel_driver (void *after)
+start_intel_driver (void *unused)
 {
+  (void)unused;
   char path[4096];
   const char *top = getenv ("top_builddir");
   snprintf (path, sizeof path, "%s/tests/core/.libs/libigdrcl.so",
@@ -90,29 +90,26 @@ start_intel_driver (void *after)
   void (*start) (void);
   memcpy (&start, &symbol, sizeof start);
   start ();
-  return after ? start_other_driver (NULL) : SEQMIX_OK;
+  return SEQMIX_OK;
 }
 
 /* The handler of SIGSEGV after WORK, which found the default.  */
 static sighandler_t
-handler_after (seqmix_status (*work) (void *), void *data)
+handler_after (seqmix_status (*work) (void *))
 {
   signal (SIGSEGV, SIG_DFL);
-  smx_keeping_signals (work, data);
+  smx_keeping_signals (work, NULL);
   return signal (SIGSEGV, SIG_DFL);
 }
 
 static void
 test_intel_driver (void)
 {
-  tap_ok (handler_after (start_other_driver, NULL) == SIG_DFL,
+  tap_ok (handler_after (start_other_driver) == SIG_DFL,
           "a driver's handler of SIGSEGV is removed");
-  tap_ok (handler_after (start_intel_driver, &meeting) == ignore
-              && is_callers (),
-          "but not if Intel's may lie under it");
-  tap_ok (handler_after (start_intel_driver, NULL) != SIG_DFL && is_callers (),
+  tap_ok (handler_after (start_intel_driver) != SIG_DFL && is_callers (),
           "Intel's stays, for that signal alone");
-  tap_ok (handler_after (start_other_driver, NULL) == SIG_DFL,
+  tap_ok (handler_after (start_other_driver) == SIG_DFL,
           "and later handlers of others are removed again");
 }
 

@@ -4,6 +4,7 @@
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl.h>
 #include <CL/cl_ext.h>
+#include <signal.h>
 #include <stdlib.h>
 
 #include "../tap.h"
@@ -30,6 +31,7 @@ static struct gpu
   { AMD, false, false, false, { 0, 0xc3, 0, 1 }, "0000:c3:00.1", true },
   { NVIDIA, false, false, false, { 1, 0x3b, 0, 0 }, "0001:3b:00.0", false },
   { NVIDIA, false, false, true, { 0 }, "", true },
+  { INTEL, false, false, false, { 0, 3, 0, 0 }, "0000:03:00.0", true },
 };
 
 static cl_int
@@ -64,6 +66,8 @@ clGetDeviceInfo (cl_device_id device, cl_device_info param_name,
     case CL_DEVICE_COMPILER_AVAILABLE:
     case CL_DEVICE_ENDIAN_LITTLE:
       return ANSWER ((cl_bool){ CL_TRUE });
+    case CL_DEVICE_PLATFORM:
+      return ANSWER ((cl_platform_id){ (void *)device });
     case CL_DEVICE_TYPE:
       return ANSWER ((cl_device_type){ CL_DEVICE_TYPE_GPU });
     case CL_DEVICE_OPENCL_C_VERSION:
@@ -100,8 +104,10 @@ clGetPlatformInfo (cl_platform_id platform, cl_platform_info param_name,
                    size_t param_value_size, void *param_value,
                    size_t *param_value_size_ret)
 {
-  (void)platform, (void)param_name;
-  return ANSWER ("Invented");
+  (void)param_name;
+  if (((const struct gpu *)(void *)platform)->vendor != INTEL)
+    return ANSWER ("Other Graphics");
+  return ANSWER ("Intel(R) OpenCL Graphics");
 }
 
 EXPORTED cl_int
@@ -109,6 +115,8 @@ clGetPlatformIDs (cl_uint num_entries, cl_platform_id *platforms,
                   cl_uint *num_platforms)
 {
   (void)num_entries;
+  signal (SIGSEGV, _Exit);
+  signal (SIGBUS, _Exit);
   *platforms = NULL;
   *num_platforms = 1;
   return CL_SUCCESS;
@@ -160,7 +168,7 @@ test_description (int index)
   seqmix_device_info info = device_of (context);
   tap_ok (info.is_integrated == gpus[index].unified
               && strcmp (info.pci_address, gpus[index].address) == 0
-              && strstr (info.driver, "Invented 24.7")
+              && strstr (info.driver, "Graphics 24.7")
               && info.memory_bytes == (int64_t)16 << 30
               && info.largest_buffer_bytes == (int64_t)4 << 30,
           "%s is described as its driver says, at '%s'", name,
@@ -193,6 +201,9 @@ main (void)
   unsetenv ("SEQMIX_DEVICE");
   for (int i = 0; i < (int)SMX_COUNT_OF (gpus); i++)
     test_description (i);
+  tap_ok (signal (SIGSEGV, SIG_DFL) == _Exit
+              && signal (SIGBUS, SIG_DFL) != _Exit,
+          "beside an Intel card, the drivers' handler of SIGSEGV alone stays");
   test_choice ("opencl", 0, "opencl:1", "");
   test_choice ("auto", 0, "opencl:1", "opencl:0: it is integrated");
   test_choice ("auto", SEQMIX_DTYPE_BIT (SEQMIX_F64), "opencl:0",

@@ -123,6 +123,22 @@ open_plugin (enum smx_backend_id id, struct smx_found_backend *entry)
   return SEQMIX_OK;
 }
 
+/* For such a card the driver has just installed a handler that it needs.  The
+   loader starts all drivers at once, so that may lie under PoCL's.  */
+static bool
+has_intel_card (const struct smx_found_backend *entry)
+{
+  for (int index = 0; index < entry->devices; index++)
+    {
+      seqmix_device_info info = { .size = sizeof info };
+      entry->backend->describe (index, &info);
+      if (info.is_gpu && !info.is_integrated
+          && strncmp (info.driver, "Intel", strlen ("Intel")) == 0)
+        return true;
+    }
+  return false;
+}
+
 static seqmix_status
 search (void *data)
 {
@@ -134,7 +150,11 @@ search (void *data)
     entry->backend = &smx_oracle_backend;
   else
     SMX_TRY (open_plugin (id, entry));
-  return entry->backend->count (&smx_services, &entry->error, &entry->devices);
+  SMX_TRY (
+      entry->backend->count (&smx_services, &entry->error, &entry->devices));
+  if (id == SMX_BACKEND_OPENCL && has_intel_card (entry))
+    smx_keep_fault_handler ();
+  return SEQMIX_OK;
 }
 
 const struct smx_found_backend *

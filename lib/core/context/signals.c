@@ -2,7 +2,6 @@
    Those are taken out again, but not that of Intel's GPU driver.  */
 
 #include <dlfcn.h>
-#include <link.h>
 #include <pthread.h>
 #include <signal.h>
 
@@ -19,36 +18,29 @@ static const int signals[]
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static int calls;
 static struct sigaction callers[SMX_COUNT_OF (signals)];
-static bool had_intel_driver;
-
-static bool
-is_intel_driver (const char *path)
-{
-  static const char name[] = "libigdrcl";
-  return strncmp (basename (path), name, strlen (name)) == 0;
-}
-
-static int
-find_intel_driver (struct dl_phdr_info *library, size_t size, void *data)
-{
-  (void)size, (void)data;
-  return is_intel_driver (library->dlpi_name);
-}
 
 /* Intel's driver moves shared memory to the host in its handler of SIGSEGV,
    and passes other faults to the handler before.  The program, or another
-   library, may use such memory.  When the driver has only just been loaded,
-   its handler may lie under that of another driver.  */
+   library, may use such memory.  */
 static bool
 must_stay (int number, const struct sigaction *action)
 {
+  static const char driver[] = "libigdrcl";
   Dl_info owner;
   void *handler;
   memcpy (&handler, &action->sa_handler, sizeof handler);
-  return number == SIGSEGV
-         && ((dladdr (handler, &owner) && is_intel_driver (owner.dli_fname))
-             || (!had_intel_driver
-                 && dl_iterate_phdr (find_intel_driver, NULL)));
+  return number == SIGSEGV && dladdr (handler, &owner)
+         && strncmp (basename (owner.dli_fname), driver, strlen (driver)) == 0;
+}
+
+void
+smx_keep_fault_handler (void)
+{
+  pthread_mutex_lock (&lock);
+  for (size_t i = 0; i < SMX_COUNT_OF (signals); i++)
+    if (signals[i] == SIGSEGV)
+      sigaction (SIGSEGV, NULL, &callers[i]);
+  pthread_mutex_unlock (&lock);
 }
 
 /* A forked child has none of the threads that were in a call.  */
@@ -70,11 +62,8 @@ smx_keeping_signals (seqmix_status (*work) (void *), void *data)
 {
   pthread_mutex_lock (&lock);
   if (calls++ == 0)
-    {
-      had_intel_driver = dl_iterate_phdr (find_intel_driver, NULL);
-      for (size_t i = 0; i < SMX_COUNT_OF (signals); i++)
-        sigaction (signals[i], NULL, &callers[i]);
-    }
+    for (size_t i = 0; i < SMX_COUNT_OF (signals); i++)
+      sigaction (signals[i], NULL, &callers[i]);
   pthread_mutex_unlock (&lock);
 
   seqmix_status status = work (data);
