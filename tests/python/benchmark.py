@@ -1,7 +1,6 @@
 """Times the Python package.  Each part prints a table.
 
-calls     what a small call costs beyond the library's own time, in microseconds; "allocating" is
-          the part of that which PyTorch takes to make the gradients
+calls     what a small call costs beyond the library's own time, in microseconds
 train     forward and backward through autograd, beside seqmix bench on the same case
 packed    the same for 16 packed sequences, with their offsets or seq_idx on the CPU and the device
 model     a training step of transformers' Mamba-2 of the 130M shape, before and after accelerate
@@ -107,7 +106,6 @@ def time_call(table: seqmix.Table, device: str, rounds: int) -> None:
     outputs = outputs if isinstance(outputs, tuple) else (outputs,)
     grads = [*(each.detach() for each in outputs), *[None] * len(table.states)]
     c_forward, c_backward = from_c(table, inputs, grads, device)
-    leaves = [each for each in inputs.values() if each.requires_grad]
 
     def print_beyond(c_call: Callable[[], Any], *works: Callable[[], Any]) -> None:
         from_c, *times = seconds([c_call, *works], device, 10, rounds, wait=False)
@@ -120,14 +118,11 @@ def time_call(table: seqmix.Table, device: str, rounds: int) -> None:
     with torch.no_grad():
         # The node alone: the engine's own cost is there for any function.
         print_beyond(c_backward, functools.partial(outputs[0].grad_fn.apply, *grads))
-        (making,) = seconds(
-            [lambda: list(map(torch.empty_like, leaves))], device, 10, rounds, False
-        )
-    print(f"{1e6 * making:11.1f}")
+    print()
 
 
 def time_calls(options: argparse.Namespace) -> None:
-    print("operator        C forward     +plain  +autograd C backward  +autograd allocating")
+    print("operator        C forward     +plain  +autograd C backward  +autograd")
     for table in seqmix.tables.values():
         if table.is_operator:
             time_call(table, options.device, options.rounds)

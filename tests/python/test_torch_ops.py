@@ -298,6 +298,14 @@ class OnCuda(Case):
         self.assertFalse(waited)
         self.assert_close(got, wanted)
 
+    def test_the_current_gpu_need_not_be_the_tensors(self):
+        if torch.cuda.device_count() < 2:
+            self.skipTest("there is one GPU")
+        x, weight = randn(2, 5, 4), randn(4, 3)
+        y = ops.conv(x.cuda(1), weight.cuda(1))
+        self.assertEqual((y.device.index, torch.cuda.current_device()), (1, 0))
+        self.assert_same_function(y.cuda(0), ops.conv(x, weight), [x, weight])
+
     def test_tensors_on_two_devices_are_refused(self):
         inputs = tensors_for(SCAN)
         for name in ("x", "b"):

@@ -1,8 +1,7 @@
 """A call with all but its addresses worked out, so that repeating it costs little."""
 
-import functools
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -12,7 +11,7 @@ from seqmix._errors import ArgumentError
 from seqmix._library import BF16, CUDA, F16, F32, F64, HOST, I32, I64
 from seqmix._tables import Field, Types
 from seqmix._tensors import PACK
-from seqmix.torch._runtime import run
+from seqmix.torch._runtime import EMPTY, run
 
 DTYPES = {
     torch.float64: F64,
@@ -25,16 +24,6 @@ DTYPES = {
 
 Slot = tuple[Field, int, Tensor | None]
 """A tensor's field, where its struct starts, and the tensor."""
-
-
-def _maker(made: Tensor, given: Sequence[Tensor]) -> tuple[Callable[..., Tensor], int]:
-    """A function that makes a tensor like MADE from one of GIVEN, and the number of that one."""
-    shape, strides, dtype = tuple(made.shape), made.stride(), made.dtype
-    for index, tensor in enumerate(given):
-        alike = (tensor.shape, tensor.stride(), tensor.dtype) == (shape, strides, dtype)
-        if alike and tensor.device == made.device:
-            return torch.empty_like, index
-    return functools.partial(Tensor.new_empty_strided, size=shape, stride=strides, dtype=dtype), 0
 
 
 class Plan:
@@ -52,9 +41,9 @@ class Plan:
         made: Sequence[Slot],
         backward: bool,
     ) -> None:
-        tensors = [tensor for _, _, tensor in given if tensor is not None]
-        self.name, self.device = name.encode(), tensors[0].device
-        self.first = given[0][0].name
+        first: Any = given[0][2]
+        self.name, self.first, self.device = name.encode(), given[0][0].name, first.device
+        self.index, self.empty = self.device.index, EMPTY[self.device.type]
         self.grads_at = len(structs) // 2 if backward else None
         self.workspace = 0
         slots = [*(slot for slot in given if slot[2] is not None), *made]
@@ -63,7 +52,7 @@ class Plan:
                 self._store(structs, field, start, tensor)
         self.places = [t is not None and (start + field.offset) // 8 for field, start, t in slots]
         self.words = array("Q", structs)
-        self.makers = [(None, 0) if t is None else _maker(t, tensors) for _, _, t in made]
+        self.layouts = [t is not None and (tuple(t.shape), t.stride(), t.dtype) for *_, t in made]
 
     def _store(self, structs: bytearray, field: Field, start: int, tensor: Tensor) -> None:
         if tensor.device != self.device and not (field.types is Types.INDEX and tensor.is_cpu):
@@ -82,7 +71,7 @@ class Plan:
 
     def filled(self, given: Sequence[Tensor]) -> tuple["array[int]", list[Any]]:
         """The structs, and the new results.  GIVEN leaves out the tensors that are absent."""
-        made: list[Any] = [make and make(given[index]) for make, index in self.makers]
+        made: list[Any] = [self.empty(*layout) if layout else None for layout in self.layouts]
         words = self.words[:]
         for place, tensor in zip(self.places, [*given, *made]):  # noqa: B905 (the keyword is slow)
             if place:
@@ -90,8 +79,11 @@ class Plan:
         return words, made
 
     def run(self, given: Sequence[Tensor]) -> list[Any]:
+        if self.index is not None and self.index != torch._C._cuda_getDevice():
+            with torch.cuda.device(self.index):
+                return self.run(given)
         words, made = self.filled(given)
         args = words.buffer_info()[0]
         grads = self.grads_at and args + self.grads_at
-        self.workspace = run(self.name, self.device, self.workspace, args, grads)
+        self.workspace = run(self.name, self.index, self.workspace, args, grads)
         return made
