@@ -76,11 +76,12 @@ dot_with (struct raw_vector row, const real *u)
 FUNCTION void
 add_parts (LOCAL real *totals, LOCAL const real *parts, bool is_first)
 {
+  /* Oclgrind cannot follow a signed division beside its remainder.  */
   for (int i = LOCAL_ID; i < SUMS * LANES; i += LOCAL_SIZE)
     {
       real sum = is_first ? 0 : totals[i];
-      LOCAL const real *row = parts + i / LANES * THREADS;
-      for (int j = 4 * (i % LANES); j < LOCAL_SIZE; j += SMX_GEMV_GRAIN)
+      LOCAL const real *row = parts + (uint32_t)i / LANES * THREADS;
+      for (int j = 4 * (i & (LANES - 1)); j < LOCAL_SIZE; j += SMX_GEMV_GRAIN)
         {
           real4 four = *(LOCAL const real4 *)(row + j);
           sum += (four.x + four.y) + (four.z + four.w);

@@ -47,7 +47,7 @@ count_token_bytes (struct smx_pass probe, const struct smx_request *request,
 static int64_t
 sequence_bytes (const struct smx_plan *plan)
 {
-  int64_t largest = 1;
+  int64_t largest = 0;
   for (int64_t i = 0; i < plan->states.count; i++)
     largest = smx_max (largest, smx_entry_elements (&plan->states.entries[i]));
   return 2 * largest * smx_dtype_size (plan->wide);
@@ -70,8 +70,9 @@ choose_limits (const struct smx_pass *pass, struct smx_request *request)
   request->most_tokens = smx_max (allowed / token_bytes / GRAIN, 1) * GRAIN;
   request->most_sequences
       = is_step && !smx_present (&batch->snapshots) ? request->most_tokens
-        : apart                                     ? 1
-                : smx_max (allowed / sequence_bytes (pass->plan), 1);
+        : apart
+            ? 1
+            : smx_max (allowed / smx_max (sequence_bytes (pass->plan), 1), 1);
   if (!apart && batch->B * batch->T <= request->most_tokens
       && batch->S <= request->most_sequences)
     request->most_tokens = request->most_sequences = 0;
