@@ -95,13 +95,15 @@ find_memory (struct smx_pass *pass, const struct smx_request *request,
       return place_regions (pass, request, recording);
     }
   SMX_TRY (run_phase (pass, request, SMX_COUNTING));
+  /* Later phases count the kept region from where it is placed.  */
+  int64_t kept = pass->kept.peak;
   SMX_TRY (place_regions (pass, request, recording));
   if (pass->taped || request->args.state_out || request->batch.T > 1
       || smx_present (&request->batch.offsets))
     SMX_TRY (run_phase (pass, request, SMX_MEASURING));
   if (!repeat)
     return SEQMIX_OK;
-  repeat->kept = pass->kept.peak;
+  repeat->kept = kept;
   repeat->temporary = pass->temporary.peak;
   repeat->workspace = pass->workspace;
   repeat->is_measured = true;

@@ -389,6 +389,26 @@ test_form (seqmix_context *const contexts[2], const seqmix_device_info *device,
           device->name, seqmix_dtype_name (dtype), mixer_name (form));
 }
 
+/* A capture of the second, as a caller's graph, could not allocate.  */
+static void
+test_second_step (const seqmix_device_info *device)
+{
+  seqmix_context *context = tap_context (device->name);
+  struct recipe recipe = plain_recipe_of (SEQMIX_MIXER_MAMBA2, SEQMIX_F32, 2);
+  recipe.in_place = true;
+  recipe.T = 2;
+  recipe.layout = RIG_REVERSED; /* so that x and y are copied */
+  struct rig *rig = rig_create (context, &recipe);
+  rig_forward (rig, false);
+  int64_t held = seqmix_workspace_held (context);
+  rig_forward (rig, false);
+  tap_ok (seqmix_workspace_held (context) == held,
+          "%s: a second step needs no more workspace than the first",
+          device->name);
+  rig_destroy (rig);
+  seqmix_context_destroy (context);
+}
+
 static void
 test_device (seqmix_context *context, const seqmix_device_info *device)
 {
@@ -404,6 +424,7 @@ test_device (seqmix_context *context, const seqmix_device_info *device)
       if (supports (device, dtype))
         test_form (contexts, device, form, dtype);
   seqmix_context_destroy (contexts[1]);
+  test_second_step (device);
 }
 
 int
