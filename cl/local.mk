@@ -12,6 +12,7 @@ cl_opencl_la_SOURCES = \
   cl/plugin/errors.c \
   cl/plugin/gemm.c \
   cl/plugin/memory.c \
+  cl/plugin/mma.c \
   cl/plugin/opencl.h \
   cl/plugin/programs.c \
   cl/plugin/small_device.c

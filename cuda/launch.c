@@ -1,5 +1,6 @@
 /* Launches the portable kernels.  */
 
+#include "cl/mma/params.h"
 #include "cuda/kernels.h"
 #include "cuda/plugin.h"
 
@@ -35,6 +36,8 @@ smx_cuda_examine_code (struct smx_cuda *cuda)
   SMX_TRY (smx_cuda_check (cuda, cudaDriverGetVersion (&driver),
                            "cudaDriverGetVersion"));
   cuda->has_tile_code = attributes.ptxVersion >= 80;
+  cuda->gpu.limits.mma = cuda->has_tile_code ? SMX_MMA_SYNC : SMX_NO_MMA;
+  cuda->gpu.limits.mma_dtypes = SEQMIX_DTYPE_BIT (SEQMIX_F32);
   cuda->launches_early = attributes.ptxVersion >= 90
                          && CUDART_VERSION >= least_cuda
                          && driver >= least_cuda;

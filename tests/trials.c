@@ -92,6 +92,23 @@ has_room (const seqmix_device_info *device,
          || strstr (device->description, "(sm_100");
 }
 
+bool
+has_mma (const seqmix_device_info *device)
+{
+  return has_tensor_path (device) || strstr (device->description, "), with ");
+}
+
+bool
+scans_on_mma (const seqmix_device_info *device, seqmix_dtype dtype)
+{
+  if (has_tensor_path (device))
+    return dtype == SEQMIX_F32;
+  if (!has_mma (device) || strstr (device->description, "dpas8"))
+    return false;
+  return smx_is_16_bit (dtype)
+         || (dtype == SEQMIX_F32 && strstr (device->description, "mma.sync"));
+}
+
 /* Null where the manual promises none.  */
 static const char *
 meant_path (const struct trial *trial, bool backward)
@@ -108,6 +125,9 @@ meant_path (const struct trial *trial, bool backward)
     return NULL;
   if (!backward && sizes->T == 1 && !trial->offsets)
     return "step";
+  /* plugins/mma.c tests which calls take those.  */
+  if (!is_mamba1 && scans_on_mma (&device, problem->dtype))
+    return NULL;
   if (is_mamba1 || !is_tiled (problem, backward)
       || !smx_is_16_bit (problem->dtype) || !has_tensor_path (&device))
     return "chunked";
@@ -222,9 +242,12 @@ test_typical (seqmix_context *context, const seqmix_device_info *device,
               const struct smx_operator *op, const char *what,
               typical_test *test)
 {
-  for (int tiled = 0; tiled <= smx_takes_dtype (op, SEQMIX_BF16); tiled++)
+  int last = smx_takes_dtype (op, SEQMIX_BF16);
+  if (is_scan (op) && !is_slow (device) && scans_on_mma (device, SEQMIX_F32))
+    last = 2;
+  for (int tiled = 0; tiled <= last; tiled++)
     {
-      seqmix_dtype dtype = tiled ? SEQMIX_BF16 : SEQMIX_F32;
+      seqmix_dtype dtype = tiled == 1 ? SEQMIX_BF16 : SEQMIX_F32;
       if (!supports (device, dtype))
         continue;
       struct tally tally = { 0 };

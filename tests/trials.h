@@ -54,7 +54,8 @@ typedef void typical_test (struct tally *tally, seqmix_context *context,
                            struct trial_problem problem);
 
 /* Gives TEST a problem of the device's, for each operator that has a backward
-   pass: in f32, and in bf16 at the sizes of tensor cores.  TEST may change the
+   pass: in f32, and at the sizes of tensor cores in bf16 and, where those take
+   it, in f32.  TEST may change the
    problem, and adds to the tally, which is then reported as WHAT.  An operator
    for which it adds nothing is left out.  */
 void each_typical (seqmix_context *context, const seqmix_device_info *device,
@@ -116,6 +117,10 @@ void set_results (struct trial *trial, double value);
 bool results_are_nan (struct trial *trial);
 
 bool has_tensor_path (const seqmix_device_info *device);
+/* Whether the portable kernels have matrix units there, and whether the scans
+   take them in DTYPE.  */
+bool has_mma (const seqmix_device_info *device);
+bool scans_on_mma (const seqmix_device_info *device, seqmix_dtype dtype);
 bool is_oracle (const seqmix_device_info *device);
 /* OpenCL on a CPU, where each variant of a kernel takes long to compile, or
    the emulator of CUDA.  */

@@ -4,6 +4,9 @@
    - Local arrays are declared at kernel scope only.
    - Vector types only for loads and stores, by .x to .w: a literal such as
      `(float4)(a, b, c, d)' compiles in CUDA, and is wrong.
+   - No variadic macros: NVIDIA's OpenCL refuses them.
+   - No a[i] = b[i] of structs in a loop that uses them otherwise, nor in a
+     chain of assignments: NVIDIA's OpenCL 580 moves the copy out of the loop.
    - No bare double literals: write REAL (0.5), or an integer.
    - No `clamp', `sincos', `mad', `select' or `native_' functions.
    - No x / n beside x % n for a variable n, and no RESTRICT outside a kernel's
@@ -63,6 +66,7 @@ typedef uint uint32_t;
 typedef long int64_t;
 typedef ulong uint64_t;
 
+#define asm __asm__
 #define KERNEL(name) __kernel void name
 #define KERNEL_OF_SIZE(name, size)                                            \
   __kernel __attribute__ ((reqd_work_group_size (size, 1, 1))) void name
@@ -123,5 +127,6 @@ typedef ulong uint64_t;
 #define GLOBAL_ID (GROUP_ID * LOCAL_SIZE + LOCAL_ID)
 #define GLOBAL_SIZE (GROUP_COUNT * LOCAL_SIZE)
 #define UNROLL _Pragma ("unroll")
+#define NO_UNROLL _Pragma ("unroll 1")
 
 #endif

@@ -8,8 +8,22 @@
 
 #include "cl/common/dialect.h"
 #include "cl/common/view.h"
+#include "cl/mma/params.h"
 
 #define IS_16_BIT (TYPE == SMX_BF16 || TYPE == SMX_F16)
+
+/* NVIDIA's OpenCL takes inline PTX too, which the check of its matrix
+   instructions has shown.  */
+#if defined __CUDACC__ || (SMX_MMA == SMX_MMA_SYNC && !SMX_MMA_EMULATED)
+#define HAS_PTX 1
+#else
+#define HAS_PTX 0
+#endif
+#if HAS_PTX && (!defined __CUDACC__ || __CUDA_ARCH__ >= 800)
+#define HAS_SM_80 1
+#else
+#define HAS_SM_80 0
+#endif
 
 #if TYPE == SMX_F64
 typedef double real;
@@ -46,7 +60,7 @@ from_bf16 (uint16_t bits)
 FUNCTION uint16_t
 to_bf16 (float value)
 {
-#if defined __CUDA_ARCH__ && __CUDA_ARCH__ >= 800
+#if HAS_SM_80
   uint16_t bits;
   asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
   return bits;

@@ -7,7 +7,7 @@
 
 /* The hardware's approximations are good to five digits or more, which is
    ample for a 16-bit call.  They take subnormal numbers as zero.  */
-#if defined __CUDACC__ && IS_16_BIT
+#if HAS_PTX && IS_16_BIT
 
 FUNCTION real
 quick_exp (real x)
@@ -28,7 +28,11 @@ quick_inverse (real x)
 FUNCTION real
 quick_inverse_root (real x)
 {
+#ifdef __CUDACC__
   return rsqrtf (x);
+#else
+  return rsqrt (x);
+#endif
 }
 
 /* For X from 0 to 1.  */

@@ -12,13 +12,7 @@
    difference of larger sums.  A work-item owns one channel, of a block of
    tokens (chunk.h) or of a chunk.  */
 
-#include "cl/delta_rule/chunk.h"
-
-/* The gradients of a column.  That of k is negated, as the products are.  */
-struct column_grads
-{
-  struct column q, minus_k, kappa;
-};
+#include "cl/delta_rule/diagonal_block.h"
 
 struct operands
 {
@@ -89,28 +83,6 @@ add_later_blocks (struct column_grads *d, struct operands op,
   return decay;
 }
 
-/* For each token, the terms that span it among those that enter the block or
-   leave it for a later one.  *LEAVING gets the sum of the latter.  */
-FUNCTION struct column
-crossing_terms (const struct column_grads *d, struct column q, struct column k,
-                struct column kappa, real *leaving)
-{
-  struct column spanning;
-  real entering = 0;
-  UNROLL_ON_GPU
-  for (int t = SPAN - 1; t >= 0; t--)
-    spanning.at[t] = entering
-        += q.at[t] * d->q.at[t] - k.at[t] * d->minus_k.at[t];
-  *leaving = 0;
-  UNROLL_ON_GPU
-  for (int t = 0; t < SPAN; t++)
-    {
-      spanning.at[t] += *leaving;
-      *leaving += kappa.at[t] * d->kappa.at[t];
-    }
-  return spanning;
-}
-
 /* Adds the terms within the block.  Returns, for each token, the terms that
    span it and have an end in the block, without Kcheck's.  */
 FUNCTION struct column
@@ -121,35 +93,12 @@ add_own_block (struct column_grads *d, struct operands op, struct place place,
   struct column spanning = crossing_terms (d, q, k, kappa, leaving);
   UNROLL_ON_GPU
   for (int t = 0; t < SPAN; t++)
-    {
-      struct column dq = load_matrix_row (op.dq, op.matrices.q, place,
-                                          place.first + t, place.first);
-      struct column minus_dm = load_matrix_row (
-          op.minus_dm, op.matrices.m, place, place.first + t, place.first);
-      struct column dkappa = column_of (0); /* from token t alone */
-      real decay = 1, from_before = 0;
-      UNROLL_ON_GPU
-      for (int u = SPAN - 2; u >= 0; u--)
-        if (u < t)
-          {
-            decay *= decays.at[u + 1];
-            real decayed_kappa = decay * kappa.at[u];
-            d->q.at[t] += dq.at[u] * decayed_kappa;
-            d->minus_k.at[t] += minus_dm.at[u] * decayed_kappa;
-            dkappa.at[u]
-                = decay * (dq.at[u] * q.at[t] - minus_dm.at[u] * k.at[t]);
-          }
-      UNROLL_ON_GPU
-      for (int u = 0; u < SPAN - 1; u++)
-        if (u < t)
-          {
-            d->kappa.at[u] += dkappa.at[u];
-            from_before += kappa.at[u] * dkappa.at[u];
-            spanning.at[u + 1] += from_before;
-          }
-      d->q.at[t] += dq.at[t] * kappa.at[t];
-      d->kappa.at[t] += dq.at[t] * q.at[t];
-    }
+    add_own_token (d, &spanning, t, q.at[t], k.at[t],
+                   load_matrix_row (op.dq, op.matrices.q, place,
+                                    place.first + t, place.first),
+                   load_matrix_row (op.minus_dm, op.matrices.m, place,
+                                    place.first + t, place.first),
+                   &kappa, &decays);
   return spanning;
 }
 

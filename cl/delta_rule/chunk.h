@@ -8,7 +8,14 @@
 
 #include "cl/ssd/chunk.h"
 
+#include "cl/common/activations.h"
 #include "cl/delta_rule/params.h"
+
+/* On matrix units a block is the side of a fragment.  */
+#ifdef ON_MATRIX_UNITS
+#undef SPAN
+#define SPAN SMX_DELTA_SUB_CHUNK
+#endif
 
 struct column
 {
@@ -199,6 +206,43 @@ load_kappa (struct inputs in, struct place place)
     return load_either_column (in.kappa, in.views.kappa, place);
   return times (load_k (in, place),
                 load_either_column (in.beta, in.views.beta, place));
+}
+
+struct decay_inputs
+{
+  GLOBAL const void *log_decay;
+  GLOBAL const real *a_log, *dt_bias;
+  struct smx_delta_decays views;
+};
+
+/* The log decays, from what their tensor holds.  Past the end they are 0.  */
+FUNCTION struct column
+activated (struct column logs, struct decay_inputs in, struct place place)
+{
+  struct smx_delta_decays p = in.views;
+  if (!p.a_log.dtype || tokens_at (place) <= 0)
+    return logs;
+  real rate = decay_rate_of (in.a_log[AT1 (p.a_log, place.head)]);
+  real bias = p.dt_bias.dtype
+                  ? in.dt_bias[AT2 (p.dt_bias, place.head, place.channel)]
+                  : 0;
+  real least = p.has_gain ? LEAST_LOG_DECAY : -INFINITY;
+  UNROLL_ON_GPU
+  for (int i = 0; i < SPAN; i++)
+    {
+      real g = gate_of (logs.at[i] + bias, rate, real_of (p.limit));
+      logs.at[i] = i >= tokens_at (place) ? 0 : g < least ? least : g;
+    }
+  return logs;
+}
+
+FUNCTION struct column
+exponentials (struct column logs)
+{
+  UNROLL_ON_GPU
+  for (int i = 0; i < SPAN; i++)
+    logs.at[i] = exp (logs.at[i]);
+  return logs;
 }
 
 /* Decays.  DECAYS holds each token's own, and 1 past the chunk's end.  *DECAY

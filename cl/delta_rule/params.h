@@ -26,6 +26,14 @@ struct smx_delta_vectors
   smx_real_bits scale;
 };
 
+/* What the log decays are made of, likewise.  */
+struct smx_delta_decays
+{
+  struct smx_view log_decay, a_log, dt_bias;
+  smx_real_bits limit; /* minus the bound */
+  int64_t has_gain;
+};
+
 /* M and Q, or their gradients: dense [B,T,H,u], with u counted from the
    chunk's start, in whole blocks.  */
 struct smx_delta_matrices
@@ -37,9 +45,7 @@ struct smx_delta_wy_params
 {
   struct smx_delta_shape shape;
   struct smx_delta_vectors vectors;
-  struct smx_view log_decay, a_log, dt_bias;
-  smx_real_bits decay_limit; /* minus the bound */
-  int64_t has_gain;
+  struct smx_delta_decays log_decays;
   struct smx_delta_matrices matrices;
   struct smx_view q_hat, w, k_check, decays;
   int64_t chunk_decays_offset; /* of a dense [chunks,H,K] */
@@ -96,6 +102,59 @@ struct smx_delta_decay_grads_params
   struct smx_ssd_states states, state_grads;
   struct smx_view k_check_terms, leaving_terms, out;
   int64_t chunk_decays_offset;
+};
+
+/* The kernels on matrix units take a chunk as four sub-chunks.  */
+#define SMX_DELTA_SUB_CHUNK 16
+
+/* The variants of delta_mma_scan.  */
+#define SMX_DELTA_OUTPUTS 0
+#define SMX_DELTA_STATES 1
+#define SMX_DELTA_REVERSE 2
+
+/* What mma_wy.cl defines, as offsets of dense, wide tensors.  */
+struct smx_delta_sub_chunks
+{
+  int64_t q_hat, minus_k_hat, k_bar, k_check; /* [B,T,H,K] */
+  int64_t p_and_t;                            /* [B,T,H,2,16] */
+  int64_t decays;                             /* [4 chunks,H,K] */
+};
+
+struct smx_delta_mma_wy_params
+{
+  struct smx_delta_shape shape;
+  struct smx_delta_vectors vectors;
+  struct smx_delta_decays log_decays;
+  struct smx_delta_sub_chunks out;
+  int64_t backward;
+};
+
+struct smx_delta_mma_scan_params
+{
+  struct smx_delta_shape shape;
+  struct smx_delta_sub_chunks in;
+  struct smx_ssd_states states;
+  struct smx_view final, values, out;
+  int64_t kept; /* the offset of U or dR, dense and wide */
+};
+
+struct smx_delta_mma_grad_params
+{
+  struct smx_delta_shape shape;
+  struct smx_delta_sub_chunks in;
+  struct smx_ssd_states states, state_grads;
+  struct smx_view dy;
+  /* Offsets of dense, wide tensors.  */
+  int64_t u, dr, minus_dm, dq_matrix, dq, dk, dkappa, passing;
+};
+
+struct smx_delta_sub_chunk_grad_params
+{
+  struct smx_delta_shape shape;
+  struct smx_delta_vectors vectors;
+  struct smx_delta_decays log_decays;
+  struct smx_view dq, dk, dkappa;
+  int64_t dgamma, minus_dm, dq_matrix, passing; /* as above */
 };
 
 /* The tokens of one column that a work-item of delta_gates owns, and how many

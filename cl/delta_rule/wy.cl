@@ -11,7 +11,6 @@
    ut_transform.cl applies (I + M)^-1.  The results are dense,
    [B,T,H,columns].  */
 
-#include "cl/common/activations.h"
 #include "cl/delta_rule/chunk.h"
 
 /* LANES channels of a chunk: q and k times the decay from their block's start,
@@ -53,29 +52,6 @@ decay_over (LOCAL const real *log_decays, int first, int end)
       sum += block >= first && block < end ? term : 0;
     }
   return exp (sum);
-}
-
-/* The log decays of the first TOKENS, which are at least LEAST.  */
-FUNCTION struct column
-activated (struct column raw, real bias, real rate, real limit, real least,
-           int tokens)
-{
-  UNROLL_ON_GPU
-  for (int i = 0; i < SPAN; i++)
-    {
-      real g = gate_of (raw.at[i] + bias, rate, limit);
-      raw.at[i] = i >= tokens ? 0 : g < least ? least : g;
-    }
-  return raw;
-}
-
-FUNCTION struct column
-exponentials (struct column logs)
-{
-  UNROLL_ON_GPU
-  for (int i = 0; i < SPAN; i++)
-    logs.at[i] = exp (logs.at[i]);
-  return logs;
 }
 
 /* One channel's terms for two tokens of the same block: M below the tile's
@@ -210,9 +186,8 @@ KERNEL_OF_SIZE (delta_wy, THREADS)
   struct inputs in
       = { q_in,     k_in, q_factor,  k_factor,
           kappa_in, beta, p.vectors, quotient (head, p.shape.group_heads) };
+  struct decay_inputs decay = { log_decay, a_log, dt_bias, p.log_decays };
   struct block_pair pair = find_block_pair (place.chunk);
-  real decay_rate
-      = p.a_log.dtype ? decay_rate_of (a_log[AT1 (p.a_log, head)]) : 0;
   chunk_decays
       += chunk_decays_at (p.chunk_decays_offset, p.shape, index, head);
 
@@ -223,16 +198,11 @@ KERNEL_OF_SIZE (delta_wy, THREADS)
   do
     {
       place.channel = first + lane;
-      struct column logs = load_either_column (log_decay, p.log_decay, place);
+      struct column logs
+          = load_either_column (log_decay, p.log_decays.log_decay, place);
       struct column q = load_q (in, place), k = load_k (in, place);
       struct column kappa = load_kappa (in, place);
-      if (p.a_log.dtype && tokens_at (place) > 0)
-        logs = activated (
-            logs,
-            p.dt_bias.dtype ? dt_bias[AT2 (p.dt_bias, head, place.channel)]
-                            : 0,
-            decay_rate, real_of (p.decay_limit),
-            p.has_gain ? LEAST_LOG_DECAY : -INFINITY, tokens_at (place));
+      logs = activated (logs, decay, place);
       struct column decays = exponentials (logs);
       if (p.decays.dtype)
         store_column (token_decays, p.decays, place, decays);

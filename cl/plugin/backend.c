@@ -8,7 +8,9 @@
 static seqmix_status
 open_device (struct smx_device *device)
 {
-  return smx_cl_attach ((struct smx_cl *)device);
+  struct smx_cl *cl = (struct smx_cl *)device;
+  SMX_TRY (smx_cl_attach (cl));
+  return smx_cl_choose_mma (cl);
 }
 
 static void

@@ -180,7 +180,7 @@ description_of (cl_device_id device)
                               .dtypes = SMX_FLOAT_DTYPES };
   if (!limits.has_f64)
     info.dtypes &= ~SEQMIX_DTYPE_BIT (SEQMIX_F64);
-  snprintf (info.description, sizeof info.description, "%.100s (%.50s)",
+  snprintf (info.description, sizeof info.description, "%.70s (%.40s)",
             text_of (device, CL_DEVICE_NAME).text, platform.text);
   snprintf (info.problem, sizeof info.problem, "%s", problem ? problem : "");
   describe_hardware (device, &info);
@@ -236,6 +236,9 @@ void
 smx_cl_describe (int index, seqmix_device_info *info)
 {
   *info = descriptions[index];
+  size_t length = strlen (info->description);
+  smx_cl_describe_mma (devices[index], info->description + length,
+                       sizeof info->description - length);
 }
 
 /* A sub-device counts as its root.  Negative if it is not listed.  */

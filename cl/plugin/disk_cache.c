@@ -140,7 +140,7 @@ make_parents (struct path *path)
 }
 
 void
-smx_cl_cache_write (uint64_t key, cl_program program, cl_device_id device)
+smx_cl_cache_write (uint64_t key, const void *data, size_t bytes)
 {
   struct path path, temporary;
   if (!find_path (key, ".bin", &path)
@@ -150,14 +150,19 @@ smx_cl_cache_write (uint64_t key, cl_program program, cl_device_id device)
   int file = mkostemp (temporary.text, O_CLOEXEC);
   if (file < 0)
     return;
-  size_t bytes = 0;
-  unsigned char *binary = binary_of (program, device, &bytes);
-  struct header header = { bytes, binary ? hash (key, binary, bytes) : 0 };
-  bool whole
-      = binary
-        && write (file, &header, sizeof header) == (ssize_t)sizeof header
-        && write (file, binary, bytes) == (ssize_t)bytes;
-  free (binary);
+  struct header header = { bytes, hash (key, data, bytes) };
+  bool whole = write (file, &header, sizeof header) == (ssize_t)sizeof header
+               && write (file, data, bytes) == (ssize_t)bytes;
   if (close (file) != 0 || !whole || rename (temporary.text, path.text) != 0)
     unlink (temporary.text);
+}
+
+void
+smx_cl_cache_program (uint64_t key, cl_program program, cl_device_id device)
+{
+  size_t bytes = 0;
+  unsigned char *binary = binary_of (program, device, &bytes);
+  if (binary)
+    smx_cl_cache_write (key, binary, bytes);
+  free (binary);
 }

@@ -1,12 +1,14 @@
 /* The matrix product, by CLBlast.  It has no bf16, and its f16 sums in f16, so
-   16-bit matrices pass through f32 scratch.  Only its GEMM is called, which
-   does not read c when beta is 0, and is one program for each precision.  */
+   without matrix units 16-bit matrices pass through f32 scratch.  Only its
+   GEMM is called, which does not read c when beta is 0, and is one program for
+   each precision.  */
 
 #include "cl/plugin/opencl.h"
 
 #include <clblast_c.h>
 
 #include "gpu/blas.h"
+#include "gpu/common/mma.h"
 
 struct job
 {
@@ -258,6 +260,8 @@ smx_plugin_gemm (struct smx_gpu *gpu, struct smx_call *call)
       > gpu->device.largest_buffer)
     return SMX_FAIL (&gpu->device, SEQMIX_ERROR_MEMORY,
                      "a matrix is larger than any buffer of the device");
+  if (gpu->limits.mma && smx_is_16_bit (call->dtype))
+    return smx_gpu_mma_gemm (gpu, call);
   struct smx_sizes piece = piece_sizes (&gpu->device, call);
   int64_t start = call->scratch.used, end = start;
   for (int64_t m = 0; m < all->M; m += piece.M)

@@ -16,6 +16,7 @@ struct smx_cl
   cl_command_queue queue;
   int64_t sub_buffer_alignment; /* in bytes */
   struct smx_cl_kernel *kernels;
+  bool emulates_mma;
   bool used_clblast;
   bool has_multiplied[2]; /* in f32, in f64 */
 
@@ -67,7 +68,17 @@ seqmix_status smx_cl_upload (struct smx_device *device, void *handle,
 seqmix_status smx_cl_download (struct smx_device *device, void *to,
                                void *handle, int64_t offset, int64_t bytes);
 
+/* mma.c */
+
+/* Sets the limits' matrix instructions, once they have passed their check.  */
+seqmix_status smx_cl_choose_mma (struct smx_cl *cl);
+/* What to say of them after the device's name; perhaps nothing.  */
+void smx_cl_describe_mma (cl_device_id device, char *text, size_t size);
+
 /* programs.c */
+
+/* Null if there is no such kernel.  */
+const struct smx_cl_source *smx_cl_find_source (const char *kernel);
 void smx_cl_release_kernels (struct smx_cl *cl);
 
 /* disk_cache.c.  Failures are harmless, and not reported.  */
@@ -77,8 +88,9 @@ uint64_t smx_cl_cache_key (cl_device_id device, const char *text,
                            const char *options);
 /* The binary, to be freed, or null.  */
 unsigned char *smx_cl_cache_read (uint64_t key, size_t *bytes);
-void smx_cl_cache_write (uint64_t key, cl_program program,
-                         cl_device_id device);
+void smx_cl_cache_write (uint64_t key, const void *data, size_t bytes);
+void smx_cl_cache_program (uint64_t key, cl_program program,
+                           cl_device_id device);
 
 /* build_lock.c.  Call these inside smx_cl_exclusively, since the lock belongs
    to the process.  Where none can be had, the build goes on without it.  */

@@ -78,13 +78,14 @@ obtain_program (struct smx_cl *cl, struct smx_cl_kernel *entry)
       }
 
   /* Without -w, some compilers print a count of warnings.  */
-  char options[160];
-  snprintf (
-      options, sizeof options,
-      "-cl-std=CL1.2 -w -DTYPE=%d -DVARIANT=%d -DSMX_DEVICE_CLASS=%d%s%s",
-      (int)entry->dtype, entry->variant, smx_gpu_class (&cl->gpu),
-      is_pocl ? "" : " -DONE_KERNEL -DBUILD_",
-      is_pocl ? "" : entry->source->kernel);
+  char options[200];
+  snprintf (options, sizeof options,
+            "-cl-std=CL1.2 -w -DTYPE=%d -DVARIANT=%d -DSMX_DEVICE_CLASS=%d "
+            "-DSMX_MMA=%d -DSMX_MMA_EMULATED=%d%s%s",
+            (int)entry->dtype, entry->variant, smx_gpu_class (&cl->gpu),
+            cl->gpu.limits.mma, cl->emulates_mma,
+            is_pocl ? "" : " -DONE_KERNEL -DBUILD_",
+            is_pocl ? "" : entry->source->kernel);
   uint64_t key = smx_cl_cache_key (cl->id, text, options);
   /* PoCL has a cache of its own.  Without it, processes that load one binary
      would share a folder, which the first to finish removes.  */
@@ -105,19 +106,26 @@ obtain_program (struct smx_cl *cl, struct smx_cl_kernel *entry)
   if (code != CL_SUCCESS)
     return report_log (cl, entry, code);
   if (cached)
-    smx_cl_cache_write (key, entry->program, cl->id);
+    smx_cl_cache_program (key, entry->program, cl->id);
   return SEQMIX_OK;
+}
+
+const struct smx_cl_source *
+smx_cl_find_source (const char *kernel)
+{
+  const struct smx_cl_source *source = smx_cl_sources;
+  while (source->kernel && strcmp (source->kernel, kernel) != 0)
+    source++;
+  return source->kernel ? source : NULL;
 }
 
 static seqmix_status
 create_kernel (struct smx_cl *cl, const char *name,
                struct smx_cl_kernel *entry)
 {
-  entry->source = smx_cl_sources;
-  while (entry->source->kernel && strcmp (entry->source->kernel, name) != 0)
-    entry->source++;
+  entry->source = smx_cl_find_source (name);
   cl_int code = CL_INVALID_KERNEL_NAME;
-  if (entry->source->kernel)
+  if (entry->source)
     {
       SMX_TRY (obtain_program (cl, entry));
       entry->kernel = clCreateKernel (entry->program, name, &code);

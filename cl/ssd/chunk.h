@@ -41,6 +41,19 @@ token_rows (GLOBAL const void *data, struct smx_view view, struct chunk chunk,
   return m;
 }
 
+/* The same for a dense, wide [B,T,HEADS,WIDTH] at OFFSET.  */
+FUNCTION struct matrix
+dense_rows (GLOBAL const void *data, int64_t offset, struct smx_chunks chunks,
+            struct chunk chunk, int64_t heads, int64_t head, int64_t width)
+{
+  int64_t token = chunk.batch * chunks.tokens + chunk.start;
+  struct matrix m = { data,          offset + (token * heads + head) * width,
+                      heads * width, 1,
+                      chunk.length,  (int)width,
+                      true };
+  return m;
+}
+
 /* The buffers of q or k.  */
 struct key_data
 {
@@ -177,6 +190,16 @@ struct token_weights
   real high, low, past, own;
 };
 
+/* FIELD is the last stride.  */
+FUNCTION struct token_weights
+weights_at (GLOBAL const real *token, int64_t field)
+{
+  struct token_weights weights
+      = { token[SMX_GAMMA_HIGH * field], token[SMX_GAMMA_LOW * field],
+          token[SMX_PAST_WEIGHT * field], token[SMX_OWN_WEIGHT * field] };
+  return weights;
+}
+
 /* Zeros for a token T outside the chunk.  */
 FUNCTION struct token_weights
 weights_of (GLOBAL const real *weights, struct smx_view view,
@@ -184,21 +207,24 @@ weights_of (GLOBAL const real *weights, struct smx_view view,
 {
   struct token_weights token = { 0, 0, 0, 0 };
   if (t >= 0 && t < chunk.length)
-    {
-      weights += AT3 (view, chunk.batch, chunk.start + t, head);
-      token.high = weights[SMX_GAMMA_HIGH * view.stride[3]];
-      token.low = weights[SMX_GAMMA_LOW * view.stride[3]];
-      token.past = weights[SMX_PAST_WEIGHT * view.stride[3]];
-      token.own = weights[SMX_OWN_WEIGHT * view.stride[3]];
-    }
+    token
+        = weights_at (weights + AT3 (view, chunk.batch, chunk.start + t, head),
+                      view.stride[3]);
   return token;
 }
 
-/* exp (gamma_t - gamma_u), for u <= t.  */
+/* gamma_t - gamma_u.  */
+FUNCTION real
+log_decay_between (struct token_weights u, struct token_weights t)
+{
+  return (t.high - u.high) + (t.low - u.low);
+}
+
+/* For u <= t.  */
 FUNCTION real
 decay_between (struct token_weights u, struct token_weights t)
 {
-  return exp ((t.high - u.high) + (t.low - u.low));
+  return exp (log_decay_between (u, t));
 }
 
 /* From before the chunk to token T.  */

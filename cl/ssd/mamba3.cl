@@ -8,6 +8,7 @@
    whole phase, so states need no rotation.  A work-item owns a token or, for
    the phases, one rotated pair.  */
 
+#include "cl/common/quick_math.h"
 #include "cl/ssd/chunk.h"
 #include "cl/ssd/mamba3_discretize.h"
 #include "cl/ssd/phase_steps.h"
@@ -127,29 +128,48 @@ split_phase_grads (struct smx_mamba3_weight_params p, struct token at,
                    GLOBAL const real *phase_grads, GLOBAL real *angle_terms,
                    GLOBAL const real *final_phase_grads)
 {
+  int R = (int)p.shape.R;
+  phase_grads
+      += AT3 (p.phase_grads, at.batch, at.t << p.shape.row_bits, at.head);
+  angle_terms += AT3 (p.angle_terms, at.batch, at.t, at.head);
+  int64_t angles = AT3 (p.angle, at.batch, at.t, at.head);
   real sum = 0;
-  for (int r = LOCAL_ID % SMX_PAIR_LANES; r < p.shape.R; r += SMX_PAIR_LANES)
+  /* Four at a time, since a load cannot pass the store before it.  */
+  for (int first = LOCAL_ID % SMX_PAIR_LANES; first < R;
+       first += 4 * SMX_PAIR_LANES)
     {
-      int64_t row = at.t << p.shape.row_bits;
-      real grad = phase_grads[AT3 (p.phase_grads, at.batch, row, at.head) + r];
-      if (p.final_phase_grads.dtype)
-        grad += final_phase_grads[AT3 (p.final_phase_grads, at.sequence,
-                                       at.head, r)];
-      grad *= TWO_PI_HIGH / 2;
-      real theta = load_either (angle, p.angle.dtype,
-                                AT4 (p.angle, at.batch, at.t, at.head, r));
-      /* 1 - tanh^2 would cancel.  */
-      real small = exp (-2 * fabs (theta));
-      angle_terms[AT3 (p.angle_terms, at.batch, at.t, at.head) + r]
-          = grad * delta * (4 * small / ((1 + small) * (1 + small)));
-      sum += grad * tanh (theta);
+      real grads[4], thetas[4];
+      UNROLL_ON_GPU
+      for (int i = 0; i < 4; i++)
+        {
+          int r = first + i * SMX_PAIR_LANES;
+          r = r < R ? r : first;
+          grads[i] = phase_grads[r];
+          if (p.final_phase_grads.dtype)
+            grads[i] += final_phase_grads[AT3 (p.final_phase_grads,
+                                               at.sequence, at.head, r)];
+          thetas[i] = load_either (angle, p.angle.dtype,
+                                   angles + r * p.angle.stride[3]);
+        }
+      UNROLL_ON_GPU
+      for (int i = 0, r = first; i < 4; i++, r += SMX_PAIR_LANES)
+        if (r < R)
+          {
+            real grad = grads[i] * (TWO_PI_HIGH / 2);
+            /* 1 - tanh^2 would cancel.  */
+            real small = quick_exp (-2 * fabs (thetas[i]));
+            real inverse = quick_inverse (1 + small);
+            angle_terms[r] = grad * delta * (4 * small * inverse * inverse);
+            sum += grad * tanh (thetas[i]);
+          }
     }
   return sum;
 }
 
 /* The same backward, and the phase's steps too.  The log decay's gradient, in
-   GRADS, is replaced with the token's term of that of dt_bias.  SMX_PAIR_LANES
-   work-items share a token, so that they read its pairs side by side.  */
+   GRADS, is replaced with the token's term of that of dt_bias.  A work-item
+   owns a token, but SMX_PAIR_LANES of them share its pairs, to read those side
+   by side.  */
 KERNEL_OF_SIZE (mamba3_weight_grads, THREADS)
 (GLOBAL const int64_t *table, GLOBAL const void *dt, GLOBAL const void *a,
  GLOBAL const void *trap, GLOBAL const real *dt_bias, GLOBAL const void *angle,
@@ -158,19 +178,24 @@ KERNEL_OF_SIZE (mamba3_weight_grads, THREADS)
  GLOBAL void *dt_grad, GLOBAL void *a_grad, GLOBAL void *trap_grad,
  GLOBAL real *angle_terms, struct smx_mamba3_weight_params p)
 {
-  LOCAL_ARRAY real through_phase[THREADS];
-  struct token at = find_token (p, table, GLOBAL_ID / SMX_PAIR_LANES);
+  LOCAL_ARRAY struct token tokens[THREADS];
+  LOCAL_ARRAY real deltas[THREADS], through_phase[THREADS][SMX_PAIR_LANES + 1];
+  struct token at = find_token (p, table, GLOBAL_ID);
   struct rate_data data = { dt, a, trap, dt_bias };
   struct rates rates = { 0 };
   if (at.exists)
-    {
-      rates = rates_at (p, data, at);
-      through_phase[LOCAL_ID]
-          = split_phase_grads (p, at, rates.delta, angle, phase_grads,
-                               angle_terms, final_phase_grads);
-    }
+    rates = rates_at (p, data, at);
+  tokens[LOCAL_ID] = at;
+  deltas[LOCAL_ID] = rates.delta;
   BARRIER ();
-  if (!at.exists || LOCAL_ID % SMX_PAIR_LANES)
+  for (int i = LOCAL_ID / SMX_PAIR_LANES; i < THREADS;
+       i += THREADS / SMX_PAIR_LANES)
+    if (tokens[i].exists)
+      through_phase[i][LOCAL_ID % SMX_PAIR_LANES]
+          = split_phase_grads (p, tokens[i], deltas[i], angle, phase_grads,
+                               angle_terms, final_phase_grads);
+  BARRIER ();
+  if (!at.exists)
     return;
   int64_t field = p.weight_grads.stride[3];
   grads += AT3 (p.weight_grads, at.batch, at.t << p.shape.row_bits, at.head);
@@ -193,7 +218,7 @@ KERNEL_OF_SIZE (mamba3_weight_grads, THREADS)
   real delta_grad = rates.lambda * own_grad + rates.rest * earlier_grad
                     + rates.decay_slope * decay_grad;
   for (int lane = 0; lane < SMX_PAIR_LANES; lane++)
-    delta_grad += through_phase[LOCAL_ID + lane];
+    delta_grad += through_phase[LOCAL_ID][lane];
   grads[SMX_LOG_DECAY * field] = delta_grad * rates.delta_slope;
   store_token (dt_grad, p.rate_grads.dt, at, delta_grad * rates.delta_slope);
   store_token (a_grad, p.rate_grads.a, at, decay_grad * rates.a_slope);

@@ -118,6 +118,75 @@ struct smx_ssd_phase_params
   struct smx_view score_grads, grads, k_crosses;
 };
 
+/* The rest of the chunked kernels are those on matrix units.  */
+
+/* Where a product is several, Mamba-2's heads take the scores from
+   ssd_scores.  */
+#define SMX_SSD_SHARES_SCORES(dtype) ((dtype) != SMX_BF16)
+
+struct smx_ssd_mma_scan_params
+{
+  struct smx_ssd_shape shape;
+  struct smx_ssd_states states;
+  struct smx_ssd_keys readers, writers;
+  struct smx_view values, final, d, z, dy, out, last_grad;
+  /* Of ssd_scores' dense [B,T,G,width].  If there are none, the width is 0. */
+  int64_t scores, score_width, score_stride;
+  int64_t segment_chunks, segments_offset;
+  int64_t reverse, first_pass;
+};
+
+/* A group's heads, in slices of HEADS but for the last.  */
+struct smx_ssd_slices
+{
+  int64_t count, in_group, heads;
+};
+
+/* Each token's q_dot and k_dot, and the terms of S . dS.  */
+enum smx_ssd_dot
+{
+  SMX_Q_DOT,
+  SMX_K_DOT,
+  SMX_STATE_DOT,
+  SMX_SSD_DOTS
+};
+
+/* Offsets of dense tensors in one buffer.  */
+struct smx_ssd_key_terms
+{
+  int64_t dots;           /* [chunks,H,tiles of N,SMX_SSD_DOTS,64] */
+  int64_t q_bias, k_bias; /* [chunks,H,N] */
+  int64_t crosses;        /* [chunks,H,R]: see ssd_phase_sums */
+};
+
+/* Here and below, a tensor that has only an offset is dense.  */
+struct smx_ssd_score_grad_params
+{
+  struct smx_ssd_shape shape;
+  struct smx_ssd_slices slices;
+  struct smx_ssd_keys q, k;
+  struct smx_view x, dy, grads;
+  int64_t score_grads;
+};
+
+struct smx_ssd_qk_grad_params
+{
+  struct smx_ssd_shape shape;
+  struct smx_ssd_slices slices;
+  struct smx_ssd_keys q, k;
+  struct smx_view x, dy, initial, final_grad, last_grad, dq, dk;
+  int64_t score_grads, between, between_grads, q_crosses, k_crosses;
+  struct smx_ssd_key_terms terms;
+};
+
+struct smx_ssd_term_params
+{
+  struct smx_ssd_shape shape;
+  struct smx_ssd_key_terms terms;
+  struct smx_view grads;
+  int64_t k_crosses;
+};
+
 /* The rows of a state that a work-item of a step holds.  */
 #define SMX_MAMBA2_STEP_ROWS(variant) ((variant) == SMX_NARROW_VARIANT ? 8 : 4)
 #define SMX_MAMBA3_STEP_ROWS 8

@@ -35,17 +35,25 @@ KERNEL (ssd_chunk_cumsum)
   struct chunk chunk = find_chunk (p.chunks, table, index);
   int64_t field = p.weights.stride[3];
   real high = 0, low = 0;
-  for (int t = 0; t < chunk.length; t++)
+  weights += AT3 (p.weights, chunk.batch, chunk.start, head);
+  /* A load cannot pass the store before it.  The tokens are contiguous.  */
+  for (int first = 0; first < chunk.length; first += 16)
     {
-      GLOBAL real *token
-          = weights + AT3 (p.weights, chunk.batch, chunk.start + t, head);
-      real term = token[SMX_LOG_DECAY * field];
-      term = term < LOG_OF_ZERO ? LOG_OF_ZERO : term;
-      real sum = high + term, taken = sum - high;
-      low += (high - (sum - taken)) + (term - taken);
-      high = sum;
-      token[SMX_GAMMA_HIGH * field] = high;
-      token[SMX_GAMMA_LOW * field] = low;
+      real terms[16];
+      UNROLL_ON_GPU
+      for (int i = 0, t = first; i < 16; i++, t++)
+        terms[i] = t < chunk.length ? weights[SMX_LOG_DECAY * field + t] : 0;
+      UNROLL_ON_GPU
+      for (int i = 0, t = first; i < 16; i++, t++)
+        if (t < chunk.length)
+          {
+            real term = terms[i] < LOG_OF_ZERO ? LOG_OF_ZERO : terms[i];
+            real sum = high + term, taken = sum - high;
+            low += (high - (sum - taken)) + (term - taken);
+            high = sum;
+            weights[SMX_GAMMA_HIGH * field + t] = high;
+            weights[SMX_GAMMA_LOW * field + t] = low;
+          }
     }
 }
 

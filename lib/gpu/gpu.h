@@ -17,6 +17,8 @@ struct smx_gpu_limits
   int64_t compute_units; /* or multiprocessors */
   bool is_gpu, is_cpu;   /* a simulator is neither */
   bool has_f64;
+  int mma;            /* its matrix instructions: see cl/mma/params.h */
+  int64_t mma_dtypes; /* the types whose scans use them */
 };
 
 /* The first member of a plugin's struct for an open device.  */

@@ -9,6 +9,9 @@ gpu_kernels = \
   cl/delta_rule/backward.cl \
   cl/delta_rule/gates.cl \
   cl/delta_rule/l2norm.cl \
+  cl/delta_rule/mma_backward.cl \
+  cl/delta_rule/mma_scan.cl \
+  cl/delta_rule/mma_wy.cl \
   cl/delta_rule/outputs.cl \
   cl/delta_rule/states.cl \
   cl/delta_rule/step.cl \
@@ -28,12 +31,16 @@ gpu_kernels = \
   cl/mamba1/forward.cl \
   cl/mamba1/segments.cl \
   cl/mamba1/step.cl \
+  cl/mma/check.cl \
+  cl/mma/gemm.cl \
   cl/ssd/backward.cl \
   cl/ssd/mamba2.cl \
   cl/ssd/mamba3.cl \
   cl/ssd/mamba3_step.cl \
   cl/ssd/mimo.cl \
   cl/ssd/mimo_step.cl \
+  cl/ssd/mma_backward.cl \
+  cl/ssd/mma_scan.cl \
   cl/ssd/outputs.cl \
   cl/ssd/states.cl \
   cl/training/column_sum.cl \
@@ -58,7 +65,10 @@ gpu_kernel_headers = \
   cl/common/vec4.h \
   cl/common/view.h \
   cl/delta_rule/chunk.h \
+  cl/delta_rule/diagonal_block.h \
+  cl/delta_rule/fragments.h \
   cl/delta_rule/params.h \
+  cl/delta_rule/sub_chunk.h \
   cl/elementwise/conv.h \
   cl/elementwise/params.h \
   cl/kalman/chunk.h \
@@ -68,7 +78,18 @@ gpu_kernel_headers = \
   cl/mamba1/chunk.h \
   cl/mamba1/decay.h \
   cl/mamba1/params.h \
+  cl/mma/amd.h \
+  cl/mma/emulated.h \
+  cl/mma/fragment.h \
+  cl/mma/intel.h \
+  cl/mma/mma.h \
+  cl/mma/nvidia.h \
+  cl/mma/params.h \
+  cl/mma/planes.h \
+  cl/mma/ptx.h \
+  cl/mma/scores.h \
   cl/ssd/chunk.h \
+  cl/ssd/fragments.h \
   cl/ssd/mamba3_discretize.h \
   cl/ssd/mamba3_states.h \
   cl/ssd/mimo_output.h \
@@ -85,8 +106,11 @@ gpu_planners = \
   lib/gpu/common/chunks.c \
   lib/gpu/common/chunks.h \
   lib/gpu/common/copy.c \
+  lib/gpu/common/gemm.c \
   lib/gpu/common/gemv.c \
   lib/gpu/common/launch.c \
+  lib/gpu/common/mma.c \
+  lib/gpu/common/mma.h \
   lib/gpu/common/offsets.c \
   lib/gpu/common/offsets.h \
   lib/gpu/common/planning.c \
@@ -94,9 +118,11 @@ gpu_planners = \
   lib/gpu/common/rows.c \
   lib/gpu/common/steps.c \
   lib/gpu/delta_rule/chunked.c \
+  lib/gpu/delta_rule/chunked.h \
   lib/gpu/delta_rule/delta_rule.h \
   lib/gpu/delta_rule/gates.c \
   lib/gpu/delta_rule/l2norm.c \
+  lib/gpu/delta_rule/mma.c \
   lib/gpu/delta_rule/operators.c \
   lib/gpu/delta_rule/step.c \
   lib/gpu/elementwise/conv.c \
@@ -119,6 +145,7 @@ gpu_planners = \
   lib/gpu/ssd/mimo.h \
   lib/gpu/ssd/mimo_keys.c \
   lib/gpu/ssd/mimo_step.c \
+  lib/gpu/ssd/mma.c \
   lib/gpu/ssd/ssd.h \
   lib/gpu/training/training.c
 

@@ -22,6 +22,7 @@ EXTRA_DIST += \
   tests/emulator/include/cuda.h \
   tests/emulator/include/cuda/tiles/ptx.cuh \
   tests/emulator/include/cuda_runtime_api.h \
+  tests/emulator/include/mma_ptx.h \
   tests/emulator/instructions.awk \
   tests/emulator/instructions.h \
   tests/emulator/kernels.h \

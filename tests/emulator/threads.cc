@@ -245,9 +245,19 @@ shared_base ()
   return shared;
 }
 
+uint32_t
+static_shared_offset (const void *address)
+{
+  return uint32_t (sizeof shared
+                   + (static_cast<const char *> (address) - static_shared));
+}
+
 char *
 shared_bytes_at (size_t offset, size_t bytes)
 {
+  size_t static_size = static_shared_end - static_shared;
+  if (offset >= sizeof shared && offset - sizeof shared + bytes <= static_size)
+    return static_shared + (offset - sizeof shared);
   if (offset > shared_size || bytes > shared_size - offset)
     fault ("an address is outside the block's shared memory");
   return shared + offset;

@@ -33,6 +33,8 @@ int setting (const char *name, int otherwise);
 /* The block's dynamic shared memory, and BYTES of it at OFFSET, checked.  */
 char *shared_base ();
 char *shared_bytes_at (size_t offset, size_t bytes);
+/* An offset for that, of an ADDRESS in a `__shared__' array.  */
+uint32_t static_shared_offset (const void *address);
 
 /* Waits for all threads that still run.  */
 void barrier ();

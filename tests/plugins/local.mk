@@ -1,11 +1,15 @@
-plugin_tests = tests/plugins/blas.test tests/plugins/copy.test
-EXTRA_DIST += tests/plugins/oclgrind.sh tests/plugins/other_gpus.sh
+plugin_tests = tests/plugins/blas.test tests/plugins/copy.test \
+  tests/plugins/mma.test
+EXTRA_DIST += tests/plugins/isa.sh tests/plugins/isa/instructions.h \
+  tests/plugins/isa/threads.c tests/plugins/oclgrind.sh \
+  tests/plugins/other_gpus.sh
 
 if HAVE_OPENCL
 plugin_tests += tests/plugins/disk_cache.test tests/plugins/environment.test \
   tests/plugins/opencl.test tests/plugins/tunings.test \
   tests/plugins/without_f64.test
-TESTS += tests/plugins/oclgrind.sh tests/plugins/other_gpus.sh
+TESTS += tests/plugins/isa.sh tests/plugins/oclgrind.sh \
+  tests/plugins/other_gpus.sh
 plugin_tests += tests/plugins/invented_gpus.test
 check_PROGRAMS += tests/plugins/tiny
 check_LTLIBRARIES += tests/plugins/whole_writes.la

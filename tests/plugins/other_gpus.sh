@@ -30,12 +30,13 @@ for source in "$top_srcdir"/cl/*/*.cl; do
     variant=$((left / ${SEQMIX_TEST_CASES:-1}))
     type=$((index % 4 + 1))
     test_kernel "$source" $variant $type --target=amdgcn-amd-amdhsa \
-      -mcpu=gfx90a -nogpulib -O1
+      -mcpu=gfx90a -nogpulib -O1 -DSMX_MMA=2
     # Clang hides the core's vload_half without fp16.  Arithmetic in half would
     # still need a pragma.
     extensions=-all,+cl_khr_fp16
     [ $type -ne 1 ] || extensions=$extensions,+cl_khr_fp64
     test_kernel "$source" $variant $type --target=spir64 -emit-llvm -O0 \
+      -DSMX_MMA=5 \
       -Xclang -cl-ext="$extensions"
     index=$((index + 1))
   done

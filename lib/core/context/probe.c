@@ -72,7 +72,8 @@ open_one (seqmix_context *context, enum smx_backend_id id, int index,
                              ? smx_services.keeping_signals (call_open, device)
                              : SEQMIX_OK;
   context->error.subject = NULL;
-  if (status == SEQMIX_OK && index == ANY_INDEX)
+  /* Opening a device may show more about it.  */
+  if (status == SEQMIX_OK)
     {
       context->info = smx_describe_device (id, device->index);
       status = check_fitness (context, &context->info, options);

@@ -4,10 +4,7 @@
 
 #include <inttypes.h>
 
-#include "gpu/common/planning.h"
-#include "gpu/delta_rule/delta_rule.h"
-
-#include "cl/delta_rule/params.h"
+#include "gpu/delta_rule/chunked.h"
 
 /* The states at the chunks' edges, or their gradients, as [S,H,V,K].  */
 struct states
@@ -50,20 +47,6 @@ state_views (const seqmix_tensor *edge, const struct states *states)
 {
   return (struct smx_ssd_states){ smx_gpu_view (edge),
                                   smx_gpu_view (&states->between) };
-}
-
-static struct smx_delta_vectors
-vector_views (const struct plan *plan)
-{
-  const struct smx_delta *in = plan->in;
-  return (struct smx_delta_vectors){ .q = smx_gpu_view (&in->q),
-                                     .k = smx_gpu_view (&in->k),
-                                     .q_factor = smx_gpu_view (&in->q_factor),
-                                     .k_factor = smx_gpu_view (&in->k_factor),
-                                     .kappa = smx_gpu_view (&in->kappa),
-                                     .beta = smx_gpu_view (&in->beta),
-                                     .scale = smx_gpu_real (plan->call->dtype,
-                                                            in->scale) };
 }
 
 static struct smx_delta_matrices
@@ -139,12 +122,8 @@ wy (const struct plan *plan)
   const struct smx_delta *in = plan->in;
   struct smx_delta_wy_params p
       = { .shape = plan->shape,
-          .vectors = vector_views (plan),
-          .log_decay = smx_gpu_view (&in->log_decay),
-          .a_log = smx_gpu_view (&in->a_log),
-          .dt_bias = smx_gpu_view (&in->dt_bias),
-          .decay_limit = smx_gpu_real (plan->call->dtype, -in->decay_bound),
-          .has_gain = in->has_gain,
+          .vectors = smx_gpu_delta_vectors (plan->call, in),
+          .log_decays = smx_gpu_delta_decays (plan->call, in),
           .matrices = matrix_views (plan),
           .q_hat = smx_gpu_view (&plan->q_hat),
           .w = smx_gpu_view (&plan->w),
@@ -277,7 +256,7 @@ vector_grads (const struct plan *plan, const struct smx_delta_grads *grads,
   const struct smx_delta *in = plan->in;
   struct smx_delta_vector_grads_params p
       = { .shape = plan->shape,
-          .vectors = vector_views (plan),
+          .vectors = smx_gpu_delta_vectors (plan->call, in),
           .matrices = matrix_views (plan),
           .decays = smx_gpu_view (&plan->decays),
           .dq = smx_gpu_view (&grads->q),
@@ -351,6 +330,8 @@ smx_gpu_delta_chunks (struct smx_gpu *gpu, struct smx_call *call,
                       const struct smx_delta *delta,
                       const struct smx_delta_grads *grads)
 {
+  if (smx_gpu_delta_suits_mma (gpu, call, delta, grads))
+    return smx_gpu_delta_mma (gpu, call, delta, grads);
   struct plan plan = { .gpu = gpu, .call = call, .in = delta };
   call->path = "chunked";
   SMX_TRY (begin (&plan, grads != NULL));

@@ -22,33 +22,34 @@ struct backward
   seqmix_tensor k_crosses, bias_terms;
 };
 
-/* Fills in the gated dy, and writes the gradient of d.  */
-static seqmix_status
-gate_backward (struct backward *pass)
+seqmix_status
+smx_gpu_ssd_gate_backward (const struct smx_gpu_ssd *ssd,
+                           const struct smx_gpu_ssd_tensors *grads,
+                           const seqmix_tensor *gated, bool aligned)
 {
-  const struct smx_gpu_ssd *ssd = pass->ssd;
-  const seqmix_tensor *dd = pass->grads->d;
+  const seqmix_tensor *dd = grads->d;
   struct smx_call *call = ssd->call;
   int64_t B = call->sizes.B, T = call->sizes.T;
   int64_t H = ssd->shape.H, P = ssd->shape.P;
   int64_t runs = smx_ceil_div (B * T, SMX_SSD_GATE_RUN);
-  pass->gated = smx_gpu_take_rows (call, P);
+  if (!smx_present (gated) && !smx_present (dd))
+    return SEQMIX_OK;
   seqmix_tensor terms = SMX_TAKE_WIDE (call, smx_present (dd), runs, H, P);
   struct smx_ssd_gate_params p = { .x = smx_gpu_view (ssd->args.x),
                                    .z = smx_gpu_view (ssd->args.z),
-                                   .dy = smx_gpu_view (pass->grads->y),
-                                   .gated = smx_gpu_view (&pass->gated),
+                                   .dy = smx_gpu_view (grads->y),
+                                   .gated = smx_gpu_view (gated),
                                    .d_terms = smx_gpu_view (&terms),
                                    .B = B,
                                    .T = T,
                                    .H = H,
                                    .P = P };
   struct smx_launch launch
-      = { .kernel = "ssd_gate_grads",
-          .buffers
-          = { ssd->args.x, ssd->args.z, pass->grads->y, &pass->gated, &terms },
+      = { .kernel = aligned ? "ssd_aligned_gate_grads" : "ssd_gate_grads",
+          .buffers = { ssd->args.x, ssd->args.z, grads->y, gated, &terms },
           SMX_PARAMS (p) };
-  SMX_TRY (smx_gpu_launch_items (ssd->gpu, call, &launch, runs * H * P));
+  SMX_TRY (smx_gpu_launch_items (ssd->gpu, call, &launch,
+                                 runs * H * P / (aligned ? 4 : 1)));
   if (dd->rank != 1)
     return smx_gpu_sum (ssd->gpu, call, dd, &terms, runs, H * P);
   seqmix_tensor columns = SMX_TAKE_WIDE (call, H, P);
@@ -250,11 +251,14 @@ smx_gpu_ssd_backward (const struct smx_gpu_ssd *ssd,
                       const struct smx_gpu_ssd_tensors *grads,
                       seqmix_tensor *weight_grads)
 {
+  if (smx_gpu_ssd_suits_mma (ssd, grads))
+    return smx_gpu_ssd_mma_backward (ssd, grads, weight_grads);
   struct backward pass = { .ssd = ssd,
                            .grads = grads,
                            .state_grads.initial = grads->state_out };
   SMX_TRY (smx_gpu_ssd_prepare (ssd, &pass.states, &pass.scores));
-  SMX_TRY (gate_backward (&pass));
+  pass.gated = smx_gpu_take_rows (ssd->call, ssd->shape.P);
+  SMX_TRY (smx_gpu_ssd_gate_backward (ssd, grads, &pass.gated, false));
   SMX_TRY (smx_gpu_ssd_pass_states (ssd, &pass.gated, true, &pass.state_grads,
                                     grads->state_in));
   SMX_TRY (find_output_grads (&pass));

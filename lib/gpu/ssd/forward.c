@@ -164,16 +164,22 @@ smx_gpu_ssd_pass_states (const struct smx_gpu_ssd *ssd,
 }
 
 seqmix_status
+smx_gpu_ssd_cumsum (const struct smx_gpu_ssd *ssd)
+{
+  struct smx_launch sums = { .kernel = "ssd_chunk_cumsum",
+                             .buffers = { &ssd->cuts.table, &ssd->weights },
+                             SMX_PARAMS (ssd->shape) };
+  return smx_gpu_launch_items (
+      ssd->gpu, ssd->call, &sums,
+      smx_product (ssd->shape.chunks.count, ssd->shape.H));
+}
+
+seqmix_status
 smx_gpu_ssd_prepare (const struct smx_gpu_ssd *ssd,
                      struct smx_gpu_ssd_states *states, seqmix_tensor *scores)
 {
   const struct smx_gpu_ssd_tensors *args = &ssd->args;
-  struct smx_launch sums = { .kernel = "ssd_chunk_cumsum",
-                             .buffers = { &ssd->cuts.table, &ssd->weights },
-                             SMX_PARAMS (ssd->shape) };
-  SMX_TRY (smx_gpu_launch_items (
-      ssd->gpu, ssd->call, &sums,
-      smx_product (ssd->shape.chunks.count, ssd->shape.H)));
+  SMX_TRY (smx_gpu_ssd_cumsum (ssd));
   SMX_TRY (smx_gpu_ssd_scores (ssd, args->q, args->k, ssd->rotated, scores));
   states->initial = args->state_in;
   return smx_gpu_ssd_pass_states (ssd, args->x, false, states,
@@ -209,6 +215,8 @@ smx_gpu_ssd_bind_outputs (const struct smx_gpu_ssd *ssd,
 seqmix_status
 smx_gpu_ssd_forward (const struct smx_gpu_ssd *ssd)
 {
+  if (smx_gpu_ssd_suits_mma (ssd, NULL))
+    return smx_gpu_ssd_mma_forward (ssd);
   const struct smx_gpu_ssd_tensors *args = &ssd->args;
   struct smx_gpu_ssd_states states;
   seqmix_tensor scores;

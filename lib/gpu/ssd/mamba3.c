@@ -302,8 +302,7 @@ find_rate_grads (const struct mamba3 *m)
               &m->final_phase_grads, &m->first_weight_grads, &grads->dt,
               &grads->a, &grads->trap, &angle_terms },
           SMX_PARAMS (p) };
-  int64_t items = smx_product (p.shape.chunks.count * p.longest,
-                               p.shape.H * SMX_PAIR_LANES);
+  int64_t items = smx_product (p.shape.chunks.count * p.longest, p.shape.H);
   SMX_TRY (smx_gpu_ssd_launch_groups (ssd, &launch,
                                       smx_ceil_div (items, SMX_TILE_THREADS)));
   SMX_TRY (smx_gpu_sum (ssd->gpu, ssd->call, &grads->dt_bias, &m->weight_grads,

@@ -120,6 +120,16 @@ seqmix_status smx_gpu_ssd_pass_states (const struct smx_gpu_ssd *ssd,
                                        struct smx_gpu_ssd_states *states,
                                        const seqmix_tensor *final);
 
+/* Fills in gamma.  */
+seqmix_status smx_gpu_ssd_cumsum (const struct smx_gpu_ssd *ssd);
+
+/* Fills in GATED, dy after the gate, unless it is absent, and writes the
+   gradient of d.  ALIGNED is for matrix units.  */
+seqmix_status
+smx_gpu_ssd_gate_backward (const struct smx_gpu_ssd *ssd,
+                           const struct smx_gpu_ssd_tensors *grads,
+                           const seqmix_tensor *gated, bool aligned);
+
 /* The forward pass up to the outputs.  */
 seqmix_status smx_gpu_ssd_prepare (const struct smx_gpu_ssd *ssd,
                                    struct smx_gpu_ssd_states *states,
@@ -136,6 +146,16 @@ void smx_gpu_ssd_bind_outputs (const struct smx_gpu_ssd *ssd,
                                const seqmix_tensor *out,
                                struct smx_launch *launch,
                                struct smx_ssd_output_params *p);
+
+/* mma.c: the two passes on matrix units, if those take the call.  GRADS is
+   null for the forward pass.  */
+bool smx_gpu_ssd_suits_mma (const struct smx_gpu_ssd *ssd,
+                            const struct smx_gpu_ssd_tensors *grads);
+seqmix_status smx_gpu_ssd_mma_forward (const struct smx_gpu_ssd *ssd);
+seqmix_status
+smx_gpu_ssd_mma_backward (const struct smx_gpu_ssd *ssd,
+                          const struct smx_gpu_ssd_tensors *grads,
+                          seqmix_tensor *weight_grads);
 
 SEQMIX_END_DECLS
 

@@ -1,0 +1,170 @@
+/* SSD's operands as fragments, for the kernels on matrix units.  */
+
+#ifndef SMX_CL_SSD_FRAGMENTS_H
+#define SMX_CL_SSD_FRAGMENTS_H
+
+/* Two parts hold an f16 exactly, and a state that is beyond its range.  */
+#define PARTS (TYPE == SMX_BF16 ? 1 : TYPE == SMX_F16 ? 2 : 3)
+
+#include "cl/common/quick_math.h"
+#include "cl/mma/fragment.h"
+#include "cl/ssd/chunk.h"
+
+/* M if it is in the workspace, where only bf16 is not widened.  */
+FUNCTION struct matrix
+as_kept (struct matrix m)
+{
+  m.wide = TYPE != SMX_BF16;
+  return m;
+}
+
+/* A if FIRST, or else B.  */
+FUNCTION struct matrix
+either (bool first, struct matrix a, struct matrix b)
+{
+  b.data = first ? a.data : b.data;
+  b.offset = first ? a.offset : b.offset;
+  b.row_stride = first ? a.row_stride : b.row_stride;
+  b.rows = first ? a.rows : b.rows;
+  b.columns = first ? a.columns : b.columns;
+  b.wide = first ? a.wide : b.wide;
+  return b;
+}
+
+/* x, dy, or dy after the gate, which is in the workspace.  */
+FUNCTION struct matrix
+as_values (struct matrix m)
+{
+  m.wide = TYPE == SMX_F16 && m.wide;
+  return m;
+}
+
+/* The state at a boundary inside a sequence, before the chunk or AFTER it.  */
+FUNCTION struct matrix
+kept_state (GLOBAL const void *between, int64_t offset,
+            struct smx_ssd_shape shape, struct chunk chunk, int64_t head,
+            bool after)
+{
+  int64_t index = (chunk.next_boundary - !after) * shape.H + head;
+  struct matrix m = { between,      offset + index * shape.P * shape.N,
+                      shape.N,      1,
+                      (int)shape.P, (int)shape.N };
+  return as_kept (m);
+}
+
+/* The starts of a lane's rows, in a wide matrix with a column for each pair.
+ */
+FUNCTION struct lane_view
+pair_view_of (struct matrix m, int row)
+{
+  m.column_stride = 0;
+  return lane_view_of (as_reals (m), row, 0);
+}
+
+/* The phase of each pair in a fragment of q or k, in its first entry.  PHASES
+   has a column for each pair.  */
+FUNCTION struct fragment
+load_phases (struct matrix phases, int row, int column)
+{
+  struct fragment f = fragment_of (0);
+  if (!ROTATED)
+    return f;
+  int pair = 8 * column + fragment_column (0) / 2;
+  struct lane_view view = pair_view_of (phases, row);
+  EACH (i, ENTRIES)
+    if (i % 2 == 0 && ROW_DISTANCE (i) < view.rows
+        && COLUMN_DISTANCE (i) / 2 < phases.columns - pair)
+      f.at[i] = ((GLOBAL const real *)lane_entry (view, i)
+                 + pair)[COLUMN_DISTANCE (i) / 2];
+  return f;
+}
+
+/* In 16 bits, six digits are ample.  */
+FUNCTION struct pair
+quick_cos_sin (real turns)
+{
+#if HAS_PTX && IS_16_BIT
+  struct pair by;
+  real angle = turns * REAL (6.28318531);
+  asm("cos.approx.ftz.f32 %0, %1;" : "=f"(by.x) : "f"(angle));
+  asm("sin.approx.ftz.f32 %0, %1;" : "=f"(by.y) : "f"(angle));
+  return by;
+#else
+  return cos_sin (turns);
+#endif
+}
+
+/* From load_phases, each pair's cosine and sine.  */
+FUNCTION struct fragment
+rotations_of (struct fragment phases)
+{
+  EACH (i, ENTRIES / 2)
+    {
+      struct pair by = quick_cos_sin (phases.at[2 * i]);
+      phases.at[2 * i] = by.x;
+      phases.at[2 * i + 1] = by.y;
+    }
+  return phases;
+}
+
+FUNCTION struct pair
+pair_in (const struct fragment *f, int i)
+{
+  struct pair u = { f->at[2 * i], f->at[2 * i + 1] };
+  return u;
+}
+
+FUNCTION struct fragment
+rotated (struct fragment f, struct fragment rotations, bool back)
+{
+  EACH (i, ENTRIES / 2)
+    {
+      struct pair by = pair_in (&rotations, i);
+      by.y = back ? -by.y : by.y;
+      struct pair u = rotate (pair_in (&f, i), by);
+      f.at[2 * i] = u.x;
+      f.at[2 * i + 1] = u.y;
+    }
+  return f;
+}
+
+/* Entry N of a head's bias; zero past the end, or if there is none.  */
+FUNCTION real
+bias_of (GLOBAL const real *bias, struct smx_view view, int64_t head, int n,
+         int64_t N)
+{
+  return view.dtype && n < N ? bias[AT2 (view, head, n)] : 0;
+}
+
+/* A fragment of q or k, from that block of columns, with its BIAS.  Rows past
+   the end get it too, and are multiplied by zero.  */
+FUNCTION struct fragment
+biased (struct fragment f, LOCAL const real *bias, int column)
+{
+  return sum_of (f, repeated_row (bias + 16 * column));
+}
+
+/* F, with that block of columns of LAST's only row added to its ROW.  */
+FUNCTION struct fragment
+with_last_row (struct fragment f, struct matrix last, int row, int column)
+{
+  EACH (i, ENTRIES)
+    {
+      int n = 16 * column + fragment_column (i);
+      f.at[i] += load_entry (last, entry_at (last, 0, n),
+                             last.rows && fragment_row (i) == row
+                                 && n < last.columns);
+    }
+  return f;
+}
+
+/* Rotates matching fragments of q and k.  */
+FUNCTION void
+rotate_both (struct fragment *a, struct fragment *b, struct fragment phases)
+{
+  struct fragment rotations = rotations_of (phases);
+  *a = rotated (*a, rotations, false);
+  *b = rotated (*b, rotations, false);
+}
+
+#endif
