@@ -475,14 +475,21 @@ prefetch_step (struct smx_ssd_mma_scan_params p, struct task task,
                struct step step)
 {
   int column = task.row / SUBGROUPS * TILE;
+  /* Without outputs a step is shorter than the wait, so it asks for the one
+     after.  */
   if (!task.outputs)
-    return;
+    {
+      step.chunk_start += task.reverse ? -STEP : STEP;
+      int first = step.chunk_start + step.first;
+      if (first < 0 || first > (int)p.shape.chunks.tokens - STEP)
+        return;
+    }
   if (SUBGROUP_ID == 1)
     prefetch_row (value_rows (p, task, step), LANE, column);
-  else if (SUBGROUP_ID == 2 && p.z.dtype)
+  else if (task.outputs && SUBGROUP_ID == 2 && p.z.dtype)
     prefetch_row (channel_rows (task.b.z, p.z, p.shape, task, step), LANE,
                   column);
-  else if (SUBGROUP_ID == 3 && p.dy.dtype)
+  else if (task.outputs && SUBGROUP_ID == 3 && p.dy.dtype)
     prefetch_row (channel_rows (task.b.dy, p.dy, p.shape, task, step), LANE,
                   column);
   if (ROTATED && SUBGROUP_ID == 3)

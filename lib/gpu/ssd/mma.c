@@ -10,8 +10,9 @@ enum
   LEAST_SEGMENT_CHUNKS = 2,
   LEAST_SHARING_HEADS = 8,
   LEAST_STATE_SIZE = 2048,
-  /* More would leave too few work-groups.  */
-  MOST_SLICE_HEADS = 8
+  SLICE_HEADS = 8,
+  /* A slice has twice as many if that leaves these for each compute unit.  */
+  ENOUGH_SLICES = 6
 };
 
 static const seqmix_tensor absent;
@@ -394,7 +395,11 @@ smx_gpu_ssd_mma_backward (const struct smx_gpu_ssd *ssd,
                           seqmix_tensor *weight_grads)
 {
   int64_t group_heads = ssd->shape.group_heads;
-  int64_t in_group = smx_ceil_div (group_heads, MOST_SLICE_HEADS);
+  int64_t most = (int64_t)2 * SLICE_HEADS;
+  if (smx_product (ssd->shape.chunks.count, ssd->shape.H) / most
+      < ENOUGH_SLICES * ssd->gpu->limits.compute_units)
+    most = SLICE_HEADS;
+  int64_t in_group = smx_ceil_div (group_heads, most);
   struct backward pass
       = { .ssd = ssd,
           .grads = grads,
