@@ -152,13 +152,6 @@ cudaGetDeviceProperties (cudaDeviceProp *properties, int /* device */)
 }
 
 cudaError_t
-cudaDriverGetVersion (int *version)
-{
-  *version = CUDART_VERSION;
-  return cudaSuccess;
-}
-
-cudaError_t
 cudaGetDevice (int *device)
 {
   *device = 0;
