@@ -7,6 +7,8 @@
 
 #include "cl/common/vec4.h"
 
+#include "cl/common/tiling.h"
+
 /* Negative if the sequence has none.  */
 FUNCTION int
 slot_of (GLOBAL const void *indices, struct smx_slots slots, int64_t s)
@@ -27,6 +29,11 @@ find_slot (GLOBAL const void *indices, struct smx_slots slots, int64_t s)
     AWAIT_EARLIER_KERNELS ();
   return slot_of (indices, slots, s);
 }
+
+/* Whether a work-group whose sequence has no slot may return at once.  Before
+   a barrier, that crashes the compiler of PoCL 7.1, so on a CPU the group goes
+   on with nothing to do.  */
+#define MAY_LEAVE (SMX_DEVICE_CLASS != SMX_CPU)
 
 /* No call in f64 has such a state.  */
 #define HAS_STEP (VARIANT < SMX_NARROW_VARIANT || TYPE != SMX_F64)

@@ -367,10 +367,15 @@ KERNEL_PREFETCHING (delta_step)
           a_log, dt_bias, log_info_scale, precision, variance_in };
   struct place at = find_place (p);
   int slot = find_slot (indices, p.slots, at.batch);
-  if (slot < 0)
+  if (MAY_LEAVE && slot < 0)
     return;
   at.slot = (uint32_t)slot;
   int64_t width = 4 * at.lanes, first = at.split * width;
+  if (!MAY_LEAVE && slot < 0)
+    {
+      at.slot = 0;
+      first = p.V;
+    }
   prefetch_tile (p, at, first, state_in);
   prefetch_channel (p, from, at, LOCAL_ID);
   AWAIT_EARLIER_KERNELS ();

@@ -162,9 +162,11 @@ KERNEL_PREFETCHING (mamba2_step)
   uint32_t first
       = ((band * LOCAL_SIZE + LOCAL_ID) >> p.shape.lane_bits) * ROWS;
   int slot = find_slot (indices, p.shape.slots, batch);
-  if (slot < 0)
+  if (MAY_LEAVE && slot < 0)
     return;
   struct cursor at = cursor_at (p.shape, slot, head, first, 4 * lane);
+  if (!MAY_LEAVE && slot < 0)
+    at.rows = 0;
   b += AT3 (p.b, batch, 0, group);
   c += AT3 (p.c, batch, 0, group);
 

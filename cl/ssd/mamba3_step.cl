@@ -308,8 +308,10 @@ KERNEL_PREFETCHING (mamba3_step)
   int own_column = 2 * LOCAL_ID, own_row = LOCAL_SIZE - 1 - LOCAL_ID;
   uint32_t H = (uint32_t)p.shape.H, batch = (uint32_t)GROUP_ID / H;
   int slot = find_slot (indices, p.shape.slots, batch);
-  if (slot < 0)
+  if (MAY_LEAVE && slot < 0)
     return;
+  if (!MAY_LEAVE && slot < 0)
+    P = N = 0;
   struct place at
       = { batch, (uint32_t)GROUP_ID - batch * H, 0, 0, (uint32_t)slot };
   real out = 0;
@@ -321,6 +323,8 @@ KERNEL_PREFETCHING (mamba3_step)
       bool ends_rows = at.column + width >= N;
       struct cursor cursor = cursor_at (p.shape, at.slot, at.head,
                                         at.row + first, at.column + 4 * lane);
+      if (!MAY_LEAVE && slot < 0)
+        cursor.columns = 0;
       prefetch_state (p.shape, cursor, state_in);
       struct pair_inputs pair_given = { { 0 } };
       struct row_inputs row_given = { 0 };
