@@ -67,7 +67,12 @@ typedef long int64_t;
 typedef ulong uint64_t;
 
 #define asm __asm__
+/* The plugin defines this if the kernel does not otherwise take that many.  */
+#ifdef SMX_GROUP_SIZE
+#define KERNEL(name) KERNEL_OF_SIZE (name, SMX_GROUP_SIZE)
+#else
 #define KERNEL(name) __kernel void name
+#endif
 #define KERNEL_OF_SIZE(name, size)                                            \
   __kernel __attribute__ ((reqd_work_group_size (size, 1, 1))) void name
 #define FUNCTION static inline __attribute__ ((always_inline))

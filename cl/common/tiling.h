@@ -13,14 +13,19 @@
 #define SMX_LARGE_GPU 0
 #define SMX_SMALL_GPU 1
 #define SMX_CPU 2
+/* Intel's GPUs, where a work-item has 128 registers at most.  */
+#define SMX_LEAN_GPU 3
+
+#define SMX_FEW_REGISTERS(class)                                              \
+  ((class) == SMX_CPU || (class) == SMX_LEAN_GPU)
 
 /* The work-items that share a tile.  */
 #define SMX_TILE_THREADS 64
 
-/* The length of a chunk, and the side of a tile.  A CPU has too few registers
-   for a work-item's share of the larger.  */
+/* The length of a chunk, and the side of a tile.  A work-item's share of the
+   larger takes 64 registers.  */
 #define SMX_TILE(class, dtype)                                                \
-  ((class) == SMX_CPU || (dtype) == SMX_F64 ? 32 : 64)
+  (SMX_FEW_REGISTERS (class) || (dtype) == SMX_F64 ? 32 : 64)
 
 /* The work-items of delta_state_passing, and the columns that one of
    delta_ut_transform owns.  */

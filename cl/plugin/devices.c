@@ -14,6 +14,7 @@ enum
   MOST_DEVICES = 128,
   PCI_BUS_INFO_KHR = 0x410F, /* older headers lack it */
   NVIDIA = 0x10DE,
+  INTEL = 0x8086,
   /* The longest walk of a work-group, under a watchdog.  That is 256 chunks,
      so i915's 0.64 s allow each 2.5 ms.  */
   WATCHED_TOKENS = 16384
@@ -107,6 +108,8 @@ limits_of (cl_device_id device)
     .local_bytes = number (device, CL_DEVICE_LOCAL_MEM_SIZE),
     .group_size = 1,
     .compute_units = number (device, CL_DEVICE_MAX_COMPUTE_UNITS),
+    .is_lean = type == CL_DEVICE_TYPE_GPU
+               && number (device, CL_DEVICE_VENDOR_ID) == INTEL,
     .is_gpu = type == CL_DEVICE_TYPE_GPU,
     .is_cpu = type == CL_DEVICE_TYPE_CPU,
     .has_f64 = number (device, CL_DEVICE_DOUBLE_FP_CONFIG) != 0,

@@ -12,6 +12,9 @@ struct smx_cl_kernel
   const struct smx_cl_source *source;
   seqmix_dtype dtype;
   int variant;
+  int64_t group_size; /* 0, or the one that the plugin had it built for */
+  bool is_fixed;      /* it requires some size */
+  int64_t most_items; /* of a work-group, as the driver says */
   cl_program program;
   cl_kernel kernel;
 };
@@ -70,7 +73,8 @@ obtain_program (struct smx_cl *cl, struct smx_cl_kernel *entry)
   for (const struct smx_cl_kernel *other = cl->kernels; other && is_pocl;
        other = other->next)
     if (other->source->text == text && other->dtype == entry->dtype
-        && other->variant == entry->variant)
+        && other->variant == entry->variant
+        && other->group_size == entry->group_size)
       {
         entry->program = other->program;
         clRetainProgram (entry->program);
@@ -86,6 +90,10 @@ obtain_program (struct smx_cl *cl, struct smx_cl_kernel *entry)
             cl->gpu.limits.mma, cl->emulates_mma,
             is_pocl ? "" : " -DONE_KERNEL -DBUILD_",
             is_pocl ? "" : entry->source->kernel);
+  size_t used = strlen (options);
+  if (entry->group_size)
+    snprintf (options + used, sizeof options - used, " -DSMX_GROUP_SIZE=%d",
+              (int)entry->group_size);
   uint64_t key = smx_cl_cache_key (cl->id, text, options);
   /* PoCL has a cache of its own.  Without it, processes that load one binary
      would share a folder, which the first to finish removes.  */
@@ -144,8 +152,9 @@ release_entry (struct smx_cl_kernel *entry)
 }
 
 static seqmix_status
-enqueue (const struct job *job, cl_kernel kernel)
+enqueue (const struct job *job, const struct smx_cl_kernel *entry)
 {
+  cl_kernel kernel = entry->kernel;
   const struct smx_launch *launch = job->launch;
   cl_int code = clSetKernelArg (kernel, (cl_uint)job->buffer_count,
                                 launch->params_size, launch->params);
@@ -160,28 +169,65 @@ enqueue (const struct job *job, cl_kernel kernel)
   if (code == CL_SUCCESS)
     code = clEnqueueNDRangeKernel (job->cl->queue, kernel, 1, NULL, &global,
                                    &local, 0, NULL, NULL);
+  /* NVIDIA's driver takes more than it says, so the launch decides.  */
+  if (code != CL_SUCCESS && launch->group_size > entry->most_items)
+    return SMX_FAIL (&job->cl->gpu.device, SEQMIX_ERROR_UNSUPPORTED,
+                     "%s needs work-groups of %zu, but the driver builds it "
+                     "for at most %d (%s)",
+                     launch->kernel, local, (int)entry->most_items,
+                     smx_cl_error_name (code));
   return smx_cl_check (job->cl, code, launch->kernel);
 }
 
+/* Puts the new kernel first in the list.  */
 static seqmix_status
-first_launch (void *data)
+add_kernel (struct smx_cl *cl, const struct smx_launch *launch,
+            int64_t group_size)
 {
-  const struct job *job = data;
-  struct smx_cl *cl = job->cl;
   struct smx_cl_kernel *entry = malloc (sizeof *entry);
   if (!entry)
-    return smx_cl_check (cl, CL_OUT_OF_HOST_MEMORY, job->launch->kernel);
+    return smx_cl_check (cl, CL_OUT_OF_HOST_MEMORY, launch->kernel);
   *entry = (struct smx_cl_kernel){ .next = cl->kernels,
-                                   .dtype = job->launch->dtype,
-                                   .variant = job->launch->variant };
-  seqmix_status status = create_kernel (cl, job->launch->kernel, entry);
+                                   .dtype = launch->dtype,
+                                   .variant = launch->variant,
+                                   .group_size = group_size };
+  seqmix_status status = create_kernel (cl, launch->kernel, entry);
   if (status != SEQMIX_OK)
     {
       release_entry (entry);
       return status;
     }
+  size_t most = (size_t)cl->gpu.limits.group_size, required[3] = { 0 };
+  clGetKernelWorkGroupInfo (entry->kernel, cl->id, CL_KERNEL_WORK_GROUP_SIZE,
+                            sizeof most, &most, NULL);
+  clGetKernelWorkGroupInfo (entry->kernel, cl->id,
+                            CL_KERNEL_COMPILE_WORK_GROUP_SIZE, sizeof required,
+                            required, NULL);
+  entry->most_items = (int64_t)most;
+  entry->is_fixed = *required != 0;
   cl->kernels = entry;
-  return enqueue (job, entry->kernel);
+  return SEQMIX_OK;
+}
+
+static bool
+takes_size (const struct smx_cl_kernel *entry, int64_t size)
+{
+  return entry->group_size ? size == entry->group_size
+                           : entry->is_fixed || size <= entry->most_items;
+}
+
+/* A compiler may spend so many registers that a kernel takes smaller
+   work-groups than the device does.  One that is told the size must make room
+   for it.  */
+static seqmix_status
+first_launch (void *data)
+{
+  const struct job *job = data;
+  struct smx_cl *cl = job->cl;
+  SMX_TRY (add_kernel (cl, job->launch, 0));
+  if (!takes_size (cl->kernels, job->launch->group_size))
+    SMX_TRY (add_kernel (cl, job->launch, job->launch->group_size));
+  return enqueue (job, cl->kernels);
 }
 
 seqmix_status
@@ -192,8 +238,9 @@ smx_plugin_launch (struct smx_gpu *gpu, const struct smx_launch *launch,
   for (const struct smx_cl_kernel *entry = job.cl->kernels; entry;
        entry = entry->next)
     if (entry->dtype == launch->dtype && entry->variant == launch->variant
-        && strcmp (entry->source->kernel, launch->kernel) == 0)
-      return enqueue (&job, entry->kernel);
+        && strcmp (entry->source->kernel, launch->kernel) == 0
+        && takes_size (entry, launch->group_size))
+      return enqueue (&job, entry);
   return smx_cl_exclusively (job.cl, true, first_launch, &job);
 }
 

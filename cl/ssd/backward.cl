@@ -14,6 +14,7 @@
 
 /* The rows of a chunk that a work-item holds at once.  */
 #define BAND 16
+#define PHASE_BAND (SMX_FEW_REGISTERS (SMX_DEVICE_CLASS) ? 8 : 16)
 
 #if !ROTATED
 
@@ -370,22 +371,22 @@ store_run (struct pair_column column, int first, int count, const real *values)
 }
 
 /* Adds to each GRADS[t] the sum over u < t <= v of G[v,u] cross (q_v, k_u),
-   for the BAND tokens u from FIRST.  */
+   for the PHASE_BAND tokens u from FIRST.  */
 FUNCTION void
 add_band_crosses (struct pair_column grads, struct matrix score_grads,
                   struct matrix q, struct matrix k, int n, int first)
 {
-  struct pair keys[BAND];
-  real sums[BAND];
+  struct pair keys[PHASE_BAND];
+  real sums[PHASE_BAND];
   UNROLL_ON_GPU
-  for (int i = 0; i < BAND; i++)
+  for (int i = 0; i < PHASE_BAND; i++)
     {
       keys[i] = rotated_pair (k, first + i, n);
       sums[i] = 0;
     }
   for (int start = (q.rows - 1) / RUN * RUN; start >= first; start -= RUN)
     {
-      real totals[RUN], rows[RUN][BAND];
+      real totals[RUN], rows[RUN][PHASE_BAND];
       struct pair queries[RUN];
       load_run (grads, start, RUN, totals);
       UNROLL_ON_GPU
@@ -395,7 +396,7 @@ add_band_crosses (struct pair_column grads, struct matrix score_grads,
               = (GLOBAL const real *)entry_at (score_grads, v, first);
           int earlier = v < q.rows ? v - first : 0;
           UNROLL_ON_GPU
-          for (int i = 0; i < BAND; i++)
+          for (int i = 0; i < PHASE_BAND; i++)
             rows[j][i] = i < earlier ? row[i] : 0;
           queries[j] = rotated_pair (q, v, n);
         }
@@ -403,7 +404,7 @@ add_band_crosses (struct pair_column grads, struct matrix score_grads,
       for (int j = RUN - 1; j >= 0; j--)
         {
           UNROLL_ON_GPU
-          for (int i = 0; i < BAND; i++)
+          for (int i = 0; i < PHASE_BAND; i++)
             {
               sums[i] += rows[j][i] * cross_of (queries[j], keys[i]);
               totals[j] += first + i < start + j ? sums[i] : 0;
@@ -419,26 +420,27 @@ FUNCTION void
 sum_both_ways (struct pair_column grads, real before,
                struct pair_column crosses)
 {
-  real after = 0, values[BAND], terms[BAND];
-  for (int first = (grads.length - 1) / BAND * BAND; first >= 0; first -= BAND)
+  real after = 0, values[PHASE_BAND], terms[PHASE_BAND];
+  for (int first = (grads.length - 1) / PHASE_BAND * PHASE_BAND; first >= 0;
+       first -= PHASE_BAND)
     {
-      load_run (grads, first, BAND, values);
+      load_run (grads, first, PHASE_BAND, values);
       UNROLL_ON_GPU
-      for (int i = BAND - 1; i >= 0; i--)
+      for (int i = PHASE_BAND - 1; i >= 0; i--)
         values[i] = after += values[i];
-      store_run (grads, first, BAND, values);
+      store_run (grads, first, PHASE_BAND, values);
     }
-  for (int first = 0; first < grads.length; first += BAND)
+  for (int first = 0; first < grads.length; first += PHASE_BAND)
     {
-      load_run (grads, first, BAND, values);
-      load_run (crosses, first, BAND, terms);
+      load_run (grads, first, PHASE_BAND, values);
+      load_run (crosses, first, PHASE_BAND, terms);
       UNROLL_ON_GPU
-      for (int i = 0; i < BAND; i++)
+      for (int i = 0; i < PHASE_BAND; i++)
         {
           values[i] -= before;
           before += terms[i];
         }
-      store_run (grads, first, BAND, values);
+      store_run (grads, first, PHASE_BAND, values);
     }
 }
 
@@ -486,7 +488,7 @@ KERNEL (ssd_phase_grads)
 
   struct key_data queries = { q, q_bias, phases },
                   keys = { k, k_bias, phases };
-  for (int first = 0; first < chunk.length - 1; first += BAND)
+  for (int first = 0; first < chunk.length - 1; first += PHASE_BAND)
     add_band_crosses (
         column, chunk_matrix (score_grads, p.score_grads, chunk, head, false),
         key_rows (queries, p.q, p.shape, chunk, head, 0),

@@ -15,6 +15,7 @@ struct smx_gpu_limits
   int64_t local_bytes;   /* of a work-group */
   int64_t group_size;    /* the most work-items in one; a power of two */
   int64_t compute_units; /* or multiprocessors */
+  bool is_lean;          /* see SMX_LEAN_GPU */
   bool is_gpu, is_cpu;   /* a simulator is neither */
   bool has_f64;
   int mma;            /* its matrix instructions: see cl/mma/params.h */
@@ -97,13 +98,15 @@ smx_gpu_group_size (const struct smx_gpu *gpu, int64_t wanted)
   return smx_min (wanted, gpu->limits.group_size);
 }
 
-/* SMX_LARGE_GPU, SMX_SMALL_GPU or SMX_CPU.  */
+/* One of those in tiling.h.  */
 static inline int
 smx_gpu_class (const struct smx_gpu *gpu)
 {
   const struct smx_gpu_limits *limits = &gpu->limits;
   if (limits->is_cpu)
     return SMX_CPU;
+  if (limits->is_lean)
+    return SMX_LEAN_GPU;
   return limits->local_bytes >= SMX_LARGE_LOCAL_BYTES
                  && limits->group_size >= SMX_LARGE_GROUP_SIZE
              ? SMX_LARGE_GPU

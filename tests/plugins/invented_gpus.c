@@ -9,6 +9,7 @@
 
 #include "../tap.h"
 #include "core/context/context.h"
+#include "gpu/gpu.h"
 
 #define EXPORTED __attribute__ ((visibility ("default")))
 
@@ -173,6 +174,9 @@ test_description (int index)
               && info.largest_buffer_bytes == (int64_t)4 << 30,
           "%s is described as its driver says, at '%s'", name,
           info.pci_address);
+  tap_ok ((smx_gpu_class ((struct smx_gpu *)context->device) == SMX_LEAN_GPU)
+              == (gpus[index].vendor == INTEL),
+          "%s has the tiles of its vendor", name);
   tap_ok ((context->device->longest_stretch > 0) == gpus[index].is_watched,
           "%s takes long sequences %s", name,
           gpus[index].is_watched ? "in stretches" : "whole");

@@ -10,7 +10,7 @@ plugin_tests += tests/plugins/disk_cache.test tests/plugins/environment.test \
   tests/plugins/without_f64.test
 TESTS += tests/plugins/isa.sh tests/plugins/oclgrind.sh \
   tests/plugins/other_gpus.sh
-plugin_tests += tests/plugins/invented_gpus.test
+plugin_tests += tests/plugins/group_sizes.test tests/plugins/invented_gpus.test
 check_PROGRAMS += tests/plugins/tiny
 check_LTLIBRARIES += tests/plugins/whole_writes.la
 endif
@@ -34,6 +34,9 @@ tests_plugins_tunings_test_LDADD = $(LDADD) $(OPENCL_LIBS)
 
 tests_plugins_environment_test_CPPFLAGS = $(AM_CPPFLAGS) $(OPENCL_CFLAGS)
 tests_plugins_environment_test_LDFLAGS = -export-dynamic
+
+tests_plugins_group_sizes_test_CPPFLAGS = $(AM_CPPFLAGS) $(OPENCL_CFLAGS)
+tests_plugins_group_sizes_test_LDFLAGS = -export-dynamic
 
 tests_plugins_invented_gpus_test_CPPFLAGS = $(AM_CPPFLAGS) $(OPENCL_CFLAGS)
 tests_plugins_invented_gpus_test_LDFLAGS = -export-dynamic
