@@ -17,7 +17,8 @@ BUILT_SOURCES =
 CLEANFILES =
 DISTCLEANFILES = .quickstart-configured
 EXTRA_DIST = .clang-format .clang-tidy README.md build-aux/emulate build-aux/lint \
-  build-aux/sanitize quickstart ruff.toml
+  build-aux/other-drivers build-aux/registers build-aux/sanitize quickstart \
+  ruff.toml
 TESTS =
 check_PROGRAMS =
 noinst_LTLIBRARIES =
@@ -71,13 +72,20 @@ all-local: lib/libseqmix.la $(plugin_LTLIBRARIES)
 	    lib/.libs/$(plugin_folder)/ || exit; \
 	done
 
-.PHONY: check-emulated check-release
+.PHONY: check-drivers check-emulated check-release registers
 check-emulated:
 	MAKE='$(MAKE)' $(srcdir)/build-aux/emulate
+# OpenCL's other compilers.  The first of these installs two.
+check-drivers: all
+	folder=`mktemp -d` && trap 'rm -rf "$$folder"' EXIT \
+	  && $(srcdir)/build-aux/other-drivers "$$folder"
+registers:
+	$(srcdir)/build-aux/registers
 # What is too slow for each change.
 check-release:
 	SEQMIX_TEST_FULL=1 $(MAKE) $(AM_MAKEFLAGS) check
 	SEQMIX_TEST_FULL=1 $(MAKE) $(AM_MAKEFLAGS) check-emulated
+	$(MAKE) $(AM_MAKEFLAGS) check-drivers registers
 
 # Removes the package's own folders, if nothing else is in them.
 uninstall-hook: uninstall-manual
