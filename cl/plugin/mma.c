@@ -219,6 +219,7 @@ smx_cl_choose_mma (struct smx_cl *cl)
     }
   /* An emulation takes a GPU's chunks too.  */
   limits->is_cpu = false;
+  limits->is_lean |= choice.mma == SMX_DPAS_8;
   /* A subgroup of 8 has too few registers for a state.  f32 takes six products
      for one, which is known to pay only on NVIDIA's GPUs.  */
   if (choice.mma != SMX_DPAS_8)

@@ -105,7 +105,8 @@ smx_gpu_class (const struct smx_gpu *gpu)
   const struct smx_gpu_limits *limits = &gpu->limits;
   if (limits->is_cpu)
     return SMX_CPU;
-  if (limits->is_lean)
+  /* The scans on matrix units need the larger tile.  */
+  if (limits->is_lean && !limits->mma_dtypes)
     return SMX_LEAN_GPU;
   return limits->local_bytes >= SMX_LARGE_LOCAL_BYTES
                  && limits->group_size >= SMX_LARGE_GROUP_SIZE
