@@ -808,28 +808,33 @@ KERNEL (ssd_aligned_gate_grads)
           t = peel (&batch, p.T);
   int count = (int)min (p.B * p.T - first, (int64_t)SMX_SSD_GATE_RUN);
   real sums[4] = { 0, 0, 0, 0 };
-  _Pragma ("unroll 4") for (int n = 0; n < count; n++)
-  {
-    real inputs[4], grads[4] = { 0, 0, 0, 0 }, gates[4];
-    load4 (x, AT3 (p.x, batch, t, head) + column, inputs);
-    if (p.dy.dtype)
-      load4 (dy, AT3 (p.dy, batch, t, head) + column, grads);
-    if (p.z.dtype)
-      load4 (z, AT3 (p.z, batch, t, head) + column, gates);
-    EACH (i, 4)
-      {
-        if (p.z.dtype)
-          grads[i] *= gates[i] * quick_sigmoid (gates[i]);
-        sums[i] += grads[i] * inputs[i];
-      }
-    int64_t index = p.gated.offset + ((first + n) * p.H + head) * p.P + column;
-    if (TYPE == SMX_BF16 && p.gated.dtype)
-      store4 ((GLOBAL element *)gated, index, grads);
-    else if (p.gated.dtype)
-      store_reals4 ((GLOBAL real *)gated + index, grads);
-    if (++t == p.T)
-      t = 0, batch++;
-  }
+  /* Elsewhere a conversion may be a call, which forbids this.  */
+#if HAS_PTX
+#pragma unroll 4
+#endif
+  for (int n = 0; n < count; n++)
+    {
+      real inputs[4], grads[4] = { 0, 0, 0, 0 }, gates[4];
+      load4 (x, AT3 (p.x, batch, t, head) + column, inputs);
+      if (p.dy.dtype)
+        load4 (dy, AT3 (p.dy, batch, t, head) + column, grads);
+      if (p.z.dtype)
+        load4 (z, AT3 (p.z, batch, t, head) + column, gates);
+      EACH (i, 4)
+        {
+          if (p.z.dtype)
+            grads[i] *= gates[i] * quick_sigmoid (gates[i]);
+          sums[i] += grads[i] * inputs[i];
+        }
+      int64_t index
+          = p.gated.offset + ((first + n) * p.H + head) * p.P + column;
+      if (TYPE == SMX_BF16 && p.gated.dtype)
+        store4 ((GLOBAL element *)gated, index, grads);
+      else if (p.gated.dtype)
+        store_reals4 ((GLOBAL real *)gated + index, grads);
+      if (++t == p.T)
+        t = 0, batch++;
+    }
   if (p.d_terms.dtype && count > 0)
     store_reals4 (d_terms + p.d_terms.offset + 4 * GLOBAL_ID, sums);
 }
