@@ -822,6 +822,18 @@ seqmix_status seqmix_module_set_lineage (seqmix_context *context,
                                          seqmix_module *module,
                                          int64_t lineage);
 
+/* Metadata is UTF-8 text, by key, that is saved and loaded with the module.  A
+   null TEXT removes KEY.  "format" and "seqmix.*" are refused.  */
+seqmix_status seqmix_module_set_metadata (seqmix_context *context,
+                                          seqmix_module *module,
+                                          const char *key, const char *text);
+/* Null if there is none.  It lasts until KEY is set again.  */
+const char *seqmix_module_metadata (const seqmix_module *module,
+                                    const char *key);
+/* Null past the last.  */
+const char *seqmix_module_metadata_key (const seqmix_module *module,
+                                        int64_t index);
+
 /* The states of SEQUENCES new sequences.  */
 seqmix_status seqmix_state_create (seqmix_context *context,
                                    const seqmix_module *module,

@@ -131,6 +131,20 @@ check_tensors (struct smx_checkpoint *checkpoint, const char *prefix,
 }
 
 static seqmix_status
+read_metadata (const struct smx_checkpoint *checkpoint, seqmix_module *module)
+{
+  for (const struct smx_shard *shard = checkpoint->shards; shard;
+       shard = shard->next)
+    {
+      const struct smx_safetensors *stored = &shard->source.metadata;
+      if (!smx_merge_metadata (&module->metadata, stored->metadata,
+                               stored->metadata_count))
+        return SMX_NO_MEMORY_IN (checkpoint, shard->name);
+    }
+  return SEQMIX_OK;
+}
+
+static seqmix_status
 read_parameters (struct smx_checkpoint *checkpoint, const char *prefix,
                  seqmix_module *module)
 {
@@ -176,6 +190,8 @@ smx_load_described (struct smx_checkpoint *checkpoint, const char *prefix,
     status = smx_module_create (checkpoint->context, plan, &created);
   if (status == SEQMIX_OK)
     status = read_parameters (checkpoint, prefix, created);
+  if (status == SEQMIX_OK)
+    status = read_metadata (checkpoint, created);
   smx_plan_release (plan);
   if (status == SEQMIX_OK)
     *module = created;

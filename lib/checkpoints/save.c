@@ -85,6 +85,12 @@ save_module (seqmix_context *context, const seqmix_module *module,
   SMX_TRY (smx_lineage_of (context, module, &lineage));
   struct smx_safetensors content = { 0 };
   bool complete = smx_write_own_config (plan, &content);
+  for (size_t i = 0; complete && i < module->metadata.count; i++)
+    {
+      const struct smx_metadatum *item = &module->metadata.items[i];
+      complete
+          = smx_safetensors_add_metadatum (&content, item->key, item->value);
+    }
   for (int64_t i = 0; complete && i < plan->parameters.count; i++)
     {
       const struct smx_entry *entry = &plan->parameters.entries[i];

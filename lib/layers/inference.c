@@ -18,6 +18,10 @@ fill_copy (seqmix_context *context, const seqmix_module *module,
   SMX_TRY (smx_lineage_of (context, module, &lineage));
   copy->lineage = lineage;
   copy->stored_embedding = module->stored_embedding;
+  if (!smx_merge_metadata (&copy->metadata, module->metadata.items,
+                           module->metadata.count))
+    return smx_fail (context, SEQMIX_ERROR_MEMORY,
+                     "no host memory for the metadata");
   return SEQMIX_OK;
 }
 

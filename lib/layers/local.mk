@@ -25,6 +25,8 @@ lib_libseqmix_la_SOURCES += \
   lib/layers/mamba1.c \
   lib/layers/mamba2.c \
   lib/layers/mamba3.c \
+  lib/layers/metadata.c \
+  lib/layers/metadata.h \
   lib/layers/mixer.c \
   lib/layers/mixer.h \
   lib/layers/mlp.c \

@@ -4,6 +4,7 @@
 #define SMX_MODULE_H
 
 #include "core/memory/watch.h"
+#include "layers/metadata.h"
 #include "layers/plan.h"
 
 /* The first member of each object: it keeps both alive.  */
@@ -29,6 +30,7 @@ struct seqmix_module
   /* Null, or the literal name that the embedding was loaded from.  It is saved
      under that, as transformers would start it anew under the other.  */
   const char *stored_embedding;
+  struct smx_metadata metadata;
 };
 
 #define SMX_REPEATS 16

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "mpi/configs.h"
+#include "mpi/metadata.h"
 #include "mpi/stage.h"
 
 static seqmix_status
@@ -67,6 +68,7 @@ broadcast (struct smx_mpi_collective *call, seqmix_module **module)
   free (stage.runs);
   free (stage.buffer);
   SMX_MPI_TRY (status);
+  SMX_MPI_TRY (smx_mpi_send_metadata (call, *module));
   return send_lineage (call, *module);
 }
 

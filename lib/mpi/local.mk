@@ -19,6 +19,8 @@ lib_mpi_libseqmix_mpi_la_SOURCES = \
   lib/mpi/configs.h \
   lib/mpi/context.c \
   lib/mpi/handles.c \
+  lib/mpi/metadata.c \
+  lib/mpi/metadata.h \
   lib/mpi/stage.c \
   lib/mpi/stage.h \
   lib/mpi/collective.c \

@@ -5,6 +5,7 @@ checkpoint_tests = \
   tests/checkpoints/foreign.test \
   tests/checkpoints/inference.test \
   tests/checkpoints/layers.test \
+  tests/checkpoints/metadata.test \
   tests/checkpoints/mixed.test \
   tests/checkpoints/refusals.test \
   tests/checkpoints/restarts.test \

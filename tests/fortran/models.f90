@@ -109,6 +109,16 @@ contains
       seqmix_load_options(any_lineage=1), optimizer)
     call ok(seqmix_optimizer_steps(optimizer) == 1, 'unless that is asked for')
 
+    call seqmix_module_set_metadata(context, model, 'units ', ' "mm"  ')
+    call ok(seqmix_module_metadata(model, 'units') // '.' == ' "mm".' &
+      .and. seqmix_module_metadata_key(model, 1) == 'units', 'metadata')
+    call seqmix_module_set_metadata(context, model, 'units', &
+      'a' // achar(0) // 'b', stat, errmsg)
+    call refused('null character', 'but none that C would cut short')
+    call seqmix_module_set_metadata(context, model, 'units')
+    call ok(len(seqmix_module_metadata(model, 'units')) == 0 &
+      .and. len(seqmix_module_metadata_key(model, 1)) == 0, 'and its removal')
+
     gradient(:) = huge(norm)
     call seqmix_copy(context, gradients, gradient)
     call seqmix_module_check_gradients(context, model, stat, errmsg)

@@ -30,7 +30,7 @@ tests_mpi_devices_LDADD = $(ranks_libraries)
 
 tests_mpi_faults_SOURCES = tests/mpi/faults.c tests/mpi/faulty.h \
   lib/mpi/allreduce.c lib/mpi/broadcast.c lib/mpi/configs.c lib/mpi/stage.c \
-  lib/mpi/collective.c
+  lib/mpi/collective.c lib/mpi/metadata.c
 tests_mpi_faults_CPPFLAGS = $(ranks_cppflags) \
   -include $(srcdir)/tests/mpi/faulty.h
 tests_mpi_faults_LDADD = tests/mpi/libranks.la tests/libtap.la \

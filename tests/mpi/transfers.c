@@ -41,6 +41,9 @@ test_layer_broadcast (seqmix_dtype dtype)
   seqmix_module *layer = given;
   if (rank == 0)
     must (seqmix_module_set_lineage (context, layer, 7));
+  if (given)
+    must (seqmix_module_set_metadata (context, layer, rank ? "units" : "stale",
+                                      "mm"));
   config.seed += 2 - rank;
   seqmix_module *roots = create_layer (config);
   must (seqmix_mpi_broadcast (context, &layer, 2, WORLD));
@@ -52,6 +55,10 @@ test_layer_broadcast (seqmix_dtype dtype)
                 && values_equal (parameters_of (layer), parameters_of (roots)),
             "%s: a new layer and an old one become the root's",
             seqmix_dtype_name (dtype));
+  const char *units = seqmix_module_metadata (layer, "units");
+  ranks_ok (units && strcmp (units, "mm") == 0
+                && !seqmix_module_metadata_key (layer, 1),
+            "and have its metadata alone");
   seqmix_module_destroy (layer);
   seqmix_module_destroy (roots);
 }

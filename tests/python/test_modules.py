@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import json
 import tempfile
 import unittest
 from pathlib import Path
@@ -30,6 +31,21 @@ class Modules(unittest.TestCase):
         _, tensors = read_vector(VECTORS / "model-hf-mamba2.safetensors")
         model = seqmix.Module.load(VECTORS / "model-hf-mamba2", context=cpu)
         self.assertLess(error(model(tensors["in"]["tokens"]), tensors["out"]["y"]), 1e-4)
+
+    def test_metadata_is_saved_as_text(self):
+        layer, text = seqmix.Module("mamba2", 64, context=cpu), ' "m³/s"\\\r\n🌧 '
+        for key in ("", "débit", "gone"):
+            layer.set_metadata(key, text)
+        layer.set_metadata("gone", None)
+        layer.save(self.folder / "layer")
+        loaded = seqmix.Module.load(self.folder / "layer", context=cpu)
+        self.assertEqual(loaded.metadata, {"": text, "débit": text})
+        content = (self.folder / "layer").read_bytes()
+        header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+        self.assertEqual(header["__metadata__"]["débit"], text)
+        for key, bad, cause in ("a", "\0", "null"), ("a", "\ud800", "UTF-8"), ("format", "", "own"):
+            self.assertRaisesRegex(seqmix.ArgumentError, cause, layer.set_metadata, key, bad)
+        self.assertRaisesRegex(TypeError, "not a str", layer.set_metadata, "a", 1)
 
     def test_steps_continue_a_sequence_across_a_restart(self):
         for mixer in MIXERS:

@@ -3,11 +3,11 @@
 import copy
 import ctypes
 import functools
-import itertools
 import os
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from ctypes import byref
+from types import MappingProxyType
 from typing import Any, Literal
 
 import numpy
@@ -36,8 +36,23 @@ def _load_options(options: Mapping[str, Any]) -> bytes:
 
 
 def _listed(name_at: Callable[..., bytes | None], handle: ctypes.c_void_p) -> list[str]:
-    found = itertools.takewhile(bool, (name_at(handle, index) for index in itertools.count()))
-    return [name.decode() for name in found if name]
+    return [name.decode() for name in _raw_names(name_at, handle)]
+
+
+def _raw_names(name_at: Callable[..., bytes | None], handle: ctypes.c_void_p) -> list[bytes]:
+    names: list[bytes] = []
+    while (name := name_at(handle, len(names))) is not None:
+        names.append(name)
+    return names
+
+
+def _utf8(name: str, text: str) -> bytes:
+    """Whatever the locale.  The library refuses a lone surrogate."""
+    if not isinstance(text, str):
+        raise TypeError(f"{name} is a {type(text).__name__}, not a str")
+    if "\0" in text:
+        raise ArgumentError(f"{name} has a null character")
+    return text.encode(errors="surrogatepass")
 
 
 class _Object:
@@ -247,6 +262,20 @@ class Module(_Object):
     def save(self, path: Path) -> None:
         """Writes one safetensors file, wholly or not at all."""
         self.context._call(library.seqmix_module_save, self._handle, c_string(path))
+
+    @property
+    def metadata(self) -> Mapping[str, str]:
+        """The texts that are saved with it, by key.  Change them with `set_metadata`."""
+        with self.context._lock:
+            keys = _raw_names(library.seqmix_module_metadata_key, self._handle)
+            items = [(key, library.seqmix_module_metadata(self._handle, key)) for key in keys]
+        decode = functools.partial(bytes.decode, errors="replace")
+        return MappingProxyType({decode(key): decode(text) for key, text in items})
+
+    def set_metadata(self, key: str, text: str | None) -> None:
+        """None removes the key.  "format" and "seqmix.*" are seqmix's own."""
+        encoded = _utf8("key", key), None if text is None else _utf8("text", text)
+        self.context._call(library.seqmix_module_set_metadata, self._handle, *encoded)
 
     @property
     def parameters(self) -> dict[str, Any]:
