@@ -73,8 +73,16 @@ typedef ulong uint64_t;
 #else
 #define KERNEL(name) __kernel void name
 #endif
+/* Left to choose, Intel's compiler takes 32, and has half the registers.  */
+#ifdef SMX_SUBGROUP_SIZE
+#define SUBGROUP_SIZE                                                         \
+  __attribute__ ((intel_reqd_sub_group_size (SMX_SUBGROUP_SIZE)))
+#else
+#define SUBGROUP_SIZE
+#endif
 #define KERNEL_OF_SIZE(name, size)                                            \
-  __kernel __attribute__ ((reqd_work_group_size (size, 1, 1))) void name
+  __kernel __attribute__ ((reqd_work_group_size (size, 1, 1)))                \
+  SUBGROUP_SIZE void name
 #define FUNCTION static inline __attribute__ ((always_inline))
 #define GLOBAL __global
 #define LOCAL __local

@@ -6,6 +6,8 @@
 
 #include "cl/plugin/opencl.h"
 
+#include "cl/mma/params.h"
+
 struct smx_cl_kernel
 {
   struct smx_cl_kernel *next;
@@ -82,7 +84,7 @@ obtain_program (struct smx_cl *cl, struct smx_cl_kernel *entry)
       }
 
   /* Without -w, some compilers print a count of warnings.  */
-  char options[200];
+  char options[300];
   snprintf (options, sizeof options,
             "-cl-std=CL1.2 -w -DTYPE=%d -DVARIANT=%d -DSMX_DEVICE_CLASS=%d "
             "-DSMX_MMA=%d -DSMX_MMA_EMULATED=%d%s%s",
@@ -90,6 +92,10 @@ obtain_program (struct smx_cl *cl, struct smx_cl_kernel *entry)
             cl->gpu.limits.mma, cl->emulates_mma,
             is_pocl ? "" : " -DONE_KERNEL -DBUILD_",
             is_pocl ? "" : entry->source->kernel);
+  /* From Xe-HPC on, a kernel can have twice the registers.  */
+  if (cl->gpu.limits.mma == SMX_DPAS_16 && !cl->emulates_mma)
+    stpcpy (options + strlen (options),
+            " -DSMX_SUBGROUP_SIZE=16 -cl-intel-enable-auto-large-GRF-mode");
   size_t used = strlen (options);
   if (entry->group_size)
     snprintf (options + used, sizeof options - used, " -DSMX_GROUP_SIZE=%d",

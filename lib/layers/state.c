@@ -153,12 +153,12 @@ smx_copy_states (seqmix_context *context, const struct smx_plan *plan,
 static int64_t
 most_with_room (const seqmix_context *context, const struct smx_plan *plan)
 {
-  int64_t longest = 1;
+  int64_t longest = 0;
   for (int64_t i = 0; i < plan->states.count; i++)
     longest = smx_max (longest, smx_entry_elements (&plan->states.entries[i]));
   int64_t bytes
       = smx_round_up (longest, SMX_ROW_GRAIN) * smx_dtype_size (plan->wide);
-  return smx_min (context->device->largest_buffer / bytes,
+  return smx_min (context->device->largest_buffer / smx_max (bytes, 1),
                   most_sequences (plan));
 }
 

@@ -60,7 +60,7 @@ train (struct trained *trained)
   config.weight_decay = 2;
   rig_forward (rig, true);
   rig_backward (rig);
-  float norm;
+  float norm = 0;
   seqmix_tensor view = seqmix_host_tensor (&norm, SEQMIX_F32, 0, NULL);
   REQUIRE (seqmix_module_clip_gradients (context, rig->module, 1, &view));
   trained->norm = norm;

@@ -49,7 +49,7 @@ in_rows (struct tally *tally, seqmix_context *context,
     return;
   resize_problem (&problem, 2, 3 * STRETCH + 1);
   check_cut (tally, context, &problem);
-  resize_problem (&problem, 1, 2 * STRETCH);
+  resize_problem (&problem, 1, STRETCH + STRETCH);
   problem.in_place = true;
   check_cut (tally, context, &problem);
   problem.in_place = false;

@@ -68,7 +68,7 @@ clGetDeviceInfo (cl_device_id device, cl_device_info param_name,
     case CL_DEVICE_ENDIAN_LITTLE:
       return ANSWER ((cl_bool){ CL_TRUE });
     case CL_DEVICE_PLATFORM:
-      return ANSWER ((cl_platform_id){ (void *)device });
+      return ANSWER ((void *){ device });
     case CL_DEVICE_TYPE:
       return ANSWER ((cl_device_type){ CL_DEVICE_TYPE_GPU });
     case CL_DEVICE_OPENCL_C_VERSION:
