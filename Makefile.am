@@ -17,7 +17,7 @@ BUILT_SOURCES =
 CLEANFILES =
 DISTCLEANFILES = .quickstart-configured
 EXTRA_DIST = .clang-format .clang-tidy README.md build-aux/emulate build-aux/lint \
-  build-aux/other-drivers build-aux/registers build-aux/sanitize quickstart \
+  build-aux/other-drivers build-aux/registers build-aux/sanitize build-aux/spack/package.py quickstart \
   ruff.toml
 TESTS =
 check_PROGRAMS =
@@ -37,6 +37,7 @@ include lib/gpu/local.mk
 include lib/fortran/local.mk
 include lib/mpi/local.mk
 include lib/python/local.mk
+include lib/cmake/local.mk
 include lib/abi/local.mk
 include cl/local.mk
 include cuda/local.mk
@@ -90,7 +91,7 @@ check-release:
 # Removes the package's own folders, if nothing else is in them.
 uninstall-hook: uninstall-manual
 	for folder in '$(plugindir)' '$(pkgdatadir)' '$(fmoddir)' \
-	  '$(examplesdir)' '$(htmldir)' '$(docdir)'; do \
+	  '$(examplesdir)' '$(htmldir)' '$(docdir)' '$(cmakedir)'; do \
 	  case $$folder in \
 	    */seqmix*) rmdir "$(DESTDIR)$$folder" 2> /dev/null || : ;; \
 	  esac; \

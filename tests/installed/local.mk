@@ -1,5 +1,6 @@
 EXTRA_DIST += tests/installed/conv.cc tests/installed/conv.f90 \
-  tests/installed/files.sh tests/installed/programs.sh
+  tests/installed/CMakeLists.txt tests/installed/files.sh \
+  tests/installed/programs.sh
 
 if HAVE_FORTRAN
 AM_TESTS_ENVIRONMENT += export have_fortran=yes;
@@ -11,7 +12,7 @@ endif
 # The tests' environment says which parts are built.
 installcheck-local:
 	@$(AM_TESTS_ENVIRONMENT) \
-	export bindir='$(bindir)' examplesdir='$(examplesdir)' \
+	export bindir='$(bindir)' cmakedir='$(cmakedir)' examplesdir='$(examplesdir)' \
 	  infodir='$(infodir)' libdir='$(libdir)' man1dir='$(man1dir)' \
 	  pkgconfigdir='$(pkgconfigdir)' plugindir='$(plugindir)' \
 	  plugins='$(plugin_LTLIBRARIES)' PKG_CONFIG='$(PKG_CONFIG)' \

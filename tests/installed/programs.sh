@@ -1,6 +1,6 @@
 #!/bin/sh
 # For `make installcheck': programs outside the source tree build against the
-# installed copy with the compiler and pkg-config alone, and run.
+# installed copy with the compiler and pkg-config alone, or with CMake, and run.
 
 : "${top_srcdir:?}" "${libdir:?}" "${pkgconfigdir:?}" "${PKG_CONFIG:?}"
 manual=$top_srcdir/doc/manual
@@ -81,5 +81,37 @@ if [ -n "${have_mpi_fortran-}" ]; then
     "$manual/ranks.f90"
 else
   skip 'Fortran with MPI' 'libseqmix-mpi-fortran is not built'
+fi
+
+components=seqmix sources=$manual/recall.c languages=C
+if [ -n "${have_fortran-}" ]; then
+  components="$components;fortran" languages='C;Fortran'
+  sources="$sources;$top_srcdir/tests/installed/conv.f90"
+fi
+if [ -n "${have_mpi-}" ]; then
+  components="$components;mpi" sources="$sources;$manual/ranks.c"
+fi
+if [ -n "${have_mpi_fortran-}" ]; then
+  components="$components;mpi_fortran" sources="$sources;$manual/ranks.f90"
+fi
+
+builds_with_cmake () {
+  cmake -S "$top_srcdir/tests/installed" -B cmake \
+    -DCMAKE_PREFIX_PATH="${cmakedir:?}" -DLANGUAGES="$languages" \
+    -DCOMPONENTS="$components" -DSOURCES="$sources" \
+    > stdout 2> stderr && cmake --build cmake > stdout 2> stderr
+}
+
+if command -v cmake > /dev/null; then
+  ok "CMake builds with $components" builds_with_cmake
+  ok 'its C runs' gives "$(documented delta)" cmake/seqmix
+  [ -z "${have_fortran-}" ] \
+    || ok 'its Fortran runs' gives 'y = 1 4 7' cmake/fortran
+  for component in ${have_mpi:+mpi} ${have_mpi_fortran:+mpi_fortran}; do
+    ! has_mpirun \
+      || ok "its $component runs" gives "$means" launch 2 "cmake/$component"
+  done
+else
+  skip CMake 'there is no cmake'
 fi
 finish
