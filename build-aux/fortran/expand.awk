@@ -9,6 +9,7 @@
 #   @pointer(real32,2)@       real(real32), dimension(:,:), pointer
 #   @output(real32,2)@        as array, with the intent of an output
 #   @input(int32,3)@          as array, but tokens lack the first dimension
+#   @offsets(int32)@          the declaration of offsets of that kind
 #   @dtype(real32)@           SEQMIX_F32
 #   @subscripts(i,2)@         (i(1), i(2)), or nothing for rank 0
 # directive() lists the other lines that start with `#'; `&' continues them.
@@ -62,12 +63,21 @@ function output(type, rank)
   return array(type, rank) ", intent(" (type == "tensor" ? "in" : "inout") ")"
 }
 
+# A generic cannot tell optional dummies apart, so only one kind is.
+function offsets(kind)
+{
+  return "integer(" kind "), dimension(:), intent(in)" \
+    (kind == "int32" ? ", optional" : "")
+}
+
 function macro(name, first, second,    i, list)
 {
   if (name == "array")
     return array(first, second + 0)
   if (name == "output")
     return output(first, second + 0)
+  if (name == "offsets")
+    return offsets(first)
   if (name == "input")
     return array(first, second - (first ~ /^int/))
   if (name == "pointer")

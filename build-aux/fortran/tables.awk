@@ -23,8 +23,8 @@ function read_field(    cell, table, field, form, i)
   role_of[table, field] = name_of("SEQMIX_ROLE_", cell[5])
   is_optional[table, field] = cell[6] + 0
   initial[table, field] = cell[7]
-  # The forms of an index are its two kinds.
-  if (role_of[table, field] == "INDICES")
+  # The forms of indices and offsets are their two kinds.
+  if (role_of[table, field] ~ /INDICES|OFFSETS/)
     cell[8] = cell[8] "|" cell[8]
   form_count[table, field] = split(" " cell[8], form, "|")
   for (i = 1; i <= form_count[table, field]; i++)
@@ -107,9 +107,11 @@ function add_operand(op, field, type, form, backward,    role, rank, is_output,
   if (role == "")
     return add_attribute(field, kind_of[op, field], type)
   if (role == "OFFSETS")
-    return add_dummy("optional", field,
-                     "integer, dimension(:), intent(in), optional",
-                     "call widen(offsets, wide_offsets, args%offsets)")
+    {
+      type = form == 1 ? "int32" : "int64"
+      return add_dummy("optional", field, offsets(type), "call widen_" type \
+                       "(offsets, wide_offsets, args%offsets)")
+    }
   rank = rank_of[op, field, form]
   if (role == "SLOTS")
     return backward ? "" : add_dummy("attributes", field,
@@ -131,6 +133,21 @@ function add_operand(op, field, type, form, backward,    role, rank, is_output,
     add_state_in_place(op, field, type, rank, backward)
 }
 
+# A view has its rank and kind within it, but offsets are always an array.
+function forms_of(op, field, type)
+{
+  return type != "tensor" || role_of[op, field] == "OFFSETS" \
+    ? form_count[op, field] : 1
+}
+
+function count_variants(op, type,    i, variants)
+{
+  variants = 1
+  for (i = 1; i <= field_count[op]; i++)
+    variants *= forms_of(op, fields[op, i], type)
+  return variants
+}
+
 # The digits of VARIANT choose each operand's form.
 function write_specific(op, name, type, variant, backward,    i, field, forms)
 {
@@ -138,7 +155,7 @@ function write_specific(op, name, type, variant, backward,    i, field, forms)
   split("", group_names)
   for (i = 1; i <= field_count[op]; i++)
     {
-      forms = form_count[op, field = fields[op, i]]
+      forms = forms_of(op, field = fields[op, i], type)
       add_operand(op, field, type, variant % forms + 1, backward)
       variant = int(variant / forms)
     }
@@ -168,18 +185,15 @@ function write_specific(op, name, type, variant, backward,    i, field, forms)
   emit("  end subroutine")
 }
 
-function write_generic(op, backward, names_only,    name, variants, types, i,
-                       variant, specific)
+function write_generic(op, backward, names_only,    name, types, i, variant,
+                       specific)
 {
   name = op (backward ? "_backward" : "")
-  variants = 1
-  for (i = 1; i <= field_count[op]; i++)
-    variants *= form_count[op, fields[op, i]]
   if (names_only)
     emit("  public :: seqmix_" name "\n  interface seqmix_" name)
   split("real32 real64 tensor", types, " ")
   for (i = 1; i <= 3; i++)
-    for (variant = 0; variant < (i < 3 ? variants : 1); variant++)
+    for (variant = 0; variant < count_variants(op, types[i]); variant++)
       {
         specific = name "_" types[i] "_" (variant + 1)
         if (names_only)

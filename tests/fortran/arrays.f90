@@ -165,12 +165,17 @@ contains
   end subroutine
 
   subroutine test_offsets()
-    real(real32) :: y(3, 8, 1)
+    real(real32) :: y(3, 8, 1), again(3, 8, 1)
     call seqmix_conv(context, field(1:3, :, 1:1), filter, y, &
       offsets=[0, 3, 3, 8], activation=SEQMIX_ACTIVATION_NONE)
     call near(real([y], real64), [filtered(field(1:3, 1:3, 1:1)), &
       filtered(field(1:3, 4:8, 1:1))], allowed(real32), &
       'offsets count the tokens before')
+    call seqmix_conv(context, field(1:3, :, 1:1), filter, again, &
+      offsets=[integer(int64) :: 0, 3, 3, 8], &
+      activation=SEQMIX_ACTIVATION_NONE)
+    call near(real([again], real64), real([y], real64), allowed(real32), &
+      'and may be int64')
     call seqmix_conv(context, field(1:3, :, 1:1), filter, y, &
       offsets=[1, 4, 9], stat=stat, errmsg=errmsg)
     call refused('offsets starts at 1', 'and are not indices')

@@ -93,8 +93,13 @@ contains
     narrow(:, :, :, :) = real(wide, real32)
     call seqmix_tape_create(context, tape)
     if (dtype == SEQMIX_F64) then
-      call seqmix_module_forward(context, layer, wide(:, :, :, 1), &
-        wide(:, :, :, 2), state=state, offsets=offsets, tape=tape)
+      if (present(offsets)) then
+        call seqmix_module_forward(context, layer, wide(:, :, :, 1), &
+          wide(:, :, :, 2), state=state, offsets=int(offsets, int64), tape=tape)
+      else
+        call seqmix_module_forward(context, layer, wide(:, :, :, 1), &
+          wide(:, :, :, 2), state=state, tape=tape)
+      end if
       call seqmix_module_backward(context, layer, tape, &
         grad_y=wide(:, :, :, 4), grad_x=wide(:, :, :, 3), grad_state=grad_state)
     else if (size(wide, 2) == 1) then
