@@ -811,6 +811,15 @@ seqmix_status seqmix_module_clip_gradients (seqmix_context *context,
 seqmix_status seqmix_module_check_gradients (seqmix_context *context,
                                              seqmix_module *module);
 
+/* With FLAG 0, freezes the parameters whose names start with PREFIX, or all if
+   that is null, and zeroes their gradients.  Backward, clipping and AdamW then
+   pass over them.  Any other FLAG undoes that.  */
+seqmix_status seqmix_module_set_trainable (seqmix_context *context,
+                                           seqmix_module *module,
+                                           const char *prefix, int flag);
+/* 1 if there is a parameter INDEX that can be trained, and otherwise 0.  */
+int seqmix_module_trainable (const seqmix_module *module, int64_t index);
+
 /* A lineage identifies a model through training, saving and casting.  It is a
    hash of the weights that the module was loaded with, or that it has when the
    lineage is first needed: here, to save it, or for a state or an optimiser.

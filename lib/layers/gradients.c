@@ -4,7 +4,7 @@
 #include "layers/module.h"
 
 /* A module's scalars lie together, so that one download reads the first two.
-   The norms of the gradients' buffers follow, if there are several.  */
+   The norms of the trainable runs follow, if there are several.  */
 enum scalar
 {
   NORM,
@@ -29,7 +29,7 @@ smx_need_gradients (seqmix_context *context, seqmix_module *module)
   const struct smx_plan *plan = module->held.plan;
   SMX_TRY (smx_flat_allocate (context, &plan->parameters, SMX_WIDE_ENTRIES, 1,
                               plan->wide, &module->gradients));
-  int64_t count = SCALARS + module->gradients.cuts + 1;
+  int64_t count = SCALARS + plan->parameters.listed;
   seqmix_status status
       = smx_allocate (context, plan->wide, 1, &count, &module->scalars);
   if (status != SEQMIX_OK)
@@ -83,29 +83,47 @@ seqmix_module_zero_gradients (seqmix_context *context, seqmix_module *module)
   return smx_leave (context, &callers, zero (context, module));
 }
 
-/* Runs ARGS on all the gradients.  Their norm is that of the buffers' norms.
- */
-static seqmix_status
-clip_buffers (seqmix_context *context, const seqmix_module *module,
-              smx_clip_args args)
+static seqmix_tensor
+gradients_in (const seqmix_module *module, struct smx_range run)
 {
-  const struct smx_flat *flat = &module->gradients;
-  int64_t last = flat->cuts;
-  for (int64_t i = 0; last > 0 && i <= last; i++)
-    SMX_TRY (smx_run_quietly (
-        context, &smx_clip_operator,
-        &(smx_clip_args){ .size = sizeof args,
-                          .gradient = smx_flat_part (flat, i).buffer,
-                          .norm = scalar_of (module, SCALARS + i),
-                          .measure_only = 1 }));
-  if (last > 0)
-    args.measured = smx_run_of (&module->scalars, SCALARS, last + 1);
-  for (int64_t i = 0; i <= (args.measure_only ? 0 : last); i++)
+  int64_t count = run.end - run.start;
+  return smx_flat_view (&module->gradients, run.start, 1, &count);
+}
+
+/* Runs ARGS on the gradients that are not frozen.  Their norm is that of the
+   runs' norms.  */
+static seqmix_status
+clip_runs (seqmix_context *context, const seqmix_module *module,
+           smx_clip_args args)
+{
+  struct smx_range run = { 0 };
+  if (!smx_next_trainable_run (module, &run))
     {
-      args.gradient = smx_flat_part (flat, i).buffer;
+      /* The operator takes no empty gradient, so a zero stands for one.  */
+      args.gradient = smx_run_of (&module->scalars, SCALARS, 1);
+      SMX_TRY (smx_copy (context, &args.gradient, &(seqmix_tensor){ 0 }));
+      return smx_run_quietly (context, &smx_clip_operator, &args);
+    }
+  struct smx_range each = run;
+  if (smx_next_trainable_run (module, &each))
+    {
+      int64_t count = 0;
+      for (each.end = 0; smx_next_trainable_run (module, &each); count++)
+        SMX_TRY (smx_run_quietly (
+            context, &smx_clip_operator,
+            &(smx_clip_args){ .size = sizeof args,
+                              .gradient = gradients_in (module, each),
+                              .norm = scalar_of (module, SCALARS + count),
+                              .measure_only = 1 }));
+      args.measured = smx_run_of (&module->scalars, SCALARS, count);
+    }
+  do
+    {
+      args.gradient = gradients_in (module, run);
       SMX_TRY (smx_run_quietly (context, &smx_clip_operator, &args));
       args.norm = (seqmix_tensor){ 0 };
     }
+  while (!args.measure_only && smx_next_trainable_run (module, &run));
   return SEQMIX_OK;
 }
 
@@ -118,14 +136,15 @@ clip (seqmix_context *context, seqmix_module *module, double max_norm,
   args.not_finite = scalar_of (module, MARK);
   if (norm)
     args.norm = *norm;
-  /* A call sees one buffer, and NORM may lie in another.  */
-  if (module->gradients.cuts > 0 && smx_present (&args.norm))
+  /* A call sees one run, and NORM may lie in another.  */
+  if ((module->gradients.cuts > 0 || module->frozen)
+      && smx_present (&args.norm))
     {
       SMX_TRY (smx_check_tensor (context, "norm", norm, true));
       if (smx_overlaps_flat (context, norm, &module->gradients))
         return SMX_REFUSE (context, "norm is written, but overlaps gradient");
     }
-  return clip_buffers (context, module, args);
+  return clip_runs (context, module, args);
 }
 
 seqmix_status
@@ -148,7 +167,7 @@ measure (seqmix_context *context, seqmix_module *module,
   smx_clip_args args = { .size = sizeof args, .measure_only = 1 };
   SMX_TRY (check_and_provide (context, module));
   args.norm = scalar_of (module, NORM);
-  SMX_TRY (clip_buffers (context, module, args));
+  SMX_TRY (clip_runs (context, module, args));
   seqmix_tensor from = smx_run_of (&module->scalars, 0, SCALARS);
   seqmix_tensor to
       = smx_dense (values, SEQMIX_HOST, SEQMIX_F64, 1, from.shape);

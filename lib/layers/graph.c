@@ -93,7 +93,10 @@ use (const struct smx_graph *graph, const struct smx_entry *parameter)
   if (!graph->of_gradients || parameter->kind == SMX_OMITTED)
     return smx_value_of (pass, parameter);
   seqmix_tensor gradient = smx_take_gradient (pass, parameter);
-  append_link (graph, PARAMETER, gradient, smx_gradient_of (pass, parameter));
+  for (struct smx_range rows = { 0 };
+       smx_next_trainable_rows (pass->module, parameter, &rows);)
+    append_link (graph, PARAMETER, smx_slice_range (gradient, 0, rows),
+                 smx_slice_range (smx_gradient_of (pass, parameter), 0, rows));
   return gradient;
 }
 

@@ -185,7 +185,8 @@ module_backward (seqmix_context *context, seqmix_module *module,
   struct smx_request request
       = { .module = module, .tape = tape, .backward = true };
   SMX_TRY (smx_check_request (context, grads, &request));
-  SMX_TRY (smx_need_gradients (context, module));
+  if (smx_next_trainable_run (module, &(struct smx_range){ 0 }))
+    SMX_TRY (smx_need_gradients (context, module));
   return run (context, &request, NULL);
 }
 

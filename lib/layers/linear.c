@@ -235,10 +235,18 @@ smx_linear_backward (struct smx_pass *pass, struct smx_linear_map map,
   if (smx_present (&dx))
     SMX_TRY (
         multiply (pass, dy, weight_of (pass, &map.weight), dx, accumulate));
-  smx_column_sum_args bias
-      = { sizeof bias, dy, smx_gradient_of (pass, &map.bias) };
-  if (smx_present (&bias.sum))
-    SMX_TRY (smx_pass_run (pass, &smx_column_sum_operator, &bias, NULL));
-  return multiply (pass, transposed (dy), x,
-                   smx_gradient_of (pass, &map.weight), true);
+  for (struct smx_range rows = { 0 };
+       smx_next_trainable_rows (pass->module, &map.bias, &rows);)
+    {
+      smx_column_sum_args bias
+          = { sizeof bias, smx_slice_range (dy, 1, rows),
+              smx_slice_range (smx_gradient_of (pass, &map.bias), 0, rows) };
+      SMX_TRY (smx_pass_run (pass, &smx_column_sum_operator, &bias, NULL));
+    }
+  for (struct smx_range rows = { 0 };
+       smx_next_trainable_rows (pass->module, &map.weight, &rows);)
+    SMX_TRY (multiply (
+        pass, transposed (smx_slice_range (dy, 1, rows)), x,
+        smx_slice_range (smx_gradient_of (pass, &map.weight), 0, rows), true));
+  return SEQMIX_OK;
 }

@@ -261,6 +261,7 @@ seqmix_module_destroy (seqmix_module *module)
   for (int64_t i = 0; module->watches && i <= module->parameters.cuts; i++)
     smx_watch_stop (&module->watches[i]);
   free (module->watches);
+  free (module->frozen);
   smx_clear_metadata (&module->metadata);
   struct smx_flat one = { .first = module->one };
   struct smx_flat scalars = { .first = module->scalars };

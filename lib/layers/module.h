@@ -31,6 +31,7 @@ struct seqmix_module
      under that, as transformers would start it anew under the other.  */
   const char *stored_embedding;
   struct smx_metadata metadata;
+  bool *frozen; /* null, or for each entry of the parameters */
 };
 
 #define SMX_REPEATS 16
@@ -146,6 +147,38 @@ seqmix_status smx_settle_lineage (seqmix_context *context,
                                   uint64_t narrow_terms);
 /* That of the layer under PREFIX in a module whose lineage is WHOLE.  */
 int64_t smx_lineage_of_part (int64_t whole, const char *prefix);
+
+/* trainable.c */
+
+struct smx_range
+{
+  int64_t start, end;
+};
+
+static inline seqmix_tensor
+smx_slice_range (seqmix_tensor tensor, int axis, struct smx_range range)
+{
+  return smx_slice (tensor, axis, range.start, range.end - range.start);
+}
+
+/* The first stretch of the flat array's elements [FIRST, END) that are not
+   frozen.  It starts at END if there is none.  */
+struct smx_range smx_trainable_range (const seqmix_module *module,
+                                      int64_t first, int64_t end);
+/* These move a range, zeros at first, to the next such stretch, or are false.
+   One is of ENTRY's first axis, which may run through a stack.  The other is
+   of the flat array, within one buffer.  */
+bool smx_next_trainable_rows (const seqmix_module *module,
+                              const struct smx_entry *entry,
+                              struct smx_range *rows);
+bool smx_next_trainable_run (const seqmix_module *module,
+                             struct smx_range *run);
+
+static inline bool
+smx_has_trainable (const seqmix_module *module, const struct smx_entry *entry)
+{
+  return smx_next_trainable_rows (module, entry, &(struct smx_range){ 0 });
+}
 
 /* training.c */
 

@@ -86,6 +86,8 @@ normalize_backward (struct smx_pass *pass, const struct visit *visit,
   seqmix_gated_norm_args grads = smx_norm_args (
       pass, d_stream, smx_take_gradient (pass, visit->norm), d_normed, 1);
   SMX_TRY (smx_pass_run (pass, &smx_gated_norm_operator, &args, &grads));
+  if (!smx_present (&grads.weight))
+    return SEQMIX_OK;
   return smx_pass_add (pass, smx_gradient_of (pass, visit->norm),
                        grads.weight);
 }
@@ -133,14 +135,15 @@ static seqmix_status
 stem_backward (struct smx_pass *pass, seqmix_tensor x, seqmix_tensor d_stream,
                seqmix_tensor dx)
 {
+  const struct smx_entry *stem = smx_stem_of (pass->plan);
   if (smx_takes_tokens (pass->plan))
-    return look_up (pass, &smx_scatter_rows_operator,
-                    smx_gradient_of (pass, smx_stem_of (pass->plan)), x,
-                    d_stream);
+    return smx_has_trainable (pass->module, stem)
+               ? look_up (pass, &smx_scatter_rows_operator,
+                          smx_gradient_of (pass, stem), x, d_stream)
+               : SEQMIX_OK;
   seqmix_tensor dy = twin_of (pass, d_stream, pass->plan->dtype);
   SMX_TRY (smx_pass_copy (pass, dy, d_stream));
-  return smx_linear_backward (pass, smx_map_at (smx_stem_of (pass->plan)), x,
-                              dy, dx, false);
+  return smx_linear_backward (pass, smx_map_at (stem), x, dy, dx, false);
 }
 
 /* TO gets the row of each sequence's last token in FROM.  */

@@ -73,6 +73,8 @@ smx_heads (const struct smx_pass *pass, seqmix_tensor rows, int64_t first,
 seqmix_tensor
 smx_split_last (seqmix_tensor tensor, int64_t parts)
 {
+  if (!smx_present (&tensor))
+    return tensor;
   int last = tensor.rank++ - 1;
   tensor.shape[last + 1] = tensor.shape[last] / parts;
   tensor.strides[last + 1] = tensor.strides[last];
@@ -84,6 +86,8 @@ smx_split_last (seqmix_tensor tensor, int64_t parts)
 seqmix_tensor
 smx_drop_middle (seqmix_tensor tensor)
 {
+  if (!smx_present (&tensor))
+    return tensor;
   tensor.rank = 2;
   tensor.shape[1] = tensor.shape[2];
   tensor.strides[1] = tensor.strides[2];
@@ -175,6 +179,8 @@ smx_gradient_of (const struct smx_pass *pass,
 seqmix_tensor
 smx_take_gradient (struct smx_pass *pass, const struct smx_entry *parameter)
 {
+  if (!smx_has_trainable (pass->module, parameter))
+    return (seqmix_tensor){ 0 };
   return smx_take_dense (&pass->temporary, pass->plan->wide, parameter->rank,
                          parameter->shape);
 }

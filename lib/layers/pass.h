@@ -98,7 +98,7 @@ seqmix_tensor smx_value_of (const struct smx_pass *pass,
 seqmix_tensor smx_gradient_of (const struct smx_pass *pass,
                                const struct smx_entry *parameter);
 /* Operators overwrite gradients, so they get a temporary one, to be added to
-   the module's.  */
+   the module's.  It is absent for a parameter that is frozen.  */
 seqmix_tensor smx_take_gradient (struct smx_pass *pass,
                                  const struct smx_entry *parameter);
 

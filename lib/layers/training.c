@@ -100,16 +100,17 @@ check_optimizer (seqmix_context *context, const seqmix_optimizer *optimizer,
                         &plan->parameters);
 }
 
-/* Gives ARGS the buffers at element START.  The arrays are all cut alike.  */
+/* The arrays are all cut alike, so RUN lies in one buffer of each.  */
 static void
 take_run (smx_adamw_args *args, const seqmix_module *module,
-          const seqmix_optimizer *optimizer, int64_t start)
+          const seqmix_optimizer *optimizer, struct smx_range run)
 {
-  args->parameter = smx_flat_run (&module->parameters, start);
-  args->gradient = smx_flat_run (&module->gradients, start);
-  args->mean = smx_flat_run (&optimizer->mean, start);
-  args->square = smx_flat_run (&optimizer->square, start);
-  args->decayed = smx_max (module->held.plan->decayed - start, 0);
+  int64_t count = run.end - run.start;
+  args->parameter = smx_flat_view (&module->parameters, run.start, 1, &count);
+  args->gradient = smx_flat_view (&module->gradients, run.start, 1, &count);
+  args->mean = smx_flat_view (&optimizer->mean, run.start, 1, &count);
+  args->square = smx_flat_view (&optimizer->square, run.start, 1, &count);
+  args->decayed = smx_max (module->held.plan->decayed - run.start, 0);
 }
 
 static seqmix_status
@@ -134,7 +135,7 @@ adamw_step (seqmix_context *context, seqmix_module *module,
                           .beta2 = config.beta2,
                           .eps = config.eps,
                           .weight_decay = config.weight_decay };
-  take_run (&args, module, optimizer, 0);
+  take_run (&args, module, optimizer, (struct smx_range){ 0, 1 });
   /* A bad config is refused whatever the gradients are.  */
   int64_t workspace;
   SMX_TRY (
@@ -145,10 +146,9 @@ adamw_step (seqmix_context *context, seqmix_module *module,
       context, module, args.square.dtype == SEQMIX_F64 ? 0x1p511 : 0x1p63));
   SMX_TRY (smx_lineage_of (context, module, &optimizer->lineage));
   /* Like any write to the parameters, this renews the working copy.  */
-  for (int64_t start = 0; start < module->held.plan->parameters.elements;
-       start += args.parameter.shape[0])
+  for (struct smx_range run = { 0 }; smx_next_trainable_run (module, &run);)
     {
-      take_run (&args, module, optimizer, start);
+      take_run (&args, module, optimizer, run);
       SMX_TRY (smx_run_quietly (context, &smx_adamw_operator, &args));
     }
   optimizer->steps++;

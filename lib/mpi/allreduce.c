@@ -140,6 +140,29 @@ spread_mark (seqmix_context *context, seqmix_module *module, double share,
   return seqmix_copy (context, &first, &value);
 }
 
+/* Collective.  The ranks' modules have the same parameters.  */
+static seqmix_status
+match_frozen (struct smx_mpi_collective *call, const seqmix_module *module)
+{
+  seqmix_status status = SEQMIX_OK;
+  char roots[1024];
+  const int count = sizeof roots;
+  for (int64_t first = 0; seqmix_module_parameter_name (module, first);
+       first += count)
+    {
+      for (int i = 0; i < count; i++)
+        roots[i] = (char)seqmix_module_trainable (module, first + i);
+      SMX_MPI_TRY (smx_mpi_bcast (call, call->root, roots, sizeof roots));
+      for (int i = 0; i < count && status == SEQMIX_OK; i++)
+        if (roots[i] != seqmix_module_trainable (module, first + i))
+          status = SMX_MPI_REFUSE (
+              call, "the modules differ: %s is %s, but not on rank %d",
+              seqmix_module_parameter_name (module, first + i),
+              roots[i] ? "frozen" : "trainable", call->root);
+    }
+  return smx_mpi_agree (call, status);
+}
+
 static seqmix_status
 reduce (struct smx_mpi_collective *call, seqmix_module *module, double weight,
         struct reduction *reduction)
@@ -150,6 +173,7 @@ reduce (struct smx_mpi_collective *call, seqmix_module *module, double weight,
   free (configs.layers);
   SMX_MPI_TRY (matched);
   SMX_MPI_TRY (smx_mpi_find_runs (call, SEQMIX_OK, module, &reduction->stage));
+  SMX_MPI_TRY (match_frozen (call, module));
   SMX_MPI_TRY (smx_mpi_agree (call, prepare (call, weight, reduction)));
   double *shares = reduction->shares;
   SMX_MPI_TRY (find_shares (call, weight, shares));

@@ -35,21 +35,32 @@ list_runs (struct smx_mpi_collective *call, seqmix_module *module,
   SMX_MPI_TRY (
       smx_mpi_allocate (call, (size_t)count * sizeof *stage->runs, &memory));
   stage->runs = memory;
+  seqmix_tensor *next = stage->runs;
   for (int64_t i = 0; i < count; i++)
     {
-      SMX_MPI_TRY (
-          find_run (call->context, module, stage->of_gradients,
-                    by_name ? seqmix_module_parameter_name (module, i) : NULL,
-                    &stage->runs[i]));
-      stage->length += stage->runs[i].shape[0];
+      SMX_MPI_TRY (find_run (
+          call->context, module, stage->of_gradients,
+          by_name ? seqmix_module_parameter_name (module, i) : NULL, next));
+      if (!stage->of_gradients || seqmix_module_trainable (module, i))
+        stage->length += next++->shape[0];
     }
   int64_t element = (int64_t)seqmix_dtype_size (stage->runs->dtype);
   stage->part_length = least (stage->length, SMX_MPI_STAGE_BYTES / element);
   return SEQMIX_OK;
 }
 
+static bool
+has_frozen (const seqmix_module *module)
+{
+  int64_t first = 0;
+  while (seqmix_module_trainable (module, first))
+    first++;
+  return seqmix_module_parameter_name (module, first) != NULL;
+}
+
 /* The flat array takes the fewest copies.  If it passes the largest buffer of
-   any rank's device, all go by the parameters' names.  */
+   any rank's device, or has frozen gradients, all go by the parameters'
+   names.  */
 seqmix_status
 smx_mpi_find_runs (struct smx_mpi_collective *call, seqmix_status status,
                    seqmix_module *module, struct smx_mpi_stage *stage)
@@ -60,7 +71,9 @@ smx_mpi_find_runs (struct smx_mpi_collective *call, seqmix_status status,
       seqmix_tensor flat;
       status
           = find_run (call->context, module, stage->of_gradients, NULL, &flat);
-      is_cut = status == SEQMIX_ERROR_UNSUPPORTED;
+      is_cut = status == SEQMIX_ERROR_UNSUPPORTED
+               || (status == SEQMIX_OK && stage->of_gradients
+                   && has_frozen (module));
     }
   SMX_MPI_TRY (smx_mpi_agree (call, is_cut ? SEQMIX_OK : status));
   SMX_MPI_TRY (

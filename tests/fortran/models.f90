@@ -119,6 +119,13 @@ contains
     call ok(len(seqmix_module_metadata(model, 'units')) == 0 &
       .and. len(seqmix_module_metadata_key(model, 1)) == 0, 'and its removal')
 
+    call seqmix_module_set_trainable(context, model, flag=.false.)
+    call seqmix_module_set_trainable(context, model, &
+      seqmix_module_parameter_name(model, 2) // ' ', .true.)
+    call ok(.not. seqmix_module_trainable(model, 1), 'all can be frozen')
+    call ok(seqmix_module_trainable(model, 2), 'and one thawed')
+    call seqmix_module_set_trainable(context, model, '', .true.)
+
     gradient(:) = huge(norm)
     call seqmix_copy(context, gradients, gradient)
     call seqmix_module_check_gradients(context, model, stat, errmsg)

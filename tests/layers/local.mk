@@ -6,6 +6,7 @@ layer_tests = \
   tests/layers/copies.test \
   tests/layers/decoding.test \
   tests/layers/derivatives.test \
+  tests/layers/frozen.test \
   tests/layers/large_offsets.test \
   tests/layers/isolation.test \
   tests/layers/parameters.test \

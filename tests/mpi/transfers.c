@@ -142,6 +142,46 @@ test_means (seqmix_dtype dtype)
   seqmix_module_destroy (layer);
 }
 
+static void
+test_frozen (void)
+{
+  seqmix_module *layer
+      = create_layer (small_layer (SEQMIX_MIXER_MAMBA2, SEQMIX_F32));
+  if (rank == 1)
+    must (seqmix_module_set_trainable (context, layer, "in_proj.", false));
+  ranks_ok (failed_alike (
+                context,
+                seqmix_mpi_allreduce_gradients (context, layer, 1, WORLD),
+                SEQMIX_ERROR_ARGUMENT, "in_proj.weight is frozen, but not on"),
+            "ranks that freeze differently are refused");
+  for (int all = 0; all <= 1; all++)
+    {
+      seqmix_tensor flat, frozen;
+      must (seqmix_module_set_trainable (context, layer, all ? "" : "in_proj.",
+                                         false));
+      must (seqmix_module_gradient (context, layer, NULL, &flat));
+      must (
+          seqmix_module_gradient (context, layer, "in_proj.weight", &frozen));
+      int64_t first = (frozen.offset - flat.offset) / (int64_t)sizeof (float);
+      int64_t end = first + frozen.shape[0] * frozen.shape[1];
+      set_gradients (layer, own_gradient);
+      must (seqmix_mpi_allreduce_gradients (context, layer, 1 + (rank == 1),
+                                            WORLD));
+      struct values got = gradients_of (layer);
+      bool right = true;
+      for (int64_t i = 0; i < got.count; i++)
+        right &= all || (i >= first && i < end)
+                     ? got.at[i] == own_gradient (i)
+                     : 4 * got.at[i]
+                           == gradient_on (0, i) + 2 * gradient_on (1, i)
+                                  + gradient_on (2, i);
+      free (got.at);
+      ranks_ok (right, "with %s frozen, only the rest are averaged",
+                all ? "all" : "some");
+    }
+  seqmix_module_destroy (layer);
+}
+
 static double
 opposite_infinities (int64_t index)
 {
@@ -322,6 +362,7 @@ main (void)
     }
   test_mixed_broadcast ();
   test_cut_modules ();
+  test_frozen ();
   test_overflow ();
   test_skipping ();
   test_large_model ();

@@ -47,6 +47,19 @@ class Modules(unittest.TestCase):
             self.assertRaisesRegex(seqmix.ArgumentError, cause, layer.set_metadata, key, bad)
         self.assertRaisesRegex(TypeError, "not a str", layer.set_metadata, "a", 1)
 
+    def test_frozen_parameters_stay(self):
+        layer = seqmix.Module("mamba2", 64, context=cpu)
+        layer.set_trainable("", False)
+        layer.set_trainable("out_proj.", True)
+        self.assertEqual(layer.trainable, ["out_proj.weight"])
+        before = {name: numpy.array(value) for name, value in layer.parameters.items()}
+        x, tape = numpy.ones((1, 3, 64), numpy.float32), seqmix.Tape(layer)
+        layer.backward(tape, layer(x, tape=tape))
+        seqmix.Optimizer(layer).step()
+        moved = [name for name, value in layer.parameters.items() if (value != before[name]).any()]
+        self.assertEqual(moved, layer.trainable)
+        self.assertRaisesRegex(seqmix.ArgumentError, "no param", layer.set_trainable, "x", False)
+
     def test_steps_continue_a_sequence_across_a_restart(self):
         for mixer in MIXERS:
             with self.subTest(mixer):

@@ -96,6 +96,8 @@ _PROTOTYPES = {
     "ippdp": "module_clip_gradients",
     "ippsp": "module_parameter module_set_parameter module_gradient state_tensor",
     "ippss": "module_set_metadata",
+    "ippsi": "module_set_trainable",
+    "ipl": "module_trainable",
     "ippspp": "state_load_with optimizer_load_with",
     "ipspp": "call module_load",
     "ipsppp": "workspace_size",

@@ -293,6 +293,17 @@ class Module(_Object):
         function = library.seqmix_module_set_parameter
         self.context._call(function, self._handle, c_string(name), byref(operand.view))
 
+    @property
+    def trainable(self) -> list[str]:
+        """The names of the parameters that are not frozen."""
+        is_trainable = functools.partial(library.seqmix_module_trainable, self._handle)
+        return [name for index, name in enumerate(self._names) if is_trainable(index)]
+
+    def set_trainable(self, prefix: str, flag: bool) -> None:
+        """With False, freezes the parameters whose names start with `prefix`; "" is all."""
+        function = library.seqmix_module_set_trainable
+        self.context._call(function, self._handle, c_string(prefix), bool(flag))
+
     def _args(
         self,
         tensors: Mapping[str, Operand],
