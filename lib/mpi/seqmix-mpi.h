@@ -32,7 +32,8 @@ seqmix_status seqmix_mpi_broadcast (seqmix_context *context,
    bits on each.  For a loss that is a mean, WEIGHT is this rank's count of
    targets.  A rank of weight 0 adds nothing, not even NaN; if all have weight
    0, the mean is zero.  If another rank's gradients are not finite, or are
-   marked so, the mean has a NaN, and all skip the step.  */
+   marked so, the mean has a NaN, and all skip the step.  Frozen parameters
+   must be the same on each, and are left out.  */
 seqmix_status seqmix_mpi_allreduce_gradients (seqmix_context *context,
                                               seqmix_module *module,
                                               double weight, MPI_Comm comm);

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "core/context/context.h"
+#include "../memory/arenas.h"
 #include "rig.h"
 
 static const seqmix_adamw_config adamw
@@ -78,7 +78,8 @@ steps_agree (struct rig *rig, struct rig *plain, const bool *frozen)
     {
       REQUIRE (
           seqmix_optimizer_create (context, rigs[i]->module, &optimizers[i]));
-      fill_gradient (rigs[i], NULL, 0.5);
+      for (int j = 0; j < count; j++)
+        fill_gradient (rigs[i], parameters[j].name, 0.5);
       REQUIRE (
           seqmix_adamw_step (context, rigs[i]->module, optimizers[i], &adamw));
     }
@@ -184,9 +185,33 @@ test_prefixes (seqmix_context *context, const seqmix_device_info *device)
 }
 
 static void
+test_cut (seqmix_context *context, const seqmix_device_info *device)
+{
+  struct recipe recipe = plain_recipe (SEQMIX_F32, 6);
+  int64_t usual = context->device->largest_buffer;
+  limit_buffers (context, 8192);
+  struct rig *rig = rig_create (context, &recipe);
+  seqmix_tensor flat;
+  bool is_cut = seqmix_module_gradient (context, rig->module, NULL, &flat)
+                == SEQMIX_ERROR_UNSUPPORTED;
+  limit_buffers (context, usual);
+  struct rig *plain = rig_create (context, &recipe);
+  bool frozen[SMX_COUNT_OF (rig->inputs.items)];
+  for (size_t i = 0; i < SMX_COUNT_OF (frozen); i++)
+    frozen[i] = i >= 20 && i < 30;
+  rig_put_inputs (rig);
+  rig_put_inputs (plain);
+  tap_ok (is_cut && steps_agree (rig, plain, frozen),
+          "%s: in a module of several buffers", device->name);
+  rig_destroy (rig);
+  rig_destroy (plain);
+}
+
+static void
 test_device (seqmix_context *context, const seqmix_device_info *device)
 {
   test_prefixes (context, device);
+  test_cut (context, device);
   for (seqmix_mixer mixer = 1; mixer <= RIG_LAST_FORM; mixer++)
     for (int narrow = 0; narrow <= supports (device, SEQMIX_BF16); narrow++)
       {
