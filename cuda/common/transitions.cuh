@@ -87,7 +87,7 @@ Transitions take_transitions (Planner &plan, const smx_sizes &sizes,
                               const Timeline &time, int panels,
                               int directions);
 
-void chain_transitions (Planner &plan, const Transitions &transitions);
+void chain_transitions (Planner &plan, const Transitions &of);
 
 }
 
