@@ -201,6 +201,8 @@ full_problem (const struct smx_operator *op, seqmix_dtype dtype,
       exclude_tensor (&problem, "a_log");
       exclude_tensor (&problem, "dt_bias");
     }
+  if (op->id == SMX_CLIP)
+    exclude_tensor (&problem, "measured");
   trial_include_gradients (&problem);
   problem.long_memory = true;
   fit_mimo (&problem);

@@ -35,7 +35,8 @@ void report_tally (struct tally *tally, const seqmix_device_info *device,
 void fit_mimo (struct trial_problem *problem);
 
 /* OP with all its tensors but the offsets, and all their gradients.
-   delta_scan lacks those that would make its log decay raw.  */
+   delta_scan lacks those that would make its log decay raw, and clip
+   measures its own gradient.  */
 struct trial_problem full_problem (const struct smx_operator *op,
                                    seqmix_dtype dtype, struct smx_sizes sizes);
 

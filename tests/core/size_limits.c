@@ -116,6 +116,7 @@ huge_sizes (struct tally *tally, seqmix_context *context,
   const struct smx_operator *op = full.op;
   const char *all = op->id == SMX_CONV         ? "BTCW"
                     : op->id == SMX_GATED_NORM ? "BTK"
+                    : op->id == SMX_CLIP       ? "C"
                                                : "BTCMHPNKV";
   struct trial_problem bare = trial_plain_problem (op, full.dtype, full.sizes);
   if (op->id == SMX_KDN_SCAN)
