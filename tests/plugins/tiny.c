@@ -1,15 +1,17 @@
 /* Each mixer's operator at sizes that a simulator can afford: a few tokens
-   with every tensor and gradient, the same with offsets on the device, and a
-   step.  */
+   with every tensor and gradient, and a step.  conv also gets offsets in
+   device memory; with the argument `offsets' all do, which takes minutes.  */
 
 #include "../trials.h"
 
-/* Bad offsets, and then good ones that leave a chunk spare if any can.  */
+static bool packs_all;
+
+/* Offsets that leave a chunk spare, and then bad ones.  */
 static void
 check_packed (struct tally *tally, seqmix_context *context,
               struct trial_problem problem)
 {
-  static const int64_t good[] = { 0, 2, 5 }, bad[] = { 0, 1000, 5 };
+  static const int64_t good[] = { 0, 33, 66 }, bad[] = { 0, 1000, 66 };
   pack_problem (&problem, good, 2);
   problem.device_offsets = true;
   struct trial trial;
@@ -40,7 +42,8 @@ test_operator (seqmix_context *context, const seqmix_device_info *device,
   check_problem (&tally, context, &problem);
   if (has_states (op))
     {
-      check_packed (&tally, context, problem);
+      if (op->id == SMX_CONV || packs_all)
+        check_packed (&tally, context, problem);
       sizes.T = 1;
       problem = full_problem (op, SEQMIX_BF16, sizes);
       problem.backward = false;
@@ -59,8 +62,9 @@ test_device (seqmix_context *context, const seqmix_device_info *device)
 }
 
 int
-main (void)
+main (int argc, char **argv)
 {
+  packs_all = argc > 1 && strcmp (argv[1], "offsets") == 0;
   tap_each_device ("opencl", test_device);
   return tap_done ();
 }
