@@ -562,6 +562,9 @@ wy_shared_bytes (const smx_call &call)
 Overlap
 Plan::overlap_wy ()
 {
+  /* That recurrence spills a few registers, which each poll would evict.  */
+  if (call->dtype == SEQMIX_F16 && !call->grads)
+    return {};
   return with_shape (*call, [&] (auto, auto panels) {
     double size = (panels () + 1) / 3.0;
     double preparing = (scan.a_log.data ? 7.6 : 6.5) * (call->grads ? 1.12 : 1)
