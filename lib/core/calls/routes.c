@@ -95,8 +95,9 @@ smx_take_for_row (struct smx_call *call, const struct smx_tensor_spec *spec)
   const char *letters = smx_shape_form (spec, 0, &rank);
   for (int axis = 0; axis < rank; axis++)
     shape[axis] = *smx_size_of (&call->sizes, letters[axis]);
-  int dtype = spec->type == SMX_WIDE_TYPE ? smx_wide_dtype (call->dtype)
-                                          : call->dtype;
+  seqmix_dtype dtype = spec->type == SMX_WIDE_TYPE
+                           ? smx_wide_dtype (call->dtype)
+                           : call->dtype;
   return smx_simplified (smx_take (&call->scratch, dtype, rank, shape));
 }
 

@@ -98,7 +98,6 @@ extern "C"
   cudaError_t cudaGetDeviceCount (int *count);
   cudaError_t cudaGetDeviceProperties (struct cudaDeviceProp *properties,
                                        int device);
-  cudaError_t cudaDriverGetVersion (int *version);
   cudaError_t cudaGetDevice (int *device);
   cudaError_t cudaSetDevice (int device);
 
