@@ -24,6 +24,7 @@ not () {
   ! "$@"
 }
 
+unset CFLAGS
 mkdir -p bin doc/examples
 cp "$top_srcdir/quickstart" .
 : > Makefile.in
@@ -70,7 +71,7 @@ echo pocl-opencl-icd > missing
 
 stand_in bin/nvidia-smi
 ok 'with an NVIDIA driver' quickstart
-ok 'CUDA is not left out' called '^configure --disable-static$'
+ok 'CUDA is not left out' called '^configure --disable-static CFLAGS=-O2$'
 
 rm bin/sudo
 ok 'without sudo, a missing package is an error' not quickstart check
