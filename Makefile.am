@@ -44,22 +44,23 @@ include cuda/local.mk
 include src/trial/local.mk
 include src/local.mk
 include tests/local.mk
+# Tests run in this order: those that use OpenCL least come first.
 include tests/abi/local.mk
-include tests/core/local.mk
-include tests/operators/local.mk
 include tests/cpu/local.mk
-include tests/tool/local.mk
-include tests/emulator/local.mk
-include tests/tensor_cores/local.mk
 include tests/tables/local.mk
-include tests/layers/local.mk
-include tests/checkpoints/local.mk
-include tests/memory/local.mk
-include tests/fuzz/local.mk
 include tests/fortran/local.mk
-include tests/plugins/local.mk
 include tests/mpi/local.mk
 include tests/python/local.mk
+include tests/tool/local.mk
+include tests/plugins/local.mk
+include tests/checkpoints/local.mk
+include tests/operators/local.mk
+include tests/tensor_cores/local.mk
+include tests/layers/local.mk
+include tests/memory/local.mk
+include tests/core/local.mk
+include tests/emulator/local.mk
+include tests/fuzz/local.mk
 include tests/installed/local.mk
 include doc/local.mk
 include doc/examples/local.mk
@@ -82,11 +83,12 @@ check-drivers: all
 	  && $(srcdir)/build-aux/other-drivers "$$folder"
 registers:
 	$(srcdir)/build-aux/registers
-# What is too slow for each change.
+# What is too slow for each change.  A missing tool stops the first two.
 check-release:
+	$(MAKE) $(AM_MAKEFLAGS) registers
+	$(MAKE) $(AM_MAKEFLAGS) check-drivers
 	SEQMIX_TEST_FULL=1 $(MAKE) $(AM_MAKEFLAGS) check
 	SEQMIX_TEST_FULL=1 $(MAKE) $(AM_MAKEFLAGS) check-emulated
-	$(MAKE) $(AM_MAKEFLAGS) check-drivers registers
 
 # Removes the package's own folders, if nothing else is in them.
 uninstall-hook: uninstall-manual

@@ -12,6 +12,16 @@ AM_TESTS_ENVIRONMENT = \
 # Tests run side by side, and a thread that spins takes another's processor.
 AM_TESTS_ENVIRONMENT += export OMP_WAIT_POLICY="$${OMP_WAIT_POLICY-passive}";
 
+# The two longest start first.  extremes fills PoCL's cache while the tests
+# without OpenCL run, so that two tests seldom compile the same kernel at once.
+if HAVE_OPENCL
+TESTS += tests/plugins/oclgrind.sh
+endif
+TESTS += tests/operators/extremes.test
+check_PROGRAMS += tests/operators/extremes.test
+# Otherwise make would start every script before any program.
+$(TEST_LOGS): lib/libseqmix.la
+
 check_LTLIBRARIES = tests/libtap.la
 tests_libtap_la_SOURCES = tests/tap.c tests/tap.h
 

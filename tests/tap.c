@@ -189,13 +189,19 @@ backend_is_usable (const char *device)
   return false;
 }
 
+bool
+tap_is_full (void)
+{
+  const char *full = getenv ("SEQMIX_TEST_FULL");
+  return full && strcmp (full, "1") == 0;
+}
+
 /* OpenCL on a CPU takes minutes to compile the kernels for each type.  */
 static void
 narrow_types (seqmix_device_info *device)
 {
-  const char *full = getenv ("SEQMIX_TEST_FULL");
   if (!device->is_gpu && lists_backend ("opencl", device->name)
-      && !(full && strcmp (full, "1") == 0))
+      && !tap_is_full ())
     device->dtypes &= SEQMIX_DTYPE_BIT (SEQMIX_F32);
 }
 

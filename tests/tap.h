@@ -46,6 +46,8 @@ bool supports (const seqmix_device_info *device, seqmix_dtype dtype);
 bool tap_is_wanted (const char *device);
 /* Whether SEQMIX_TEST_REQUIRE names it.  */
 bool tap_is_required (const char *device);
+/* Whether SEQMIX_TEST_FULL is 1, so that nothing is left to check-release.  */
+bool tap_is_full (void);
 
 /* Runs TEST with a tap_context on every usable device, or on those whose
    backend is in the comma-separated BACKENDS, unless that is null.  A backend

@@ -39,6 +39,11 @@ skip_all () {
   exit 0
 }
 
+# is_full: whether this run leaves nothing to `make check-release'.
+is_full () {
+  [ "${SEQMIX_TEST_FULL-}" = 1 ]
+}
+
 # has_passes FILE: whether a test program's output shows that it ran something.
 has_passes () {
   grep '^ok ' "$1" | grep -qv '# SKIP'

@@ -536,6 +536,13 @@ is_slow (const seqmix_device_info *device)
 }
 
 bool
+is_brief (seqmix_context *context)
+{
+  seqmix_device_info device = device_of (context);
+  return is_slow (&device) && !tap_is_full ();
+}
+
+bool
 is_costly (seqmix_context *context, const struct smx_operator *op)
 {
   seqmix_device_info device = device_of (context);

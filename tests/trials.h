@@ -126,6 +126,8 @@ bool is_oracle (const seqmix_device_info *device);
 /* OpenCL on a CPU, where each variant of a kernel takes long to compile, or
    the emulator of CUDA.  */
 bool is_slow (const seqmix_device_info *device);
+/* Whether the device is slow, and SEQMIX_TEST_FULL is not 1.  */
+bool is_brief (seqmix_context *context);
 /* Whether the device is slow, and OP's chunked form takes long there.  */
 bool is_costly (seqmix_context *context, const struct smx_operator *op);
 

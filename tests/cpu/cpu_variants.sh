@@ -25,8 +25,12 @@ ok 'an unknown instruction set is refused, with the choices' \
 grep '^cpu ' stdout > choices
 
 programs='operators/sweep core/copy'
-[ "${SEQMIX_TEST_FULL-}" != 1 ] || programs="$programs cpu/cpu
-  operators/extremes operators/isolation operators/mamba3 operators/delta_rule"
+if is_full; then
+  programs="$programs cpu/cpu operators/extremes operators/isolation
+    operators/mamba3 operators/delta_rule"
+else
+  export SEQMIX_TEST_CASES="${SEQMIX_TEST_CASES:-12}"
+fi
 
 for variant in avx512 avx2 baseline; do
   if ! grep -q $variant choices; then

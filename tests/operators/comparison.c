@@ -79,12 +79,15 @@ large_problems (struct tally *tally, seqmix_context *context,
   /* There, another type would only compile the same kernels again.  */
   if (problem.dtype != SEQMIX_F32 && !device.is_gpu && is_slow (&device))
     return;
+  struct trial_problem step = problem;
+  step.sizes.B = 20;
+  step.sizes.T = 1;
+  step.in_place = true;
   problem.sizes.T = problem.sizes.P < 64 ? 7000 : 1100;
+  if (is_brief (context))
+    problem.sizes.B = problem.sizes.H = problem.sizes.G = 1;
   check_samples (tally, context, problem);
-  problem.sizes.B = 20;
-  problem.sizes.T = 1;
-  problem.in_place = true;
-  check_samples (tally, context, problem);
+  check_samples (tally, context, step);
 }
 
 /* Without states, only a run of so many tokens is compared.  */

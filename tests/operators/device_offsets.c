@@ -34,14 +34,6 @@ static const int64_t bad[][SEQUENCES + 1] = {
   { 0, 3, 3, 4, 70, TOKENS + ((int64_t)1 << 32) },
 };
 
-static bool
-is_brief (seqmix_context *context)
-{
-  const char *full = getenv ("SEQMIX_TEST_FULL");
-  seqmix_device_info device = device_of (context);
-  return is_slow (&device) && !(full && strcmp (full, "1") == 0);
-}
-
 static void
 start_packed (struct trial *trial, seqmix_context *context,
               struct trial_problem problem, const int64_t *offsets,

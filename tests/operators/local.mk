@@ -1,5 +1,4 @@
-# The operators' results, on every device.  In this order, tests that run side
-# by side seldom compile the same OpenCL kernels at once.
+# The operators' results, on every device.  extremes is in ../local.mk.
 
 operators_tests = \
   tests/operators/delta_rule.test \
@@ -10,7 +9,6 @@ operators_tests = \
   tests/operators/mamba1.test \
   tests/operators/mamba3.test \
   tests/operators/split_sequences.test \
-  tests/operators/extremes.test \
   tests/operators/isolation.test \
   tests/operators/device_offsets.test \
   tests/operators/comparison.test \

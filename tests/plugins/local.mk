@@ -8,8 +8,7 @@ if HAVE_OPENCL
 plugin_tests += tests/plugins/disk_cache.test tests/plugins/environment.test \
   tests/plugins/opencl.test tests/plugins/tunings.test \
   tests/plugins/without_f64.test
-TESTS += tests/plugins/isa.sh tests/plugins/oclgrind.sh \
-  tests/plugins/other_gpus.sh
+TESTS += tests/plugins/isa.sh tests/plugins/other_gpus.sh
 plugin_tests += tests/plugins/group_sizes.test tests/plugins/invented_gpus.test
 check_PROGRAMS += tests/plugins/tiny
 check_LTLIBRARIES += tests/plugins/whole_writes.la

@@ -12,6 +12,7 @@ command -v oclgrind > /dev/null || skip_all 'Oclgrind is not installed'
 
 programs=${top_builddir:?}/tests
 export XDG_CACHE_HOME="$PWD" SEQMIX_TEST_ONLY=opencl SEQMIX_TEST_REQUIRE=opencl
+given_full=${SEQMIX_TEST_FULL-}
 export SEQMIX_TEST_FULL=1
 
 # Oclgrind's reports go to the file stderr.
@@ -55,9 +56,12 @@ else
   export SEQMIX_TEST_CASES=20
   ok "copies" checked "$programs/plugins/copy.test"
   SEQMIX_TEST_CASES=1
+  # Except for a release, tiny packs only conv, and the sweep takes only f32.
+  SEQMIX_TEST_FULL=$given_full
   ok "the mixers' operators" checked "$programs/plugins/tiny"
   ok "the operators of training" checked "$programs/operators/sweep.test" \
     --training
+  SEQMIX_TEST_FULL=1
   ok "small products" small_device --check-api "$programs/operators/sweep.test" gemm
   ok "padded and cut products" small_device --check-api \
     --global-mem-size 1048576 "$programs/plugins/opencl.test" pad

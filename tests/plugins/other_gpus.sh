@@ -2,7 +2,8 @@
 # Clang compiles every OpenCL kernel for AMD's GPUs, and to SPIR, which Intel's
 # drivers take, there with no subgroups, and fp64 only for f64.  Files and
 # variants take the types and classes of device in turn; with
-# SEQMIX_TEST_CASES=4, each has all four types.
+# SEQMIX_TEST_CASES=4, each has all four types.  AMD's machine code takes seconds
+# a file, so only cl/mma/ is taken that far, unless SEQMIX_TEST_FULL is 1.
 
 # shellcheck source=tests/tap.sh
 . "${top_srcdir:?}/tests/tap.sh"
@@ -24,13 +25,17 @@ test_kernel () {
 
 index=0
 for source in "$top_srcdir"/cl/*/*.cl; do
+  stage=-emit-llvm level=-O0
+  if is_full || [ "${source%/*}" = "$top_srcdir/cl/mma" ]; then
+    stage=-c level=-O1
+  fi
   variants=$(sed -n 's/^#define VARIANTS //p' "$source")
   left=$((${variants:-1} * ${SEQMIX_TEST_CASES:-1}))
   while [ $((left -= 1)) -ge 0 ]; do
     variant=$((left / ${SEQMIX_TEST_CASES:-1}))
     type=$((index % 4 + 1))
     test_kernel "$source" $variant $type --target=amdgcn-amd-amdhsa \
-      -mcpu=gfx90a -nogpulib -O1 -DSMX_MMA=2
+      -mcpu=gfx90a -nogpulib $stage $level -DSMX_MMA=2
     # Clang hides the core's vload_half without fp16.  Arithmetic in half would
     # still need a pragma.
     extensions=-all,+cl_khr_fp16

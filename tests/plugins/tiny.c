@@ -1,10 +1,8 @@
 /* Each mixer's operator at sizes that a simulator can afford: a few tokens
    with every tensor and gradient, and a step.  conv also gets offsets in
-   device memory; with the argument `offsets' all do, which takes minutes.  */
+   device memory; with SEQMIX_TEST_FULL all do, which takes minutes.  */
 
 #include "../trials.h"
-
-static bool packs_all;
 
 /* Offsets that leave a chunk spare, and then bad ones.  */
 static void
@@ -42,7 +40,7 @@ test_operator (seqmix_context *context, const seqmix_device_info *device,
   check_problem (&tally, context, &problem);
   if (has_states (op))
     {
-      if (op->id == SMX_CONV || packs_all)
+      if (op->id == SMX_CONV || tap_is_full ())
         check_packed (&tally, context, problem);
       sizes.T = 1;
       problem = full_problem (op, SEQMIX_BF16, sizes);
@@ -62,9 +60,8 @@ test_device (seqmix_context *context, const seqmix_device_info *device)
 }
 
 int
-main (int argc, char **argv)
+main (void)
 {
-  packs_all = argc > 1 && strcmp (argv[1], "offsets") == 0;
   tap_each_device ("opencl", test_device);
   return tap_done ();
 }

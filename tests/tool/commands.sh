@@ -80,8 +80,11 @@ ok 'devices explains a missing plugin' with SEQMIX_PLUGIN_PATH="$PWD" \
 ok 'SEQMIX_DEVICE replaces auto' with SEQMIX_DEVICE=oracle \
   prints '^auto chooses oracle, as SEQMIX_DEVICE' devices
 
+# The oracle takes seconds for each type at the models' sizes.
+one_type=--dtype=f32
+! is_full || one_type=
 ok 'check passes on the CPU' \
-  prints '^([1-9][0-9]*) of \1 problems agree' check --device cpu
+  prints '^([1-9][0-9]*) of \1 problems agree' check --device cpu $one_type
 ok 'check takes a type and patterns' checks_a_part
 ok 'check refuses an operator that it lacks' exits 2 "unknown operator 'cpu'" check cpu
 ok 'or that lacks the type' exits 2 'of that type' check -t bf16 adamw
