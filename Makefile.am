@@ -29,6 +29,7 @@ include lib/local.mk
 include lib/operators/local.mk
 include lib/oracle/local.mk
 include lib/cpu/local.mk
+include lib/segments/local.mk
 include lib/layers/local.mk
 include lib/formats/local.mk
 include lib/checkpoints/local.mk

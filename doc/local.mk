@@ -32,6 +32,8 @@ manual_sources = \
   doc/manual/ranks.f90 \
   doc/manual/recall.c \
   doc/manual/references.texi \
+  doc/manual/segments.c \
+  doc/manual/segments.texi \
   doc/manual/serve.c \
   doc/manual/simulate.c \
   doc/manual/simulations.texi \
@@ -64,6 +66,12 @@ check_PROGRAMS += doc/manual/stepping
 doc_manual_stepping_SOURCES = doc/manual/stepping.f90
 doc_manual_stepping_LDADD = $(fortran_libraries)
 doc/manual/stepping.$(OBJEXT): lib/fortran/seqmix.lo
+endif
+if HAVE_MPI
+check_PROGRAMS += doc/manual/segments
+doc_manual_segments_SOURCES = doc/manual/segments.c
+doc_manual_segments_CPPFLAGS = $(mpi_cppflags)
+doc_manual_segments_LDADD = $(mpi_libraries)
 endif
 
 # Likewise the README's two.  Its C is the body of main.

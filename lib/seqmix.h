@@ -631,6 +631,51 @@ seqmix_status seqmix_workspace_release (seqmix_context *context);
 /* All the device memory that the context holds for its own use.  */
 int64_t seqmix_workspace_held (const seqmix_context *context);
 
+/* Segments: stretches of the same sequences, which run in parallel.  NAME,
+   ARGS and GRADS are a valid seqmix_call on one segment, of an operator with
+   states.  None of these four writes its outputs.
+
+   A summary tells what the segment does to any first states.  It is in host
+   memory, has one axis, and is f32, or f64 in an f64 call.  It is made and
+   applied in round 0.  Only kdn_scan has two: round 0 is for its variance, and
+   round 1, which needs the segment's true variance_in, for its state.  */
+
+seqmix_status seqmix_summary_size (seqmix_context *context, const char *name,
+                                   const void *args, int64_t *size);
+seqmix_status seqmix_summarize (seqmix_context *context, const char *name,
+                                const void *args, int64_t round,
+                                const seqmix_tensor *summary);
+/* Takes the round's states from _in to _out, or with GRADS, their gradients
+   from _out to _in.  SUMMARY may be of another segment than ARGS.  */
+seqmix_status seqmix_apply_summary (seqmix_context *context, const char *name,
+                                    const void *args, const void *grads,
+                                    int64_t round,
+                                    const seqmix_tensor *summary);
+
+/* A segment's place in a chain.  With offsets, which must be in host memory,
+   its first sequence continues the last one of the previous segment.  */
+typedef struct seqmix_neighbors
+{
+  int64_t size;
+  int64_t has_previous, has_next; /* 0 or 1 */
+  /* SIDE is -1 for the previous segment and 1 for the next.  Both may wait for
+     it, and return 0 on success.  */
+  int (*send) (void *data, int side, const void *buffer, int64_t bytes);
+  int (*receive) (void *data, int side, void *buffer, int64_t bytes);
+  void *data;
+} seqmix_neighbors;
+
+void seqmix_neighbors_init (seqmix_neighbors *neighbors, size_t size);
+/* Every segment calls this, and then seqmix_call.  It overwrites the _in
+   states of ARGS with the true ones, or backward, the gradients of the _out
+   states. A segment with two neighbours needs SUMMARY, which forward writes
+   and backward reads.  */
+seqmix_status seqmix_exchange_states (seqmix_context *context,
+                                      const char *name, const void *args,
+                                      const void *grads,
+                                      const seqmix_neighbors *neighbors,
+                                      const seqmix_tensor *summary);
+
 /* Layers and models, together called modules.  D is the width.  Every create
    function leaves null on failure, and every destroy function accepts it.
    Objects and their context may be destroyed in any order.  */
@@ -943,6 +988,19 @@ seqmix_status seqmix_module_backward (seqmix_context *context,
                                       seqmix_module *module,
                                       const seqmix_tape *tape,
                                       const seqmix_module_args *grads);
+/* The same for one segment.  state_in is ignored for a sequence that comes
+   from the previous one, and so is the gradient of state_out for one that goes
+   on.  A failure may come after some results have been written.  */
+seqmix_status seqmix_segment_forward (seqmix_context *context,
+                                      const seqmix_module *module,
+                                      const seqmix_module_args *args,
+                                      seqmix_tape *tape,
+                                      const seqmix_neighbors *neighbors);
+seqmix_status seqmix_segment_backward (seqmix_context *context,
+                                       seqmix_module *module,
+                                       const seqmix_tape *tape,
+                                       const seqmix_module_args *grads,
+                                       const seqmix_neighbors *neighbors);
 
 typedef struct seqmix_adamw_config
 {

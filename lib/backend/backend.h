@@ -10,7 +10,7 @@ SEQMIX_BEGIN_DECLS
 
 /* Raise this with any change to this file or to the operators' structs, which
    plugins take to be whole.  */
-#define SMX_BACKEND_VERSION 16
+#define SMX_BACKEND_VERSION 17
 
 /* Returns from the enclosing function unless EXPRESSION is SEQMIX_OK.  */
 #define SMX_TRY(expression)                                                   \
@@ -163,6 +163,9 @@ struct smx_call
   /* Only in a layer's call may the gradient of an f32 input of a 16-bit call
      have the call's type.  */
   bool for_layer;
+  /* Only the outgoing states are wanted, or backward, the gradients of the
+     incoming ones.  The outputs have room, but may be left unwritten.  */
+  bool states_only;
   bool measuring;
   struct smx_scratch scratch;
   const char *path; /* set by the backend: a literal that names the kernels */

@@ -14,6 +14,7 @@ struct smx_request
   struct smx_batch batch;
   bool has_state; /* whether forward has, or had, a state_in */
   int64_t most_tokens, most_sequences; /* of a part; 0: the call is whole */
+  struct smx_chain *chain;             /* null: the sequences are whole */
   bool drops_skipped; /* sequences, before the network sees them */
 };
 

@@ -3,6 +3,7 @@
 
 #include "layers/parts.h"
 #include "layers/repeats.h"
+#include "layers/segments.h"
 #include "layers/staging.h"
 
 /* What lies between the copies in and out.  */
@@ -36,6 +37,8 @@ copy_states (struct smx_pass *pass, const struct smx_states *to,
 static seqmix_status
 pass_through (struct smx_pass *pass, const struct smx_part *part)
 {
+  pass->state_in = part->in;
+  SMX_TRY (smx_relay_states (pass));
   if (smx_has_states (&part->out) && !smx_present (&part->batch.indices))
     SMX_TRY (copy_states (pass, &part->out, &part->in));
   if (!pass->last_only || !smx_present (&part->y))
@@ -143,6 +146,7 @@ forward_part (struct smx_pass *pass, struct smx_part part)
   bool is_stretch = !part.starts || !part.ends;
   struct smx_states carry = { 0 };
   int64_t slots = part.in.count;
+  SMX_TRY (smx_own_states (pass, &part.in));
   if (part.batch.B == 0 || part.batch.T == 0)
     return pass_through (pass, &part);
   if (is_stretch && !smx_has_states (&part.out))

@@ -1,6 +1,7 @@
 /* Records a layer's graph, and runs it forward or backward.  */
 
 #include "layers/mixer.h"
+#include "layers/segments.h"
 
 enum kind
 {
@@ -191,6 +192,7 @@ smx_add_twin (const struct smx_graph *graph, seqmix_tensor twin,
 static seqmix_status
 run_call (struct smx_pass *pass, const struct node *node, const void *grads)
 {
+  SMX_TRY (smx_exchange_for (pass, node->op, node->args, grads));
   SMX_TRY (smx_pass_run (pass, node->op, node->args, grads));
   if (node->kind == SCAN)
     pass->path = pass->context->path;

@@ -2,7 +2,19 @@
 
 #include "layers/parts.h"
 #include "layers/repeats.h"
+#include "layers/segments.h"
 #include "layers/staging.h"
+
+/* Without tokens, the states' gradients pass through.  */
+static seqmix_status
+pass_through (struct smx_pass *pass)
+{
+  SMX_TRY (smx_relay_states (pass));
+  return smx_has_states (&pass->d_state_in) && pass->phase == SMX_RUNNING
+             ? smx_copy_states (pass->context, pass->plan, &pass->d_state_in,
+                                &pass->d_state_out)
+             : SEQMIX_OK;
+}
 
 static seqmix_status
 backward (struct smx_pass *pass, const struct smx_request *request)
@@ -11,11 +23,10 @@ backward (struct smx_pass *pass, const struct smx_request *request)
   const struct smx_plan *plan = pass->plan;
   pass->d_state_in = smx_states_of (grads->state_in);
   pass->d_state_out = smx_states_of (grads->state_out);
-  /* Without tokens, the states' gradients pass through.  */
+  if (request->chain && request->chain->neighbors.has_next)
+    SMX_TRY (smx_own_states (pass, &pass->d_state_out));
   if (pass->batch.B == 0 || pass->batch.T == 0)
-    return grads->state_in && pass->phase == SMX_RUNNING ? smx_copy_states (
-               pass->context, plan, &pass->d_state_in, &pass->d_state_out)
-                                                         : SEQMIX_OK;
+    return pass_through (pass);
   seqmix_tensor x = smx_take_taped_inputs (pass, request->has_state).rows;
   struct smx_staged dx = { 0 };
   struct smx_staged dy = smx_stage_rows (pass, &pass->batch, &grads->y,
@@ -138,6 +149,7 @@ run (seqmix_context *context, struct smx_request *request,
                            .batch = *batch,
                            .taped = request->tape != NULL,
                            .last_only = request->args.last_only,
+                           .chain = request->chain,
                            .kept.scratch = fresh,
                            .temporary.scratch = fresh,
                            .path = "empty" };
@@ -154,10 +166,13 @@ run (seqmix_context *context, struct smx_request *request,
 
 static seqmix_status
 module_forward (seqmix_context *context, const seqmix_module *module,
-                const seqmix_module_args *args, seqmix_tape *tape)
+                const seqmix_module_args *args, seqmix_tape *tape,
+                const seqmix_neighbors *neighbors)
 {
   struct smx_request request = { .module = module, .tape = tape };
+  struct smx_chain chain;
   SMX_TRY (smx_check_request (context, args, &request));
+  SMX_TRY (smx_join_chain (context, neighbors, tape, &request, &chain));
   if (tape)
     SMX_TRY (smx_start_recording (context, tape, &request.batch));
   SMX_TRY (run (context, &request, tape ? &tape->arena : NULL));
@@ -175,16 +190,30 @@ seqmix_module_forward (seqmix_context *context, const seqmix_module *module,
   fenv_t callers;
   SMX_TRY (smx_enter (context, "module_forward", &callers));
   return smx_leave (context, &callers,
-                    module_forward (context, module, args, tape));
+                    module_forward (context, module, args, tape, NULL));
+}
+
+seqmix_status
+seqmix_segment_forward (seqmix_context *context, const seqmix_module *module,
+                        const seqmix_module_args *args, seqmix_tape *tape,
+                        const seqmix_neighbors *neighbors)
+{
+  fenv_t callers;
+  SMX_TRY (smx_enter (context, "segment_forward", &callers));
+  return smx_leave (context, &callers,
+                    module_forward (context, module, args, tape, neighbors));
 }
 
 static seqmix_status
 module_backward (seqmix_context *context, seqmix_module *module,
-                 const seqmix_tape *tape, const seqmix_module_args *grads)
+                 const seqmix_tape *tape, const seqmix_module_args *grads,
+                 const seqmix_neighbors *neighbors)
 {
   struct smx_request request
       = { .module = module, .tape = tape, .backward = true };
+  struct smx_chain chain;
   SMX_TRY (smx_check_request (context, grads, &request));
+  SMX_TRY (smx_join_chain (context, neighbors, NULL, &request, &chain));
   if (smx_next_trainable_run (module, &(struct smx_range){ 0 }))
     SMX_TRY (smx_need_gradients (context, module));
   return run (context, &request, NULL);
@@ -198,5 +227,17 @@ seqmix_module_backward (seqmix_context *context, seqmix_module *module,
   fenv_t callers;
   SMX_TRY (smx_enter (context, "module_backward", &callers));
   return smx_leave (context, &callers,
-                    module_backward (context, module, tape, grads));
+                    module_backward (context, module, tape, grads, NULL));
+}
+
+seqmix_status
+seqmix_segment_backward (seqmix_context *context, seqmix_module *module,
+                         const seqmix_tape *tape,
+                         const seqmix_module_args *grads,
+                         const seqmix_neighbors *neighbors)
+{
+  fenv_t callers;
+  SMX_TRY (smx_enter (context, "segment_backward", &callers));
+  return smx_leave (context, &callers,
+                    module_backward (context, module, tape, grads, neighbors));
 }

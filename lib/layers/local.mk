@@ -41,6 +41,8 @@ lib_libseqmix_la_SOURCES += \
   lib/layers/plan.h \
   lib/layers/repeats.c \
   lib/layers/repeats.h \
+  lib/layers/segments.c \
+  lib/layers/segments.h \
   lib/layers/shapes.c \
   lib/layers/spec.h \
   lib/layers/splitmix.h \

@@ -76,6 +76,14 @@ struct smx_batch
   seqmix_tensor offsets, indices, snapshots;
 };
 
+/* What a tape keeps of a segment's place among the others.  */
+struct smx_summaries
+{
+  struct smx_host_buffer buffer;
+  int64_t bytes; /* in use */
+  bool has_previous, has_next;
+};
+
 struct seqmix_tape
 {
   struct smx_holding held; /* no plan: nothing is recorded */
@@ -84,6 +92,7 @@ struct seqmix_tape
   bool has_state;
   struct smx_arena arena;
   struct smx_host_buffer offsets;
+  struct smx_summaries summaries;
 };
 
 /* module.c */

@@ -62,8 +62,9 @@ choose_limits (const struct smx_pass *pass, struct smx_request *request)
   bool is_step = batch->T == 1 && !packed;
   bool apart = context->device->options.batch_invariant && !is_step;
   int64_t allowed = allowed_bytes (context), token_bytes = 1;
-  if (request->tape || (packed && batch->offsets.memory != SEQMIX_HOST)
-      || batch->B == 0 || batch->T == 0
+  if (request->tape || request->chain
+      || (packed && batch->offsets.memory != SEQMIX_HOST) || batch->B == 0
+      || batch->T == 0
       || (!apart && batch->B * batch->T <= GRAIN && batch->S <= GRAIN))
     return SEQMIX_OK;
   SMX_TRY (count_token_bytes (*pass, request, &token_bytes));

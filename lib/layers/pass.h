@@ -13,6 +13,7 @@ enum smx_phase
 {
   SMX_COUNTING,  /* sizes the two regions; tensors have no memory yet */
   SMX_MEASURING, /* sizes the operators' workspace */
+  SMX_RELAYING,  /* only hands on the states of an empty segment */
   SMX_RUNNING
 };
 
@@ -33,6 +34,7 @@ struct smx_pass
   bool taped;
   bool last_only;            /* y has a row for each sequence */
   struct smx_repeat *repeat; /* null, or what is remembered of such calls */
+  struct smx_chain *chain;   /* null, or the other segments */
   bool copies_all;           /* of the caller's tensors, for a recording */
 
   enum smx_phase phase;

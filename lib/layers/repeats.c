@@ -75,8 +75,8 @@ smx_find_repeat (const seqmix_context *context,
   bool records = context->device->backend->record
                  && batch->B * batch->T <= MOST_RECORDED_ROWS;
   /* Unless they are copied, the values of snapshot_indices shape the work.  */
-  if (!state || request->tape || request->most_tokens || request->drops_skipped
-      || batch->T == 0 || batch->T > MOST_TOKENS
+  if (!state || request->tape || request->chain || request->most_tokens
+      || request->drops_skipped || batch->T == 0 || batch->T > MOST_TOKENS
       || smx_present (&batch->offsets)
       || (smx_present (&batch->snapshots) && !records))
     return NULL;

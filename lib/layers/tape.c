@@ -28,6 +28,7 @@ seqmix_tape_destroy (seqmix_tape *tape)
   smx_arena_release (tape->held.owner, &tape->arena);
   fesetenv (&callers);
   free (tape->offsets.data);
+  free (tape->summaries.buffer.data);
   smx_object_destroy (&tape->held, NULL, 0);
 }
 

@@ -1,4 +1,4 @@
-/* The weighted mean of the ranks' gradients.
+/* The weighted mean of the ranks' gradients, or their sum.
 
    MPI_Allreduce promises neither the same bits on every rank nor an order of
    summation.  So each part is cut into a piece for each rank, which collects
@@ -22,6 +22,7 @@ struct reduction
   struct smx_mpi_stage stage; /* first, so that it leads here */
   void *pieces;               /* this rank's piece, from every rank */
   void *shares;               /* a double for each rank */
+  bool sums;                  /* then the weights are the shares */
 };
 
 static size_t
@@ -106,7 +107,8 @@ prepare (struct smx_mpi_collective *call, double weight,
 
 /* Collective.  Each rank's part of the total weight.  */
 static seqmix_status
-find_shares (struct smx_mpi_collective *call, double weight, double *shares)
+find_shares (struct smx_mpi_collective *call, double weight, bool sums,
+             double *shares)
 {
   SMX_MPI_TRY (
       smx_mpi_check (call, MPI_Allgather (&weight, 1, MPI_DOUBLE, shares, 1,
@@ -116,7 +118,7 @@ find_shares (struct smx_mpi_collective *call, double weight, double *shares)
     total += shares[rank];
   if (isinf (total))
     return SMX_MPI_REFUSE (call, "the sum of the weights overflows");
-  for (int rank = 0; rank < call->size && total > 0; rank++)
+  for (int rank = 0; rank < call->size && total > 0 && !sums; rank++)
     shares[rank] /= total;
   return SEQMIX_OK;
 }
@@ -176,11 +178,28 @@ reduce (struct smx_mpi_collective *call, seqmix_module *module, double weight,
   SMX_MPI_TRY (match_frozen (call, module));
   SMX_MPI_TRY (smx_mpi_agree (call, prepare (call, weight, reduction)));
   double *shares = reduction->shares;
-  SMX_MPI_TRY (find_shares (call, weight, shares));
+  SMX_MPI_TRY (find_shares (call, weight, reduction->sums, shares));
   SMX_MPI_TRY (smx_mpi_agree (call, spread_mark (call->context, module,
                                                  shares[call->rank],
                                                  reduction->stage.runs)));
   return smx_mpi_run_stage (call, &reduction->stage);
+}
+
+static seqmix_status
+serve (struct smx_mpi_collective call, seqmix_module *module, double weight,
+       bool sums)
+{
+  struct reduction reduction = { .stage = { .of_gradients = true,
+                                            .read = true,
+                                            .written = true,
+                                            .exchange = average_part },
+                                 .sums = sums };
+  seqmix_status status = reduce (&call, module, weight, &reduction);
+  free (reduction.stage.runs);
+  free (reduction.stage.buffer);
+  free (reduction.pieces);
+  free (reduction.shares);
+  return smx_mpi_leave (&call, status);
 }
 
 seqmix_status
@@ -190,14 +209,14 @@ seqmix_mpi_allreduce_gradients (seqmix_context *context, seqmix_module *module,
   struct smx_mpi_collective call = { .context = context,
                                      .comm = comm,
                                      .subject = "mpi_allreduce_gradients" };
-  struct reduction reduction = { .stage = { .of_gradients = true,
-                                            .read = true,
-                                            .written = true,
-                                            .exchange = average_part } };
-  seqmix_status status = reduce (&call, module, weight, &reduction);
-  free (reduction.stage.runs);
-  free (reduction.stage.buffer);
-  free (reduction.pieces);
-  free (reduction.shares);
-  return smx_mpi_leave (&call, status);
+  return serve (call, module, weight, false);
+}
+
+seqmix_status
+seqmix_mpi_sum_gradients (seqmix_context *context, seqmix_module *module,
+                          MPI_Comm comm)
+{
+  struct smx_mpi_collective call
+      = { .context = context, .comm = comm, .subject = "mpi_sum_gradients" };
+  return serve (call, module, 1, true);
 }

@@ -33,3 +33,27 @@ seqmix_mpi_allreduce_gradients_f (seqmix_context *context,
   return seqmix_mpi_allreduce_gradients (context, module, weight,
                                          communicator (comm));
 }
+
+seqmix_status
+seqmix_mpi_sum_gradients_f (seqmix_context *context, seqmix_module *module,
+                            int comm)
+{
+  return seqmix_mpi_sum_gradients (context, module, communicator (comm));
+}
+
+seqmix_status
+seqmix_mpi_forward_f (seqmix_context *context, const seqmix_module *module,
+                      const seqmix_module_args *args, seqmix_tape *tape,
+                      int comm)
+{
+  return seqmix_mpi_forward (context, module, args, tape, communicator (comm));
+}
+
+seqmix_status
+seqmix_mpi_backward_f (seqmix_context *context, seqmix_module *module,
+                       const seqmix_tape *tape,
+                       const seqmix_module_args *grads, int comm)
+{
+  return seqmix_mpi_backward (context, module, tape, grads,
+                              communicator (comm));
+}

@@ -19,8 +19,11 @@ lib_mpi_libseqmix_mpi_la_SOURCES = \
   lib/mpi/configs.h \
   lib/mpi/context.c \
   lib/mpi/handles.c \
+  lib/mpi/links.c \
+  lib/mpi/links.h \
   lib/mpi/metadata.c \
   lib/mpi/metadata.h \
+  lib/mpi/segments.c \
   lib/mpi/stage.c \
   lib/mpi/stage.h \
   lib/mpi/collective.c \
@@ -28,7 +31,7 @@ lib_mpi_libseqmix_mpi_la_SOURCES = \
 
 lib_mpi_libseqmix_mpi_la_CPPFLAGS = $(AM_CPPFLAGS) $(MPI_CFLAGS)
 lib_mpi_libseqmix_mpi_la_LIBADD = lib/libseqmix.la $(MPI_LIBS)
-lib_mpi_libseqmix_mpi_la_LDFLAGS = -version-info 0:1:0 -no-undefined
+lib_mpi_libseqmix_mpi_la_LDFLAGS = -version-info 1:0:1 -no-undefined
 EXTRA_lib_mpi_libseqmix_mpi_la_DEPENDENCIES = lib/mpi/seqmix-mpi.map
 
 if HAVE_VERSION_SCRIPT
@@ -53,7 +56,7 @@ endif
 lib_mpi_libseqmix_mpi_fortran_la_SOURCES = lib/mpi/seqmix_mpi.f90
 lib_mpi_libseqmix_mpi_fortran_la_LIBADD = lib/mpi/libseqmix-mpi.la \
   lib/fortran/libseqmix-fortran.la
-lib_mpi_libseqmix_mpi_fortran_la_LDFLAGS = -version-info 0:0:0 -no-undefined \
+lib_mpi_libseqmix_mpi_fortran_la_LDFLAGS = -version-info 1:0:1 -no-undefined \
   -export-symbols-regex seqmix_mpi
 
 lib/mpi/seqmix_mpi.lo: lib/fortran/seqmix.lo

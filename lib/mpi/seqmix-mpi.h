@@ -37,6 +37,24 @@ seqmix_status seqmix_mpi_broadcast (seqmix_context *context,
 seqmix_status seqmix_mpi_allreduce_gradients (seqmix_context *context,
                                               seqmix_module *module,
                                               double weight, MPI_Comm comm);
+/* Likewise, but their sum.  */
+seqmix_status seqmix_mpi_sum_gradients (seqmix_context *context,
+                                        seqmix_module *module, MPI_Comm comm);
+
+/* As seqmix_module_forward and seqmix_module_backward, with time cut across
+   the ranks, in their order.  Each has any number of the tokens, even none,
+   and the offsets of the whole batch.  The first rank's state_in counts, and
+   the last one's state_out.  Each rank gets its share of the parameters'
+   gradients, for seqmix_mpi_sum_gradients.  */
+seqmix_status seqmix_mpi_forward (seqmix_context *context,
+                                  const seqmix_module *module,
+                                  const seqmix_module_args *args,
+                                  seqmix_tape *tape, MPI_Comm comm);
+seqmix_status seqmix_mpi_backward (seqmix_context *context,
+                                   seqmix_module *module,
+                                   const seqmix_tape *tape,
+                                   const seqmix_module_args *grads,
+                                   MPI_Comm comm);
 
 /* The same for other languages: COMM is the handle that Fortran uses.  */
 seqmix_status
@@ -49,6 +67,17 @@ seqmix_status seqmix_mpi_broadcast_f (seqmix_context *context,
 seqmix_status seqmix_mpi_allreduce_gradients_f (seqmix_context *context,
                                                 seqmix_module *module,
                                                 double weight, int comm);
+seqmix_status seqmix_mpi_sum_gradients_f (seqmix_context *context,
+                                          seqmix_module *module, int comm);
+seqmix_status seqmix_mpi_forward_f (seqmix_context *context,
+                                    const seqmix_module *module,
+                                    const seqmix_module_args *args,
+                                    seqmix_tape *tape, int comm);
+seqmix_status seqmix_mpi_backward_f (seqmix_context *context,
+                                     seqmix_module *module,
+                                     const seqmix_tape *tape,
+                                     const seqmix_module_args *grads,
+                                     int comm);
 
 SEQMIX_END_DECLS
 

@@ -6,11 +6,20 @@
 module seqmix_mpi
   use, intrinsic :: iso_c_binding
   use seqmix, only: seqmix_context, seqmix_context_destroy, &
-    seqmix_context_options, seqmix_module, seqmix_report, SEQMIX_OK
+    seqmix_context_options, seqmix_module, seqmix_report, seqmix_state, &
+    seqmix_tape, seqmix_tensor, SEQMIX_OK
   implicit none
   private
   public :: seqmix_mpi_context_create, seqmix_mpi_broadcast
-  public :: seqmix_mpi_allreduce_gradients
+  public :: seqmix_mpi_allreduce_gradients, seqmix_mpi_sum_gradients
+  public :: seqmix_mpi_forward, seqmix_mpi_backward
+
+  ! The fields of seqmix_module_args that a segment takes.
+  type, bind(c) :: module_args
+    integer(c_int64_t) :: size = 0
+    type(seqmix_tensor) :: x, offsets, y
+    type(c_ptr) :: state_in = c_null_ptr, state_out = c_null_ptr
+  end type
 
   interface seqmix_mpi_allreduce_gradients
     module procedure allreduce_real64, allreduce_real32
@@ -42,6 +51,32 @@ module seqmix_mpi
       import :: c_double, c_int, c_ptr
       type(c_ptr), value :: context, module
       real(c_double), value :: weight
+      integer(c_int), value :: comm
+      integer(c_int) :: status
+    end function
+
+    function c_sum(context, module, comm) result(status) &
+        bind(c, name='seqmix_mpi_sum_gradients_f')
+      import :: c_int, c_ptr
+      type(c_ptr), value :: context, module
+      integer(c_int), value :: comm
+      integer(c_int) :: status
+    end function
+
+    function c_forward(context, module, args, tape, comm) result(status) &
+        bind(c, name='seqmix_mpi_forward_f')
+      import :: c_int, c_ptr, module_args
+      type(c_ptr), value :: context, module, tape
+      type(module_args), intent(in) :: args
+      integer(c_int), value :: comm
+      integer(c_int) :: status
+    end function
+
+    function c_backward(context, module, tape, grads, comm) result(status) &
+        bind(c, name='seqmix_mpi_backward_f')
+      import :: c_int, c_ptr, module_args
+      type(c_ptr), value :: context, module, tape
+      type(module_args), intent(in) :: grads
       integer(c_int), value :: comm
       integer(c_int) :: status
     end function
@@ -121,5 +156,70 @@ contains
     integer, intent(out), optional :: stat
     character(*), intent(inout), optional :: errmsg
     call allreduce_real64(context, module, real(weight, c_double), comm, stat, errmsg)
+  end subroutine
+
+  recursive subroutine seqmix_mpi_sum_gradients(context, module, comm, stat, errmsg)
+    type(seqmix_context), intent(in) :: context
+    type(seqmix_module), intent(in) :: module
+    integer, intent(in) :: comm
+    integer, intent(out), optional :: stat
+    character(*), intent(inout), optional :: errmsg
+    integer(c_int) :: status
+    status = c_sum(context%handle, module%handle, int(comm, c_int))
+    call seqmix_report(context, status, stat, errmsg)
+  end subroutine
+
+  ! A state that was never created must not pass for one that is absent.  So it
+  ! leaves the size 0, which all the ranks then refuse.
+  recursive function args_of(x, y, state_in, state_out) result(args)
+    type(seqmix_tensor), intent(in), optional :: x, y
+    type(seqmix_state), intent(in), optional :: state_in, state_out
+    type(module_args) :: args
+    if (present(x)) args%x = x
+    if (present(y)) args%y = y
+    if (present(state_in)) args%state_in = state_in%handle
+    if (present(state_out)) args%state_out = state_out%handle
+    if ((present(state_in) .eqv. c_associated(args%state_in)) &
+      .and. (present(state_out) .eqv. c_associated(args%state_out))) &
+      args%size = c_sizeof(args)
+  end function
+
+  recursive subroutine seqmix_mpi_forward(context, module, x, y, comm, &
+      state_in, state_out, offsets, tape, stat, errmsg)
+    type(seqmix_context), intent(in) :: context
+    type(seqmix_module), intent(in) :: module
+    type(seqmix_tensor), target, intent(in) :: x, y
+    integer, intent(in) :: comm
+    type(seqmix_state), intent(in), optional :: state_in, state_out
+    type(seqmix_tensor), target, intent(in), optional :: offsets
+    type(seqmix_tape), intent(in), optional :: tape
+    integer, intent(out), optional :: stat
+    character(*), intent(inout), optional :: errmsg
+    type(module_args) :: args
+    type(c_ptr) :: recording
+    integer(c_int) :: status
+    args = args_of(x, y, state_in, state_out)
+    if (present(offsets)) args%offsets = offsets
+    recording = c_null_ptr
+    if (present(tape)) recording = tape%handle
+    status = c_forward(context%handle, module%handle, args, recording, int(comm, c_int))
+    call seqmix_report(context, status, stat, errmsg)
+  end subroutine
+
+  recursive subroutine seqmix_mpi_backward(context, module, tape, grad_y, comm, &
+      grad_x, grad_state_in, grad_state_out, stat, errmsg)
+    type(seqmix_context), intent(in) :: context
+    type(seqmix_module), intent(in) :: module
+    type(seqmix_tape), intent(in) :: tape
+    type(seqmix_tensor), target, intent(in) :: grad_y
+    integer, intent(in) :: comm
+    type(seqmix_tensor), target, intent(in), optional :: grad_x
+    type(seqmix_state), intent(in), optional :: grad_state_in, grad_state_out
+    integer, intent(out), optional :: stat
+    character(*), intent(inout), optional :: errmsg
+    integer(c_int) :: status
+    status = c_backward(context%handle, module%handle, tape%handle, &
+      args_of(grad_x, grad_y, grad_state_in, grad_state_out), int(comm, c_int))
+    call seqmix_report(context, status, stat, errmsg)
   end subroutine
 end module

@@ -42,6 +42,7 @@ test (const char *name, filler *fill, size_t whole_size)
   X (layer_config, seqmix_layer_config)                                       \
   X (model_config, seqmix_model_config)                                       \
   X (module_args, seqmix_module_args)                                         \
+  X (neighbors, seqmix_neighbors)                                             \
   X (adamw_config, seqmix_adamw_config)                                       \
   X (load_options, seqmix_load_options)
 

@@ -6,11 +6,12 @@
 built=${top_builddir:?}/lib/fortran
 library=$built/.libs/libseqmix-fortran.so
 
-# The module leaves out what only tools and bindings need.
+# The module leaves out what only tools, bindings and transports need.
 ${CC:?} -E -P -dD "$top_srcdir/lib/seqmix.h" \
-  | sed -E '/^typedef struct seqmix_(table|field)_info$/,/^}/d' > header
+  | sed -E '/^typedef struct seqmix_((table|field)_info|neighbors)$/,/^}/d' > header
 grep -v '^#' header | tr '\n' ' ' | grep -o 'seqmix_[a-z0-9_]* *(' \
   | tr -d ' (' | grep -Ev '^seqmix_(table|field|choice)_|_from_shapes$' \
+  | grep -Ev '^seqmix_(neighbors|exchange|segment)_' \
   | sort -u > functions
 inits=$(grep -c '_init$' functions)
 

@@ -24,6 +24,7 @@ program fortran
   call test_contexts()
   call seqmix_mpi_context_create(context, world, 'cpu  ')
   call test_training()
+  call test_segments()
   call test_refusals()
 
   call seqmix_module_destroy(alone)
@@ -112,6 +113,40 @@ contains
       call ok(norm2(gradients(shared) - gradients(alone)) < 1e-13_real64 * norm2(gradients(alone)), &
         'uneven shares match one process, with weights of ' // trim(kinds(k)))
     end do
+  end subroutine
+
+  subroutine test_segments()
+    integer, parameter :: ends(0:3) = [0, 2, 7, time]
+    real(real64), target :: y(width, time, batch), dx(width, time, batch)
+    real(real64), target, allocatable :: own_x(:,:,:), own_y(:,:,:), own_dx(:,:,:)
+    type(seqmix_tape) :: tape
+    type(seqmix_state) :: never_created
+    character(200) :: errmsg
+    integer :: stat, from, to
+    from = ends(rank) + 1
+    to = ends(rank + 1)
+    call seqmix_tape_create(context, tape)
+    call seqmix_module_zero_gradients(context, alone)
+    call seqmix_module_forward(context, alone, x, y, tape=tape)
+    call seqmix_module_backward(context, alone, tape, y, dx)
+
+    allocate (own_x, source=x(:, from:to, :))
+    allocate (own_y, own_dx, mold=own_x)
+    call seqmix_module_zero_gradients(context, shared)
+    call seqmix_mpi_forward(context, shared, seqmix_view(own_x), seqmix_view(own_y), &
+      world, tape=tape)
+    call seqmix_mpi_backward(context, shared, tape, seqmix_view(own_y), world, &
+      grad_x=seqmix_view(own_dx))
+    call seqmix_mpi_sum_gradients(context, shared, world)
+    call ok(norm2(own_y - y(:, from:to, :)) < 1e-12_real64 * norm2(y) &
+      .and. norm2(own_dx - dx(:, from:to, :)) < 1e-12_real64 * norm2(dx), &
+      'segments of time match one process')
+    call ok(norm2(gradients(shared) - gradients(alone)) < 1e-12_real64 * norm2(gradients(alone)), &
+      'and so does the sum of their gradients')
+    call seqmix_mpi_forward(context, shared, seqmix_view(own_x), seqmix_view(own_y), &
+      world, state_in=never_created, stat=stat, errmsg=errmsg)
+    call refused(stat, errmsg, 'a state has not been created')
+    call seqmix_tape_destroy(tape)
   end subroutine
 
   subroutine test_refusals()

@@ -1,6 +1,6 @@
 mpi_scripts = tests/mpi/devices.sh tests/mpi/forecast.sh \
-  tests/mpi/fortran.sh tests/mpi/header.sh tests/mpi/training.sh \
-  tests/mpi/transfers.sh
+  tests/mpi/fortran.sh tests/mpi/header.sh tests/mpi/hosts.sh \
+  tests/mpi/segments.sh tests/mpi/training.sh tests/mpi/transfers.sh
 TESTS += tests/mpi/choice.test $(mpi_scripts)
 EXTRA_DIST += $(mpi_scripts) tests/mpi/common.sh tests/mpi/launch.sh
 
@@ -15,7 +15,10 @@ AM_TESTS_ENVIRONMENT += export have_mpi=yes MPI_CFLAGS='$(MPI_CFLAGS)' \
   MPIRUN="$${MPIRUN:-$(MPIRUN)}";
 check_LTLIBRARIES += tests/mpi/libranks.la
 check_PROGRAMS += tests/mpi/devices tests/mpi/faults tests/mpi/refusals \
-  tests/mpi/old_structs tests/mpi/training tests/mpi/transfers
+  tests/mpi/old_structs tests/mpi/segments tests/mpi/training \
+  tests/mpi/transfers
+# Run by hand.
+check_PROGRAMS += tests/mpi/benchmark
 endif
 
 ranks_cppflags = $(mpi_cppflags) -I$(srcdir)/tests
@@ -43,6 +46,14 @@ tests_mpi_refusals_LDADD = $(ranks_libraries)
 tests_mpi_old_structs_SOURCES = tests/mpi/old_structs.c
 tests_mpi_old_structs_CPPFLAGS = $(ranks_cppflags)
 tests_mpi_old_structs_LDADD = $(ranks_libraries)
+
+tests_mpi_segments_SOURCES = tests/mpi/segments.c
+tests_mpi_segments_CPPFLAGS = $(ranks_cppflags)
+tests_mpi_segments_LDADD = tests/mpi/libranks.la $(LDADD) $(mpi_libraries)
+
+tests_mpi_benchmark_SOURCES = tests/mpi/benchmark.c
+tests_mpi_benchmark_CPPFLAGS = $(ranks_cppflags)
+tests_mpi_benchmark_LDADD = $(tests_mpi_segments_LDADD)
 
 tests_mpi_training_SOURCES = tests/mpi/training.c
 tests_mpi_training_CPPFLAGS = $(ranks_cppflags)

@@ -9,6 +9,7 @@ operators_tests = \
   tests/operators/mamba1.test \
   tests/operators/mamba3.test \
   tests/operators/split_sequences.test \
+  tests/operators/summaries.test \
   tests/operators/isolation.test \
   tests/operators/device_offsets.test \
   tests/operators/comparison.test \

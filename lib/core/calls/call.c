@@ -4,6 +4,13 @@
 #include "core/memory/watch.h"
 #include "oracle/empty_calls.h"
 
+enum purpose
+{
+  FOR_PROGRAM,
+  FOR_LAYER,
+  FOR_STATES /* as for a layer, but it wants no other result */
+};
+
 /* The call works on copies of the caller's structs.  */
 struct job
 {
@@ -18,9 +25,9 @@ struct job
   struct smx_args args, grads;
 };
 
-static seqmix_status
-import_args (seqmix_context *context, const struct smx_operator *op,
-             const char *name, void *ours, const void *callers)
+seqmix_status
+smx_import_args (seqmix_context *context, const struct smx_operator *op,
+                 const char *name, void *ours, const void *callers)
 {
   smx_default_args (op, ours);
   SMX_TRY (smx_import_struct (context, name, ours, op->args_size, callers));
@@ -52,19 +59,20 @@ simplify (struct job *job, void *args, bool is_gradient)
 
 static seqmix_status
 prepare (struct job *job, const struct smx_operator *op, const void *args,
-         const void *grads, bool for_layer)
+         const void *grads, enum purpose purpose)
 {
   seqmix_context *context = job->context;
   job->call = (struct smx_call){ .op = op,
                                  .args = &job->args,
                                  .grads = grads ? &job->grads : NULL,
-                                 .for_layer = for_layer };
+                                 .for_layer = purpose != FOR_PROGRAM,
+                                 .states_only = purpose == FOR_STATES };
   job->offsets = (seqmix_tensor){ 0 };
   if (grads && !op->has_backward)
     return SMX_REFUSE (context, "it has no backward pass");
-  SMX_TRY (import_args (context, op, "args", &job->args, args));
+  SMX_TRY (smx_import_args (context, op, "args", &job->args, args));
   if (grads)
-    SMX_TRY (import_args (context, op, "grads", &job->grads, grads));
+    SMX_TRY (smx_import_args (context, op, "grads", &job->grads, grads));
   SMX_TRY (smx_check_call (context, &job->call, &job->operands, &job->routes));
   for (size_t i = 0; i < op->tensor_count; i++)
     if (op->tensors[i].role == SMX_OFFSETS)
@@ -288,11 +296,11 @@ takes_sequences_apart (const struct job *job)
 static seqmix_status
 run_or_measure (seqmix_context *context, const struct smx_operator *op,
                 const void *args, const void *grads, int64_t *bytes,
-                bool for_layer, bool is_part)
+                enum purpose purpose, bool is_part)
 {
   struct job job;
   job.context = context;
-  SMX_TRY (prepare (&job, op, args, grads, for_layer));
+  SMX_TRY (prepare (&job, op, args, grads, purpose));
   bool any = has_tokens (&job);
   bool apart = any && !is_part && takes_sequences_apart (&job);
   if (apart)
@@ -312,8 +320,8 @@ run_or_measure (seqmix_context *context, const struct smx_operator *op,
     return any ? execute (&job) : run_empty (&job);
   *bytes = job.call.scratch.used;
   /* A layer must refuse an impossible size before any operator runs.  */
-  return for_layer ? smx_check_scratch (context, &job.call.scratch)
-                   : SEQMIX_OK;
+  return job.call.for_layer ? smx_check_scratch (context, &job.call.scratch)
+                            : SEQMIX_OK;
 }
 
 seqmix_status
@@ -321,14 +329,14 @@ smx_run_part (seqmix_context *context, const struct smx_call *whole,
               const void *args, const void *grads, int64_t *bytes)
 {
   return run_or_measure (context, whole->op, args, grads, bytes,
-                         whole->for_layer, true);
+                         whole->for_layer ? FOR_LAYER : FOR_PROGRAM, true);
 }
 
 seqmix_status
 smx_run (seqmix_context *context, const struct smx_operator *op,
          const void *args, const void *grads)
 {
-  return run_or_measure (context, op, args, grads, NULL, false, false);
+  return run_or_measure (context, op, args, grads, NULL, FOR_PROGRAM, false);
 }
 
 seqmix_status
@@ -345,12 +353,23 @@ seqmix_status
 smx_measure (seqmix_context *context, const struct smx_operator *op,
              const void *args, const void *grads, int64_t *bytes)
 {
-  return run_or_measure (context, op, args, grads, bytes, false, false);
+  return run_or_measure (context, op, args, grads, bytes, FOR_PROGRAM, false);
 }
 
 seqmix_status
 smx_run_for_layer (seqmix_context *context, const struct smx_operator *op,
                    const void *args, const void *grads, int64_t *bytes)
 {
-  return run_or_measure (context, op, args, grads, bytes, true, false);
+  return run_or_measure (context, op, args, grads, bytes, FOR_LAYER, false);
+}
+
+seqmix_status
+smx_run_for_states (seqmix_context *context, const struct smx_operator *op,
+                    const void *args, const void *grads)
+{
+  const char *path = context->path;
+  seqmix_status status
+      = run_or_measure (context, op, args, grads, NULL, FOR_STATES, false);
+  context->path = path;
+  return status;
 }

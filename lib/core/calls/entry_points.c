@@ -43,9 +43,9 @@ run (seqmix_context *context, const struct smx_operator *op, const void *args,
 
 SMX_PUBLIC_OPERATORS (ENTRY_POINTS)
 
-static seqmix_status
-find (seqmix_context *context, const char *name,
-      const struct smx_operator **op)
+seqmix_status
+smx_find_named (seqmix_context *context, const char *name,
+                const struct smx_operator **op)
 {
   if (!context)
     return SEQMIX_ERROR_ARGUMENT;
@@ -61,7 +61,7 @@ seqmix_call (seqmix_context *context, const char *name, const void *args,
              const void *grads)
 {
   const struct smx_operator *op;
-  SMX_TRY (find (context, name, &op));
+  SMX_TRY (smx_find_named (context, name, &op));
   return run (context, op, args, grads, false);
 }
 
@@ -71,7 +71,7 @@ seqmix_workspace_size (seqmix_context *context, const char *name,
 {
   const struct smx_operator *op;
   fenv_t callers;
-  SMX_TRY (find (context, name, &op));
+  SMX_TRY (smx_find_named (context, name, &op));
   SMX_TRY (smx_enter (context, op->name, &callers));
   return smx_leave (context, &callers,
                     bytes ? smx_measure (context, op, args, grads, bytes)

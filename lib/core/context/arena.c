@@ -165,6 +165,7 @@ seqmix_workspace_release (seqmix_context *context)
   SMX_TRY (smx_enter (context, "workspace_release", &callers));
   smx_arena_release (context, &context->workspace);
   smx_arena_release (context, &context->module_space);
+  smx_arena_release (context, &context->probe_space);
   return smx_leave (context, &callers, SEQMIX_OK);
 }
 
@@ -173,7 +174,7 @@ seqmix_workspace_held (const seqmix_context *context)
 {
   if (!context)
     return 0;
-  int64_t bytes = context->module_space.bytes;
+  int64_t bytes = context->module_space.bytes + context->probe_space.bytes;
   if (!context->workspace.supplied)
     bytes += context->workspace.bytes;
   for (const struct smx_retired *retired = context->retired; retired;

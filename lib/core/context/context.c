@@ -134,6 +134,7 @@ seqmix_context_destroy (seqmix_context *context)
       smx_hold_environment (&callers);
       smx_arena_release (context, &context->workspace);
       smx_arena_release (context, &context->module_space);
+      smx_arena_release (context, &context->probe_space);
       smx_release_retired (context);
       smx_close_device (context);
       fesetenv (&callers);
@@ -147,6 +148,9 @@ seqmix_context_destroy (seqmix_context *context)
   free (context->sent.data);
   free (context->part_indices.data);
   free (context->stage_starts.data);
+  free (context->exchanged.data);
+  free (context->probed.data);
+  free (context->summary.data);
   free (context);
 }
 

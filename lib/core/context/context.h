@@ -41,6 +41,7 @@ struct seqmix_context
 
   struct smx_arena workspace;     /* one operator's */
   struct smx_arena module_space;  /* a module's, between its operators */
+  struct smx_arena probe_space;   /* for what a segment's summary takes */
   struct smx_retired *retired;    /* outgrown, but kept for graphs */
   struct smx_host_buffer packing; /* for strided transfers */
   struct smx_host_buffer offsets; /* a dense i64 copy */
@@ -51,6 +52,8 @@ struct seqmix_context
   struct smx_host_buffer sent;    /* indices on their way to a GPU */
   struct smx_host_buffer part_indices; /* of a part of a module's call */
   struct smx_host_buffer stage_starts; /* in the tape of a backward pass */
+  struct smx_host_buffer exchanged, probed; /* a segment's states */
+  struct smx_host_buffer summary;           /* its summary, without a tape */
 
   bool timing;
   double timer_started;
@@ -178,5 +181,19 @@ seqmix_status smx_run_for_layer (seqmix_context *context,
                                  const struct smx_operator *op,
                                  const void *args, const void *grads,
                                  int64_t *bytes);
+/* Quietly runs a call as a layer's, for its states or their gradients alone.
+ */
+seqmix_status smx_run_for_states (seqmix_context *context,
+                                  const struct smx_operator *op,
+                                  const void *args, const void *grads);
+/* Fills OURS, a whole struct of OP, from the caller's, which is called NAME.
+ */
+seqmix_status smx_import_args (seqmix_context *context,
+                               const struct smx_operator *op, const char *name,
+                               void *ours, const void *callers);
+
+/* entry_points.c: the public operator called NAME.  CONTEXT may be null.  */
+seqmix_status smx_find_named (seqmix_context *context, const char *name,
+                              const struct smx_operator **op);
 
 #endif

@@ -257,20 +257,24 @@ delta_walk_forward (struct delta_worker *worker, int64_t chunks)
 {
   const struct delta_tensors *args = &worker->job->args;
   struct tile matrix = delta_state (worker, worker->state);
+  bool with_y = !worker->job->call->states_only;
   delta_load_state (worker, worker->state, args->state_in);
   for (int64_t index = 0; index < chunks; index++)
     {
-      delta_enter_chunk (worker, index, worker->state, worker->state, true);
+      delta_enter_chunk (worker, index, worker->state, worker->state, with_y);
       delta_load_v (worker);
       delta_clear_prefetches (worker);
-      delta_prefetch (worker, index, &args->y, 1);
-      delta_prefetch_inputs (worker, index + 1, args->q, args->v);
-      delta_wy (&worker->chunk, true);
+      delta_prefetch (worker, index, &args->y, with_y);
+      delta_prefetch_inputs (worker, index + 1, with_y ? args->q : NULL,
+                             args->v);
+      delta_wy (&worker->chunk, with_y);
       delta_ut_transform (&worker->chunk, matrix);
-      delta_output (&worker->chunk, matrix);
+      if (with_y)
+        delta_output (&worker->chunk, matrix);
       if (index < chunks - 1 || smx_present (args->state_out))
         delta_advance (&worker->chunk, matrix, matrix);
-      delta_store_y (worker);
+      if (with_y)
+        delta_store_y (worker);
     }
   delta_store_state (worker, args->state_out, worker->state);
 }
@@ -290,7 +294,7 @@ delta_recompute (struct delta_worker *worker, int64_t index)
                  delta_state (worker, from));
 }
 
-/* Takes the state's gradient back through another split's chunk.  */
+/* Takes the state's gradient back through a chunk that is not the split's.  */
 static void
 delta_skip_back (struct delta_worker *worker, int64_t index)
 {
@@ -350,8 +354,12 @@ static void
 delta_walk_backward (struct delta_worker *worker, int64_t chunks)
 {
   const struct delta_job *job = worker->job;
-  int64_t first = smx_ceil_div (chunks * worker->split, job->splits);
-  int64_t end = smx_ceil_div (chunks * (worker->split + 1), job->splits);
+  /* The gradient of KDN's first variance needs all the others.  */
+  int64_t owned = job->call->states_only && job->call->op->id == SMX_DELTA_SCAN
+                      ? 0
+                      : chunks;
+  int64_t first = smx_ceil_div (owned * worker->split, job->splits);
+  int64_t end = smx_ceil_div (owned * (worker->split + 1), job->splits);
   if (first == end && worker->split > 0)
     return;
   delta_load_state (worker, worker->state, job->args.state_in);

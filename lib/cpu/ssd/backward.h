@@ -180,15 +180,14 @@ mamba_chunk_backward (void *data, int64_t index, real *states)
   back->kind->end_chunk (back);
 }
 
-/* What the segment's own y adds to the gradient of the states before it.  */
+/* Takes DSTATES, and no other gradient, back through the segment.  */
 static void
-mamba_first_pass_backward (struct mamba_backward_worker *back)
+mamba_retreat (struct mamba_backward_worker *back, real *dstates)
 {
   struct mamba_worker *worker = back->worker;
   const struct ssd_chunk *chunk = &worker->chunk;
   const seqmix_tensor *streams[]
       = { worker->args.x, back->grads.y, worker->args.z, NULL };
-  real *dstates = mamba_clear_segment_states (worker, back->job->dstarts);
   for (int64_t index = worker->block.chunks - 1; index >= 0; index--)
     {
       mamba_enter_chunk (worker, index, true);
@@ -214,6 +213,9 @@ mamba_backward_block (struct mamba_backward_worker *back,
   struct mamba_worker *worker = back->worker;
   const struct head_block *block = &worker->block;
   real *first = checkpoints->spans.data;
+  bool states_only = worker->job->call->states_only && !worker->args.in_order;
+  if (states_only && block->segment > 0)
+    return;
   mamba_load_states (worker, back->dstates, back->grads.state_out);
   if (back->kind->leave_sequence)
     back->kind->leave_sequence (back, first);
@@ -221,7 +223,10 @@ mamba_backward_block (struct mamba_backward_worker *back,
   for (int64_t later = block->segments - 1; later > block->segment; later--)
     mamba_apply_transition (worker, back->dstates, later, back->job->dstarts,
                             FORWARD);
-  backward_from_checkpoints (checkpoints, back, block->chunks);
+  if (states_only)
+    mamba_retreat (back, back->dstates);
+  else
+    backward_from_checkpoints (checkpoints, back, block->chunks);
   if (block->segment > 0)
     return;
   for (int64_t i = 0; back->kind->enter_sequence && i < block->heads; i++)
@@ -256,7 +261,8 @@ mamba_backward_items (struct mamba_backward_worker *back, int64_t first,
         {
           mamba_first_pass (worker);
           if (worker->block.segment > 0)
-            mamba_first_pass_backward (back);
+            mamba_retreat (
+                back, mamba_clear_segment_states (worker, back->job->dstarts));
         }
     }
 }

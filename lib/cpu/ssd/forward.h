@@ -25,14 +25,14 @@ mamba_store_y (const struct mamba_worker *worker, int64_t h)
     }
 }
 
+/* The states after the segment are complete only if LEAVES_STATE.  */
 static void
-mamba_forward_block (struct mamba_worker *worker, real *states, bool is_last)
+mamba_write_segment (struct mamba_worker *worker, real *states,
+                     bool leaves_state)
 {
   const struct mamba_tensors *args = &worker->args;
   const struct head_block *block = &worker->block;
   const seqmix_tensor *streams[] = { args->x, args->z, args->y, NULL };
-  bool leaves_state = is_last && smx_present (args->state_out);
-  mamba_seek (worker, states, block->segment);
   for (int64_t index = 0; index < block->chunks; index++)
     {
       mamba_enter_chunk (worker, index, true);
@@ -49,6 +49,21 @@ mamba_forward_block (struct mamba_worker *worker, real *states, bool is_last)
           mamba_append_chunk (worker, i);
         }
     }
+}
+
+static void
+mamba_forward_block (struct mamba_worker *worker, real *states, bool is_last)
+{
+  const struct mamba_tensors *args = &worker->args;
+  const struct head_block *block = &worker->block;
+  if (!worker->job->call->states_only)
+    {
+      mamba_seek (worker, states, block->segment);
+      mamba_write_segment (worker, states,
+                           is_last && smx_present (args->state_out));
+    }
+  else if (is_last)
+    mamba_seek_end (worker, states);
   if (!is_last)
     return;
   for (int64_t i = 0; worker->kind->leave_sequence && i < block->heads; i++)
@@ -68,7 +83,7 @@ mamba_forward_items (struct mamba_worker *worker, int64_t first, int64_t end,
         bool is_last = worker->block.segment == worker->block.segments - 1;
         if (!worker->job->first_pass)
           mamba_forward_block (worker, states, is_last);
-        else if (!is_last)
+        else if (!is_last || worker->job->call->states_only)
           mamba_first_pass (worker);
       }
 }
