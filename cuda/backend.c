@@ -138,6 +138,7 @@ const struct smx_backend seqmix_plugin = {
   .copy = copy,
   .move_rows = move_rows,
   .run = run,
+  .takes_step = smx_gpu_takes_step,
   .steps_in_place = smx_gpu_steps_in_place,
   .check_tensor = smx_cuda_check_tensor,
   .upload = smx_cuda_upload,

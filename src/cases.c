@@ -152,10 +152,10 @@ static const struct scan
         .mixer = SEQMIX_MIXER_KDN, .list_parts = list_deltanet_parts          \
   }
 
-#define MODEL(name, where, depth, width, sequences, tokens)                   \
+#define MODEL(name, where, depth, width)                                      \
   {                                                                           \
     "model/" name, &smx_mamba2_scan_operator, "", NULL, NULL,                 \
-        { .B = (sequences), .T = (tokens), .C = (width), .V = 50288 }, where, \
+        { .B = 1, .T = 1, .C = (width), .V = 50288 }, where,                  \
         .mixer = SEQMIX_MIXER_MAMBA2, .blocks = (depth)                       \
   }
 
@@ -244,11 +244,8 @@ static const struct bench_case other_cases[] = {
   { "kdn_layer/cells", &smx_kdn_scan_operator, "", NULL, delta_rule_flops,
     { SMALL_STEP, .H = 2, .K = 16, .V = 16 }, ON_CPU,
     .mixer = SEQMIX_MIXER_KDN },
-  MODEL ("130m-step", ON_CPU | ON_GPU, 24, 768, 1, 1),
-  MODEL ("130m-batch8", 0, 24, 768, 8, 1),
-  MODEL ("130m-draft4", 0, 24, 768, 1, 4),
-  MODEL ("130m-draft8", 0, 24, 768, 1, 8),
-  MODEL ("780m-step", ON_GPU, 48, 1536, 1, 1),
+  MODEL ("130m-step", ON_CPU | ON_GPU, 24, 768),
+  MODEL ("780m-step", ON_GPU, 48, 1536),
   { "gemm/2048", &smx_gemm_operator, "", NULL, gemm_flops,
     { .M = 2048, .N = 2048, .K = 2048 }, .suits = ON_CPU | ON_GPU },
   { "gemm/4096", &smx_gemm_operator, "", NULL, gemm_flops,
@@ -343,16 +340,46 @@ add_scan (struct bench_case **end, const struct scan *scan)
   add_variant (end, lengthy, "262144")->sizes.T = 262144;
   add_plain (end, scan, "cpu", 1, 2048, scan->cpu_heads, ON_CPU);
   add_plain (end, scan, "step1", 1, 1, scan->train_heads, ON_CPU | ON_GPU);
-  struct bench_case *narrow = add_variant (
-      end, add_plain (end, scan, "step128", 128, 1, scan->train_heads, ON_GPU),
-      "bf16");
-  narrow->dtype = narrow->state_dtype = SEQMIX_BF16;
+  add_plain (end, scan, "step128", 128, 1, scan->train_heads, ON_GPU);
 
   struct smx_sizes *small
       = &add_plain (end, scan, "cells", CELLS, 1, 2, ON_CPU)->sizes;
   small->P = small->N = scan->head.P ? 16 : 0;
   small->K = small->V = scan->head.K ? 16 : 0;
   small->R = scan->head.R ? 4 : 0;
+}
+
+static void
+add_step_variants (struct bench_case **end, const struct bench_case *step)
+{
+  if (step->sizes.B == 1 && is_step (step))
+    {
+      struct bench_case *draft = add_variant (end, step, "draft8");
+      draft->sizes.T = 8;
+      draft->is_draft = true;
+    }
+  if (step->sizes.B == 128 && is_step (step))
+    {
+      struct bench_case *narrow = add_variant (end, step, "bf16");
+      narrow->dtype = narrow->state_dtype = SEQMIX_BF16;
+    }
+}
+
+static void
+add_model_variants (struct bench_case **end, const struct bench_case *step)
+{
+  add_variant (end, step, "batch8")->sizes.B = 8;
+  for (int tokens = 2; tokens <= 8; tokens *= 2)
+    {
+      char suffix[16];
+      snprintf (suffix, sizeof suffix, "draft%d", tokens);
+      struct bench_case *draft = add_variant (end, step, suffix);
+      draft->sizes.T = tokens;
+      draft->is_draft = true;
+      struct bench_case *marked = add_variant (end, draft, "snapshots");
+      marked->plain = step;
+      marked->has_snapshots = true;
+    }
 }
 
 void
@@ -368,8 +395,12 @@ list_cases (struct bench_case cases[MOST_CASES])
         add_uneven (&end, end - 1);
     }
   for (const struct bench_case *each = cases, *last = end; each < last; each++)
-    if (!each->plain && each->sizes.T > 1 && !each->blocks)
+    if (each->blocks)
+      add_model_variants (&end, each);
+    else if (!each->plain && each->sizes.T > 1)
       add_variant (&end, each, "x10")->sizes.T *= 10;
+    else if (!each->mixer)
+      add_step_variants (&end, each);
   *end = (struct bench_case){ 0 };
 }
 

@@ -14,7 +14,7 @@ enum
 
 enum
 {
-  MOST_CASES = 200
+  MOST_CASES = 240
 };
 
 enum
@@ -24,7 +24,7 @@ enum
 
 struct bench_case
 {
-  char name[32];
+  char name[40];
   const struct smx_operator *op;
   const char *optional_tensors;
   void (*set_attributes) (void *args);             /* optional */
@@ -37,6 +37,8 @@ struct bench_case
   const int64_t *offsets;         /* null: not packed */
   seqmix_dtype state_dtype;       /* 0: wide */
   bool has_states, channel_major;
+  bool is_draft;       /* a step of several tokens */
+  bool has_snapshots;  /* in a model, after each token but the last */
   bool has_head_decay; /* an f32 log_decay for each head, not channel */
   /* The tensors that are columns of one array, and its width.  */
   const char *projected[3];
@@ -66,7 +68,7 @@ void list_cases (struct bench_case cases[MOST_CASES]);
 static inline bool
 is_step (const struct bench_case *bench_case)
 {
-  return bench_case->sizes.T == 1;
+  return bench_case->sizes.T == 1 || bench_case->is_draft;
 }
 
 /* A step has its states in place, and anything else its gradients.  */

@@ -15,6 +15,36 @@ struct decoder
   int64_t calls; /* that are timed together */
 };
 
+/* A tensor of i64 on the device, of the first RANK of [B,T].  */
+static seqmix_tensor
+send_integers (seqmix_context *context, const struct smx_sizes *sizes,
+               int rank, int64_t *values)
+{
+  const int64_t shape[] = { sizes->B, sizes->T };
+  seqmix_tensor sent,
+      own = seqmix_host_tensor (values, SEQMIX_I64, rank, shape);
+  require (context,
+           seqmix_tensor_allocate (context, SEQMIX_I64, rank, shape, &sent));
+  require (context, seqmix_copy (context, &sent, &own));
+  return sent;
+}
+
+/* Each token has a slot, and a sequence's own is its last token's.  */
+static void
+mark_tokens (seqmix_context *context, const struct smx_sizes *sizes,
+             seqmix_module_args *args)
+{
+  int64_t count = sizes->B * sizes->T;
+  int64_t *slots = allocate ((size_t)count, sizeof *slots);
+  for (int64_t i = 0; i < count; i++)
+    slots[i] = (i + 1) % sizes->T ? i : SEQMIX_SKIP;
+  args->snapshot_indices = send_integers (context, sizes, 2, slots);
+  for (int64_t b = 0; b < sizes->B; b++)
+    slots[b] = (b + 1) * sizes->T - 1;
+  args->state_indices = send_integers (context, sizes, 1, slots);
+  free (slots);
+}
+
 static struct decoder
 decoder_create (seqmix_context *context, const struct bench_case *bench_case,
                 seqmix_dtype dtype)
@@ -40,20 +70,22 @@ decoder_create (seqmix_context *context, const struct bench_case *bench_case,
 
   seqmix_module_args *args = &decoder.args;
   seqmix_module_args_init (args, sizeof *args);
-  require (context, seqmix_state_create (context, decoder.model, sizes->B,
-                                         &args->state_in));
-  args->state_out = args->state_in;
-  const int64_t shape[] = { sizes->B, sizes->T, sizes->V };
+  int64_t count = sizes->B * sizes->T;
   require (context,
-           seqmix_tensor_allocate (context, SEQMIX_I64, 2, shape, &args->x));
+           seqmix_state_create (context, decoder.model,
+                                bench_case->has_snapshots ? count : sizes->B,
+                                &args->state_in));
+  args->state_out = args->state_in;
+  if (bench_case->has_snapshots)
+    mark_tokens (context, sizes, args);
+  const int64_t shape[] = { sizes->B, sizes->T, sizes->V };
   require (context,
            seqmix_tensor_allocate (context, dtype, 3, shape, &args->y));
   struct trial_random random = { 1 };
-  int64_t *tokens = allocate ((size_t)smx_elements (&args->x), sizeof *tokens);
-  for (int64_t i = 0; i < smx_elements (&args->x); i++)
+  int64_t *tokens = allocate ((size_t)count, sizeof *tokens);
+  for (int64_t i = 0; i < count; i++)
     tokens[i] = trial_integer (&random, 0, sizes->V - 1);
-  seqmix_tensor drawn = seqmix_host_tensor (tokens, SEQMIX_I64, 2, shape);
-  require (context, seqmix_copy (context, &args->x, &drawn));
+  args->x = send_integers (context, sizes, 2, tokens);
   free (tokens);
   return decoder;
 }
@@ -64,6 +96,10 @@ decoder_destroy (struct decoder *decoder)
   seqmix_context *context = decoder->context;
   require (context, seqmix_tensor_free (context, &decoder->args.x));
   require (context, seqmix_tensor_free (context, &decoder->args.y));
+  require (context,
+           seqmix_tensor_free (context, &decoder->args.state_indices));
+  require (context,
+           seqmix_tensor_free (context, &decoder->args.snapshot_indices));
   seqmix_state_destroy (decoder->args.state_in);
   seqmix_module_destroy (decoder->model);
 }

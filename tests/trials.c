@@ -109,6 +109,36 @@ scans_on_mma (const seqmix_device_info *device, seqmix_dtype dtype)
          || (dtype == SEQMIX_F32 && strstr (device->description, "mma.sync"));
 }
 
+/* Whether the steps of even the smallest OpenCL device take these sizes.  */
+static bool
+fits_every_step (const struct trial_problem *problem)
+{
+  const struct smx_sizes *sizes = &problem->sizes;
+  if (has_delta_rule (problem->op))
+    return sizes->T == 1 || sizes->K <= 256;
+  if (problem->op->id == SMX_MAMBA1_SCAN)
+    return sizes->T == 1 || sizes->N <= 16;
+  if (problem->op->id == SMX_MIMO_SCAN)
+    return sizes->M <= 4 && sizes->N <= 32 && sizes->P <= 32;
+  return sizes->N <= (sizes->T == 1 ? 128 : 32);
+}
+
+/* On a GPU.  */
+static bool
+may_be_step (const struct trial *trial)
+{
+  const struct smx_operator *op = trial->problem.op;
+  bool has_state = false;
+  for (size_t i = 0; i < op->tensor_count; i++)
+    {
+      const seqmix_tensor *tensor
+          = smx_tensor_in (&trial->args, &op->tensors[i]);
+      has_state |= op->tensors[i].role == SMX_STATE_IN && smx_present (tensor)
+                   && smx_elements (tensor) > 0;
+    }
+  return !trial->offsets && trial->problem.sizes.T <= (has_state ? 8 : 1);
+}
+
 /* Null where the manual promises none.  */
 static const char *
 meant_path (const struct trial *trial, bool backward)
@@ -123,8 +153,9 @@ meant_path (const struct trial *trial, bool backward)
   bool is_mamba1 = problem->op->id == SMX_MAMBA1_SCAN;
   if (!is_scan (problem->op) && !is_mamba1)
     return NULL;
-  if (!backward && sizes->T == 1 && !trial->offsets)
-    return "step";
+  bool is_cpu = strcmp (device.name, "cpu") == 0;
+  if (!backward && may_be_step (trial) && (sizes->T == 1 || !is_cpu))
+    return is_cpu || fits_every_step (problem) ? "step" : NULL;
   /* plugins/mma.c tests which calls take those.  */
   if (!is_mamba1 && scans_on_mma (&device, problem->dtype))
     return NULL;
@@ -132,6 +163,13 @@ meant_path (const struct trial *trial, bool backward)
       || !smx_is_16_bit (problem->dtype) || !has_tensor_path (&device))
     return "chunked";
   return has_room (&device, problem) ? "tensor-core" : NULL;
+}
+
+bool
+took_step (const struct trial *trial)
+{
+  return may_be_step (trial) && trial->forward_path
+         && strcmp (trial->forward_path, "step") == 0;
 }
 
 static bool

@@ -80,6 +80,8 @@ bool has_delta_rule (const struct smx_operator *op);
 /* Those, and the two gains.  */
 bool in_delta_family (const struct smx_operator *op);
 bool has_states (const struct smx_operator *op);
+/* Whether its forward call was short enough for a step, and ran as one.  */
+bool took_step (const struct trial *trial);
 /* Takes away FIELD and its gradient.  */
 void exclude_tensor (struct trial_problem *problem, const char *field);
 void exclude_states (struct trial_problem *problem);

@@ -9,13 +9,6 @@
 
 #include "cl/common/vec4.h"
 
-#if IS_16_BIT
-
-struct raw_vector
-{
-  uint32_t pairs[VECTOR_WIDTH / 2];
-};
-
 #if VECTOR_WIDTH == 8
 typedef uint4 vector_bits;
 #else
@@ -24,6 +17,30 @@ typedef uint2 vector_bits;
 
 /* Where entry I lies in its pair.  */
 #define PAIR_SHIFT(i) (SHIFT_OF ((i) % 2) % 32)
+
+FUNCTION void
+store_pairs (GLOBAL uint16_t *to, const uint32_t *pairs)
+{
+  vector_bits bits;
+  bits.x = pairs[0];
+  bits.y = pairs[1];
+#if VECTOR_WIDTH == 8
+  bits.z = pairs[2];
+  bits.w = pairs[3];
+#endif
+#ifdef __CUDACC__
+  __stwb ((vector_bits *)to, bits); /* CUDA's vectors are structs */
+#else
+  *(GLOBAL vector_bits *)to = bits;
+#endif
+}
+
+#if IS_16_BIT
+
+struct raw_vector
+{
+  uint32_t pairs[VECTOR_WIDTH / 2];
+};
 
 FUNCTION real
 entry_of (struct raw_vector vector, int i)
@@ -60,28 +77,15 @@ load_vector (GLOBAL const element *data, int64_t index, int64_t stride,
   return vector;
 }
 
-FUNCTION uint32_t
-narrow_pair (const real *values)
-{
-  return (uint32_t)narrow (values[0]) << PAIR_SHIFT (0)
-         | (uint32_t)narrow (values[1]) << PAIR_SHIFT (1);
-}
-
 FUNCTION void
 store_whole_vector (GLOBAL element *to, const real *values)
 {
-  vector_bits bits;
-  bits.x = narrow_pair (values);
-  bits.y = narrow_pair (values + 2);
-#if VECTOR_WIDTH == 8
-  bits.z = narrow_pair (values + 4);
-  bits.w = narrow_pair (values + 6);
-#endif
-#ifdef __CUDACC__
-  __stwb ((vector_bits *)to, bits); /* CUDA's vectors are structs */
-#else
-  *(GLOBAL vector_bits *)to = bits;
-#endif
+  uint32_t pairs[VECTOR_WIDTH / 2];
+  UNROLL
+  for (int i = 0; i < VECTOR_WIDTH; i += 2)
+    pairs[i / 2] = (uint32_t)narrow (values[i]) << PAIR_SHIFT (0)
+                   | (uint32_t)narrow (values[i + 1]) << PAIR_SHIFT (1);
+  store_pairs (to, pairs);
 }
 
 #else

@@ -1,6 +1,6 @@
 /* Tensors as planners and kernels both see them.  This file, and each
    params.h, compiles as C, OpenCL C and CUDA.  Such structs hold only 64-bit
-   members, so that all three lay them out alike.  */
+   members and pairs of 32-bit ones, so that all three lay them out alike.  */
 
 #ifndef SMX_CL_COMMON_VIEW_H
 #define SMX_CL_COMMON_VIEW_H
@@ -27,15 +27,51 @@ struct smx_view
   int64_t stride[4];
 };
 
-/* A step's indices, and the COUNT slots that its states have.  */
-struct smx_slots
+/* The same without the type, and with just so many axes, for kernels that have
+   many tensors.  The buffer of an absent one is null.  */
+
+struct smx_view1
 {
-  int64_t dtype; /* 0: absent, and each sequence has the slot of its number */
-  int64_t offset, stride, count;
+  int64_t offset, stride[1];
 };
 
-/* Of a step's kernel: see states.h.  */
-#define SMX_NARROW_VARIANT 2
+struct smx_view2
+{
+  int64_t offset, stride[2];
+};
+
+struct smx_view3
+{
+  int64_t offset, stride[3];
+};
+
+struct smx_view4
+{
+  int64_t offset, stride[4];
+};
+
+struct smx_view5
+{
+  int64_t offset, stride[5];
+};
+
+/* The most tokens of a sequence in a step.  */
+#define SMX_STEP_TOKENS 8
+
+/* A step's indices and snapshots, and the COUNT slots that its states have. */
+struct smx_slots
+{
+  int64_t offset, stride;
+  struct smx_view2 snapshots;
+  int32_t dtype; /* 0: absent, and each sequence has the slot of its number */
+  int32_t snapshot_dtype, count, tokens;
+};
+
+/* Variants of a step's kernel, and the entries of its state that move at once:
+   see states.h.  */
+#define SMX_BF16_STATE 2
+#define SMX_F16_STATE 3
+#define SMX_STEP_WIDTH(variant) ((variant) >= SMX_BF16_STATE ? 8 : 4)
 
 /* A number of the wide type, as bits: a device may have no double.  */
 typedef uint64_t smx_real_bits;

@@ -203,24 +203,25 @@ struct smx_delta_row_grad_params
   smx_real_bits scale;
 };
 
-/* A step's work-item owns this many rows of four columns.  Its group has the
+/* A step's work-item owns this many rows of a few columns.  Its group has the
    head's vectors in local memory, so a larger K takes another kernel.  */
 #define SMX_DELTA_STEP_ROWS 16
 #define SMX_DELTA_STEP_K 256
-#define SMX_DELTA_STEP_THREADS(dtype) ((dtype) == SMX_F64 ? 64 : 256)
+#define SMX_DELTA_STEP_THREADS(dtype, variant)                                \
+  (((dtype) == SMX_F64 ? 256 : 1024) / SMX_STEP_WIDTH (variant))
 
 struct smx_delta_step_params
 {
   /* Without has_gain the call is delta_scan's, whose kappa takes the place
      of omega, and beta that of r.  */
   struct smx_kalman_inputs in;
-  struct smx_view q, v, y, state_in, state_out;
+  struct smx_view4 q, v, y, state_in, state_out;
   struct smx_view precision, variance_in, variance_out;
   struct smx_slots slots; /* none in delta_wide_step */
-  int64_t H, K, V, group_heads;
-  int64_t lane_bits; /* log2 of the work-items that share a row */
-  int64_t has_gain, zero_is_new;
-  int64_t splits; /* work-groups for one head */
+  int32_t H, K, V, group_heads;
+  int32_t lane_bits; /* log2 of the work-items that share a row */
+  int32_t splits;    /* work-groups for one head */
+  int32_t has_gain, zero_is_new;
   smx_real_bits scale, eps, decay_limit, beta_max;
 };
 

@@ -1,19 +1,20 @@
-/* One decoding step of the delta rule, for delta_scan or kdn_scan.  With S for
-   the decayed state,
+/* A decoding step of the delta rule, for delta_scan or kdn_scan.  For each
+   token, with S for the decayed state,
 
        u = v - k^T S       state = S + kappa u^T
        y = q^T S + (q . kappa) u
 
-   so both products with the state come from one pass over it, which stays in
-   registers until it is written.  q, k and kappa enter the sums without their
-   factors, which are found alongside: that leaves two barriers.
+   so both products with the state come from one pass over it.  It stays in
+   registers until the last token.  q, k and kappa enter the sums without their
+   factors, which are found alongside.
 
    A work-group owns bands of one head's columns.  A band's rows are cut into
-   blocks of ROWS, and a work-item owns four columns of one.  An element of the
-   state has one work-item, so it may be updated in place.  So may the
+   blocks of ROWS, and a work-item owns WIDTH columns of one.  An element of
+   the state has one work-item, so it may be updated in place.  So may the
    variance, if the head has one work-group.  */
 
-#define VARIANTS 3
+#define VARIANTS 4
+#define RESIDENT_GROUPS 2
 
 #include "cl/common/activations.h"
 #include "cl/common/states.h"
@@ -21,20 +22,14 @@
 #include "cl/delta_rule/params.h"
 
 #define ROWS SMX_DELTA_STEP_ROWS
-#define THREADS SMX_DELTA_STEP_THREADS (TYPE)
-
-/* Unrolled, the strided variant would be slow to compile.  */
-#if ALIGNED
-#define UNROLL_ROWS UNROLL
-#else
-#define UNROLL_ROWS _Pragma ("unroll 1")
-#endif
+#define THREADS SMX_DELTA_STEP_THREADS (TYPE, VARIANT)
 
 struct place
 {
   uint32_t batch, head, group, split;
   int row_block, row_blocks, lane, lanes;
-  uint32_t slot;
+  int slot;
+  uint32_t token;
 };
 
 FUNCTION struct place
@@ -44,13 +39,14 @@ find_place (struct smx_delta_step_params p)
   uint32_t unit = (uint32_t)GROUP_ID / (uint32_t)p.splits;
   at.split = (uint32_t)GROUP_ID - unit * (uint32_t)p.splits;
   at.batch = unit / (uint32_t)p.H;
-  at.slot = at.batch;
+  at.slot = (int)at.batch;
+  at.token = 0;
   at.head = unit - at.batch * (uint32_t)p.H;
   at.group = at.head / (uint32_t)p.group_heads;
   at.lanes = 1 << p.lane_bits;
   at.lane = LOCAL_ID & (at.lanes - 1);
   at.row_block = LOCAL_ID >> p.lane_bits;
-  at.row_blocks = ((int)p.K + ROWS - 1) / ROWS;
+  at.row_blocks = (p.K + ROWS - 1) / ROWS;
   return at;
 }
 
@@ -79,7 +75,7 @@ fetch_head (struct smx_delta_step_params p, struct inputs from,
   struct head_inputs head = { 0, 0, 0, 0 };
   if (p.in.r.dtype)
     head.r = fetch_bits (from.r, p.in.r.dtype,
-                         AT3 (p.in.r, at.batch, 0, at.head));
+                         AT3 (p.in.r, at.batch, at.token, at.head));
   if (p.in.a_log.dtype)
     head.a_log = from.a_log[AT1 (p.in.a_log, at.head)];
   if (p.in.log_info_scale.dtype)
@@ -97,16 +93,20 @@ fetch_channel (struct smx_delta_step_params p, struct inputs from,
   struct channel_inputs given = { 0, 0, 0, 0, 0, 0 };
   if (c >= p.K)
     return given;
-  given.q = fetch_bits (from.q, TYPE, AT4 (p.q, at.batch, 0, at.group, c));
-  given.k = fetch_bits (from.k, TYPE, AT4 (p.in.k, at.batch, 0, at.group, c));
-  given.log_decay = fetch_bits (from.log_decay, p.in.log_decay.dtype,
-                                AT4 (p.in.log_decay, at.batch, 0, at.head, c));
+  given.q
+      = fetch_bits (from.q, TYPE, AT4 (p.q, at.batch, at.token, at.group, c));
+  given.k = fetch_bits (from.k, TYPE,
+                        AT4 (p.in.k, at.batch, at.token, at.group, c));
+  given.log_decay
+      = fetch_bits (from.log_decay, p.in.log_decay.dtype,
+                    AT4 (p.in.log_decay, at.batch, at.token, at.head, c));
   if (p.in.omega.dtype)
-    given.omega = fetch_bits (from.omega, p.in.omega.dtype,
-                              AT4 (p.in.omega, at.batch, 0, at.head, c));
+    given.omega
+        = fetch_bits (from.omega, p.in.omega.dtype,
+                      AT4 (p.in.omega, at.batch, at.token, at.head, c));
   if (p.in.dt_bias.dtype)
     given.dt_bias = from.dt_bias[AT2 (p.in.dt_bias, at.head, c)];
-  if (p.variance_in.dtype)
+  if (p.variance_in.dtype && at.token == 0 && at.slot >= 0)
     given.variance = from.variance[AT3 (p.variance_in, at.slot, at.head, c)];
   return given;
 }
@@ -123,7 +123,7 @@ prefetch_channel (struct smx_delta_step_params p, struct inputs from,
     PREFETCH (from.dt_bias + AT2 (p.in.dt_bias, at.head, c));
   if (p.precision.dtype)
     PREFETCH (from.precision + AT1 (p.precision, at.head));
-  if (p.variance_in.dtype)
+  if (p.variance_in.dtype && at.slot >= 0)
     PREFETCH (from.variance + AT3 (p.variance_in, at.slot, at.head, c));
 }
 
@@ -133,10 +133,11 @@ struct __attribute__ ((aligned (16))) channel
   real q, k, kappa, decay;
 };
 
-/* *PRIOR is set in kdn_scan.  */
+/* In kdn_scan it sets *PRIOR, which after the first token holds the variance
+   on entry.  */
 FUNCTION struct channel
-activate (struct smx_delta_step_params p, struct head_inputs head,
-          struct channel_inputs given, real *prior)
+activate (struct smx_delta_step_params p, struct place at,
+          struct head_inputs head, struct channel_inputs given, real *prior)
 {
   struct channel channel;
   channel.q = value_of (given.q, TYPE);
@@ -151,8 +152,9 @@ activate (struct smx_delta_step_params p, struct head_inputs head,
     {
       bool is_new
           = !p.variance_in.dtype || (p.zero_is_new && given.variance == 0);
-      real variance
-          = is_new ? first_variance (head.precision) : given.variance;
+      real variance = at.token > 0 ? *prior
+                      : is_new     ? first_variance (head.precision)
+                                   : given.variance;
       *prior = quick_exp (2 * log_decay) * variance
                + (real_of (p.in.omega_min) + sloped_softplus (omega).value);
       channel.kappa = *prior * channel.k;
@@ -224,129 +226,139 @@ next_variance (struct smx_delta_step_params p, struct factors factors, real k,
       p.zero_is_new);
 }
 
-/* A work-item's rows and columns.  Those past the state's edges are zero.  */
-struct tile
-{
-  struct held4 rows[ROWS];
-  int64_t column;
-  int row_count, column_count; /* that are inside */
-};
+#if HAS_STEP
 
-/* Returns the index of its first element in state_in.  */
-FUNCTION int64_t
-place_tile (struct tile *tile, struct smx_delta_step_params p, struct place at,
-            int64_t band)
+/* The work-item's part of the band from column BAND.  */
+FUNCTION struct patch
+own_patch (struct smx_delta_step_params p, struct smx_view4 state,
+           struct place at, int slot, int band)
 {
-  tile->column = band + 4 * at.lane;
-  int64_t left = p.V - tile->column;
-  tile->column_count = left > 4 ? 4 : (int)left;
-  tile->row_count = left > 0 ? (int)p.K - at.row_block * ROWS : 0;
-  return AT3 (p.state_in, at.slot, at.head, at.row_block * ROWS)
-         + tile->column * (ALIGNED ? 1 : p.state_in.stride[3]);
+  return patch_of (state, slot, at.head, at.row_block * ROWS,
+                   band + WIDTH * at.lane, p.K, p.V);
 }
 
-FUNCTION void
-prefetch_tile (struct smx_delta_step_params p, struct place at, int64_t band,
-               GLOBAL const stored *state)
+struct __attribute__ ((aligned (16))) stage
 {
-  struct tile tile;
-  state += place_tile (&tile, p, at, band);
-  int rows = p.state_in.dtype ? tile.row_count : 0;
-  UNROLL_ROWS
-  for (int i = 0; i < ROWS; i++, state += p.state_in.stride[2])
-    if (i < rows)
-      PREFETCH (state);
-}
-
-FUNCTION void
-load_tile (struct tile *tile, struct smx_delta_step_params p, struct place at,
-           int64_t band, GLOBAL const stored *state)
-{
-  state += place_tile (tile, p, at, band);
-  int rows = p.state_in.dtype ? tile->row_count : 0;
-  UNROLL_ROWS
-  for (int i = 0; i < ROWS; i++, state += p.state_in.stride[2])
-    {
-      tile->rows[i] = held_zeros ();
-      if (i < rows)
-        tile->rows[i] = load_stored4 (state, 0, p.state_in.stride[3],
-                                      tile->column_count);
-    }
-}
-
-/* A work-item's terms of k^T S and q^T S, and its row block's of the dots.  */
-struct __attribute__ ((aligned (16))) parts
-{
-  real by_k[4 * THREADS], by_q[4 * THREADS];
+  struct channel channels[SMX_DELTA_STEP_K];
+  real priors[SMX_DELTA_STEP_K];
+  /* The row blocks' terms of k^T S and q^T S, as [blocks,the band's columns],
+     and of the dots.  The first block's by_k then becomes u.  */
+  real by_k[WIDTH * THREADS], by_q[WIDTH * THREADS];
   real dots[4 * SMX_DELTA_STEP_K / ROWS];
 };
 
-FUNCTION struct vec4
-decayed (struct held4 held, int64_t dtype, real decay)
+/* GIVEN is that of the work-item's first channel.  */
+FUNCTION void
+stage_channels (LOCAL struct stage *stage, struct smx_delta_step_params p,
+                struct inputs from, struct place at, struct head_inputs head,
+                struct channel_inputs given)
 {
-  struct vec4 row = widen_held4 (held, dtype);
-  UNROLL
-  for (int j = 0; j < 4; j++)
-    row.at[j] *= decay;
-  return row;
+  NO_UNROLL
+  for (int c = LOCAL_ID; c < at.row_blocks * ROWS; c += LOCAL_SIZE)
+    {
+      if (c > LOCAL_ID)
+        given = fetch_channel (p, from, at, c);
+      real prior = at.token > 0 ? stage->priors[c] : 0;
+      struct channel channel = { 0, 0, 0, 0 };
+      if (c < p.K)
+        channel = activate (p, at, head, given, &prior);
+      stage->channels[c] = channel;
+      stage->priors[c] = prior;
+    }
 }
 
 FUNCTION void
-read_tile (const struct tile *tile, int64_t dtype, struct place at,
-           LOCAL const struct channel *channels, LOCAL struct parts *parts)
+read_state (const struct held *state, struct place at,
+            LOCAL struct stage *stage)
 {
-  struct vec4 by_k = vec4_of (0), by_q = vec4_of (0), dots = vec4_of (0);
-  UNROLL_ROWS
+  real by_k[WIDTH] = { 0 }, by_q[WIDTH] = { 0 }, dots[4] = { 0 };
+  UNROLL
   for (int i = 0; i < ROWS; i++)
     {
-      struct channel channel = channels[at.row_block * ROWS + i];
-      struct vec4 row = decayed (tile->rows[i], dtype, channel.decay);
-      by_k = add_product (by_k, row, vec4_of (channel.k));
-      by_q = add_product (by_q, row, vec4_of (channel.q));
-      add_dots (dots.at, channel);
+      struct channel channel = stage->channels[at.row_block * ROWS + i];
+      real k = channel.k * channel.decay, q = channel.q * channel.decay;
+      UNROLL
+      for (int j = 0; j < WIDTH; j++)
+        {
+          by_k[j] += k * held_entry (state[i], j);
+          by_q[j] += q * held_entry (state[i], j);
+        }
+      add_dots (dots, channel);
     }
   UNROLL
-  for (int j = 0; j < 4; j++)
+  for (int j = 0; j < WIDTH; j += 4)
     {
-      parts->by_k[4 * LOCAL_ID + j] = by_k.at[j];
-      parts->by_q[4 * LOCAL_ID + j] = by_q.at[j];
-      if (at.lane == 0)
-        parts->dots[4 * at.row_block + j] = dots.at[j];
+      *(LOCAL real4 *)(stage->by_k + WIDTH * LOCAL_ID + j) = pack4 (by_k + j);
+      *(LOCAL real4 *)(stage->by_q + WIDTH * LOCAL_ID + j) = pack4 (by_q + j);
     }
+  if (at.lane == 0)
+    *(LOCAL real4 *)(stage->dots + 4 * at.row_block) = pack4 (dots);
 }
 
-/* The sum over the row blocks, for a work-item's columns.  */
-FUNCTION struct vec4
-sum_row_blocks (LOCAL const real *parts, struct place at)
+FUNCTION fetched
+fetch_value (struct smx_delta_step_params p, GLOBAL const element *v,
+             struct place at, int column)
 {
-  struct vec4 sum;
-  sum_fours (parts + 4 * at.lane, 4 * at.row_blocks, 4 * at.lanes, sum.at);
-  return sum;
+  return column < p.V
+             ? v[AT4 (p.v, at.batch, at.token, at.head, (uint32_t)column)]
+             : 0;
 }
 
-/* U has kappa's factor.  */
+/* Finds u, with kappa's factor, for the band's column OWN, and returns y.  */
+FUNCTION real
+finish_column (LOCAL struct stage *stage, struct place at, int own,
+               struct factors factors, real q_kappa, real value)
+{
+  real by_k = 0, by_q = 0;
+  _Pragma ("unroll 8") for (int i = 0; i < at.row_blocks; i++)
+  {
+    by_k += stage->by_k[i * WIDTH * at.lanes + own];
+    by_q += stage->by_q[i * WIDTH * at.lanes + own];
+  }
+  real u = factors.kappa * (value - factors.k * by_k);
+  stage->by_k[own] = u;
+  return factors.q * (by_q + q_kappa * u);
+}
+
 FUNCTION void
-store_tile (const struct tile *tile, struct smx_delta_step_params p,
-            struct place at, LOCAL const struct channel *channels,
-            struct vec4 u, GLOBAL stored *state)
+update_state (struct held *state, struct place at,
+              LOCAL const struct stage *stage)
 {
-  int rows = p.state_out.dtype ? tile->row_count : 0;
-  state += AT3 (p.state_out, at.slot, at.head, at.row_block * ROWS)
-           + tile->column * (ALIGNED ? 1 : p.state_out.stride[3]);
-  channels += at.row_block * ROWS;
-  UNROLL_ROWS
-  for (int i = 0; i < ROWS; i++, state += p.state_out.stride[2])
+  real u[WIDTH];
+  UNROLL
+  for (int j = 0; j < WIDTH; j += 4)
+    unpack4 (*(LOCAL const real4 *)(stage->by_k + WIDTH * at.lane + j), u + j);
+  UNROLL
+  for (int i = 0; i < ROWS; i++)
     {
-      struct vec4 row = add_product (
-          decayed (tile->rows[i], p.state_in.dtype, channels[i].decay), u,
-          vec4_of (channels[i].kappa));
-      if (i < rows)
-        store_stored4 (state, p.state_out.dtype, 0, p.state_out.stride[3],
-                       tile->column_count, row);
+      LOCAL const struct channel *channel
+          = &stage->channels[at.row_block * ROWS + i];
+      real entries[WIDTH], decay = channel->decay, kappa = channel->kappa;
+      forget_widened (&state[i]);
+      UNROLL
+      for (int j = 0; j < WIDTH; j++)
+        entries[j] = decay * held_entry (state[i], j) + kappa * u[j];
+      state[i] = held_of (entries);
     }
 }
 
-#if HAS_STEP
+/* Turns the priors into variances, and stores them in two SLOTS.  */
+FUNCTION void
+update_variance (LOCAL struct stage *stage, struct smx_delta_step_params p,
+                 struct place at, struct factors factors, const int *slots,
+                 GLOBAL real *variance)
+{
+  for (int c = LOCAL_ID; p.has_gain && c < p.K; c += LOCAL_SIZE)
+    {
+      real next
+          = next_variance (p, factors, stage->channels[c].k, stage->priors[c]);
+      stage->priors[c] = next;
+      UNROLL
+      for (int i = 0; i < 2; i++)
+        if (variance && slots[i] >= 0)
+          variance[AT3 (p.variance_out, slots[i], at.head, c)] = next;
+    }
+}
 
 /* Loads come before the arithmetic that needs none of them, so that their
    waits overlap.  */
@@ -357,90 +369,86 @@ KERNEL_PREFETCHING (delta_step)
  GLOBAL const real *a_log, GLOBAL const real *dt_bias,
  GLOBAL const real *log_info_scale, GLOBAL const real *precision,
  GLOBAL const real *variance_in, GLOBAL real *variance_out, GLOBAL element *y,
- GLOBAL const void *indices, struct smx_delta_step_params p)
+ GLOBAL const void *indices, GLOBAL const void *snapshots,
+ struct smx_delta_step_params p)
 {
-  LOCAL_ARRAY struct channel channels[SMX_DELTA_STEP_K];
-  LOCAL_ARRAY real priors[SMX_DELTA_STEP_K];
-  LOCAL_ARRAY struct parts parts;
+  LOCAL_ARRAY struct stage stage;
   struct inputs from
       = { q,     k,       log_decay,      omega,     r,
           a_log, dt_bias, log_info_scale, precision, variance_in };
   struct place at = find_place (p);
-  int slot = find_slot (indices, p.slots, at.batch);
-  if (MAY_LEAVE && slot < 0)
+  at.slot = find_slot (indices, p.slots, at.batch);
+  if (MAY_LEAVE && at.slot < 0)
     return;
-  at.slot = (uint32_t)slot;
-  int64_t width = 4 * at.lanes, first = at.split * width;
-  if (!MAY_LEAVE && slot < 0)
-    {
-      at.slot = 0;
-      first = p.V;
-    }
-  prefetch_tile (p, at, first, state_in);
+  int width = WIDTH * at.lanes, band = (int)at.split * width;
+  bool has_rows = at.row_block < at.row_blocks;
+  prefetch_patch (state_in, own_patch (p, p.state_in, at, at.slot, band),
+                  ROWS);
   prefetch_channel (p, from, at, LOCAL_ID);
   AWAIT_EARLIER_KERNELS ();
 
-  struct channel_inputs given = fetch_channel (p, from, at, LOCAL_ID);
-  struct head_inputs head = fetch_head (p, from, at);
-  for (int64_t band = first; band < p.V; band += p.splits * width)
+  struct held state[ROWS];
+  do
     {
-      struct tile tile;
-      load_tile (&tile, p, at, band, state_in);
-      fetched values[4];
-      GLOBAL const element *value
-          = v + AT4 (p.v, at.batch, 0, at.head, tile.column);
-      UNROLL
-      for (int j = 0; j < 4; j++, value += p.v.stride[3])
-        values[j] = j < tile.column_count ? *value : 0;
-      int count = band == first ? at.row_blocks * ROWS : 0;
-      for (int c = LOCAL_ID; c < count; c += LOCAL_SIZE)
-        {
-          if (c > LOCAL_ID)
-            given = fetch_channel (p, from, at, c);
-          real prior = 0;
-          struct channel channel = { 0, 0, 0, 0 };
-          if (c < p.K)
-            channel = activate (p, head, given, &prior);
-          channels[c] = channel;
-          priors[c] = prior;
-        }
+      FORGET (at.head);
+      FORGET (at.batch);
+      struct channel_inputs given = fetch_channel (p, from, at, LOCAL_ID);
+      struct head_inputs head = fetch_head (p, from, at);
+      fetched value = fetch_value (p, v, at, band + LOCAL_ID);
+      if (at.token == 0)
+        load_patch (state, state_in,
+                    own_patch (p, p.state_in, at, at.slot, band), ROWS);
+      stage_channels (&stage, p, from, at, head, given);
       BARRIER ();
-      if (at.row_block < at.row_blocks)
-        read_tile (&tile, p.state_in.dtype, at, channels, &parts);
+      if (has_rows)
+        read_state (state, at, &stage);
       BARRIER ();
 
+      bool is_last = at.token + 1 == (uint32_t)p.slots.tokens;
+      int slots[2] = { at.slot < 0 ? -1
+                                   : snapshot_slot (snapshots, p.slots,
+                                                    at.batch, (int)at.token),
+                       is_last ? at.slot : -1 };
       real dots[4];
-      sum_fours (parts.dots, 4 * at.row_blocks, 4, dots);
+      sum_fours (stage.dots, 4 * at.row_blocks, 4, dots);
       struct factors factors = find_factors (p, head, dots);
-      struct vec4 u = sum_row_blocks (parts.by_k, at);
-      UNROLL
-      for (int j = 0; j < 4; j++)
-        u.at[j] = factors.kappa
-                  * (value_of (values[j], TYPE) - factors.k * u.at[j]);
-      if (at.row_block < at.row_blocks)
-        store_tile (&tile, p, at, channels, u, state_out);
-      if (at.row_block == 0)
+      NO_UNROLL
+      for (int own = LOCAL_ID; own < width && band + own < p.V;
+           own += LOCAL_SIZE)
         {
-          struct vec4 out = add_product (sum_row_blocks (parts.by_q, at), u,
-                                         vec4_of (dots[Q_KAPPA]));
-          GLOBAL element *to
-              = y + AT4 (p.y, at.batch, 0, at.head, tile.column);
-          UNROLL
-          for (int j = 0; j < 4; j++, to += p.y.stride[3])
-            if (j < tile.column_count)
-              *to = narrow (factors.q * out.at[j]);
+          if (own > LOCAL_ID)
+            value = fetch_value (p, v, at, band + own);
+          store (
+              y,
+              AT4 (p.y, at.batch, at.token, at.head, (uint32_t)(band + own)),
+              finish_column (&stage, at, own, factors, dots[Q_KAPPA],
+                             value_of (value, TYPE)));
         }
-      count = band == 0 && p.variance_out.dtype ? (int)p.K : 0;
-      for (int c = LOCAL_ID; c < count; c += LOCAL_SIZE)
-        variance_out[AT3 (p.variance_out, at.slot, at.head, c)]
-            = next_variance (p, factors, channels[c].k, priors[c]);
+      /* Every band starts from the old variance.  */
+      update_variance (&stage, p, at, factors, slots,
+                       band + width >= p.V ? variance_out : 0);
+      BARRIER ();
+      if (has_rows)
+        update_state (state, at, &stage);
+      NO_UNROLL
+      for (int i = 0; i < 2; i++)
+        {
+          int slot = i == 0 ? slots[0] : slots[1];
+          if (slot >= 0)
+            store_patch (state, state_out,
+                         own_patch (p, p.state_out, at, slot, band), ROWS);
+        }
+      BARRIER ();
+      at.token = is_last ? 0 : at.token + 1;
+      band += is_last ? p.splits * width : 0;
     }
+  while (band < p.V);
 }
 
 #endif
 #if VARIANT == 0
 
-/* The same where K is too large for local memory.  A work-group owns a head,
+/* One token, where K is too large for local memory.  A work-group owns a head,
    and a work-item whole columns, which it reads twice.  It finds the head's
    vectors for itself.  */
 KERNEL (delta_wide_step)
@@ -460,7 +468,7 @@ KERNEL (delta_wide_step)
   real dots[4] = { 0, 0, 0, 0 }, prior = 0;
   for (int c = 0; c < p.K; c++)
     add_dots (dots,
-              activate (p, head, fetch_channel (p, from, at, c), &prior));
+              activate (p, at, head, fetch_channel (p, from, at, c), &prior));
   struct factors factors = find_factors (p, head, dots);
   for (int64_t column = LOCAL_ID; column < p.V; column += LOCAL_SIZE)
     {
@@ -469,13 +477,12 @@ KERNEL (delta_wide_step)
         {
           for (int c = 0; c < p.K; c++)
             {
-              struct channel channel
-                  = activate (p, head, fetch_channel (p, from, at, c), &prior);
-              real entry = p.state_in.dtype
-                               ? channel.decay
-                                     * state_in[AT4 (p.state_in, at.batch,
-                                                     at.head, c, column)]
-                               : 0;
+              struct channel channel = activate (
+                  p, at, head, fetch_channel (p, from, at, c), &prior);
+              real entry = state_in ? channel.decay
+                                          * state_in[AT4 (p.state_in, at.batch,
+                                                          at.head, c, column)]
+                                    : 0;
               if (pass == 0)
                 {
                   by_k += channel.k * entry;
@@ -483,21 +490,22 @@ KERNEL (delta_wide_step)
                 }
               entry += channel.kappa * u;
               out += channel.q * entry;
-              if (p.state_out.dtype)
+              if (state_out)
                 state_out[AT4 (p.state_out, at.batch, at.head, c, column)]
                     = entry;
             }
           u = factors.kappa
-              * (load (v, AT4 (p.v, at.batch, 0, at.head, column))
+              * (load (v, AT4 (p.v, at.batch, at.token, at.head, column))
                  - factors.k * by_k);
         }
-      store (y, AT4 (p.y, at.batch, 0, at.head, column), factors.q * out);
+      store (y, AT4 (p.y, at.batch, at.token, at.head, column),
+             factors.q * out);
     }
   GLOBAL_BARRIER (); /* all have read the variance */
   for (int c = LOCAL_ID; c < p.K && p.variance_out.dtype; c += LOCAL_SIZE)
     {
       struct channel channel
-          = activate (p, head, fetch_channel (p, from, at, c), &prior);
+          = activate (p, at, head, fetch_channel (p, from, at, c), &prior);
       variance_out[AT3 (p.variance_out, at.batch, at.head, c)]
           = next_variance (p, factors, channel.k, prior);
     }

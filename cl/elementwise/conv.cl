@@ -4,7 +4,7 @@
 
 #define VARIANTS 2
 
-#include "cl/common/states.h"
+#include "cl/common/slots.h"
 #include "cl/elementwise/conv.h"
 
 FUNCTION struct vec4
@@ -85,9 +85,78 @@ KERNEL (conv_history)
 
 #if VARIANT == 0
 
-/* One token.  A work-item owns one channel of one sequence, and writes no row
-   of its history before it has read it, so that may be updated in place.  */
+/* INPUTS has the last WINDOW - 1.  */
+FUNCTION void
+store_history (GLOBAL real *history, struct smx_conv_params p, int slot,
+               int64_t c, const real *inputs)
+{
+  int missing = WINDOW - (int)p.W;
+  UNROLL
+  for (int i = 0; i < WINDOW - 1; i++)
+    if (i >= missing && slot >= 0 && p.history_out.dtype)
+      history[AT3 (p.history_out, slot, i - missing, c)] = inputs[i];
+}
+
+/* A step, for W up to WINDOW.  A work-item owns one channel of one sequence,
+   and reads its history first, so that may be updated in place.  */
 KERNEL_PREFETCHING (conv_step)
+(GLOBAL const element *x, GLOBAL element *y, GLOBAL const real *weight,
+ GLOBAL const real *bias, GLOBAL const real *history, GLOBAL real *history_out,
+ GLOBAL const void *indices, GLOBAL const void *snapshots,
+ struct smx_conv_params p)
+{
+  int64_t s = GLOBAL_ID, c = peel (&s, p.C);
+  int slot = s < p.chunks.sequences ? find_slot (indices, p.slots, s) : -1;
+  int missing = WINDOW - (int)p.W, T = p.slots.tokens;
+  bool reads = p.history_in.dtype && slot >= 0;
+  x += AT3 (p.x, s, 0, c);
+  y += AT3 (p.y, s, 0, c);
+  PREFETCH (weight + AT1 (p.weight, c));
+  if (p.bias.dtype)
+    PREFETCH (bias + AT1 (p.bias, c));
+  UNROLL
+  for (int i = 0; i < WINDOW - 1; i++)
+    if (i >= missing && reads)
+      PREFETCH (history + AT3 (p.history_in, slot, i - missing, c));
+  AWAIT_EARLIER_KERNELS ();
+  if (slot < 0)
+    return;
+
+  element next = *x;
+  real taps[WINDOW], inputs[WINDOW];
+  real start = p.bias.dtype ? bias[AT1 (p.bias, c)] : 0;
+  UNROLL
+  for (int i = 0; i < WINDOW; i++)
+    {
+      taps[i] = i >= missing ? weight[AT2 (p.weight, c, i - missing)] : 0;
+      inputs[i] = i >= missing && i < WINDOW - 1 && reads
+                      ? history[AT3 (p.history_in, slot, i - missing, c)]
+                      : 0;
+    }
+  for (int t = 0; t < T; t++, y += p.y.stride[1])
+    {
+      int marked = snapshot_slot (snapshots, p.slots, s, t);
+      real sum = start;
+      inputs[WINDOW - 1] = widen (next);
+      x += p.x.stride[1];
+      if (t + 1 < T)
+        next = *x;
+      UNROLL
+      for (int i = 0; i < WINDOW; i++)
+        {
+          sum += i >= missing ? taps[i] * inputs[i] : 0;
+          inputs[i] = i < WINDOW - 1 ? inputs[i + 1] : 0;
+        }
+      *y = narrow (p.silu ? sum * quick_sigmoid (sum) : sum);
+      if (marked >= 0)
+        store_history (history_out, p, marked, c, inputs);
+    }
+  store_history (history_out, p, slot, c, inputs);
+}
+
+/* The same for any W, and one token.  It writes no row of the history before
+   it has read it.  */
+KERNEL_PREFETCHING (conv_wide_step)
 (GLOBAL const element *x, GLOBAL element *y, GLOBAL const real *weight,
  GLOBAL const real *bias, GLOBAL const real *history, GLOBAL real *history_out,
  GLOBAL const void *indices, struct smx_conv_params p)

@@ -20,7 +20,10 @@
   (SMX_MAMBA1_THREADS (class, dtype) / 2)
 
 /* The work-items that share a channel in a step, and their sequences.  */
-#define SMX_MAMBA1_STEP_LANES 4
+#define SMX_MAMBA1_STEP_LANES(variant)                                        \
+  (SMX_MAMBA1_STATES / SMX_STEP_WIDTH (variant))
+#define SMX_MAMBA1_STEP_SEQUENCES 4
+#define SMX_MAMBA1_STEP_THREADS 128
 
 /* A tensor [C].  Whole views would take the arguments past 1024 bytes.  */
 struct smx_mamba1_vector

@@ -1,176 +1,240 @@
-/* One decoding step of Mamba-1:
+/* A decoding step of Mamba-1.  For each token,
 
        state = exp (A Delta) state + Delta x b
        y = (state . c + d x) silu (z)
 
-   A few neighbouring work-items, its lanes, share one channel of as many
+   A few neighbouring work-items, its lanes, share one channel of SEQUENCES
    sequences, so that A and the indices are worked out once for several.  They
-   take four states each at a time, and each finishes one sequence's y.  An
-   element is read and written by one work-item, so it may be updated in
-   place.  */
+   take WIDTH states each at a time, and share out the sequences' x and y. With
+   more than one token, they hold all the states at once.  An element is read
+   and written by one work-item, so it may be updated in place.  */
 
-#define VARIANTS 3
-#define LANES SMX_MAMBA1_STEP_LANES
+#define VARIANTS 4
+#define RESIDENT_GROUPS 2
+#define LANES SMX_MAMBA1_STEP_LANES (VARIANT)
+#define SEQUENCES SMX_MAMBA1_STEP_SEQUENCES
+/* The sequences whose x and y a lane has.  */
+#define OWN (SEQUENCES / LANES)
 
 #include "cl/common/states.h"
 #include "cl/mamba1/decay.h"
 
-/* Four of A's columns, and of each sequence's state, b and c.  */
-struct columns
-{
-  struct held4 held[LANES]; /* the states, as loaded */
-  struct vec4 a, state[LANES], b[LANES], c[LANES];
-};
-
-/* A work-item's sequences.  Their slots are read at each use, which is cheaper
-   than the registers to hold them.  */
-struct chosen
-{
-  GLOBAL const void *indices;
-  int64_t first;
-};
-
-/* Those from N on, for COUNT sequences.  The pointers are at the first one's
-   rows, and STATE at the first slot's.  */
-FUNCTION void
-load_columns (struct columns *to, struct smx_mamba1_step_params p, int64_t n,
-              int count, struct chosen chosen, GLOBAL const stored *state,
-              GLOBAL const real *a, GLOBAL const element *b,
-              GLOBAL const element *c)
-{
-  int64_t left = p.N - n;
-  count = left > 0 ? count : 0;
-  to->a = vec4_of (0);
-  if (count > 0)
-    to->a = load_wide_vec4 (a, n * p.a.stride[1], p.a.stride[1], left);
-  state += n * p.state_in.stride[2];
-  b += n * p.b.stride[3];
-  c += n * p.c.stride[3];
-  UNROLL
-  for (int s = 0; s < LANES; s++)
-    {
-      to->b[s] = to->c[s] = vec4_of (0);
-      to->held[s] = held_zeros ();
-      int slot = s < count
-                     ? slot_of (chosen.indices, p.slots, chosen.first + s)
-                     : -1;
-      if (slot >= 0 && p.state_in.dtype)
-        to->held[s] = load_stored4 (state, slot * p.state_in.stride[0],
-                                    p.state_in.stride[2], left);
-    }
-  UNROLL
-  for (int s = 0; s < LANES; s++)
-    if (s < count)
-      {
-        to->b[s] = load_vec4 (b, s * p.b.stride[0], p.b.stride[3], left);
-        to->c[s] = load_vec4 (c, s * p.c.stride[0], p.c.stride[3], left);
-      }
-}
-
-/* Advances the states, of which LEFT exist, and adds their products with c to
- * SUMS.  */
-FUNCTION void
-advance_columns (struct columns *own, real *sums, int64_t left, int64_t flags,
-                 LOCAL const real *deltas, LOCAL const real *inputs)
-{
-  UNROLL
-  for (int i = 0; i < 4; i++)
-    {
-      real rate = ALIGNED || i < left ? rate_of (own->a.at[i], flags) : 0;
-      UNROLL
-      for (int s = 0; s < LANES; s++)
-        {
-          own->state[s].at[i]
-              = decay_and_add (deltas[s] * rate, own->state[s].at[i],
-                               inputs[s] * own->b[s].at[i]);
-          sums[s] += own->state[s].at[i] * own->c[s].at[i];
-        }
-    }
-}
-
 #if HAS_STEP
+
+struct place
+{
+  int64_t first, channel, group; /* the first is a sequence */
+  int count;                     /* of the sequences that exist */
+  int lane, slots[SEQUENCES];
+  uint32_t token;
+};
+
+struct inputs
+{
+  fetched x, dt, z;
+};
+
+/* What the lanes of a channel tell each other.  */
+struct __attribute__ ((aligned (16))) stage
+{
+  real deltas[SEQUENCES], inputs[SEQUENCES];
+  real parts[SEQUENCES][LANES];
+};
+
+/* How many of the states from N on a work-item has.  */
+FUNCTION int
+left_from (struct smx_mamba1_step_params p, int64_t n)
+{
+  return n >= p.N ? 0 : ALIGNED || p.N - n > WIDTH ? WIDTH : (int)(p.N - n);
+}
+
+FUNCTION int64_t
+state_index (struct smx_view state, struct place at, int slot, int64_t n)
+{
+  return AT2 (state, (uint32_t)slot, at.channel)
+         + n * (ALIGNED ? 1 : state.stride[2]);
+}
+
+/* The states from N on, and their columns of A.  */
+FUNCTION void
+load_columns (struct held *state, real *a_values,
+              struct smx_mamba1_step_params p, struct place at, int64_t n,
+              GLOBAL const stored *state_in, GLOBAL const real *a)
+{
+  int left = left_from (p, n);
+  load_wide_vector (a,
+                    AT1 (p.a, at.channel) + n * (ALIGNED ? 1 : p.a.stride[1]),
+                    p.a.stride[1], left, a_values);
+  UNROLL
+  for (int s = 0; s < SEQUENCES; s++)
+    state[s] = load_held (
+        state_in + state_index (p.state_in, at, at.slots[s], n),
+        p.state_in.stride[2], state_in && at.slots[s] >= 0 ? left : 0);
+}
+
+/* Advances one sequence's STATE, and returns its product with C.  */
+FUNCTION real
+advance (struct held *state, const real *rates, int left, real delta,
+         real input, struct raw_vector b, struct raw_vector c)
+{
+  real entries[WIDTH], sum = 0;
+  UNROLL
+  for (int i = 0; i < WIDTH; i++)
+    {
+      entries[i] = decay_and_add (delta * rates[i], held_entry (*state, i),
+                                  input * entry_of (b, i));
+      if (ALIGNED || i < left)
+        sum += entries[i] * entry_of (c, i);
+    }
+  *state = held_of (entries);
+  return sum;
+}
+
+FUNCTION struct raw_vector
+load_key (GLOBAL const element *key, struct smx_view view, struct place at,
+          int s, int64_t n, int left)
+{
+  return load_vector (key,
+                      AT3 (view, at.first, at.token, at.group)
+                          + n * (ALIGNED ? 1 : view.stride[3])
+                          + s * view.stride[0],
+                      view.stride[3], s < at.count ? left : 0);
+}
+
+FUNCTION void
+store_columns (struct held state, struct smx_mamba1_step_params p,
+               struct place at, int slot, int64_t n, GLOBAL stored *state_out)
+{
+  if (state_out && slot >= 0)
+    store_held (state_out + state_index (p.state_out, at, slot, n),
+                p.state_out.stride[2], left_from (p, n), state);
+}
 
 KERNEL_PREFETCHING (mamba1_step)
 (GLOBAL const stored *state_in, GLOBAL stored *state_out, GLOBAL const real *a,
  GLOBAL const element *b, GLOBAL const element *c, GLOBAL const element *x,
  GLOBAL const void *dt, GLOBAL const real *dt_bias, GLOBAL const real *d,
  GLOBAL const element *z, GLOBAL element *y, GLOBAL const void *indices,
- struct smx_mamba1_step_params p)
+ GLOBAL const void *snapshots, struct smx_mamba1_step_params p)
 {
-  LOCAL_ARRAY real deltas[SMX_MAX_GROUP_SIZE], inputs[SMX_MAX_GROUP_SIZE];
-  LOCAL_ARRAY real parts[SMX_MAX_GROUP_SIZE][LANES];
-  int lane = LOCAL_ID % LANES, first_lane = LOCAL_ID - lane;
-  int64_t first = GLOBAL_ID / LANES, channel = peel (&first, p.C);
-  first *= LANES;
-  int64_t group = quotient (channel, p.group_channels), n = 4 * lane;
-  int count = p.B - first < LANES ? (int)(p.B - first) : LANES;
-  bool finishes = lane < count;
-  struct chosen chosen = { indices, first };
-  state_in += AT2 (p.state_in, 0, channel);
-  state_out += AT2 (p.state_out, 0, channel);
-  a += AT1 (p.a, channel);
-  b += AT3 (p.b, first, 0, group);
-  c += AT3 (p.c, first, 0, group);
-  if (finishes)
+  LOCAL_ARRAY struct stage stages[SMX_MAMBA1_STEP_THREADS / LANES];
+  LOCAL struct stage *stage = stages + LOCAL_ID / LANES;
+  struct place at;
+  at.first = GLOBAL_ID / LANES;
+  at.channel = peel (&at.first, p.C);
+  at.first *= SEQUENCES;
+  at.group = quotient (at.channel, p.group_channels);
+  at.count = p.B - at.first < SEQUENCES ? (int)(p.B - at.first) : SEQUENCES;
+  at.lane = LOCAL_ID & (LANES - 1);
+  at.token = 0;
+  int64_t start = WIDTH * at.lane;
+  if (start < p.N)
+    PREFETCH (a + AT2 (p.a, at.channel, start));
+  UNROLL
+  for (int s = 0; s < SEQUENCES; s++)
     {
-      PREFETCH (a);
-      if (p.state_in.dtype && !p.slots.dtype)
-        PREFETCH (state_in + (first + lane) * p.state_in.stride[0]);
+      at.slots[s]
+          = s < at.count ? find_slot (indices, p.slots, at.first + s) : -1;
+      if (state_in && at.slots[s] >= 0 && start < p.N)
+        PREFETCH (state_in + state_index (p.state_in, at, at.slots[s], start));
     }
   AWAIT_EARLIER_KERNELS ();
 
-  element input = 0, gate = 0;
-  fetched raw = 0;
-  real bias = 0, skip = 0, sums[LANES] = { 0 };
-  if (finishes)
+  real bias = dt_bias ? dt_bias[AT1 (p.dt_bias, at.channel)] : 0;
+  real skip = d ? d[AT1 (p.d, at.channel)] : 0, a_values[WIDTH];
+  struct held state[SEQUENCES];
+  load_columns (state, a_values, p, at, start, state_in, a);
+  do
     {
-      input = x[AT3 (p.x, first + lane, 0, channel)];
-      raw = fetch_bits (dt, p.dt.dtype, AT3 (p.dt, first + lane, 0, channel));
-      bias = p.dt_bias.dtype ? dt_bias[AT1 (p.dt_bias, channel)] : 0;
-      skip = p.d.dtype ? d[AT1 (p.d, channel)] : 0;
-      if (p.z.dtype)
-        gate = z[AT3 (p.z, first + lane, 0, channel)];
-    }
-  struct columns own;
-  load_columns (&own, p, n, count, chosen, state_in, a, b, c);
-  real delta = delta_of (value_of (raw, p.dt.dtype) + bias, p.flags);
-  deltas[LOCAL_ID] = delta;
-  inputs[LOCAL_ID] = delta * widen (input);
-  BARRIER ();
-  while (n < p.N)
-    {
+      struct inputs given[OWN] = { { 0 } };
       UNROLL
-      for (int s = 0; s < LANES; s++)
-        own.state[s] = widen_held4 (own.held[s], p.state_in.dtype);
-      advance_columns (&own, sums, p.N - n, p.flags, deltas + first_lane,
-                       inputs + first_lane);
+      for (int i = 0; i < OWN; i++)
+        if (OWN * at.lane + i < at.count)
+          {
+            int64_t s = at.first + OWN * at.lane + i;
+            given[i].x = x[AT3 (p.x, s, at.token, at.channel)];
+            given[i].dt = fetch_bits (dt, p.dt.dtype,
+                                      AT3 (p.dt, s, at.token, at.channel));
+            if (z)
+              given[i].z = z[AT3 (p.z, s, at.token, at.channel)];
+          }
+      struct raw_vector b_values
+          = load_key (b, p.b, at, 0, start, left_from (p, start));
+      struct raw_vector c_values
+          = load_key (c, p.c, at, 0, start, left_from (p, start));
       UNROLL
-      for (int s = 0; s < LANES; s++)
+      for (int i = 0; i < OWN; i++)
         {
-          int slot = s < count ? slot_of (indices, p.slots, first + s) : -1;
-          if (slot >= 0 && p.state_out.dtype)
-            store_stored4 (state_out, p.state_out.dtype,
-                           slot * p.state_out.stride[0]
-                               + n * p.state_out.stride[2],
-                           p.state_out.stride[2], p.N - n, own.state[s]);
+          real delta
+              = delta_of (value_of (given[i].dt, p.dt.dtype) + bias, p.flags);
+          stage->deltas[OWN * at.lane + i] = delta;
+          stage->inputs[OWN * at.lane + i]
+              = delta * value_of (given[i].x, TYPE);
         }
-      n += 4 * LANES;
-      if (n < p.N)
-        load_columns (&own, p, n, count, chosen, state_in, a, b, c);
+      BARRIER ();
+
+      bool is_last = at.token + 1 == (uint32_t)p.slots.tokens;
+      real sums[SEQUENCES] = { 0 };
+      NO_UNROLL
+      for (int64_t n = start; n < p.N; n += WIDTH * LANES)
+        {
+          int left = left_from (p, n);
+          if (n > start)
+            {
+              load_columns (state, a_values, p, at, n, state_in, a);
+              b_values = load_key (b, p.b, at, 0, n, left);
+              c_values = load_key (c, p.c, at, 0, n, left);
+            }
+          real rates[WIDTH];
+          UNROLL
+          for (int i = 0; i < WIDTH; i++)
+            rates[i] = rate_of (a_values[i], p.flags);
+          UNROLL
+          for (int s = 0; s < SEQUENCES; s++)
+            {
+              int next_left = s + 1 < SEQUENCES ? left : 0;
+              struct raw_vector next_b
+                  = load_key (b, p.b, at, s + 1, n, next_left);
+              struct raw_vector next_c
+                  = load_key (c, p.c, at, s + 1, n, next_left);
+              sums[s] += advance (&state[s], rates, left, stage->deltas[s],
+                                  stage->inputs[s], b_values, c_values);
+              if (is_last)
+                store_columns (state[s], p, at, at.slots[s], n, state_out);
+              b_values = next_b;
+              c_values = next_c;
+            }
+        }
+      UNROLL
+      for (int s = 0; s < SEQUENCES; s++)
+        stage->parts[s][at.lane] = sums[s];
+      if (snapshots)
+        {
+          UNROLL
+          for (int s = 0; s < SEQUENCES; s++)
+            if (at.slots[s] >= 0)
+              store_columns (state[s], p, at,
+                             snapshot_slot (snapshots, p.slots, at.first + s,
+                                            (int)at.token),
+                             start, state_out);
+        }
+      BARRIER ();
+
+      UNROLL
+      for (int i = 0; i < OWN; i++)
+        {
+          int s = OWN * at.lane + i;
+          real out = skip * value_of (given[i].x, TYPE);
+          real gate = value_of (given[i].z, TYPE);
+          UNROLL
+          for (int lane = 0; lane < LANES; lane++)
+            out += stage->parts[s][lane];
+          if (s < at.count)
+            store (y, AT3 (p.y, at.first + s, at.token, at.channel),
+                   z ? out * gate * quick_sigmoid (gate) : out);
+        }
     }
-  UNROLL
-  for (int s = 0; s < LANES; s++)
-    parts[first_lane + s][lane] = sums[s];
-  BARRIER ();
-  if (!finishes)
-    return;
-  real out = skip * widen (input);
-  UNROLL
-  for (int i = 0; i < LANES; i++)
-    out += parts[LOCAL_ID][i];
-  if (p.z.dtype)
-    out *= widen (gate) * quick_sigmoid (widen (gate));
-  store (y, AT3 (p.y, first + lane, 0, channel), out);
+  while (++at.token < (uint32_t)p.slots.tokens);
 }
 
 #endif

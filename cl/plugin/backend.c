@@ -128,6 +128,7 @@ const struct smx_backend seqmix_plugin = {
   .copy = smx_gpu_copy,
   .move_rows = smx_gpu_move_rows,
   .run = run,
+  .takes_step = smx_gpu_takes_step,
   .steps_in_place = smx_gpu_steps_in_place,
   .check_tensor = smx_cl_check_tensor,
   .find_root = smx_cl_find_root,

@@ -42,43 +42,4 @@ struct smx_mimo_output_params
   struct smx_view z_grad, z_terms, o_terms, weight_terms;
 };
 
-/* The middle axis of a step's `keys', [B,H,3,M,N].  */
-enum smx_mimo_step_key
-{
-  SMX_MIMO_Q,
-  SMX_MIMO_K,
-  SMX_MIMO_LAST_K,
-  SMX_MIMO_KEYS
-};
-
-/* The last axis of its `weights', [B,H,3].  */
-enum smx_mimo_step_weight
-{
-  SMX_MIMO_DECAY,
-  SMX_MIMO_X_WEIGHT,
-  SMX_MIMO_LAST_X_WEIGHT,
-  SMX_MIMO_WEIGHTS
-};
-
-/* The axis M of b, c and last_k comes last, in place of that of time.  */
-struct smx_mimo_key_params
-{
-  struct smx_mamba3_activation activation;
-  struct smx_mamba3_rates rates;
-  struct smx_view dt_bias, angle, b, c, b_bias, c_bias;
-  struct smx_view phase_in, phase_out, last_k_in, last_k_out;
-  struct smx_slots slots;
-  int64_t keys, weights; /* offsets */
-  int64_t B, H, M, N, R, group_heads;
-};
-
-struct smx_mimo_step_params
-{
-  struct smx_step_shape shape;
-  struct smx_mimo_output output;
-  struct smx_view x, mimo_x, d, last_x_in, last_x_out;
-  int64_t keys, weights, rows; /* offsets */
-  int64_t M;
-};
-
 #endif

@@ -1,264 +1,474 @@
-/* One decoding step of mimo_scan.  With v[m] = mimo_x[m] x, and likewise
-   last_v from last_x,
+/* A decoding step of mimo_scan.  For each token, with v[m] = mimo_x[m] x, and
+   likewise last_v from last_x,
 
        state = alpha (state + (1 - lambda) Delta sum_m last_v[m] (x) last_k[m])
                + lambda Delta sum_m v[m] (x) k[m]
        o[m]  = state . q[m] + d v[m]
 
-   and y follows as in mimo.cl.  One kernel finds the keys and the weights, and
-   a second streams the state.  */
+   and y follows as in mimo.cl.  One kernel finds the weights and the
+   rotations, and a second streams the state.  */
 
-#define VARIANTS 3
-#define ROWS SMX_MAMBA3_STEP_ROWS
-#define THREADS SMX_MAMBA3_STEP_THREADS (TYPE)
+#define VARIANTS 4
+#define RESIDENT_GROUPS 3
+#define ROWS SMX_MIMO_STEP_ROWS (VARIANT)
 
+#include "cl/common/fetched.h"
+#include "cl/common/quick_math.h"
 #include "cl/ssd/mamba3_discretize.h"
-#include "cl/ssd/mimo_output.h"
 #include "cl/ssd/step.h"
 
 #if !ALIGNED
 
-FUNCTION real
-real_at (GLOBAL const real *data, struct smx_view view, int64_t index)
-{
-  return view.dtype ? data[index] : 0;
-}
-
-/* A work-item owns the entries i and i + N/2 of one head's keys, and alone
-   reads and writes those of the small states.  */
-KERNEL (mimo_step_keys)
+/* A work-item owns one of a head's phases, and the first its weights too.  */
+KERNEL (mimo_step_controls)
 (GLOBAL const void *dt, GLOBAL const void *a, GLOBAL const void *trap,
- GLOBAL const real *dt_bias, GLOBAL const void *angle, GLOBAL const element *b,
- GLOBAL const element *c, GLOBAL const real *b_bias, GLOBAL const real *c_bias,
- GLOBAL const real *phase_in, GLOBAL real *phase_out,
- GLOBAL const real *last_k_in, GLOBAL real *last_k_out, GLOBAL real *keys,
- GLOBAL real *weights, GLOBAL const void *indices,
- struct smx_mimo_key_params p)
+ GLOBAL const real *dt_bias, GLOBAL const void *angle,
+ GLOBAL const real *phase_in, GLOBAL real *phase_out, GLOBAL real *controls,
+ GLOBAL const void *indices, GLOBAL const void *snapshots,
+ struct smx_mimo_control_params p)
 {
-  int64_t item = GLOBAL_ID, i = peel (&item, p.N / 2), j = i + p.N / 2;
-  int64_t batch = item, head = peel (&batch, p.H);
-  if (batch >= p.B)
-    return;
-  int slot = find_slot (indices, p.slots, batch);
+  int64_t unit = GLOBAL_ID, i = peel (&unit, p.R ? p.R : 1);
+  int64_t batch = unit, head = peel (&batch, p.H);
+  int slot = batch < p.B ? slot_of (indices, p.slots, batch) : -1;
   if (slot < 0)
     return;
-  struct rates rates = find_rates (
-      p.activation,
-      load_either (dt, p.rates.dt.dtype, AT3 (p.rates.dt, batch, 0, head))
-          + real_at (dt_bias, p.dt_bias, AT1 (p.dt_bias, head)),
-      load_either (a, p.rates.a.dtype, AT3 (p.rates.a, batch, 0, head)),
-      load_either (trap, p.rates.trap.dtype,
-                   AT3 (p.rates.trap, batch, 0, head)));
-  if (i == 0)
+  int64_t count = SMX_MIMO_ROTATIONS + 2 * p.R;
+  controls += p.controls + unit * p.slots.tokens * count;
+  real bias = dt_bias ? dt_bias[AT1 (p.dt_bias, head)] : 0;
+  real phase = phase_in ? phase_in[AT3 (p.phase_in, slot, head, i)] : 0;
+  for (int t = 0; t < p.slots.tokens; t++, controls += count)
     {
-      weights += p.weights + item * SMX_MIMO_WEIGHTS;
-      weights[SMX_MIMO_DECAY] = exp (rates.log_decay);
-      weights[SMX_MIMO_X_WEIGHT] = rates.lambda * rates.delta;
-      weights[SMX_MIMO_LAST_X_WEIGHT]
-          = exp (rates.log_decay) * rates.rest * rates.delta;
-    }
-  real phase = 0;
-  if (i < p.R)
-    {
-      real theta = load_either (angle, p.angle.dtype,
-                                AT4 (p.angle, batch, 0, head, i));
-      real before
-          = real_at (phase_in, p.phase_in, AT3 (p.phase_in, slot, head, i));
-      phase = wrapped (turns_of (before) + phase_step (theta, rates.delta));
-      if (p.phase_out.dtype)
-        phase_out[AT3 (p.phase_out, slot, head, i)] = radians_of (phase);
-    }
-  struct pair by = cos_sin (phase);
-  int64_t group = quotient (head, p.group_heads), part = p.M * p.N;
-  keys += p.keys + item * SMX_MIMO_KEYS * part;
-  for (int m = 0; m < p.M; m++, keys += p.N)
-    {
-      struct pair q
-          = { load (c, AT4 (p.c, batch, group, i, m))
-                  + real_at (c_bias, p.c_bias, AT3 (p.c_bias, head, i, m)),
-              load (c, AT4 (p.c, batch, group, j, m))
-                  + real_at (c_bias, p.c_bias, AT3 (p.c_bias, head, j, m)) };
-      struct pair k
-          = { load (b, AT4 (p.b, batch, group, i, m))
-                  + real_at (b_bias, p.b_bias, AT3 (p.b_bias, head, i, m)),
-              load (b, AT4 (p.b, batch, group, j, m))
-                  + real_at (b_bias, p.b_bias, AT3 (p.b_bias, head, j, m)) };
-      struct pair last = {
-        real_at (last_k_in, p.last_k_in, AT4 (p.last_k_in, slot, head, i, m)),
-        real_at (last_k_in, p.last_k_in, AT4 (p.last_k_in, slot, head, j, m))
-      };
-      if (i < p.R)
+      real theta = p.R ? load_either (angle, p.angle.dtype,
+                                      AT4 (p.angle, batch, t, head, i))
+                       : 0;
+      struct rates rates = find_rates (
+          p.activation,
+          load_either (dt, p.rates.dt.dtype, AT3 (p.rates.dt, batch, t, head))
+              + bias,
+          load_either (a, p.rates.a.dtype, AT3 (p.rates.a, batch, t, head)),
+          load_either (trap, p.rates.trap.dtype,
+                       AT3 (p.rates.trap, batch, t, head)));
+      if (i == 0)
         {
-          q = rotate (q, by);
-          k = rotate (k, by);
+          real decay = exp (rates.log_decay);
+          controls[SMX_MIMO_DECAY] = decay;
+          controls[SMX_MIMO_X_WEIGHT] = rates.lambda * rates.delta;
+          controls[SMX_MIMO_LAST_X_WEIGHT] = decay * rates.rest * rates.delta;
         }
-      keys[SMX_MIMO_Q * part + i] = q.x;
-      keys[SMX_MIMO_Q * part + j] = q.y;
-      keys[SMX_MIMO_K * part + i] = k.x;
-      keys[SMX_MIMO_K * part + j] = k.y;
-      keys[SMX_MIMO_LAST_K * part + i] = last.x;
-      keys[SMX_MIMO_LAST_K * part + j] = last.y;
-      if (!p.last_k_out.dtype)
+      if (!p.R)
         continue;
-      last_k_out[AT4 (p.last_k_out, slot, head, i, m)] = k.x;
-      last_k_out[AT4 (p.last_k_out, slot, head, j, m)] = k.y;
+      real turns
+          = wrapped (turns_of (phase) + phase_step (theta, rates.delta));
+      struct pair by = cos_sin (turns);
+      controls[SMX_MIMO_ROTATIONS + 2 * i] = by.x;
+      controls[SMX_MIMO_ROTATIONS + 2 * i + 1] = by.y;
+      phase = radians_of (turns);
+      int marked = snapshot_slot (snapshots, p.slots, batch, t);
+      if (marked >= 0 && phase_out)
+        phase_out[AT3 (p.phase_out, marked, head, i)] = phase;
     }
+  if (phase_out)
+    phase_out[AT3 (p.phase_out, slot, head, i)] = phase;
 }
 
 #endif
+#if HAS_STEP
 
-/* What a tile's rows give the state: mimo_x[m] times the weighted x, or
-   last_x.  */
-struct __attribute__ ((aligned (16))) tile
+struct tensors
 {
-  real input[THREADS], last[THREADS];
-  real parts[ROWS * THREADS]; /* [rows,lanes] */
+  GLOBAL const element *b, *c, *x, *z;
+  GLOBAL const real *controls; /* the token's */
+  GLOBAL const real *b_bias, *c_bias, *mimo_x, *mimo_z, *mimo_o, *d;
+  GLOBAL const real *norm_weight, *last_k_in, *last_x_in;
+  GLOBAL real *last_k_out, *last_x_out;
+};
+
+/* Of one rank.  INPUT and LAST are the weighted v and last_v.  The row's y is
+   the sum over the ranks of O times FACTOR and the norm's scale.  */
+struct __attribute__ ((aligned (16))) row
+{
+  real input, last, o, factor;
+};
+
+struct __attribute__ ((aligned (16))) stage
+{
+  real keys[SMX_MIMO_STEP_KEYS (THREADS)];         /* [M,3,pitch] */
+  struct row rows[SMX_MIMO_STEP_INPUTS (THREADS)]; /* [M,padded_rows] */
+  real parts[ROWS * THREADS];
+  real scales[SMX_MIMO_MOST_RANK];
+  real decay;
+};
+
+/* Where a rank's keys start.  k and last_k change places at each token.  */
+
+FUNCTION int
+q_start (struct smx_step_shape p, int m)
+{
+  return 3 * m * p.pitch;
+}
+
+FUNCTION int
+k_start (struct smx_step_shape p, int m, int t)
+{
+  return (3 * m + 1 + (t & 1)) * p.pitch;
+}
+
+FUNCTION int
+padded_rows (struct smx_step_shape p)
+{
+  return (p.P + ROWS - 1) & -ROWS;
+}
+
+/* What a work-item stages: a row, or the entries I and I + N/2 of the keys, of
+   rank M.  */
+struct item
+{
+  uint32_t m, i;
+};
+
+/* Number INDEX, where each rank has COUNT.  */
+FUNCTION struct item
+item_at (int index, int count)
+{
+  struct item item = { (uint32_t)index / (uint32_t)count, (uint32_t)index };
+  item.i -= item.m * (uint32_t)count;
+  return item;
+}
+
+struct pair_inputs
+{
+  fetched b[2], c[2];
+  real b_bias[2], c_bias[2], last_k[2];
+  struct pair by;
+};
+
+FUNCTION struct pair_inputs
+fetch_pair (struct smx_mimo_step_params p, struct tensors from,
+            struct place at, uint32_t t, struct item item)
+{
+  struct pair_inputs given = { { 0 } };
+  if ((int)item.m >= p.M || !has_slot (at))
+    return given;
+  uint32_t half_n = (uint32_t)p.shape.N / 2;
+  UNROLL
+  for (int j = 0; j < 2; j++)
+    {
+      uint32_t i = item.i + j * half_n;
+      given.b[j] = from.b[AT4 (p.b, at.batch, t, at.group, i)
+                          + item.m * p.b.stride[4]];
+      given.c[j] = from.c[AT4 (p.c, at.batch, t, at.group, i)
+                          + item.m * p.c.stride[4]];
+      if (from.b_bias)
+        given.b_bias[j] = from.b_bias[AT3 (p.b_bias, at.head, i, item.m)];
+      if (from.c_bias)
+        given.c_bias[j] = from.c_bias[AT3 (p.c_bias, at.head, i, item.m)];
+      if (from.last_k_in && t == 0)
+        given.last_k[j] = from.last_k_in[AT4 (p.last_k_in, (uint32_t)at.slot,
+                                              at.head, i, item.m)];
+    }
+  if ((int)item.i < p.R)
+    {
+      given.by.x = from.controls[SMX_MIMO_ROTATIONS + 2 * item.i];
+      given.by.y = from.controls[SMX_MIMO_ROTATIONS + 2 * item.i + 1];
+    }
+  return given;
+}
+
+FUNCTION void
+store_last_k (struct smx_mimo_step_params p, struct tensors from,
+              struct place at, int slot, struct item item, struct pair k)
+{
+  if (slot < 0 || !from.last_k_out)
+    return;
+  GLOBAL real *to
+      = from.last_k_out
+        + AT4 (p.last_k_out, (uint32_t)slot, at.head, item.i, item.m);
+  to[0] = k.x;
+  to[(uint32_t)p.shape.N / 2 * p.last_k_out.stride[2]] = k.y;
+}
+
+/* Returns k.  */
+FUNCTION struct pair
+stage_pair (LOCAL real *keys, struct smx_mimo_step_params p, int t,
+            struct item item, struct pair_inputs given)
+{
+  struct pair k = { value_of (given.b[0], TYPE) + given.b_bias[0],
+                    value_of (given.b[1], TYPE) + given.b_bias[1] };
+  struct pair q = { value_of (given.c[0], TYPE) + given.c_bias[0],
+                    value_of (given.c[1], TYPE) + given.c_bias[1] };
+  if ((int)item.i < p.R)
+    {
+      k = rotate (k, given.by);
+      q = rotate (q, given.by);
+    }
+  int m = (int)item.m;
+  UNROLL
+  for (int j = 0; j < 2; j++)
+    {
+      LOCAL real *entry
+          = keys + key_index (p.shape, (int)item.i + j * (p.shape.N / 2));
+      entry[q_start (p.shape, m)] = j ? q.y : q.x;
+      entry[k_start (p.shape, m, t)] = j ? k.y : k.x;
+      if (t == 0)
+        entry[k_start (p.shape, m, -1)] = given.last_k[j];
+    }
+  return k;
+}
+
+struct row_inputs
+{
+  fetched x, z, earlier_x;
+  real last_x, d, mimo_x, mimo_z, mimo_o, norm_weight;
+  real decay, x_weight, last_weight;
+};
+
+FUNCTION struct row_inputs
+fetch_row (struct smx_mimo_step_params p, struct tensors from, struct place at,
+           uint32_t t, struct item item)
+{
+  struct row_inputs given = { 0 };
+  if ((int)item.m >= p.M || (int)item.i >= p.shape.P || !has_slot (at))
+    return given;
+  GLOBAL const element *x = from.x + AT4 (p.x, at.batch, t, at.head, item.i);
+  given.x = *x;
+  if (t > 0)
+    given.earlier_x = x[-p.x.stride[1]];
+  else if (from.last_x_in)
+    given.last_x = from.last_x_in[AT3 (p.last_x_in, (uint32_t)at.slot, at.head,
+                                       item.i)];
+  if (from.z)
+    given.z = from.z[AT4 (p.z, at.batch, t, at.head, item.i)];
+  if (from.d)
+    given.d = from.d[AT2 (p.d, at.head, item.i)];
+  given.mimo_x = from.mimo_x[AT3 (p.mimo_x, at.head, item.m, item.i)];
+  given.mimo_o = from.mimo_o[AT3 (p.mimo_o, at.head, item.m, item.i)];
+  given.mimo_z
+      = from.mimo_z ? from.mimo_z[AT3 (p.mimo_z, at.head, item.m, item.i)] : 1;
+  given.norm_weight
+      = from.norm_weight
+            ? from.norm_weight[AT2 (p.norm_weight, at.head, item.i)]
+            : 1;
+  given.decay = from.controls[SMX_MIMO_DECAY];
+  given.x_weight = from.controls[SMX_MIMO_X_WEIGHT];
+  given.last_weight = from.controls[SMX_MIMO_LAST_X_WEIGHT];
+  return given;
+}
+
+FUNCTION struct row
+row_of (struct tensors from, int t, struct row_inputs given)
+{
+  real v = given.mimo_x * value_of (given.x, TYPE);
+  real last_x = t > 0 ? value_of (given.earlier_x, TYPE) : given.last_x;
+  real z = given.mimo_z * value_of (given.z, TYPE);
+  struct row row
+      = { given.x_weight * v, given.last_weight * given.mimo_x * last_x,
+          from.d ? given.d * v : 0,
+          (from.z ? z * quick_sigmoid (z) : 1) * given.mimo_o
+              * given.norm_weight };
+  return row;
+}
+
+/* Also stores k in the slots MARKED and ENDING.  */
+FUNCTION void
+stage_token (LOCAL struct stage *stage, struct smx_mimo_step_params p,
+             struct tensors from, struct place at, int t, int marked,
+             int ending)
+{
+  int half_n = p.shape.N / 2, rows = padded_rows (p.shape), index = LOCAL_ID;
+  do
+    {
+      struct item pair = item_at (index, half_n), row = item_at (index, rows);
+      struct pair_inputs pair_given = fetch_pair (p, from, at, t, pair);
+      struct row_inputs row_given = fetch_row (p, from, at, t, row);
+      if ((int)pair.m < p.M)
+        {
+          struct pair k = stage_pair (stage->keys, p, t, pair, pair_given);
+          store_last_k (p, from, at, marked, pair, k);
+          store_last_k (p, from, at, ending, pair, k);
+        }
+      if ((int)row.m < p.M)
+        stage->rows[index] = row_of (from, t, row_given);
+      if (index == 0)
+        stage->decay = row_given.decay;
+      index += LOCAL_SIZE;
+    }
+  while (index < p.M * half_n || index < p.M * rows);
+  int padding = ALIGNED ? 0 : p.shape.pitch - p.shape.N;
+  for (int key = LOCAL_ID; key < 3 * p.M; key += LOCAL_SIZE)
+    for (int i = 0; i < padding; i++)
+      stage->keys[key * p.shape.pitch + p.shape.N + i] = 0;
+}
+
+/* A work-item's part of the state, widened.  */
+struct entries
+{
+  real at[ROWS][WIDTH];
 };
 
 FUNCTION void
-add_outer (struct vec4 *state, LOCAL const real *values, struct vec4 key)
+add_outer_products (struct entries *state, struct smx_step_shape p,
+                    struct place at, LOCAL const struct stage *stage, int m,
+                    int t)
 {
+  real k[WIDTH], last_k[WIDTH];
+  load_key (k, stage->keys + k_start (p, m, t), p, at);
+  load_key (last_k, stage->keys + k_start (p, m, t - 1), p, at);
+  LOCAL const struct row *rows
+      = stage->rows + m * padded_rows (p) + at.top + at.first;
   UNROLL
-  for (int i = 0; i < ROWS; i += 4)
+  for (int i = 0; i < ROWS; i++)
     {
-      struct vec4 four;
-      unpack4 (*(LOCAL const real4 *)(values + i), four.at);
+      real input = rows[i].input, last = rows[i].last;
       UNROLL
-      for (int j = 0; j < 4; j++)
-        state[i + j] = add_product (state[i + j], key, vec4_of (four.at[j]));
+      for (int j = 0; j < WIDTH; j++)
+        state->at[i][j] = state->at[i][j] + last * last_k[j] + input * k[j];
     }
 }
 
-#if HAS_STEP
-
-/* A work-group owns a head, and takes it in the tiles of step.h.  Its first
-   work-items also own a row each, whose o they gather in ROWS, [B,H,M,P].  */
-KERNEL (mimo_step)
-(GLOBAL const stored *state_in, GLOBAL stored *state_out,
- GLOBAL const real *keys, GLOBAL const real *weights, GLOBAL const element *x,
- GLOBAL const real *mimo_x, GLOBAL const real *d, GLOBAL const real *last_x_in,
- GLOBAL real *last_x_out, GLOBAL real *rows, GLOBAL const element *z,
- GLOBAL const real *mimo_z, GLOBAL const real *mimo_o,
- GLOBAL const real *norm_weight, GLOBAL element *y, GLOBAL const void *indices,
- struct smx_mimo_step_params p)
+/* Updates and stores HELD, and adds its products with q to the rows' o.  The
+   whole group calls this.  */
+FUNCTION void
+update_tile (struct held *held, struct smx_mimo_step_params p, struct place at,
+             LOCAL struct stage *stage, int t, int marked,
+             GLOBAL stored *state_out)
 {
-  LOCAL_ARRAY struct tile tile;
-  LOCAL_ARRAY real scales[SMX_MIMO_MOST_RANK];
-  int P = (int)p.shape.P, N = (int)p.shape.N, M = (int)p.M;
-  int lane_bits = (int)p.shape.lane_bits, lanes = 1 << lane_bits;
-  int lane = LOCAL_ID & (lanes - 1), first = (LOCAL_ID >> lane_bits) * ROWS;
-  int height = (LOCAL_SIZE >> lane_bits) * ROWS, top = 0, left = 0;
-  int64_t batch = GROUP_ID, head = peel (&batch, p.shape.H);
-  int slot = find_slot (indices, p.shape.slots, batch);
-  /* A return before these barriers would be miscompiled by PoCL 3.1.  */
-  P = slot < 0 ? 0 : P;
-  int64_t part = (int64_t)M * N;
-  int64_t head_keys = p.keys + GROUP_ID * SMX_MIMO_KEYS * part;
-  weights += p.weights + GROUP_ID * SMX_MIMO_WEIGHTS;
-  rows += p.rows + GROUP_ID * M * P;
+  bool is_inside = has_columns (p.shape, at) && at.top + at.first < p.shape.P;
+  struct entries state;
+  UNROLL
+  for (int i = 0; i < ROWS; i++)
+    {
+      UNROLL
+      for (int j = 0; j < WIDTH; j++)
+        state.at[i][j] = stage->decay * held_entry (held[i], j);
+    }
+  NO_UNROLL
+  for (int m = 0; is_inside && m < p.M; m++)
+    add_outer_products (&state, p.shape, at, stage, m, t);
+  UNROLL
+  for (int i = 0; i < ROWS; i++)
+    held[i] = held_of (state.at[i]);
+  store_state (held, p.shape, at, t, marked, state_out);
+
+  int m = 0, row = at.top + LOCAL_ID;
   do
     {
-      int row = top + LOCAL_ID, m = 0;
-      bool has_row = LOCAL_ID < height && row < P;
-      struct cursor at = cursor_at (p.shape, slot, (uint32_t)head, top + first,
-                                    left + 4 * lane);
-      at.rows = P - top - first;
-      int64_t own_keys = head_keys + left + 4 * lane;
-      struct held4 held[ROWS];
-      load_state (held, p.shape, at, state_in);
-      real input = has_row ? load (x, AT4 (p.x, batch, 0, head, row)) : 0;
-      real last = has_row && p.last_x_in.dtype
-                      ? last_x_in[AT3 (p.last_x_in, slot, head, row)]
-                      : 0;
-      struct vec4 state[ROWS];
-      widen_state (state, p.shape, held);
-      UNROLL
-      for (int i = 0; i < ROWS; i++)
-        state[i] = add_product (vec4_of (0), state[i],
-                                vec4_of (weights[SMX_MIMO_DECAY]));
-      do
+      real q[WIDTH], sums[ROWS] = { 0 };
+      if (is_inside)
         {
-          real up = has_row ? mimo_x[AT3 (p.mimo_x, head, m, row)] : 0;
-          tile.input[LOCAL_ID] = up * weights[SMX_MIMO_X_WEIGHT] * input;
-          tile.last[LOCAL_ID] = up * weights[SMX_MIMO_LAST_X_WEIGHT] * last;
-          if (has_row && left == 0)
-            rows[m * P + row]
-                = p.d.dtype ? d[AT2 (p.d, head, row)] * up * input : 0;
-          BARRIER ();
-          int64_t key = own_keys + (int64_t)m * N;
-          if (at.columns > 0)
-            {
-              add_outer (state, tile.input + first,
-                         load_wide_vec4 (keys, key + SMX_MIMO_K * part, 1,
-                                         at.columns));
-              add_outer (state, tile.last + first,
-                         load_wide_vec4 (keys, key + SMX_MIMO_LAST_K * part, 1,
-                                         at.columns));
-            }
-          BARRIER ();
-        }
-      while (++m < M);
-      UNROLL
-      for (int i = 0; i < ROWS; i++)
-        if (p.shape.state_out.dtype && i < at.rows && at.columns > 0)
-          store_stored4 (state_out, p.shape.state_out.dtype,
-                         at.state_out + i * p.shape.state_out.stride[2],
-                         p.shape.state_out.stride[3], at.columns, state[i]);
-      m = 0;
-      do
-        {
-          struct vec4 q = vec4_of (0);
-          if (at.columns > 0)
-            q = load_wide_vec4 (keys,
-                                own_keys + SMX_MIMO_Q * part + (int64_t)m * N,
-                                1, at.columns);
+          load_key (q, stage->keys + q_start (p.shape, m), p.shape, at);
           UNROLL
           for (int i = 0; i < ROWS; i++)
-            {
-              real sum = 0;
-              UNROLL
-              for (int j = 0; j < 4; j++)
-                sum += j < at.columns ? state[i].at[j] * q.at[j] : 0;
-              tile.parts[((first + i) << lane_bits) + lane] = sum;
-            }
-          BARRIER ();
-          if (has_row)
-            rows[m * P + row] += add_parts (
-                tile.parts + (LOCAL_ID << lane_bits), lanes, LOCAL_ID);
-          BARRIER ();
+            sums[i] = dot_part (state.at[i], q, p.shape, at);
         }
-      while (++m < M);
-      left += 4 * lanes;
-      if (left >= N)
-        left = 0, top += height;
+      share_parts (stage->parts, sums, p.shape, at);
+      BARRIER ();
+      if (LOCAL_ID < tile_height (p.shape) && row < p.shape.P)
+        stage->rows[m * padded_rows (p.shape) + row].o
+            += add_parts (stage->parts, p.shape, LOCAL_ID);
+      BARRIER ();
     }
-  while (top < P);
+  while (++m < p.M);
+}
 
-  GLOBAL_BARRIER ();
-  if (LOCAL_ID < M)
+FUNCTION real
+scale_of (LOCAL const struct stage *stage, struct smx_mimo_step_params p,
+          int m)
+{
+  LOCAL const struct row *rows = stage->rows + m * padded_rows (p.shape);
+  real squares = 0;
+  for (int row = 0; row < p.shape.P; row++)
+    squares += rows[row].o * rows[row].o;
+  return quick_inverse_root (squares / (real)p.shape.P + real_of (p.eps));
+}
+
+FUNCTION void
+finish_row (LOCAL const struct stage *stage, struct smx_mimo_step_params p,
+            struct tensors from, struct place at, uint32_t t, uint32_t row,
+            int marked, int ending, GLOBAL element *y)
+{
+  real x = load (from.x, AT4 (p.x, at.batch, t, at.head, row)), sum = 0;
+  for (int m = 0; m < p.M; m++)
     {
-      real squares = 0;
-      for (int row = 0; p.output.norm_weight.dtype && row < P; row++)
-        squares += rows[LOCAL_ID * P + row] * rows[LOCAL_ID * P + row];
-      scales[LOCAL_ID]
-          = p.output.norm_weight.dtype ? norm_scale (p.output, squares, P) : 1;
+      LOCAL const struct row *own
+          = stage->rows + m * padded_rows (p.shape) + row;
+      sum += own->o * stage->scales[m] * own->factor;
     }
-  BARRIER ();
-  struct output_data data = { z, mimo_z, mimo_o, norm_weight };
-  for (int row = LOCAL_ID; row < P; row += LOCAL_SIZE)
+  store (y, AT4 (p.y, at.batch, t, at.head, row), sum);
+  if (marked >= 0 && from.last_x_out)
+    from.last_x_out[AT3 (p.last_x_out, (uint32_t)marked, at.head, row)] = x;
+  if (ending >= 0 && from.last_x_out)
+    from.last_x_out[AT3 (p.last_x_out, (uint32_t)ending, at.head, row)] = x;
+}
+
+/* A work-group owns a head, and takes it in the tiles of step.h.  With more
+   than one token, there is only one.  */
+KERNEL_PREFETCHING (mimo_step)
+(GLOBAL const stored *state_in, GLOBAL stored *state_out,
+ GLOBAL const real *controls, GLOBAL const element *b, GLOBAL const element *c,
+ GLOBAL const element *x, GLOBAL const element *z, GLOBAL element *y,
+ GLOBAL const real *b_bias, GLOBAL const real *c_bias,
+ GLOBAL const real *mimo_x, GLOBAL const real *mimo_z,
+ GLOBAL const real *mimo_o, GLOBAL const real *d,
+ GLOBAL const real *norm_weight, GLOBAL const real *last_k_in,
+ GLOBAL const real *last_x_in, GLOBAL real *last_k_out,
+ GLOBAL real *last_x_out, GLOBAL const void *indices,
+ GLOBAL const void *snapshots, struct smx_mimo_step_params p)
+{
+  LOCAL_ARRAY struct stage stage;
+  int T = p.shape.slots.tokens, count = SMX_MIMO_ROTATIONS + 2 * p.R, t = 0;
+  struct tensors from = { b,
+                          c,
+                          x,
+                          z,
+                          controls + p.controls + GROUP_ID * T * count,
+                          b_bias,
+                          c_bias,
+                          mimo_x,
+                          mimo_z,
+                          mimo_o,
+                          d,
+                          norm_weight,
+                          last_k_in,
+                          last_x_in,
+                          last_k_out,
+                          last_x_out };
+  struct place at = find_place (p.shape, indices, (uint32_t)GROUP_ID);
+  if (MAY_LEAVE && at.slot < 0)
+    return;
+  prefetch_patch (state_in, own_patch (p.shape, p.shape.state_in, at, at.slot),
+                  ROWS);
+  AWAIT_EARLIER_KERNELS ();
+
+  struct held state[ROWS];
+  load_patch (state, state_in,
+              own_patch (p.shape, p.shape.state_in, at, at.slot), ROWS);
+  do
     {
-      real sum = 0;
-      for (int m = 0; m < M; m++)
+      int marked = marked_slot (p.shape, at, snapshots, t);
+      int ending = t == T - 1 ? at.slot : -1;
+      stage_token (&stage, p, from, at, t, marked, ending);
+      BARRIER ();
+      at.top = 0;
+      do
         {
-          struct factors f
-              = factors_at (p.output, data, batch, 0, head, m, row);
-          sum += rows[m * P + row] * scales[m] * f.gate * f.down * f.weight;
+          if (at.top > 0)
+            load_patch (state, state_in,
+                        own_patch (p.shape, p.shape.state_in, at, at.slot),
+                        ROWS);
+          update_tile (state, p, at, &stage, t, marked, state_out);
+          at.top += tile_height (p.shape);
         }
-      store (y, AT4 (p.output.y, batch, 0, head, row), sum);
-      if (p.last_x_out.dtype)
-        last_x_out[AT3 (p.last_x_out, slot, head, row)]
-            = load (x, AT4 (p.x, batch, 0, head, row));
+      while (at.top < p.shape.P);
+      if (LOCAL_ID < p.M)
+        stage.scales[LOCAL_ID]
+            = norm_weight ? scale_of (&stage, p, LOCAL_ID) : 1;
+      GLOBAL_BARRIER (); /* all have read last_x */
+      for (int row = LOCAL_ID; row < p.shape.P; row += LOCAL_SIZE)
+        finish_row (&stage, p, from, at, t, row, marked, ending, y);
+      BARRIER ();
+      from.controls += count;
     }
+  while (++t < T);
 }
 
 #endif

@@ -187,23 +187,6 @@ struct smx_ssd_term_params
   int64_t k_crosses;
 };
 
-/* The rows of a state that a work-item of a step holds.  */
-#define SMX_MAMBA2_STEP_ROWS(variant) ((variant) == SMX_NARROW_VARIANT ? 8 : 4)
-#define SMX_MAMBA3_STEP_ROWS 8
-
-/* The usual number of work-items in a group, and the most that share a row. */
-#define SMX_STEP_THREADS 128
-#define SMX_STEP_LANES 64
-
-struct smx_step_shape
-{
-  struct smx_view state_in, state_out;
-  struct smx_slots slots;
-  int64_t H, P, N, group_heads;
-  int64_t lane_bits; /* log2 of the work-items that share a row */
-  int64_t bands;     /* of a head's rows; a work-group holds one at a time */
-};
-
 /* What sets the step size and the decay.  */
 struct smx_mamba2_rates
 {
@@ -217,13 +200,6 @@ struct smx_mamba2_weight_params
   struct smx_mamba2_rates rates;
   struct smx_view weights, dt_grad;
   int64_t B, T, H;
-};
-
-struct smx_mamba2_step_params
-{
-  struct smx_mamba2_rates rates;
-  struct smx_step_shape shape;
-  struct smx_view b, c, x, d, z, y;
 };
 
 /* The last axis of `steps', [B,T,H,3].  */
@@ -303,29 +279,6 @@ struct smx_mamba3_final_params
 
   /* Only backward.  */
   struct smx_view final, phase_grads, final_phase_grads;
-};
-
-/* A view without the time axis, or a type: a step has too many tensors for
-   whole views.  Its buffer is null if it is absent.  */
-struct smx_slim_view
-{
-  int64_t offset;
-  int64_t stride[3];
-};
-
-/* The most work-items in a step's group.  */
-#define SMX_MAMBA3_STEP_THREADS(dtype) ((dtype) == SMX_F64 ? 64 : 256)
-
-struct smx_mamba3_step_params
-{
-  struct smx_step_shape shape;
-  struct smx_mamba3_activation activation;
-  struct smx_slim_view b, c, x, z, y, dt, a, trap, angle;
-  struct smx_slim_view dt_bias, b_bias, c_bias, d;
-  struct smx_slim_view phase_in, last_k_in, last_x_in;
-  struct smx_slim_view phase_out, last_k_out, last_x_out;
-  int64_t dt_type, a_type, trap_type, angle_type;
-  int64_t R;
 };
 
 #endif

@@ -1,113 +1,153 @@
-/* One decoding step of SSD, for both Mambas:
-
-       state = decay state + input (x) k      y = state q
-
-   A work-item holds four columns at a time of ROWS rows of the P x N state;
-   the including file defines ROWS.  The work-items that share those rows are
-   their lanes.  An element is read and written by one work-item, so it may be
-   updated in place.  */
+/* The layout of SSD's decoding steps.  A work-group holds a tile of the P x N
+   state in registers: some rows, whole.  A work-item has WIDTH columns of ROWS
+   rows; the including file defines ROWS.  The work-items that share those rows
+   are their lanes.  An element is read and written by one work-item, so it may
+   be updated in place.  */
 
 #ifndef SMX_CL_SSD_STEP_H
 #define SMX_CL_SSD_STEP_H
 
 #include "cl/common/states.h"
 
-#include "cl/ssd/params.h"
+#include "cl/ssd/step_params.h"
 
-/* Where a work-item's next four columns lie in the first of its rows.  */
-struct cursor
+#define THREADS SMX_STEP_THREADS (SMX_DEVICE_CLASS, TYPE)
+
+struct place
 {
-  int64_t state_in, state_out;
-  int rows, columns; /* that are left */
+  uint32_t batch, head, group;
+  int slot;
+  int top;         /* the tile's first row */
+  int lane, first; /* the second is the work-item's first row in the tile */
 };
 
-FUNCTION void
-advance (struct cursor *at, struct smx_step_shape p, int columns)
+/* Of head number UNIT of all the sequences' heads.  */
+FUNCTION struct place
+find_place (struct smx_step_shape p, GLOBAL const void *indices, uint32_t unit)
 {
-  at->state_in += columns * (ALIGNED ? 1 : p.state_in.stride[3]);
-  at->state_out += columns * (ALIGNED ? 1 : p.state_out.stride[3]);
-  at->columns -= columns;
-}
-
-FUNCTION struct cursor
-cursor_at (struct smx_step_shape p, uint32_t slot, uint32_t head, uint32_t row,
-           int column)
-{
-  struct cursor at
-      = { AT3 (p.state_in, slot, head, row),
-          AT3 (p.state_out, slot, head, row), (int)p.P - (int)row, (int)p.N };
-  advance (&at, p, column);
+  struct place at;
+  at.batch = unit / (uint32_t)p.H;
+  at.head = unit - at.batch * (uint32_t)p.H;
+  at.group = at.head / (uint32_t)p.group_heads;
+  at.slot = find_slot (indices, p.slots, at.batch);
+  at.top = 0;
+  at.lane = LOCAL_ID & ((1 << p.lane_bits) - 1);
+  at.first = (LOCAL_ID >> p.lane_bits) * ROWS;
   return at;
 }
 
-FUNCTION void
-prefetch_state (struct smx_step_shape p, struct cursor at,
-                GLOBAL const stored *state_in)
+FUNCTION int
+tile_height (struct smx_step_shape p)
 {
-  int rows = p.state_in.dtype && at.columns > 0 ? at.rows : 0;
-  UNROLL
-  for (int i = 0; i < ROWS; i++, at.state_in += p.state_in.stride[2])
-    if (i < rows)
-      PREFETCH (state_in + at.state_in);
+  return 1 << p.height_bits;
 }
 
 FUNCTION void
-load_state (struct held4 *state, struct smx_step_shape p, struct cursor at,
-            GLOBAL const stored *state_in)
+forget_place (struct place *at)
 {
-  int rows = p.state_in.dtype && at.columns > 0 ? at.rows : 0;
-  UNROLL
-  for (int i = 0; i < ROWS; i++)
-    {
-      state[i] = held_zeros ();
-      if (i < rows)
-        state[i] = load_stored4 (state_in, at.state_in, p.state_in.stride[3],
-                                 at.columns);
-      at.state_in += p.state_in.stride[2];
-    }
+  FORGET (at->batch);
+  FORGET (at->head);
+  FORGET (at->group);
+  FORGET (at->slot);
+  FORGET (at->top);
+  FORGET (at->lane);
+  FORGET (at->first);
+}
+
+FUNCTION bool
+has_slot (struct place at)
+{
+  return MAY_LEAVE || at.slot >= 0;
+}
+
+/* Negative unless the states after token T have a snapshot.  */
+FUNCTION int
+marked_slot (struct smx_step_shape p, struct place at,
+             GLOBAL const void *snapshots, int t)
+{
+  return has_slot (at) ? snapshot_slot (snapshots, p.slots, at.batch, t) : -1;
+}
+
+FUNCTION struct patch
+own_patch (struct smx_step_shape p, struct smx_view4 state, struct place at,
+           int slot)
+{
+  return patch_of (state, slot, at.head, at.top + at.first, WIDTH * at.lane,
+                   p.P, p.N);
+}
+
+/* Stores STATE wherever it is wanted after token T.  */
+FUNCTION void
+store_state (const struct held *state, struct smx_step_shape p,
+             struct place at, int t, int marked, GLOBAL stored *state_out)
+{
+  if (marked >= 0)
+    store_patch (state, state_out, own_patch (p, p.state_out, at, marked),
+                 ROWS);
+  if (t == p.slots.tokens - 1)
+    store_patch (state, state_out, own_patch (p, p.state_out, at, at.slot),
+                 ROWS);
+}
+
+/* A key is a row of p.pitch numbers in local memory, padded with zeros.  The
+   lanes' first four entries lie side by side, and then any second four, so
+   that they are in different banks.  */
+FUNCTION int
+key_index (struct smx_step_shape p, int column)
+{
+  if (WIDTH == 4)
+    return column;
+  return (column >> 3 << 2) + (column & 3)
+         + (column & 4 ? p.pitch >> 3 << 2 : 0);
 }
 
 FUNCTION void
-widen_state (struct vec4 *state, struct smx_step_shape p,
-             const struct held4 *held)
+load_key (real *entries, LOCAL const real *key, struct smx_step_shape p,
+          struct place at)
 {
   UNROLL
-  for (int i = 0; i < ROWS; i++)
-    state[i] = widen_held4 (held[i], p.state_in.dtype);
+  for (int i = 0; i < WIDTH; i += 4)
+    unpack4 (*(LOCAL const real4 *)(key + 4 * at.lane + i * (p.pitch >> 3)),
+             entries + i);
 }
 
-/* Stores DECAY STATE + INPUTS (x) K, and adds its products with Q to SUMS.  */
-FUNCTION void
-update_state (const struct vec4 *state, struct smx_step_shape p,
-              struct cursor at, real decay, const real *inputs, struct vec4 k,
-              struct vec4 q, real *sums, GLOBAL stored *state_out)
+FUNCTION bool
+has_columns (struct smx_step_shape p, struct place at)
 {
-  int rows = p.state_out.dtype ? at.rows : 0;
-  UNROLL
-  for (int i = 0; i < ROWS; i++)
-    {
-      struct vec4 row = state[i];
-      UNROLL
-      for (int j = 0; j < 4; j++)
-        {
-          row.at[j] = decay * row.at[j] + inputs[i] * k.at[j];
-          if (ALIGNED || j < at.columns)
-            sums[i] += row.at[j] * q.at[j];
-        }
-      if (i < rows)
-        store_stored4 (state_out, p.state_out.dtype, at.state_out,
-                       p.state_out.stride[3], at.columns, row);
-      at.state_out += p.state_out.stride[2];
-    }
+  return WIDTH * at.lane < p.N;
 }
 
-/* The sum of the lanes' PARTS of a row's product.  Neighbouring rows start at
-   different places, and so in different banks.  */
+/* A lane's part of a ROW's product with Q.  */
 FUNCTION real
-add_parts (LOCAL const real *parts, int lanes, int row)
+dot_part (const real *row, const real *q, struct smx_step_shape p,
+          struct place at)
 {
   real sum = 0;
-  _Pragma ("unroll 8") for (int i = 0; i < lanes; i += 4)
+  UNROLL
+  for (int j = 0; j < WIDTH; j++)
+    if (ALIGNED || WIDTH * at.lane + j < p.N)
+      sum += row[j] * q[j];
+  return sum;
+}
+
+/* PARTS is [the tile's rows,lanes].  */
+FUNCTION void
+share_parts (LOCAL real *parts, const real *sums, struct smx_step_shape p,
+             struct place at)
+{
+  UNROLL
+  for (int i = 0; i < ROWS; i++)
+    parts[((at.first + i) << p.lane_bits) + at.lane] = sums[i];
+}
+
+/* Neighbouring rows start at different places, and so in different banks.  */
+FUNCTION real
+add_parts (LOCAL const real *parts, struct smx_step_shape p, int row)
+{
+  int lanes = 1 << p.lane_bits;
+  real sum = 0;
+  parts += row << p.lane_bits;
+  _Pragma ("unroll 4") for (int i = 0; i < lanes; i += 4)
   {
     real4 four = *(LOCAL const real4 *)(parts + ((i + 4 * row) & (lanes - 1)));
     sum += (four.x + four.y) + (four.z + four.w);

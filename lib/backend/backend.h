@@ -132,6 +132,9 @@ smx_simplified (seqmix_tensor tensor)
   return tensor;
 }
 
+/* The most tokens of a sequence in a step.  */
+#define SMX_MOST_STEP_TOKENS 8
+
 /* One checked call.  It has at least one token, though a packed sequence may
    be empty.  Every tensor is in the backend's memory or absent, and one with
    no elements is absent.  An absent tensor is all zeros, and so are the
@@ -153,13 +156,15 @@ struct smx_call
   /* In their place: i64 or i32 [S+1] in a GPU's memory, or absent.  S is at
      least 1, but the values are unchecked.  smx_sequence_of does not serve. */
   seqmix_tensor device_offsets;
-  /* Forward, T = 1 and not packed.  Only then may a state's output be its
-     input.  */
+  /* Forward, not packed, and of one token, or of the few that takes_step has
+     accepted.  Only then may a state's output be its input.  */
   bool step;
   /* Absent, but in a step that steps_in_place has accepted.  There it is each
      sequence's slot among the L of the states.  A sequence whose slot does not
      exist writes no state, and its outputs may be anything.  */
   seqmix_tensor indices;
+  /* Likewise, [B,T]: a slot for the states after each token, if it exists.  */
+  seqmix_tensor snapshots;
   /* Only in a layer's call may the gradient of an f32 input of a 16-bit call
      have the call's type.  */
   bool for_layer;
@@ -255,10 +260,14 @@ struct smx_backend
   seqmix_status (*move_rows) (struct smx_device *device,
                               const struct smx_move *move);
   seqmix_status (*run) (struct smx_device *device, struct smx_call *call);
-  /* ?  Whether it can run this step with indices, and with its states in the
-     types that they have.  Otherwise it gets wide copies.  */
+  /* ?  Whether its kernels for steps take a call of these sizes and this type.
+     If they do, they take fewer tokens too.  Null means those of one token. */
+  bool (*takes_step) (struct smx_device *device, const struct smx_call *call);
+  /* ?  Whether it can run this step with indices, with snapshots if it has
+     them, and with its states in the types that they have.  Otherwise it gets
+     wide copies.  */
   bool (*steps_in_place) (struct smx_device *device,
-                          const struct smx_call *call);
+                          const struct smx_call *call, bool has_snapshots);
 
   /* The rest are null where the memory is the host's.  */
 

@@ -46,10 +46,11 @@ run (struct smx_device *device, struct smx_call *call)
 
 /* Every kernel finds its states through slot_of, and reads any type.  */
 static bool
-steps_in_place (struct smx_device *device, const struct smx_call *call)
+steps_in_place (struct smx_device *device, const struct smx_call *call,
+                bool has_snapshots)
 {
   (void)device, (void)call;
-  return true;
+  return !has_snapshots;
 }
 
 const struct smx_backend smx_cpu_backend = {

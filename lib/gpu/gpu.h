@@ -74,9 +74,16 @@ smx_gpu_view (const seqmix_tensor *tensor)
 static inline struct smx_slots
 smx_gpu_slots (const struct smx_call *call)
 {
+  const seqmix_tensor *snapshots = &call->snapshots;
   struct smx_slots slots
-      = { call->indices.dtype, smx_gpu_offset (&call->indices),
-          call->indices.strides[0], call->sizes.L };
+      = { smx_gpu_offset (&call->indices),
+          call->indices.strides[0],
+          { smx_gpu_offset (snapshots),
+            { snapshots->strides[0], snapshots->strides[1] } },
+          (int32_t)call->indices.dtype,
+          (int32_t)snapshots->dtype,
+          (int32_t)call->sizes.L,
+          (int32_t)call->sizes.T };
   return slots;
 }
 
@@ -158,8 +165,10 @@ seqmix_status smx_gpu_move_rows (struct smx_device *device,
                                  const struct smx_move *move);
 seqmix_status smx_gpu_send (struct smx_device *device,
                             const seqmix_tensor *table, const int64_t *values);
+bool smx_gpu_takes_step (struct smx_device *device,
+                         const struct smx_call *call);
 bool smx_gpu_steps_in_place (struct smx_device *device,
-                             const struct smx_call *call);
+                             const struct smx_call *call, bool has_snapshots);
 void smx_gpu_close (struct smx_gpu *gpu);
 
 /* Each plugin defines the rest.  */

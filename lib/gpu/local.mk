@@ -35,6 +35,7 @@ gpu_kernels = \
   cl/mma/gemm.cl \
   cl/ssd/backward.cl \
   cl/ssd/mamba2.cl \
+  cl/ssd/mamba2_step.cl \
   cl/ssd/mamba3.cl \
   cl/ssd/mamba3_step.cl \
   cl/ssd/mimo.cl \
@@ -59,6 +60,7 @@ gpu_kernel_headers = \
   cl/common/quick_math.h \
   cl/common/raw_vector.h \
   cl/common/rotation.h \
+  cl/common/slots.h \
   cl/common/states.h \
   cl/common/tile.h \
   cl/common/tiling.h \
@@ -90,6 +92,7 @@ gpu_kernel_headers = \
   cl/mma/scores.h \
   cl/ssd/chunk.h \
   cl/ssd/fragments.h \
+  cl/ssd/mamba2_rates.h \
   cl/ssd/mamba3_discretize.h \
   cl/ssd/mamba3_states.h \
   cl/ssd/mimo_output.h \
@@ -99,6 +102,8 @@ gpu_kernel_headers = \
   cl/ssd/phase_steps.h \
   cl/ssd/qk_backward.h \
   cl/ssd/step.h \
+  cl/ssd/step_params.h \
+  cl/ssd/step_tokens.h \
   cl/training/params.h
 
 gpu_planners = \
@@ -146,6 +151,8 @@ gpu_planners = \
   lib/gpu/ssd/mimo_keys.c \
   lib/gpu/ssd/mimo_step.c \
   lib/gpu/ssd/mma.c \
+  lib/gpu/ssd/step.c \
+  lib/gpu/ssd/step.h \
   lib/gpu/ssd/ssd.h \
   lib/gpu/training/training.c
 

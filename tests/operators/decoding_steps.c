@@ -1,53 +1,77 @@
 /* The scans' steps at sizes on both sides of what a work-group holds at once,
-   with every state updated in place.  */
+   of one token and of several, with every state updated in place.  */
 
 #include "../trials.h"
 
+struct step
+{
+  int64_t T, rows, columns; /* the last two are the state's */
+  seqmix_dtype dtype, state_dtype;
+};
+
 static void
 check_step (struct tally *tally, seqmix_context *context,
-            const struct smx_operator *op, seqmix_dtype dtype,
-            const int64_t *state_shape)
+            const struct smx_operator *op, struct step step)
 {
-  struct smx_sizes sizes = { .B = 2, .T = 1, .H = 4, .G = 2 };
+  struct smx_sizes sizes = { .B = 2, .T = step.T, .H = 4, .G = 2 };
   if (has_delta_rule (op))
     {
-      sizes.K = state_shape[0];
-      sizes.V = state_shape[1];
+      sizes.K = step.rows;
+      sizes.V = step.columns;
     }
+  else if (op->id == SMX_MAMBA1_SCAN)
+    sizes = (struct smx_sizes){
+      .B = 5, .T = step.T, .C = step.rows, .G = 2, .N = step.columns / 2 + 4
+    };
   else
     {
-      sizes.P = state_shape[0];
-      sizes.N = state_shape[1];
+      sizes.P = step.rows;
+      sizes.N = step.columns;
     }
   if (op->id == SMX_KDN_SCAN)
     sizes.G = sizes.H;
   if (op->id == SMX_MIMO_SCAN)
-    sizes.M = 1 + sizes.P % 5;
+    sizes.M = 4 - sizes.P / 4 % 4;
   if (has_phase (op))
     sizes.R = sizes.N / 2 - 1;
-  struct trial_problem problem = full_problem (op, dtype, sizes);
+  struct trial_problem problem = full_problem (op, step.dtype, sizes);
   if (op->id == SMX_DELTA_SCAN)
     exclude_tensor (&problem, "kappa");
   problem.backward = false;
   problem.in_place = true;
+  problem.state_dtype = step.state_dtype;
   check_problem (tally, context, &problem);
 }
 
 static void
 test_device (seqmix_context *context, const seqmix_device_info *device)
 {
-  static const int64_t state_shapes[][2]
-      = { { 64, 128 }, { 128, 128 }, { 72, 132 }, { 70, 301 }, { 260, 12 } };
-  static const seqmix_dtype dtypes[] = { SEQMIX_F32, SEQMIX_BF16 };
+  static const int64_t shapes[][2]
+      = { { 64, 128 }, { 128, 128 }, { 72, 132 }, { 70, 301 },
+          { 260, 12 }, { 20, 24 },   { 30, 21 },  { 136, 264 } };
+  static const seqmix_dtype dtypes[][2] = { { SEQMIX_F32 },
+                                            { SEQMIX_BF16 },
+                                            { SEQMIX_BF16, SEQMIX_BF16 },
+                                            { SEQMIX_F16, SEQMIX_F16 } };
+  /* For these a slow device need not build the chunked kernels.  */
+  static const struct step few[] = { { 1, 64, 128, SEQMIX_F32, 0 },
+                                     { 1, 70, 62, SEQMIX_F32, 0 },
+                                     { 8, 20, 24, SEQMIX_F32, 0 },
+                                     { 3, 30, 22, SEQMIX_F32, 0 } };
   for (int id = 0; id < SMX_OPERATOR_COUNT; id++)
     {
       const struct smx_operator *op = smx_operators[id];
-      if (!is_scan (op))
+      if (!is_scan (op) && (op->id != SMX_MAMBA1_SCAN || is_slow (device)))
         continue;
       struct tally tally = { 0 };
-      for (int i = 0; i < (is_slow (device) ? 1 : 2); i++)
-        for (size_t j = 0; j < SMX_COUNT_OF (state_shapes); j++)
-          check_step (&tally, context, op, dtypes[i], state_shapes[j]);
+      for (size_t i = 0; i < SMX_COUNT_OF (few); i++)
+        check_step (&tally, context, op, few[i]);
+      for (size_t i = 0; !is_slow (device) && i < SMX_COUNT_OF (dtypes); i++)
+        for (size_t j = 0; j < 2 * SMX_COUNT_OF (shapes); j++)
+          check_step (&tally, context, op,
+                      (struct step){ j % 2 ? 2 + (int64_t)(i + j) % 7 : 1,
+                                     shapes[j / 2][0], shapes[j / 2][1],
+                                     dtypes[i][0], dtypes[i][1] });
       report_tally (&tally, device, "steps of %s in place", op->name);
     }
 }

@@ -43,7 +43,7 @@ check_on_mma (struct tally *tally, seqmix_context *context,
   start_trial (&trial, context, problem);
   bool passed = trial_check (&trial);
   if (passed
-      && (strcmp (trial.forward_path, "mma") != 0
+      && ((strcmp (trial.forward_path, "mma") != 0 && !took_step (&trial))
           || (problem->backward && strcmp (trial.backward_path, "mma") != 0)))
     {
       tap_note ("the path is not mma");

@@ -31,7 +31,7 @@ finish_gated (struct tally *tally, struct trial *trial,
 {
   bool passed = trial_check (trial);
   if (!strstr (device->description, "(sm_7"))
-    passed &= on_tensor_cores (trial->forward_path)
+    passed &= (took_step (trial) || on_tensor_cores (trial->forward_path))
               && on_tensor_cores (trial->backward_path);
   finish_trial (tally, trial, passed);
 }

@@ -78,7 +78,7 @@ prepare (struct job *job, const struct smx_operator *op, const void *args,
     if (op->tensors[i].role == SMX_OFFSETS)
       job->offsets = *smx_tensor_in (&job->args, &op->tensors[i]);
   job->call.step
-      = !grads && job->call.sizes.T == 1 && !smx_present (&job->offsets);
+      = !smx_present (&job->offsets) && smx_is_step (context, &job->call);
   return SEQMIX_OK;
 }
 

@@ -1,7 +1,8 @@
 /* Runs a call whose states lie in chosen slots, or in 16 bits.  A backend's
-   step may take those as they are.  Otherwise the states are gathered into
-   wide copies, the call runs on those, and they are scattered back.  For
-   snapshots it is cut in time, and they are scattered after each piece too. */
+   step may take those as they are, and snapshots too.  Otherwise the states
+   are gathered into wide copies, the call runs on those, and they are
+   scattered back.  For snapshots it is cut in time, and they are scattered
+   after each piece too. */
 
 #include "core/calls/routes.h"
 
@@ -36,6 +37,35 @@ has_narrow_state (const struct smx_call *call)
   return false;
 }
 
+static bool
+continues_state (const struct smx_call *call)
+{
+  for (size_t i = 0; i < call->op->tensor_count; i++)
+    {
+      const struct smx_tensor_spec *spec = &call->op->tensors[i];
+      const seqmix_tensor *tensor = smx_tensor_in (call->args, spec);
+      if (spec->role == SMX_STATE_IN && smx_present (tensor)
+          && smx_elements (tensor) > 0)
+        return true;
+    }
+  return false;
+}
+
+/* With no state to read, several tokens are quicker as one chunk.  */
+bool
+smx_is_step (seqmix_context *context, const struct smx_call *call)
+{
+  struct smx_device *device = context->device;
+  int64_t T = call->sizes.T;
+  if (call->grads || call->offsets || smx_present (&call->device_offsets)
+      || T < 1 || T > SMX_MOST_STEP_TOKENS
+      || (T > 1 && !continues_state (call)))
+    return false;
+  return device->backend->takes_step
+             ? device->backend->takes_step (device, call)
+             : T == 1;
+}
+
 bool
 smx_copies_states (seqmix_context *context, const struct smx_call *call,
                    const struct smx_routes *routes)
@@ -43,9 +73,9 @@ smx_copies_states (seqmix_context *context, const struct smx_call *call,
   struct smx_device *device = context->device;
   if (!smx_present (&routes->indices) && !has_narrow_state (call))
     return false;
-  return !call->step || smx_present (&routes->snapshots)
-         || !device->backend->steps_in_place
-         || !device->backend->steps_in_place (device, call);
+  return !call->step || !device->backend->steps_in_place
+         || !device->backend->steps_in_place (
+             device, call, smx_present (&routes->snapshots));
 }
 
 static seqmix_status
@@ -63,7 +93,7 @@ copy (const struct router *router, const seqmix_tensor *to,
                                  : smx_copy (router->context, to, from);
 }
 
-/* *INDICES, which has one axis, goes to ROOM if it is in the wrong memory.  */
+/* *INDICES goes to ROOM if it is in the wrong memory.  */
 static seqmix_status
 send (const struct router *router, seqmix_tensor *indices,
       const seqmix_tensor *room)
@@ -73,7 +103,7 @@ send (const struct router *router, seqmix_tensor *indices,
     return SEQMIX_OK;
   *indices = *room;
   return router->call->measuring
-             ? smx_prepare_sending (router->context, given.shape[0])
+             ? smx_prepare_sending (router->context, smx_elements (&given))
              : smx_send_indices (router->context, room, &given);
 }
 
@@ -161,8 +191,7 @@ run_piece (struct router *router, int64_t start, int64_t length)
   struct smx_args args;
   piece.args = memcpy (&args, call->args, call->op->args_size);
   piece.sizes.T = length;
-  piece.step
-      = length == 1 && !call->offsets && !smx_present (&call->device_offsets);
+  piece.step = smx_is_step (router->context, &piece);
   for (size_t i = 0; i < call->op->tensor_count; i++)
     {
       seqmix_tensor *tensor = smx_tensor_in (&args, &call->op->tensors[i]);
@@ -261,6 +290,20 @@ may_lack_slots (const seqmix_tensor *indices)
   return smx_present (indices) && indices->memory != SEQMIX_HOST;
 }
 
+/* The backend's step finds the slots itself.  */
+static seqmix_status
+run_in_place (const struct router *router)
+{
+  struct smx_call *call = router->call;
+  seqmix_tensor snapshots = router->routes->snapshots, room = { 0 };
+  if (smx_needs_staging (router->context, &snapshots))
+    room = smx_take (&call->scratch, SEQMIX_I64, 2, snapshots.shape);
+  SMX_TRY (send (router, &snapshots, &room));
+  call->indices = smx_simplified (router->indices);
+  call->snapshots = smx_simplified (snapshots);
+  return router->context->device->backend->run (router->context->device, call);
+}
+
 seqmix_status
 smx_run_routed (seqmix_context *context, struct smx_call *call,
                 const struct smx_routes *routes, bool masks)
@@ -271,10 +314,7 @@ smx_run_routed (seqmix_context *context, struct smx_call *call,
   struct router router = { context, call, routes, .indices = routes->indices };
   seqmix_tensor room = take_room (&router, &routes->indices, call->sizes.S);
   SMX_TRY (send (&router, &router.indices, &room));
-  call->indices
-      = copies ? (seqmix_tensor){ 0 } : smx_simplified (router.indices);
-  SMX_TRY (copies ? run_on_copies (&router)
-                  : smx_run_in_stretches (context, call));
+  SMX_TRY (copies ? run_on_copies (&router) : run_in_place (&router));
   if (masks && may_lack_slots (&routes->indices))
     SMX_TRY (mask_outputs (&router));
   call->scratch.used = smx_max (call->scratch.used, router.peak);

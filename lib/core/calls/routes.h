@@ -21,6 +21,8 @@ smx_is_shared (const struct smx_tensor_spec *spec)
    elements.  */
 seqmix_tensor smx_take_for_row (struct smx_call *call,
                                 const struct smx_tensor_spec *spec);
+/* What CALL's `step' is to be.  */
+bool smx_is_step (seqmix_context *context, const struct smx_call *call);
 /* Whether the backend gets copies of all the states in place of CALL's.  */
 bool smx_copies_states (seqmix_context *context, const struct smx_call *call,
                         const struct smx_routes *routes);

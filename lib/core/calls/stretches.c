@@ -111,7 +111,7 @@ static seqmix_status
 run_piece (struct walk *walk, struct smx_call *piece)
 {
   struct smx_device *device = walk->context->device;
-  piece->step = piece->sizes.T == 1 && !piece->grads && !piece->offsets;
+  piece->step = smx_is_step (walk->context, piece);
   SMX_TRY (device->backend->run (device, piece));
   walk->call->path = piece->step ? walk->call->path : piece->path;
   walk->call->scratch.largest = piece->scratch.largest;

@@ -13,6 +13,22 @@ SMX_OPERATORS (SMX_DECLARE_PLANNER)
 /* Members of a struct smx_launch.  */
 #define SMX_PARAMS(object) .params = &(object), .params_size = sizeof (object)
 
+/* Initialisers of a struct smx_view1 and so on.  */
+#define SMX_VIEW_WITH(tensor, ...)                                            \
+  {                                                                           \
+    smx_gpu_offset (&(tensor)), { __VA_ARGS__ }                               \
+  }
+#define SMX_VIEW1(t) SMX_VIEW_WITH (t, (t).strides[0])
+#define SMX_VIEW2(t) SMX_VIEW_WITH (t, (t).strides[0], (t).strides[1])
+#define SMX_VIEW3(t)                                                          \
+  SMX_VIEW_WITH (t, (t).strides[0], (t).strides[1], (t).strides[2])
+#define SMX_VIEW4(t)                                                          \
+  SMX_VIEW_WITH (t, (t).strides[0], (t).strides[1], (t).strides[2],           \
+                 (t).strides[3])
+#define SMX_VIEW5(t)                                                          \
+  SMX_VIEW_WITH (t, (t).strides[0], (t).strides[1], (t).strides[2],           \
+                 (t).strides[3], (t).strides[4])
+
 /* A dense tensor of the wide type from the scratch, with the sizes given.  */
 #define SMX_TAKE_WIDE(call, ...)                                              \
   smx_gpu_take_wide (call, SMX_COUNT_OF (((int64_t[]){ __VA_ARGS__ })),       \

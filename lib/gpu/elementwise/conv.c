@@ -44,14 +44,16 @@ static seqmix_status
 step (const struct conv *conv)
 {
   const seqmix_conv_args *args = conv->args;
+  bool is_wide = conv->p.W > SMX_CONV_WINDOW;
   struct smx_launch launch
-      = { .kernel = "conv_step",
+      = { .kernel = is_wide ? "conv_wide_step" : "conv_step",
           .buffers
           = { &args->x, &args->y, &args->weight, &args->bias,
-              &args->history_in, &args->history_out, &conv->call->indices },
+              &args->history_in, &args->history_out, &conv->call->indices,
+              is_wide ? NULL : &conv->call->snapshots },
           SMX_PARAMS (conv->p) };
   return smx_gpu_launch_items (conv->gpu, conv->call, &launch,
-                               smx_elements (&args->x));
+                               conv->call->sizes.B * conv->p.C);
 }
 
 static seqmix_status

@@ -64,14 +64,19 @@ step (struct smx_gpu *gpu, struct smx_call *call)
           .flags = attribute_flags (args) };
   struct smx_launch launch
       = { .kernel = "mamba1_step",
-          .buffers = { &args->state_in, &args->state_out, &args->a_log,
-                       &args->b, &args->c, &args->x, &args->dt, &args->dt_bias,
-                       &args->d, &args->z, &args->y, &call->indices },
+          .buffers
+          = { &args->state_in, &args->state_out, &args->a_log, &args->b,
+              &args->c, &args->x, &args->dt, &args->dt_bias, &args->d,
+              &args->z, &args->y, &call->indices, &call->snapshots },
           SMX_PARAMS (p) };
   launch.variant = smx_gpu_step_variant (&launch, 5);
-  return smx_gpu_launch_items (
-      gpu, call, &launch,
-      smx_product (smx_round_up (sizes->B, SMX_MAMBA1_STEP_LANES), sizes->C));
+  launch.dtype = call->dtype;
+  launch.group_size = smx_gpu_group_size (gpu, SMX_MAMBA1_STEP_THREADS);
+  launch.groups = smx_ceil_div (
+      smx_product (smx_ceil_div (sizes->B, SMX_MAMBA1_STEP_SEQUENCES),
+                   sizes->C),
+      launch.group_size / SMX_MAMBA1_STEP_LANES (launch.variant));
+  return smx_gpu_launch (gpu, call, &launch);
 }
 
 /* Segments cost one more pass over the tokens, so sequences stay whole unless

@@ -25,27 +25,6 @@ smx_gpu_ssd_check (struct smx_gpu *gpu, const struct smx_call *call)
   return SEQMIX_OK;
 }
 
-struct smx_step_shape
-smx_gpu_step_shape (const struct smx_call *call, const seqmix_tensor *state_in,
-                    const seqmix_tensor *state_out, int64_t size, int64_t rows)
-{
-  const struct smx_sizes *sizes = &call->sizes;
-  int64_t most = smx_min (size / 2, SMX_STEP_LANES);
-  int64_t lanes
-      = smx_max (smx_gpu_lanes (smx_ceil_div (sizes->N, 4), most), rows);
-  return (struct smx_step_shape){
-    .state_in = smx_gpu_view (state_in),
-    .state_out = smx_gpu_view (state_out),
-    .slots = smx_gpu_slots (call),
-    .H = sizes->H,
-    .P = sizes->P,
-    .N = sizes->N,
-    .group_heads = sizes->H / sizes->G,
-    .lane_bits = __builtin_ctzll ((uint64_t)lanes),
-    .bands = smx_ceil_div (sizes->P, size / lanes * rows)
-  };
-}
-
 void
 smx_gpu_ssd_begin (struct smx_gpu_ssd *ssd)
 {

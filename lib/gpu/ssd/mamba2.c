@@ -1,6 +1,7 @@
 /* mamba2_scan: SSD between two small kernels, or a step.  */
 
 #include "gpu/ssd/ssd.h"
+#include "gpu/ssd/step.h"
 
 static struct smx_mamba2_rates
 rates_of (const struct smx_call *call)
@@ -21,28 +22,22 @@ static seqmix_status
 step (struct smx_gpu *gpu, struct smx_call *call)
 {
   const seqmix_mamba2_scan_args *args = call->args;
-  int64_t size = smx_gpu_group_size (gpu, SMX_STEP_THREADS);
   struct smx_mamba2_step_params p = { .rates = rates_of (call),
-                                      .b = smx_gpu_view (&args->b),
-                                      .c = smx_gpu_view (&args->c),
-                                      .x = smx_gpu_view (&args->x),
-                                      .d = smx_gpu_view (&args->d),
-                                      .z = smx_gpu_view (&args->z),
-                                      .y = smx_gpu_view (&args->y) };
+                                      .b = SMX_VIEW4 (args->b),
+                                      .c = SMX_VIEW4 (args->c),
+                                      .x = SMX_VIEW4 (args->x),
+                                      .z = SMX_VIEW4 (args->z),
+                                      .y = SMX_VIEW4 (args->y),
+                                      .d = SMX_VIEW2 (args->d) };
   struct smx_launch launch
       = { .kernel = "mamba2_step",
-          .dtype = call->dtype,
-          .group_size = size,
-          .buffers = { &args->state_in, &args->state_out, &args->b, &args->c,
-                       &args->x, &args->dt, &args->dt_bias, &args->a_log,
-                       &args->d, &args->z, &args->y, &call->indices },
+          .buffers
+          = { &args->state_in, &args->state_out, &args->b, &args->c, &args->x,
+              &args->dt, &args->dt_bias, &args->a_log, &args->d, &args->z,
+              &args->y, &call->indices, &call->snapshots },
           SMX_PARAMS (p) };
   launch.variant = smx_gpu_step_variant (&launch, 4);
-  p.shape = smx_gpu_step_shape (call, &args->state_in, &args->state_out, size,
-                                SMX_MAMBA2_STEP_ROWS (launch.variant));
-  launch.groups = call->sizes.B * p.shape.H * p.shape.bands;
-  call->path = "step";
-  return smx_gpu_launch (gpu, call, &launch);
+  return smx_gpu_ssd_launch_step (gpu, call, &launch, &p.shape);
 }
 
 /* Writes the WEIGHTS; or with DT_GRAD, which may be absent, reads them as

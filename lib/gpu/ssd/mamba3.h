@@ -44,8 +44,5 @@ seqmix_status smx_gpu_mamba3_rows (struct smx_gpu *gpu, struct smx_call *call,
                                    const struct smx_gpu_cuts *cuts);
 
 smx_gpu_planner smx_gpu_mamba3_step;
-/* The size of a step's work-groups.  */
-int64_t smx_gpu_mamba3_step_threads (const struct smx_gpu *gpu,
-                                     const struct smx_call *call);
 
 #endif

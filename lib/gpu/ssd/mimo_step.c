@@ -1,92 +1,76 @@
-/* One step of mimo_scan.  */
+/* A step of mimo_scan.  */
 
 #include "gpu/ssd/mimo.h"
-
-/* Of b or c, as [B,G,N,M].  */
-static struct smx_view
-key_view (const seqmix_tensor *keys)
-{
-  seqmix_tensor timeless = smx_axis_to_end (*keys, 1);
-  return smx_gpu_view (&timeless);
-}
+#include "gpu/ssd/step.h"
 
 static seqmix_status
-find_keys (struct smx_gpu *gpu, const struct smx_call *call,
-           const seqmix_tensor *keys, const seqmix_tensor *weights)
+find_controls (struct smx_gpu *gpu, const struct smx_call *call,
+               const seqmix_mamba3_scan_args *args,
+               const seqmix_tensor *controls)
 {
-  const struct smx_sizes *sizes = &call->sizes;
-  seqmix_mamba3_scan_args args = smx_mamba3_of_mimo (call->args);
-  struct smx_mimo_key_params p
-      = { .activation = smx_gpu_mamba3_activation (&args, call->dtype),
-          .rates = smx_gpu_mamba3_rates (&args),
-          .dt_bias = smx_gpu_view (&args.dt_bias),
-          .angle = smx_gpu_mamba3_angle (&args.angle),
-          .b = key_view (&args.b),
-          .c = key_view (&args.c),
-          .b_bias = smx_gpu_view (&args.b_bias),
-          .c_bias = smx_gpu_view (&args.c_bias),
-          .phase_in = smx_gpu_view (&args.phase_in),
-          .phase_out = smx_gpu_view (&args.phase_out),
-          .last_k_in = smx_gpu_view (&args.last_k_in),
-          .last_k_out = smx_gpu_view (&args.last_k_out),
-          .keys = smx_gpu_offset (keys),
-          .weights = smx_gpu_offset (weights),
+  struct smx_mimo_control_params p
+      = { .activation = smx_gpu_mamba3_activation (args, call->dtype),
+          .rates = smx_gpu_mamba3_rates (args),
+          .dt_bias = smx_gpu_view (&args->dt_bias),
+          .angle = smx_gpu_mamba3_angle (&args->angle),
+          .phase_in = smx_gpu_view (&args->phase_in),
+          .phase_out = smx_gpu_view (&args->phase_out),
           .slots = smx_gpu_slots (call),
-          .B = sizes->B,
-          .H = sizes->H,
-          .M = sizes->M,
-          .N = sizes->N,
-          .R = sizes->R,
-          .group_heads = sizes->H / sizes->G };
+          .controls = smx_gpu_offset (controls),
+          .B = call->sizes.B,
+          .H = call->sizes.H,
+          .R = call->sizes.R };
   struct smx_launch launch
-      = { .kernel = "mimo_step_keys",
-          .buffers
-          = { &args.dt, &args.a, &args.trap, &args.dt_bias, &args.angle,
-              &args.b, &args.c, &args.b_bias, &args.c_bias, &args.phase_in,
-              &args.phase_out, &args.last_k_in, &args.last_k_out, keys,
-              weights, &call->indices },
+      = { .kernel = "mimo_step_controls",
+          .buffers = { &args->dt, &args->a, &args->trap, &args->dt_bias,
+                       &args->angle, &args->phase_in, &args->phase_out,
+                       controls, &call->indices, &call->snapshots },
           SMX_PARAMS (p) };
   return smx_gpu_launch_items (gpu, call, &launch,
-                               smx_product (p.B * p.H, p.N / 2));
+                               smx_product (p.B * p.H, smx_max (p.R, 1)));
 }
 
 seqmix_status
 smx_gpu_mimo_step (struct smx_gpu *gpu, struct smx_call *call)
 {
-  const seqmix_mimo_scan_args *args = call->args;
+  const seqmix_mimo_scan_args *mimo = call->args;
   const struct smx_sizes *sizes = &call->sizes;
-  int64_t heads = sizes->B * sizes->H, M = sizes->M;
-  seqmix_tensor keys = SMX_TAKE_WIDE (call, heads, SMX_MIMO_KEYS, M, sizes->N);
-  seqmix_tensor weights = SMX_TAKE_WIDE (call, heads, SMX_MIMO_WEIGHTS);
-  seqmix_tensor rows = SMX_TAKE_WIDE (call, heads, M, sizes->P);
-  call->path = "step";
-  SMX_TRY (find_keys (gpu, call, &keys, &weights));
+  seqmix_mamba3_scan_args args = smx_mamba3_of_mimo (mimo);
+  seqmix_tensor controls = SMX_TAKE_WIDE (call, sizes->B, sizes->H, sizes->T,
+                                          SMX_MIMO_ROTATIONS + 2 * sizes->R);
+  SMX_TRY (find_controls (gpu, call, &args, &controls));
 
-  int64_t size = smx_gpu_mamba3_step_threads (gpu, call);
   struct smx_mimo_step_params p
-      = { .shape = smx_gpu_step_shape (call, &args->state_in, &args->state_out,
-                                       size, SMX_MAMBA3_STEP_ROWS),
-          .output = smx_gpu_mimo_output (call, &args->y),
-          .x = smx_gpu_view (&args->x),
-          .mimo_x = smx_gpu_view (&args->mimo_x),
-          .d = smx_gpu_view (&args->d),
-          .last_x_in = smx_gpu_view (&args->last_x_in),
-          .last_x_out = smx_gpu_view (&args->last_x_out),
-          .keys = smx_gpu_offset (&keys),
-          .weights = smx_gpu_offset (&weights),
-          .rows = smx_gpu_offset (&rows),
-          .M = M };
+      = { .b = SMX_VIEW5 (args.b),
+          .c = SMX_VIEW5 (args.c),
+          .last_k_in = SMX_VIEW4 (args.last_k_in),
+          .last_k_out = SMX_VIEW4 (args.last_k_out),
+          .x = SMX_VIEW4 (args.x),
+          .z = SMX_VIEW4 (args.z),
+          .y = SMX_VIEW4 (args.y),
+          .b_bias = SMX_VIEW3 (args.b_bias),
+          .c_bias = SMX_VIEW3 (args.c_bias),
+          .mimo_x = SMX_VIEW3 (mimo->mimo_x),
+          .mimo_z = SMX_VIEW3 (mimo->mimo_z),
+          .mimo_o = SMX_VIEW3 (mimo->mimo_o),
+          .last_x_in = SMX_VIEW3 (args.last_x_in),
+          .last_x_out = SMX_VIEW3 (args.last_x_out),
+          .d = SMX_VIEW2 (args.d),
+          .norm_weight = SMX_VIEW2 (mimo->norm_weight),
+          .controls = smx_gpu_offset (&controls),
+          .eps = smx_gpu_real (call->dtype, mimo->eps),
+          .M = (int32_t)sizes->M,
+          .R = (int32_t)sizes->R };
   struct smx_launch launch
       = { .kernel = "mimo_step",
-          .dtype = call->dtype,
-          .groups = heads,
-          .group_size = size,
-          .buffers
-          = { &args->state_in, &args->state_out, &keys, &weights, &args->x,
-              &args->mimo_x, &args->d, &args->last_x_in, &args->last_x_out,
-              &rows, &args->z, &args->mimo_z, &args->mimo_o,
-              &args->norm_weight, &args->y, &call->indices },
+          .buffers = { &args.state_in,   &args.state_out, &controls,
+                       &args.b,          &args.c,         &args.x,
+                       &args.z,          &args.y,         &args.b_bias,
+                       &args.c_bias,     &mimo->mimo_x,   &mimo->mimo_z,
+                       &mimo->mimo_o,    &args.d,         &mimo->norm_weight,
+                       &args.last_k_in,  &args.last_x_in, &args.last_k_out,
+                       &args.last_x_out, &call->indices,  &call->snapshots },
           SMX_PARAMS (p) };
-  launch.variant = smx_gpu_step_variant (&launch, 3);
-  return smx_gpu_launch (gpu, call, &launch);
+  launch.variant = smx_gpu_step_variant (&launch, 2);
+  return smx_gpu_ssd_launch_step (gpu, call, &launch, &p.shape);
 }

@@ -49,11 +49,6 @@ struct smx_gpu_ssd
    bits.  */
 seqmix_status smx_gpu_ssd_check (struct smx_gpu *gpu,
                                  const struct smx_call *call);
-/* For a step in work-groups of SIZE, whose work-items hold ROWS rows.  */
-struct smx_step_shape smx_gpu_step_shape (const struct smx_call *call,
-                                          const seqmix_tensor *state_in,
-                                          const seqmix_tensor *state_out,
-                                          int64_t size, int64_t rows);
 
 void smx_gpu_ssd_begin (struct smx_gpu_ssd *ssd);
 seqmix_status smx_gpu_ssd_forward (const struct smx_gpu_ssd *ssd);
