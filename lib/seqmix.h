@@ -569,14 +569,15 @@ seqmix_status seqmix_kdn_scan_backward (seqmix_context *context,
                                         const seqmix_kdn_scan_args *args,
                                         const seqmix_kdn_scan_args *grads);
 
-/* The mean of (prediction - target)^2 over the targets that are not NaN, or
-   0 if there is none.  */
+/* The next three are means, over the targets that are not NaN, of weight times
+   a term; or 0 if there is none.  Here it is (prediction - target)^2.  */
 typedef struct seqmix_squared_error_args
 {
   int64_t size;
   seqmix_tensor prediction; /* [B,T,C] */
   seqmix_tensor target;     /* [B,T,C]* */
   seqmix_tensor loss;       /* rank 0; f32, or f64 in an f64 call */
+  seqmix_tensor weight;     /* [B,T,C]*?; absent: ones */
 } seqmix_squared_error_args;
 
 void seqmix_squared_error_init (seqmix_squared_error_args *args, size_t size);
@@ -586,6 +587,48 @@ seqmix_status
 seqmix_squared_error_backward (seqmix_context *context,
                                const seqmix_squared_error_args *args,
                                const seqmix_squared_error_args *grads);
+
+/* The term is -log of the normal density of target, whose standard deviation
+   is exp (log_scale).  */
+typedef struct seqmix_gaussian_nll_args
+{
+  int64_t size;
+  seqmix_tensor mean;      /* [B,T,C] */
+  seqmix_tensor log_scale; /* [B,T,C]* */
+  seqmix_tensor target;    /* [B,T,C]* */
+  seqmix_tensor weight;    /* [B,T,C]*? */
+  seqmix_tensor loss;      /* rank 0 */
+} seqmix_gaussian_nll_args;
+
+void seqmix_gaussian_nll_init (seqmix_gaussian_nll_args *args, size_t size);
+seqmix_status seqmix_gaussian_nll (seqmix_context *context,
+                                   const seqmix_gaussian_nll_args *args);
+seqmix_status
+seqmix_gaussian_nll_backward (seqmix_context *context,
+                              const seqmix_gaussian_nll_args *args,
+                              const seqmix_gaussian_nll_args *grads);
+
+/* With e = target - prediction, the term is max (level e, (level - 1) e).  One
+   of levels outside [0, 1] is refused in host memory, and gives NaN from a
+   device's.  */
+typedef struct seqmix_quantile_loss_args
+{
+  int64_t size;
+  seqmix_tensor prediction; /* [B,T,C] */
+  seqmix_tensor target;     /* [B,T,C]* */
+  seqmix_tensor levels;     /* [B,T,C]*?; absent: level */
+  seqmix_tensor weight;     /* [B,T,C]*? */
+  seqmix_tensor loss;       /* rank 0 */
+  double level;             /* 0.5 */
+} seqmix_quantile_loss_args;
+
+void seqmix_quantile_loss_init (seqmix_quantile_loss_args *args, size_t size);
+seqmix_status seqmix_quantile_loss (seqmix_context *context,
+                                    const seqmix_quantile_loss_args *args);
+seqmix_status
+seqmix_quantile_loss_backward (seqmix_context *context,
+                               const seqmix_quantile_loss_args *args,
+                               const seqmix_quantile_loss_args *grads);
 
 /* The mean of -log softmax (logits)[target] over the targets that are not
    ignored, or 0 if there is none.  Any other target outside [0, C) is refused

@@ -78,6 +78,13 @@ struct smx_scale_params
   smx_real_bits factor;
 };
 
+struct smx_standardize_params
+{
+  struct smx_view x, mean, scale, gaps, y, missing;
+  int64_t M, C;
+  int64_t inverse;
+};
+
 /* Backward, Y is its gradient.  */
 struct smx_swiglu_params
 {

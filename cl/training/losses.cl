@@ -1,29 +1,70 @@
-/* The two losses, forward and backward.  */
+/* The losses, forward and backward.  */
 
 #include "cl/common/kernel.h"
 
 #include "cl/training/params.h"
 
-/* squared_error: loss = mean ((prediction - target)^2) over the targets that
-   are not NaN.  Work-items take the elements of [B,T,C] a grid's width apart.
-   A first kernel leaves each work-group's sum and count in partial
-   [2,parts].  */
+/* Regression: loss = mean (weight term) over the targets that are not NaN.
+   Work-items take the elements of [B,T,C] a grid's width apart.  A first
+   kernel leaves each work-group's sum and count in partial [2,parts].  */
 
-KERNEL (squared_error_partial)
-(GLOBAL const element *prediction, GLOBAL const void *target,
- GLOBAL real *partial, struct smx_squared_error_params p)
+/* With its derivatives.  The error is target - prediction.  */
+struct term
+{
+  real value, by_error, by_parameter;
+};
+
+/* PARAMETER is the log of the scale, or the level.  */
+FUNCTION struct term
+term_of (int64_t kind, real error, real parameter)
+{
+  struct term term;
+  term.value = error * error;
+  term.by_error = 2 * error;
+  term.by_parameter = 0;
+  if (kind == SMX_GAUSSIAN_TERM)
+    {
+      real precision = exp (-parameter), z = error * precision;
+      term.value = REAL (0.91893853320467274) + parameter + z * z / 2;
+      term.by_error = z * precision;
+      term.by_parameter = 1 - z * z;
+    }
+  else if (kind == SMX_QUANTILE_TERM)
+    {
+      if (parameter < 0 || parameter > 1)
+        parameter = NAN;
+      real slope = error < 0 ? parameter - 1 : parameter;
+      term.value = slope * error;
+      term.by_error = error == 0 || isnan (error) ? error : slope;
+      term.by_parameter = error;
+    }
+  return term;
+}
+
+/* Element [b,t,c] of the tensor NAME, which has either type.  */
+#define READ(name, otherwise)                                                 \
+  (p.name.dtype ? load_either (name, p.name.dtype, AT3 (p.name, b, t, c))     \
+                : (otherwise))
+#define WRITE(name, value)                                                    \
+  if (p.name.dtype)                                                           \
+  store_either (name, p.name.dtype, AT3 (p.name, b, t, c), value)
+
+KERNEL (regression_partial)
+(GLOBAL const void *prediction, GLOBAL const void *target,
+ GLOBAL const void *parameter, GLOBAL const void *weight, GLOBAL real *partial,
+ struct smx_regression_params p)
 {
   LOCAL_ARRAY real space[SMX_MAX_GROUP_SIZE];
   real sum = 0, count = 0;
   for (int64_t i = GLOBAL_ID; i < p.elements; i += GLOBAL_SIZE)
     {
       int64_t b = i, c = peel (&b, p.C), t = peel (&b, p.T);
-      real wanted
-          = load_either (target, p.target.dtype, AT3 (p.target, b, t, c));
+      real wanted = READ (target, 0);
       if (isnan (wanted))
         continue;
-      real error = load (prediction, AT3 (p.prediction, b, t, c)) - wanted;
-      sum += error * error;
+      struct term term = term_of (p.term, wanted - READ (prediction, 0),
+                                  READ (parameter, real_of (p.level)));
+      sum += READ (weight, 1) * term.value;
       count += 1;
     }
   sum = group_sum (sum, space);
@@ -36,9 +77,8 @@ KERNEL (squared_error_partial)
 }
 
 /* One work-group.  */
-KERNEL (squared_error_loss)
-(GLOBAL const real *partial, GLOBAL real *loss,
- struct smx_squared_error_params p)
+KERNEL (regression_loss)
+(GLOBAL const real *partial, GLOBAL real *loss, struct smx_regression_params p)
 {
   LOCAL_ARRAY real space[SMX_MAX_GROUP_SIZE];
   real sum = group_sum_of (partial + p.partial, p.parts, space);
@@ -47,28 +87,27 @@ KERNEL (squared_error_loss)
     loss[p.loss.offset] = count > 0 ? sum / count : 0;
 }
 
-/* dprediction = -dtarget = 2 dloss (prediction - target) / count.  */
-KERNEL (squared_error_backward)
-(GLOBAL const element *prediction, GLOBAL const void *target,
+KERNEL (regression_backward)
+(GLOBAL const void *prediction, GLOBAL const void *target,
+ GLOBAL const void *parameter, GLOBAL const void *weight,
  GLOBAL const real *partial, GLOBAL const real *dloss,
- GLOBAL element *dprediction, GLOBAL void *dtarget,
- struct smx_squared_error_params p)
+ GLOBAL void *dprediction, GLOBAL void *dtarget, GLOBAL void *dparameter,
+ GLOBAL void *dweight, struct smx_regression_params p)
 {
   LOCAL_ARRAY real space[SMX_MAX_GROUP_SIZE];
   real count = group_sum_of (partial + p.partial + p.parts, p.parts, space);
-  real scale = p.loss.dtype ? 2 * dloss[p.loss.offset] / count : 0;
+  real dterm = p.loss.dtype ? dloss[p.loss.offset] / count : 0;
   for (int64_t i = GLOBAL_ID; i < p.elements; i += GLOBAL_SIZE)
     {
       int64_t b = i, c = peel (&b, p.C), t = peel (&b, p.T);
-      real wanted
-          = load_either (target, p.target.dtype, AT3 (p.target, b, t, c));
-      real error = load (prediction, AT3 (p.prediction, b, t, c)) - wanted;
-      real slope = isnan (wanted) ? 0 : scale * error;
-      if (p.dprediction.dtype)
-        store (dprediction, AT3 (p.dprediction, b, t, c), slope);
-      if (p.dtarget.dtype)
-        store_either (dtarget, p.dtarget.dtype, AT3 (p.dtarget, b, t, c),
-                      -slope);
+      real wanted = READ (target, 0), factor = dterm * READ (weight, 1);
+      struct term term = term_of (p.term, wanted - READ (prediction, 0),
+                                  READ (parameter, real_of (p.level)));
+      bool is_missing = isnan (wanted);
+      WRITE (dprediction, is_missing ? 0 : -factor * term.by_error);
+      WRITE (dtarget, is_missing ? 0 : factor * term.by_error);
+      WRITE (dparameter, is_missing ? 0 : factor * term.by_parameter);
+      WRITE (dweight, is_missing ? 0 : dterm * term.value);
     }
 }
 

@@ -5,11 +5,19 @@
 
 #include "cl/common/view.h"
 
-struct smx_squared_error_params
+#define SMX_SQUARED_TERM 0
+#define SMX_GAUSSIAN_TERM 1
+#define SMX_QUANTILE_TERM 2
+
+/* Backward, loss is its gradient.  */
+struct smx_regression_params
 {
-  struct smx_view prediction, target, loss, dprediction, dtarget;
+  struct smx_view prediction, target, parameter, weight, loss;
+  struct smx_view dprediction, dtarget, dparameter, dweight;
   int64_t T, C, elements;
   int64_t partial, parts; /* the offset of [2,parts] */
+  int64_t term;
+  smx_real_bits level; /* stands for an absent parameter */
 };
 
 struct smx_cross_entropy_params
@@ -18,6 +26,14 @@ struct smx_cross_entropy_params
   int64_t T, C, tokens, ignore_index;
   int64_t terms; /* the offset of [tokens], or backward, of the scale */
   int64_t backward;
+};
+
+struct smx_dropout_params
+{
+  struct smx_view x, counters;
+  int64_t T, C, tokens;
+  uint64_t key, first, threshold;
+  smx_real_bits factor; /* of what is kept */
 };
 
 struct smx_column_sum_params

@@ -120,12 +120,13 @@ smx_part_end (const struct smx_parts *parts, int64_t part)
 }
 
 /* Compiled only once: common/copy.c, common/blas.c and
-   training/squared_error.c.  */
+   training/regression.c.  */
 
 seqmix_status smx_cpu_copy (struct smx_device *device, const seqmix_tensor *to,
                             const seqmix_tensor *from, bool add);
 seqmix_status smx_cpu_move_rows (struct smx_device *device,
                                  const struct smx_move *move);
-smx_cpu_operator smx_cpu_choose_gemm, smx_cpu_squared_error;
+smx_cpu_operator smx_cpu_choose_gemm, smx_cpu_squared_error,
+    smx_cpu_gaussian_nll, smx_cpu_quantile_loss;
 
 #endif

@@ -11,6 +11,7 @@
 #include "cpu/elementwise/gather_scatter.h"
 #include "cpu/elementwise/rotary.h"
 #include "cpu/elementwise/scale.h"
+#include "cpu/elementwise/standardize.h"
 #include "cpu/elementwise/swiglu.h"
 #include "cpu/kalman/isotropic_gain.h"
 #include "cpu/kalman/kalman_gain.h"
@@ -22,6 +23,7 @@
 #include "cpu/ssd/mimo_step.h"
 #include "cpu/training/column_sum.h"
 #include "cpu/training/cross_entropy.h"
+#include "cpu/training/dropout.h"
 #include "cpu/training/optimizer.h"
 
 static void

@@ -34,6 +34,7 @@ lib_cpu_libcpu_la_SOURCES = \
   lib/cpu/elementwise/gather_scatter.h \
   lib/cpu/elementwise/rotary.h \
   lib/cpu/elementwise/scale.h \
+  lib/cpu/elementwise/standardize.h \
   lib/cpu/elementwise/swiglu.h \
   lib/cpu/fork.c \
   lib/cpu/kalman/chunk.h \
@@ -71,8 +72,9 @@ lib_cpu_libcpu_la_SOURCES = \
   lib/cpu/threads.c \
   lib/cpu/training/column_sum.h \
   lib/cpu/training/cross_entropy.h \
+  lib/cpu/training/dropout.h \
   lib/cpu/training/optimizer.h \
-  lib/cpu/training/squared_error.c \
+  lib/cpu/training/regression.c \
   lib/cpu/variants.c
 lib_cpu_libcpu_la_CFLAGS = $(AM_CFLAGS) $(OPENMP_CFLAGS) $(CBLAS_CFLAGS)
 lib_cpu_libcpu_la_LIBADD = $(cpu_variants) $(CBLAS_LIBS)

@@ -23,6 +23,7 @@ gpu_kernels = \
   cl/elementwise/gather_scatter.cl \
   cl/elementwise/rotary.cl \
   cl/elementwise/scale.cl \
+  cl/elementwise/standardize.cl \
   cl/elementwise/swiglu.cl \
   cl/kalman/backward.cl \
   cl/kalman/forward.cl \
@@ -45,6 +46,7 @@ gpu_kernels = \
   cl/ssd/outputs.cl \
   cl/ssd/states.cl \
   cl/training/column_sum.cl \
+  cl/training/dropout.cl \
   cl/training/losses.cl \
   cl/training/optimizer.cl
 

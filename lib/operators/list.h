@@ -28,6 +28,8 @@
 
 #define SMX_LOSSES(X) \
   X (squared_error, SQUARED_ERROR) \
+  X (gaussian_nll, GAUSSIAN_NLL) \
+  X (quantile_loss, QUANTILE_LOSS) \
   X (cross_entropy, CROSS_ENTROPY)
 
 /* No part of the ABI: primitives.h has their arguments.  */
@@ -39,6 +41,8 @@
   X (scatter_rows, SCATTER_ROWS) \
   X (column_sum, COLUMN_SUM) \
   X (scale, SCALE) \
+  X (standardize, STANDARDIZE) \
+  X (dropout, DROPOUT) \
   X (clip, CLIP) \
   X (adamw, ADAMW)
 /* clang-format on */

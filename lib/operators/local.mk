@@ -7,6 +7,7 @@ lib_operators_liboperators_la_SOURCES = \
   lib/operators/conv.c \
   lib/operators/cross_entropy.c \
   lib/operators/delta_scan.c \
+  lib/operators/dropout.c \
   lib/operators/gated_norm.c \
   lib/operators/gemm.c \
   lib/operators/gemv.c \
@@ -22,9 +23,11 @@ lib_operators_liboperators_la_SOURCES = \
   lib/operators/operator.c \
   lib/operators/operator.h \
   lib/operators/primitives.h \
+  lib/operators/regression.c \
+  lib/operators/regression.h \
   lib/operators/rotary.c \
   lib/operators/rows.c \
   lib/operators/scale.c \
-  lib/operators/squared_error.c \
+  lib/operators/standardize.c \
   lib/operators/swiglu.c \
   lib/operators/table.h

@@ -4,6 +4,8 @@
 #ifndef SMX_PRIMITIVES_H
 #define SMX_PRIMITIVES_H
 
+#include <math.h>
+
 #include "seqmix.h"
 
 /* c = a b, or c += a b.  In device memory each matrix is as BLAS wants it:
@@ -76,6 +78,44 @@ typedef struct smx_scale_args
   seqmix_tensor x; /* [M,C] */
   double factor;
 } smx_scale_args;
+
+/* y = (x - mean) / scale, or with inverse, x scale + mean.  A scale that is 0
+   or absent counts as 1.  Where gaps is NaN, y = 0 and missing = 1; elsewhere
+   missing = 0.  All are wide.  */
+typedef struct smx_standardize_args
+{
+  int64_t size;
+  seqmix_tensor x;           /* [M,C] */
+  seqmix_tensor mean, scale; /* [C]? */
+  seqmix_tensor gaps;        /* [M,C]? */
+  seqmix_tensor y;           /* [M,C] */
+  seqmix_tensor missing;     /* [M,C]? */
+  int64_t inverse;
+} smx_standardize_args;
+
+#define SMX_MOST_DROPOUT 0.99
+
+/* With n (seed, i) as number i of SplitMix64, counting from 0:
+
+     u = the top 53 bits of n (n (key, counters[b,t]), c), over 2^53
+     x[b,t,c] *= 0 if u < rate, or else 1 / (1 - rate)
+
+   The backward pass is the same call on the gradient.  */
+typedef struct smx_dropout_args
+{
+  int64_t size;
+  seqmix_tensor x;        /* [B,T,C] */
+  seqmix_tensor counters; /* [B,T]?; absent: first + b T + t */
+  double rate;
+  int64_t key, first;
+} smx_dropout_args;
+
+/* The least n whose u reaches RATE.  */
+static inline uint64_t
+smx_dropout_threshold (double rate)
+{
+  return (uint64_t)ceil (rate * 0x1p53) << 11;
+}
 
 /* norm = |measured|, or without that |gradient|.  not_finite = 1 if it is not
    finite, and otherwise stays as it is.  Then, unless measure_only,

@@ -11,6 +11,7 @@ lib_oracle_liboracle_la_SOURCES = \
   lib/oracle/delta_rule.h \
   lib/oracle/delta_rule_steps.c \
   lib/oracle/delta_scan.c \
+  lib/oracle/dropout.c \
   lib/oracle/empty_calls.c \
   lib/oracle/empty_calls.h \
   lib/oracle/gated_norm.c \
@@ -29,4 +30,5 @@ lib_oracle_liboracle_la_SOURCES = \
   lib/oracle/oracle.h \
   lib/oracle/rotary.c \
   lib/oracle/scale.c \
+  lib/oracle/standardize.c \
   lib/oracle/swiglu.c

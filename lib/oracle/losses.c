@@ -1,5 +1,6 @@
-/* The two losses.  */
+/* The losses.  */
 
+#include "operators/regression.h"
 #include "oracle/oracle.h"
 
 static struct index
@@ -8,38 +9,88 @@ element (const struct smx_sizes *sizes, int64_t i)
   return AT (i / sizes->C / sizes->T, i / sizes->C % sizes->T, i % sizes->C);
 }
 
-static double
-difference (const seqmix_squared_error_args *args, struct index index)
+/* A regression loss's term, and its derivatives.  */
+struct term
 {
-  double target = get (&args->target, index);
-  return isnan (target) ? 0 : get (&args->prediction, index) - target;
+  double value, by_error, by_parameter;
+};
+
+/* ERROR is target - prediction.  */
+typedef struct term term_formula (double error, double parameter);
+
+static struct term
+squared_term (double error, double unused)
+{
+  (void)unused;
+  return (struct term){ error * error, 2 * error, 0 };
 }
 
-/* loss = mean ((prediction - target)^2) over the targets that are not NaN.  */
-void
-smx_oracle_squared_error (struct smx_call *call)
+static struct term
+gaussian_term (double error, double log_scale)
 {
-  const seqmix_squared_error_args *args = call->args, *grads = call->grads;
+  double variance = exp (2 * log_scale);
+  return (struct term){ (log (2 * M_PI) + error * error / variance) / 2
+                            + log_scale,
+                        error / variance, 1 - error * error / variance };
+}
+
+static struct term
+quantile_term (double error, double level)
+{
+  double slope = error > 0 ? level : error < 0 ? level - 1 : error;
+  return (struct term){ slope * error, slope, error };
+}
+
+/* loss = mean (weight term) over the targets that are not NaN.  */
+static void
+regression (struct smx_call *call, term_formula *formula)
+{
+  struct smx_regression args = smx_regression_of (call->op, call->args);
+  struct smx_regression grads = smx_regression_of (call->op, call->grads);
   if (call->measuring)
     return;
-  int64_t elements = smx_elements (&args->prediction), known = 0;
-  double sum = 0;
+  int64_t elements = smx_elements (&args.prediction), known = 0;
+  for (int64_t i = 0; i < elements; i++)
+    known += !isnan (get (&args.target, element (&call->sizes, i)));
+  double sum = 0, count = (double)smx_max (known, 1);
+  double d_term = get (&grads.loss, AT (0)) / count;
   for (int64_t i = 0; i < elements; i++)
     {
       struct index index = element (&call->sizes, i);
-      known += !isnan (get (&args->target, index));
-      sum += difference (args, index) * difference (args, index);
+      double target = get (&args.target, index);
+      if (isnan (target))
+        continue;
+      double weight
+          = smx_present (&args.weight) ? get (&args.weight, index) : 1;
+      struct term term = formula (target - get (&args.prediction, index),
+                                  smx_present (&args.parameter)
+                                      ? get (&args.parameter, index)
+                                      : args.level);
+      sum += weight * term.value;
+      put (&grads.prediction, index, -d_term * weight * term.by_error);
+      put (&grads.target, index, d_term * weight * term.by_error);
+      put (&grads.parameter, index, d_term * weight * term.by_parameter);
+      put (&grads.weight, index, d_term * term.value);
     }
-  double count = (double)smx_max (known, 1);
-  put (&args->loss, AT (0), sum / count);
-  for (int64_t i = 0; grads && i < elements; i++)
-    {
-      struct index index = element (&call->sizes, i);
-      double slope
-          = get (&grads->loss, AT (0)) * 2 * difference (args, index) / count;
-      put (&grads->prediction, index, slope);
-      put (&grads->target, index, -slope);
-    }
+  put (&args.loss, AT (0), sum / count);
+}
+
+void
+smx_oracle_squared_error (struct smx_call *call)
+{
+  regression (call, squared_term);
+}
+
+void
+smx_oracle_gaussian_nll (struct smx_call *call)
+{
+  regression (call, gaussian_term);
+}
+
+void
+smx_oracle_quantile_loss (struct smx_call *call)
+{
+  regression (call, quantile_term);
 }
 
 /* log softmax (logits)[c] = logits[c] - top - log_total.  */

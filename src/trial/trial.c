@@ -279,7 +279,7 @@ place_indices (struct trial *trial)
 {
   const struct trial_problem *problem = &trial->problem;
   int row = trial_indices_row (problem->op);
-  if (row < 0)
+  if (row < 0 || !problem->tensors[row].present)
     return true;
   const struct trial_choice *choice = &problem->tensors[row];
   int64_t length, shape[] = { problem->sizes.B, problem->sizes.T };

@@ -107,6 +107,8 @@ static const struct
     "many rows",
     { .M = 5, .N = 401, .V = 412, .K = 777 } },
   { &smx_column_sum_operator, "many rows", { .M = 700, .C = 270 } },
+  { &smx_standardize_operator, "many rows", { .M = 700, .C = 270 } },
+  { &smx_dropout_operator, "many tokens", { .B = 3, .T = 333, .C = 131 } },
   { &smx_clip_operator, "many runs", { .C = 140001 } },
   { &smx_adamw_operator, "many runs", { .C = 70001 } },
   SMX_LOSSES (LOSS_SHAPES)

@@ -209,6 +209,24 @@ subroutine run(context, name, given, grad_out, got, grad_in)
     call seqmix_squared_error(context, in%series, in%other, out%loss)
     call seqmix_squared_error_backward(context, in%series, in%other, &
       grad_loss=dout%loss, grad_prediction=din%series, grad_target=din%other)
+  case ('squared_error with weights')
+    call seqmix_squared_error(context, in%series, in%other, out%loss, &
+      weight=in%channel_gate)
+    call seqmix_squared_error_backward(context, in%series, in%other, &
+      grad_loss=dout%loss, grad_prediction=din%series, grad_target=din%other, &
+      weight=in%channel_gate, grad_weight=din%channel_gate)
+  case ('gaussian_nll')
+    call seqmix_gaussian_nll(context, in%series, in%channel_gate, in%other, &
+      out%loss)
+    call seqmix_gaussian_nll_backward(context, in%series, in%channel_gate, &
+      in%other, grad_loss=dout%loss, grad_mean=din%series, &
+      grad_log_scale=din%channel_gate, grad_target=din%other)
+  case ('quantile_loss')
+    call seqmix_quantile_loss(context, in%series, in%other, out%loss, &
+      level=0.875_wp)
+    call seqmix_quantile_loss_backward(context, in%series, in%other, &
+      grad_loss=dout%loss, grad_prediction=din%series, grad_target=din%other, &
+      level=0.875_wp)
   case ('cross_entropy of int32')
     call seqmix_cross_entropy(context, in%series, int(labels, int32), &
       out%loss, ignore_index=ignored)

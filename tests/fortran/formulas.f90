@@ -91,7 +91,15 @@ contains
         call mamba1(x, softplus(in%other(:, t, cell) + in%bias), &
           in%channel_gate(:, t, cell))
       case ('squared_error')
-        out%loss = sum((in%series - in%other)**2) / size(in%series)
+        out%loss = sum((in%series - in%other)**2 * merge(in%channel_gate, &
+          1.0_wp, index(name, 'weights') > 0)) / size(in%series)
+      case ('gaussian_nll')
+        out%loss = sum(log(sqrt(2 * pi) * exp(in%channel_gate)) &
+          + ((in%other - in%series) / exp(in%channel_gate))**2 / 2) &
+          / size(in%series)
+      case ('quantile_loss')
+        out%loss = sum(max(0.875_wp * (in%other - in%series), &
+          0.125_wp * (in%series - in%other))) / size(in%series)
       case ('cross_entropy')
         if (labels(t, cell) /= ignored) out%loss = out%loss &
           + (log(sum(exp(x))) - x(labels(t, cell) + 1)) &

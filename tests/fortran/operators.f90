@@ -24,8 +24,9 @@ module operator_tests
     'kalman_gain', &
     'delta_scan with kappa', &
     'delta_scan with beta and one decay', 'kdn_scan', &
-    'kdn_scan with a new variance', 'squared_error', 'cross_entropy of int32', &
-    'cross_entropy of int64']
+    'kdn_scan with a new variance', 'squared_error', &
+    'squared_error with weights', 'gaussian_nll', 'quantile_loss', &
+    'cross_entropy of int32', 'cross_entropy of int64']
   type(inputs), private :: in
   type(outputs), private :: out
   integer, parameter :: input_count = storage_size(in) / 64

@@ -29,6 +29,8 @@ def draw(table, random, **sizes):
             inputs[field.name] = random.integers(sizes["C"], size=shape)
         elif field.name in ("variance_in", "omega", "r", "beta", "phase_in"):
             inputs[field.name] = numpy.exp(values) / 2
+        elif field.name == "levels":
+            inputs[field.name] = random.uniform(0.1, 0.9, shape)
         elif field.name not in ("offsets", "kappa"):
             inputs[field.name] = -abs(values) if field.name == "log_decay" else values
     return inputs

@@ -1,4 +1,4 @@
-/* Plans gather_rows, scatter_rows, swiglu and scale.  */
+/* Plans gather_rows, scatter_rows, swiglu, scale and standardize.  */
 
 #include "gpu/common/planning.h"
 
@@ -84,5 +84,26 @@ smx_gpu_scale (struct smx_gpu *gpu, struct smx_call *call)
           .factor = smx_gpu_real (call->dtype, args->factor) };
   struct smx_launch launch
       = { .kernel = "scale", .buffers = { &args->x }, SMX_PARAMS (p) };
+  return smx_gpu_launch_items (gpu, call, &launch, smx_elements (&args->x));
+}
+
+seqmix_status
+smx_gpu_standardize (struct smx_gpu *gpu, struct smx_call *call)
+{
+  const smx_standardize_args *args = call->args;
+  struct smx_standardize_params p = { .x = smx_gpu_view (&args->x),
+                                      .mean = smx_gpu_view (&args->mean),
+                                      .scale = smx_gpu_view (&args->scale),
+                                      .gaps = smx_gpu_view (&args->gaps),
+                                      .y = smx_gpu_view (&args->y),
+                                      .missing = smx_gpu_view (&args->missing),
+                                      .M = call->sizes.M,
+                                      .C = call->sizes.C,
+                                      .inverse = args->inverse };
+  struct smx_launch launch
+      = { .kernel = "standardize",
+          .buffers = { &args->x, &args->mean, &args->scale, &args->gaps,
+                       &args->y, &args->missing },
+          SMX_PARAMS (p) };
   return smx_gpu_launch_items (gpu, call, &launch, smx_elements (&args->x));
 }

@@ -2,6 +2,7 @@
    alone and added in a fixed order, and their results stay on the device.  */
 
 #include "gpu/common/planning.h"
+#include "operators/regression.h"
 
 #include "cl/training/params.h"
 
@@ -54,31 +55,57 @@ launch (struct smx_gpu *gpu, const struct smx_call *call,
                                .buffers = { __VA_ARGS__ } },                  \
           &(params), sizeof (params))
 
-seqmix_status
-smx_gpu_squared_error (struct smx_gpu *gpu, struct smx_call *call)
+static seqmix_status
+regression (struct smx_gpu *gpu, struct smx_call *call, int term)
 {
-  const seqmix_squared_error_args *args = call->args, *grads = call->grads;
-  int64_t elements = smx_elements (&args->prediction);
+  struct smx_regression args = smx_regression_of (call->op, call->args);
+  struct smx_regression grads = smx_regression_of (call->op, call->grads);
+  int64_t elements = smx_elements (&args.prediction);
   int64_t parts = parts_of (gpu, elements);
   seqmix_tensor partial = take_sums (call, 2, parts);
-  struct smx_squared_error_params p
-      = { .prediction = smx_gpu_view (&args->prediction),
-          .target = smx_gpu_view (&args->target),
-          .loss = smx_gpu_view (grads ? &grads->loss : &args->loss),
+  struct smx_regression_params p
+      = { .prediction = smx_gpu_view (&args.prediction),
+          .target = smx_gpu_view (&args.target),
+          .parameter = smx_gpu_view (&args.parameter),
+          .weight = smx_gpu_view (&args.weight),
+          .loss = smx_gpu_view (call->grads ? &grads.loss : &args.loss),
+          .dprediction = smx_gpu_view (&grads.prediction),
+          .dtarget = smx_gpu_view (&grads.target),
+          .dparameter = smx_gpu_view (&grads.parameter),
+          .dweight = smx_gpu_view (&grads.weight),
           .T = call->sizes.T,
           .C = call->sizes.C,
           .elements = elements,
           .partial = smx_gpu_offset (&partial),
-          .parts = parts };
-  SMX_TRY (LAUNCH ("squared_error_partial", parts, p, &args->prediction,
-                   &args->target, &partial));
-  if (!grads)
-    return LAUNCH ("squared_error_loss", 1, p, &partial, &args->loss);
-  p.dprediction = smx_gpu_view (&grads->prediction);
-  p.dtarget = smx_gpu_view (&grads->target);
-  return LAUNCH ("squared_error_backward", parts, p, &args->prediction,
-                 &args->target, &partial, &grads->loss, &grads->prediction,
-                 &grads->target);
+          .parts = parts,
+          .term = term,
+          .level = smx_gpu_real (call->dtype, args.level) };
+  SMX_TRY (LAUNCH ("regression_partial", parts, p, &args.prediction,
+                   &args.target, &args.parameter, &args.weight, &partial));
+  if (!call->grads)
+    return LAUNCH ("regression_loss", 1, p, &partial, &args.loss);
+  return LAUNCH ("regression_backward", parts, p, &args.prediction,
+                 &args.target, &args.parameter, &args.weight, &partial,
+                 &grads.loss, &grads.prediction, &grads.target,
+                 &grads.parameter, &grads.weight);
+}
+
+seqmix_status
+smx_gpu_squared_error (struct smx_gpu *gpu, struct smx_call *call)
+{
+  return regression (gpu, call, SMX_SQUARED_TERM);
+}
+
+seqmix_status
+smx_gpu_gaussian_nll (struct smx_gpu *gpu, struct smx_call *call)
+{
+  return regression (gpu, call, SMX_GAUSSIAN_TERM);
+}
+
+seqmix_status
+smx_gpu_quantile_loss (struct smx_gpu *gpu, struct smx_call *call)
+{
+  return regression (gpu, call, SMX_QUANTILE_TERM);
 }
 
 seqmix_status
@@ -107,6 +134,25 @@ smx_gpu_cross_entropy (struct smx_gpu *gpu, struct smx_call *call)
   return grads ? SEQMIX_OK
                : LAUNCH ("cross_entropy_mean", 1, p, &args->target, &terms,
                          loss);
+}
+
+seqmix_status
+smx_gpu_dropout (struct smx_gpu *gpu, struct smx_call *call)
+{
+  const smx_dropout_args *args = call->args;
+  struct smx_dropout_params p
+      = { .x = smx_gpu_view (&args->x),
+          .counters = smx_gpu_view (&args->counters),
+          .T = call->sizes.T,
+          .C = call->sizes.C,
+          .tokens = call->sizes.B * call->sizes.T,
+          .key = (uint64_t)args->key,
+          .first = (uint64_t)args->first,
+          .threshold = smx_dropout_threshold (args->rate),
+          .factor = smx_gpu_real (call->dtype, 1 / (1 - args->rate)) };
+  return LAUNCH ("dropout",
+                 smx_ceil_div (smx_elements (&args->x), group_size (gpu)), p,
+                 &args->x, &args->counters);
 }
 
 /* SUM is [parts,C].  */

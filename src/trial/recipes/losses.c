@@ -18,9 +18,47 @@ loss_scale (struct trial_random *random, const struct trial_problem *problem)
          * (double)(sizes->B * sizes->T * sizes->C);
 }
 
+static double
+from_0_to_1 (struct trial_random *random, const struct trial_problem *problem)
+{
+  (void)problem;
+  return trial_uniform (random, 0.01, 0.99);
+}
+
+#define REGRESSION_VALUES                                                     \
+  { "target", target }, { "weight", from_0_to_1 }, { "loss", loss_scale }
+
 const struct trial_recipe trial_squared_error_recipe = {
   .draw_sizes = trial_channel_sizes,
-  .values = { { "target", target }, { "loss", loss_scale } },
+  .values = { REGRESSION_VALUES },
+  .sampled = "",
+};
+
+static double
+log_scale (struct trial_random *random, const struct trial_problem *problem)
+{
+  (void)problem;
+  return trial_uniform (random, -1, 2);
+}
+
+const struct trial_recipe trial_gaussian_nll_recipe = {
+  .draw_sizes = trial_channel_sizes,
+  .values = { REGRESSION_VALUES, { "log_scale", log_scale } },
+  .sampled = "",
+};
+
+static void
+quantile_attributes (struct trial_random *random,
+                     struct trial_problem *problem)
+{
+  seqmix_quantile_loss_args *args = (void *)&problem->attributes;
+  args->level = from_0_to_1 (random, problem);
+}
+
+const struct trial_recipe trial_quantile_loss_recipe = {
+  .draw_sizes = trial_channel_sizes,
+  .draw_attributes = quantile_attributes,
+  .values = { REGRESSION_VALUES, { "levels", from_0_to_1 } },
   .sampled = "",
 };
 

@@ -157,6 +157,60 @@ const struct trial_recipe trial_scale_recipe = {
 };
 
 static void
+standardize_attributes (struct trial_random *random,
+                        struct trial_problem *problem)
+{
+  smx_standardize_args *args = (void *)&problem->attributes;
+  args->inverse = trial_integer (random, 0, 1);
+}
+
+static double
+scale_or_zero (struct trial_random *random,
+               const struct trial_problem *problem)
+{
+  (void)problem;
+  return trial_chance (random, 0.2) ? 0 : trial_log_uniform (random, 0.1, 10);
+}
+
+static double
+gap (struct trial_random *random, const struct trial_problem *problem)
+{
+  (void)problem;
+  return trial_chance (random, 0.3) ? NAN : trial_normal (random);
+}
+
+const struct trial_recipe trial_standardize_recipe = {
+  .draw_sizes = column_sizes,
+  .draw_attributes = standardize_attributes,
+  .values = { { "scale", scale_or_zero }, { "gaps", gap } },
+  .sampled = "M",
+};
+
+static void
+dropout_attributes (struct trial_random *random, struct trial_problem *problem)
+{
+  smx_dropout_args *args = (void *)&problem->attributes;
+  args->rate = trial_uniform (random, 0, 0.9);
+  args->key = (int64_t)trial_bits (random);
+  args->first = (int64_t)(trial_bits (random) >> 1);
+}
+
+static int64_t
+any_counter (struct trial_random *random, const struct trial_problem *problem,
+             int64_t token)
+{
+  (void)problem, (void)token;
+  return trial_integer (random, INT32_MIN, INT32_MAX);
+}
+
+const struct trial_recipe trial_dropout_recipe = {
+  .draw_sizes = trial_channel_sizes,
+  .draw_attributes = dropout_attributes,
+  .draw_index = any_counter,
+  .sampled = "",
+};
+
+static void
 flat_sizes (struct trial_random *random, struct smx_sizes *sizes, double work)
 {
   sizes->C = trial_draw_size (random, work / 16);
