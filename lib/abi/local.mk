@@ -1,9 +1,13 @@
 EXTRA_DIST += build-aux/abi/check build-aux/abi/constants.awk \
-  build-aux/abi/trim.awk lib/abi/constants.abi lib/abi/libseqmix-mpi.abi \
-  lib/abi/libseqmix.abi
+  build-aux/abi/fortran.awk build-aux/abi/trim.awk lib/abi/constants.abi \
+  lib/abi/libseqmix-fortran.abi lib/abi/libseqmix-mpi-fortran.abi \
+  lib/abi/libseqmix-mpi.abi lib/abi/libseqmix.abi
 
-abi_libraries = lib/libseqmix.la
-abi_arguments = $(srcdir)/lib/abi $(srcdir)/lib/seqmix.h lib/.libs/libseqmix.so
+abi_libraries = lib/libseqmix.la lib/fortran/seqmix.f90
+abi_arguments = $(srcdir)/lib/abi \
+  $(srcdir)/lib/seqmix.h lib/.libs/libseqmix.so \
+  lib/fortran/seqmix.f90 libseqmix-fortran.so \
+  $(srcdir)/lib/mpi/seqmix_mpi.f90 libseqmix-mpi-fortran.so
 if HAVE_MPI
 abi_libraries += lib/mpi/libseqmix-mpi.la
 abi_arguments += $(srcdir)/lib/mpi/seqmix-mpi.h lib/mpi/.libs/libseqmix-mpi.so

@@ -16,8 +16,10 @@ build () {
     && ${CC:-cc} -w "${2--g}" -fPIC -shared -o libseqmix.so library.c 2> stderr
 }
 
+sources=
 check () {
-  sh "$top_srcdir/build-aux/abi/check" "$@" . seqmix.h libseqmix.so \
+  # shellcheck disable=SC2086 # a list of words
+  sh "$top_srcdir/build-aux/abi/check" "$@" . seqmix.h libseqmix.so $sources \
     > stdout 2> stderr
 }
 
@@ -82,4 +84,25 @@ ok 'a new enumerator hides no change of another' rejects SEQMIX_I32 \
   's/SEQMIX_I32 = 6/SEQMIX_I8, SEQMIX_I32/'
 ok 'a library without types is not passed' needs_types
 ok 'nor one for another architecture' needs_its_architecture
+
+# fortran STATUS TEXT SED-SCRIPT
+fortran () {
+  sed "$3" "${top_builddir:?}/lib/fortran/seqmix.f90" > seqmix.f90 \
+    && ends "$1" "$2"
+}
+
+renews_fortran () {
+  sources='seqmix.f90 libseqmix-fortran.so'
+  cp "${top_builddir:?}/lib/fortran/seqmix.f90" . && check --renew
+}
+
+ok 'the Fortran library has a baseline' renews_fortran
+ok 'a private procedure may change' fortran 0 'fortran is compatible' \
+  's/take_states/find_states/'
+ok 'an optional argument may not be added' fortran 1 seqmix_adamw_step \
+  's/subroutine seqmix_adamw_step(context,/& extra,/'
+ok 'nor may one become required' fortran 1 clip_real32 \
+  's/, optional :: norm$/ :: norm/'
+ok 'a derived type may not grow' fortran 1 'type(seqmix_adamw_config)' \
+  's/real(c_double) :: weight_decay.*/&, extra/'
 finish
