@@ -63,7 +63,7 @@ main (int argc, char **argv)
   finish_training (&trainer);
 
   if (rank == 0)
-    evaluate (model, settings.dtype);
+    evaluate (model, &settings);
   seqmix_module_destroy (model);
   seqmix_context_destroy (context);
   MPI_Finalize ();

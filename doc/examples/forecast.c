@@ -17,7 +17,7 @@
 
 #include <seqmix.h>
 
-#include "series.c" /* NOLINT(bugprone-suspicious-include) */
+#include "output.c" /* NOLINT(bugprone-suspicious-include) */
 
 #ifndef DATA_FILE
 #define DATA_FILE "jfk-weather.csv"
@@ -28,7 +28,6 @@
 
 enum
 {
-  LEAD = 6, /* steps of the series */
   BATCH = 16,
   WINDOW = 64, /* steps of the series in an update */
   REPORTS = 6, /* lines of progress */
@@ -49,7 +48,7 @@ static struct
 /* From the command line.  */
 struct settings
 {
-  const char *file, *time, *target, *device;
+  const char *file, *time, *target, *device, *output;
   seqmix_dtype dtype;
   seqmix_mixer mixer;
   int64_t seed;
@@ -170,6 +169,9 @@ make_features (double period)
 static void
 prepare_data (const struct settings *settings)
 {
+  if (settings->output)
+    require (!is_same_file (settings->output, settings->file),
+             settings->output, "the output would overwrite the data");
   series = read_series (settings->file, settings->time, settings->target);
   data.unit = persistence_error (0, series.split);
   if (!(data.unit > 0)
@@ -386,10 +388,10 @@ finish_training (struct trainer *t)
     check (seqmix_tensor_free (context, tensors[i]));
 }
 
-/* The model and persistence are scored on the steps whose target was observed,
-   and again LEAD steps later by the clock.  */
-static void
-evaluate (const seqmix_module *model, seqmix_dtype dtype)
+/* The change that MODEL forecasts at each held-out step.  The others are NaN:
+   errors on the training data would make the intervals too narrow.  */
+static double *
+forecast_changes (const seqmix_module *model, seqmix_dtype dtype)
 {
   seqmix_module_args args;
   seqmix_module_args_init (&args, sizeof args);
@@ -398,27 +400,78 @@ evaluate (const seqmix_module *model, seqmix_dtype dtype)
   check (seqmix_state_create (context, model, 1, &args.state_in));
   args.state_out = args.state_in;
 
-  int count = 0;
-  double squares = 0;
-  /* The steps before the split only fill the state.  */
-  int first = series.split > 4 * WINDOW ? series.split - 4 * WINDOW : 0;
-  for (int t = first; t + LEAD < series.steps; t++)
+  double *changes = allocated (calloc (series.steps, sizeof *changes));
+  for (int t = 0; t < series.steps; t++)
     {
+      changes[t] = NAN;
+      /* The steps before the split only fill the state.  */
+      if (t < series.split - 4 * WINDOW)
+        continue;
       upload (&args.x, &data.inputs[t * data.features]);
       check (seqmix_module_forward (context, model, &args, NULL));
-      if (t < series.split || isnan (change_after (t)))
-        continue;
-      squares += pow (download (&args.y) * data.unit - change_after (t), 2);
-      count++;
+      if (t >= series.split)
+        changes[t] = download (&args.y) * data.unit;
     }
-  printf ("kernel path in %d forecasts: %s\n", count,
-          seqmix_last_path (context));
-  printf ("held-out RMSE: model %.*f, persistence %.*f\n", decimals (),
-          sqrt (squares / count), decimals (),
-          persistence_error (series.split, series.steps));
   seqmix_state_destroy (args.state_in);
   check (seqmix_tensor_free (context, &args.x));
   check (seqmix_tensor_free (context, &args.y));
+  return changes;
+}
+
+/* A row for each held-out step whose target was observed.  */
+static void
+write_forecasts (const char *path, const double *changes, const double *errors)
+{
+  const double *target = series.values[0];
+  FILE *file = fopen (path, "w");
+  if (!file)
+    require (false, path, strerror (errno));
+  write_header (file, &series);
+  for (int t = series.split; t < series.steps; t++)
+    if (!isnan (target[t]))
+      write_row (file, series.times[t], target[t] + changes[t],
+                 interval_at (errors, t),
+                 t + LEAD < series.steps ? target[t + LEAD] : NAN,
+                 decimals ());
+  bool failed = ferror (file);
+  failed |= fclose (file) != 0;
+  require (!failed, path, strerror (errno));
+}
+
+/* The model and persistence are scored on the steps whose target was observed,
+   and again LEAD steps later by the clock.  */
+static void
+evaluate (const seqmix_module *model, const struct settings *settings)
+{
+  double *changes = forecast_changes (model, settings->dtype);
+  double *errors = allocated (calloc (series.steps, sizeof *errors));
+  for (int t = 0; t < series.steps; t++)
+    errors[t] = t + LEAD < series.steps ? change_after (t) - changes[t] : NAN;
+  int count = 0, intervals = 0, covered = 0;
+  double squares = 0;
+  for (int t = series.split; t + LEAD < series.steps; t++)
+    if (!isnan (change_after (t)))
+      {
+        struct interval interval = interval_at (errors, t);
+        squares += pow (errors[t], 2);
+        count++;
+        intervals += !isnan (interval.lower);
+        covered += interval.lower <= errors[t] && errors[t] <= interval.upper;
+      }
+  if (settings->output)
+    write_forecasts (settings->output, changes, errors);
+  printf ("kernel path in %d forecasts: %s\n", count,
+          seqmix_last_path (context));
+  if (intervals > 0)
+    printf ("coverage of the %d%% interval: %.1f%% of %d\n",
+            100 - 2 * TAIL_PERCENT, 100.0 * covered / intervals, intervals);
+  else
+    puts ("too few forecasts were verified to give an interval");
+  printf ("held-out RMSE: model %.*f, persistence %.*f\n", decimals (),
+          sqrt (squares / count), decimals (),
+          persistence_error (series.split, series.steps));
+  free (changes);
+  free (errors);
 }
 
 static int
@@ -429,6 +482,8 @@ usage (FILE *stream, int status)
       "Train a forecaster on the CSV file FILE, by default\n" DATA_FILE ".\n\n"
       "  --time NAME    the column of numbers or dates (default hour)\n"
       "  --target NAME  the column to predict (default temp)\n"
+      "  --output FILE  write the forecasts and their intervals there, as "
+      "CSV\n"
       "  --device D     auto (default), cpu, opencl[:N], cuda[:N] or oracle\n"
       "  --dtype T      f32 (default), bf16, f16 or f64\n"
       "  --mixer M      mamba2 (default), mamba3 or kdn\n"
@@ -444,6 +499,7 @@ read_settings (int argc, char **argv)
   static const struct option options[]
       = { { "time", required_argument, NULL, 'x' },
           { "target", required_argument, NULL, 'y' },
+          { "output", required_argument, NULL, 'o' },
           { "device", required_argument, NULL, 'd' },
           { "dtype", required_argument, NULL, 't' },
           { "mixer", required_argument, NULL, 'm' },
@@ -451,12 +507,14 @@ read_settings (int argc, char **argv)
           { "help", no_argument, NULL, 'h' },
           { 0 } };
   const char *device = "auto", *type = "f32", *kind = "mamba2", *seed = "0";
-  const char *time_name = "hour", *target = "temp";
+  const char *time_name = "hour", *target = "temp", *output = NULL;
   for (int key; (key = getopt_long (argc, argv, "", options, NULL)) != -1;)
     if (key == 'x')
       time_name = optarg;
     else if (key == 'y')
       target = optarg;
+    else if (key == 'o')
+      output = optarg;
     else if (key == 'd')
       device = optarg;
     else if (key == 't')
@@ -474,6 +532,7 @@ read_settings (int argc, char **argv)
           .time = time_name,
           .target = target,
           .device = device,
+          .output = output,
           .dtype = seqmix_dtype_from_name (type),
           .mixer = strcmp (kind, "mamba3") == 0 ? SEQMIX_MIXER_MAMBA3
                    : strcmp (kind, "kdn") == 0  ? SEQMIX_MIXER_KDN
@@ -525,7 +584,7 @@ main (int argc, char **argv)
     }
   finish_training (&trainer);
 
-  evaluate (model, settings.dtype);
+  evaluate (model, &settings);
   seqmix_module_destroy (model);
   seqmix_context_destroy (context);
   return EXIT_SUCCESS;

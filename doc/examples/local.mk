@@ -6,6 +6,7 @@ dist_examples_DATA = \
   doc/examples/forecast.py \
   doc/examples/jfk-weather.csv \
   doc/examples/jfk-weather.md \
+  doc/examples/output.c \
   doc/examples/series.c
 
 if HAVE_CSV

@@ -26,7 +26,8 @@ struct series
   int steps, split; /* the steps before the split are for training */
   int columns;      /* the target, then the other inputs */
   const char **names;
-  double **values; /* [column][step]; NaN: missing */
+  double **values;                /* [column][step]; NaN: missing */
+  const char *time_name, **times; /* [step], as written; null: no row */
 };
 
 struct row
@@ -502,7 +503,11 @@ read_series (const char *path, const char *time_name, const char *target_name)
       = { .steps = table.rows[table.count - 1].step + 1,
           .split = table.rows[table.count * 4L / 5].step,
           .names = allocated (calloc (count, sizeof *series.names)),
-          .values = allocated (calloc (count, sizeof *series.values)) };
+          .values = allocated (calloc (count, sizeof *series.values)),
+          .time_name = table.header.cells[clock] };
+  series.times = allocated (calloc (series.steps, sizeof *series.times));
+  for (int r = 0; r < table.count; r++)
+    series.times[table.rows[r].step] = table.rows[r].cells[clock];
   if (!add_column (&series, target))
     refuse (0, "%s does not vary in the first 80%% of the rows", target_name);
   /* By name, so that the order of the columns changes nothing.  */

@@ -1,6 +1,6 @@
 #!/bin/sh
-# The forecaster beats persistence by a fifth, reads a file however it was
-# saved, and refuses bad input.
+# The forecaster beats persistence by a fifth, writes its forecasts, reads a file
+# however it was saved, and refuses bad input.
 
 # shellcheck source=tests/tap.sh
 . "${top_srcdir:?}/tests/tap.sh"
@@ -11,8 +11,10 @@ data=$top_srcdir/doc/examples/jfk-weather.csv
 
 # learns MIXER
 learns () {
-  "$forecast" --device cpu --mixer "$1" "$data" > stdout 2> stderr || return
-  tail -n 1 stdout | sed 's/^/# /'
+  "$forecast" --device cpu --mixer "$1" --output forecasts.csv "$data" \
+    > stdout 2> stderr || return
+  cp stdout printed
+  tail -n 2 stdout | sed 's/^/# /'
   tail -n 1 stdout | awk '
     /^held-out RMSE: model [0-9.]+, persistence [0-9.]+$/ \
       && $4 + 0 <= 0.8 * $6 { good = 1 }
@@ -29,6 +31,30 @@ refuses () {
 for mixer in mamba2 mamba3 kdn; do
   ok "$mixer's held-out RMSE is at most 0.8 of persistence's" learns $mixer
 done
+
+# The file has the data's hours, and gives the figures that were printed.
+wrote_its_forecasts () {
+  awk -F '[ ,]' '
+    FILENAME == ARGV[1] { temp[$1] = $2; next }
+    FILENAME == "printed" {
+      if (/^coverage/) { coverage = $6 + 0; count = $8 }
+      if (/^held-out/) rmse = $4
+      next
+    }
+    FNR == 1 { bad = $0 !~ /^"hour","temp_forecast","temp_lower"/; next }
+    { last = $1 }
+    $5 != "" {
+      n++; squares += ($5 - $2) ^ 2; bad += $5 != temp[$1 + 6]
+      if ($3 != "") { spans++; covered += $3 <= $5 && $5 <= $4 }
+    }
+    END {
+      exit bad || spans != count || (last + 1) in temp || coverage < 85 \
+        || coverage > 95 || (100 * covered / spans - coverage) ^ 2 > 0.1 \
+        || (sqrt(squares / n) - rmse) ^ 2 > 1e-4
+    }' "$data" printed forecasts.csv
+}
+ok 'it writes its forecasts, and 85% to 95% lie in their intervals' \
+  wrote_its_forecasts
 
 # The first 120 hours, with a missing temperature.
 head -n 121 "$data" | awk -F , -v OFS=, 'NR == 30 { $2 = "nan" } 1' > clean.csv
@@ -99,6 +125,27 @@ takes_other_names () {
     && prints_expected --time t --target heat edited.csv
 }
 ok '--time and --target name the columns' takes_other_names
+keeps_names_as_text () {
+  edit sed '1s/hour,temp/@t,"=1+""x"""/' \
+    && prints_expected --time @t --target '=1+"x"' --output out.csv edited.csv \
+    && grep -Fq "\"'@t\",\"'=1+\"\"x\"\"_forecast\"," out.csv
+}
+ok 'a name that looks like a formula stays text' keeps_names_as_text
+# Of 40 held-out rows, the last 5 are changed.
+# shellcheck disable=SC2016 # for awk
+uses_no_later_row () {
+  for shift in 0 50; do
+    awk -F , -v OFS=, -v by=$shift 'NR > 196 { $2 += by } NR <= 201' "$data" \
+      > edited.csv
+    "$forecast" --device cpu --output out.csv edited.csv > stdout || return
+    head -n 36 out.csv | cut -d , -f 1-4 > shifted-$shift
+  done
+  cmp -s shifted-0 shifted-50 && tail -n 1 shifted-0 | grep -q '[0-9]$'
+}
+ok 'a forecast and its interval use no later row' uses_no_later_row
+ok 'the data as output' refuses 'would overwrite' --output ./clean.csv clean.csv
+ok 'an output that cannot be written' \
+  refuses 'absent/out.csv: ' --device cpu --output absent/out.csv clean.csv
 ok 'a missing file' refuses 'absent: cannot be read' absent
 ok 'an unknown type' refuses 'f8: the type must be' --dtype f8
 ok 'an unknown mixer' refuses 'mamba1: the mixer must be' --mixer mamba1
