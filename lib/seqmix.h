@@ -817,6 +817,11 @@ typedef struct seqmix_model_config
   int64_t mlp_width;  /* 0: the blocks have no MLP */
   int64_t fla_names;  /* 0; 1: flash-linear-attention's, not mamba_ssm's */
   int64_t mixers;     /* 0; or how many layer configs the blocks cycle over */
+  /* 0; 1: x and y are in physical units, by the parameters input_mean,
+     input_scale, output_mean and output_scale, which are never trained.  */
+  int64_t standardize;
+  int64_t nan_is_missing; /* 0; 1: a NaN in x is a gap */
+  double dropout;         /* 0; the rate, on each mixer's and MLP's output */
 } seqmix_model_config;
 
 void seqmix_layer_config_init (seqmix_layer_config *config, size_t size);
@@ -1003,8 +1008,9 @@ void seqmix_tape_destroy (seqmix_tape *tape);
 
 /* x and y have the module's type, but tokens are i64 or i32.  One outside the
    vocabulary is refused in host memory, and gives NaN from a device's.  The y
-   of a 16-bit module may be f32.  Without a tape, y may be absent, and the
-   last three fields serve; the indices are as for operators.  */
+   of a 16-bit module may be f32, and so may x with standardize or
+   nan_is_missing.  Without a tape, y may be absent, and last_only and the
+   indices serve; those are as for operators.  */
 typedef struct seqmix_module_args
 {
   int64_t size;
@@ -1016,6 +1022,12 @@ typedef struct seqmix_module_args
   seqmix_tensor state_indices; /* [S]? */
   seqmix_tensor snapshot_indices; /* [B,T]? */
   int64_t last_only; /* 0; 1: y is [S,1,...], for each sequence's last token */
+  /* A model's dropout applies if this is above 0, and a token's mask follows
+     from it and the token's counter.  Where there is a tape, such a model
+     refuses 0; SEQMIX_SKIP is no dropout.  */
+  int64_t dropout_seed;
+  seqmix_tensor dropout_counters; /* [B,T]?; i64 or i32; absent: b T + t */
+  int64_t recompute; /* 0; 1: a tape keeps only the input of each block */
 } seqmix_module_args;
 
 void seqmix_module_args_init (seqmix_module_args *args, size_t size);

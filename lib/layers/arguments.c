@@ -4,6 +4,8 @@
 
 #include <inttypes.h>
 
+#include "layers/ends.h"
+
 struct names
 {
   const char *args, *x, *y, *state_in, *state_out;
@@ -33,13 +35,15 @@ import_args (seqmix_context *context, const char *name,
           offsetof (seqmix_module_args, offsets),
           offsetof (seqmix_module_args, y),
           offsetof (seqmix_module_args, state_indices),
-          offsetof (seqmix_module_args, snapshot_indices) };
+          offsetof (seqmix_module_args, snapshot_indices),
+          offsetof (seqmix_module_args, dropout_counters) };
   size_t size = (size_t)callers->size;
   for (size_t i = 0; i < SMX_COUNT_OF (tensors); i++)
     if (size > tensors[i] && size < tensors[i] + sizeof (seqmix_tensor))
       return SMX_REFUSE (context, "the size of %s ends inside a tensor", name);
-  if (ours->last_only & ~1)
-    return SMX_REFUSE (context, "last_only is neither 0 nor 1");
+  if ((ours->last_only | ours->recompute) & ~1)
+    return SMX_REFUSE (context, "%s is neither 0 nor 1",
+                       ours->last_only & ~1 ? "last_only" : "recompute");
   return SEQMIX_OK;
 }
 
@@ -65,7 +69,8 @@ check_rows (seqmix_context *context, const struct smx_request *request,
     return SEQMIX_OK;
   SMX_TRY (
       smx_check_tensor (context, name, tensor, is_y != request->backward));
-  bool is_wide = is_y && smx_is_16_bit (dtype) && tensor->dtype == SEQMIX_F32;
+  bool is_wide = (is_y || smx_prepares_inputs (plan)) && smx_is_16_bit (dtype)
+                 && tensor->dtype == SEQMIX_F32;
   if (tensor->dtype != (int)dtype && !is_wide)
     return SMX_REFUSE (context, "%s is %s, but the module is %s", name,
                        seqmix_dtype_name (tensor->dtype),
@@ -112,6 +117,52 @@ check_tokens (seqmix_context *context, const struct smx_request *request)
   return check_capture (context, "x", x);
 }
 
+static seqmix_status
+check_counters (seqmix_context *context, const struct smx_batch *batch,
+                const seqmix_tensor *counters)
+{
+  static const char name[] = "dropout_counters";
+  SMX_TRY (smx_check_tensor (context, name, counters, false));
+  SMX_TRY (smx_check_index_type (context, name, counters));
+  if (counters->rank != 2 || counters->shape[0] != batch->B
+      || counters->shape[1] != batch->T)
+    return SMX_REFUSE (
+        context, "%s has shape %s, but x has B = %" PRId64 " and T = %" PRId64,
+        name, smx_shape_text (counters->rank, counters->shape).text, batch->B,
+        batch->T);
+  return check_capture (context, name, counters);
+}
+
+/* Of a forward pass.  Sets the batch's, if dropout applies.  */
+static seqmix_status
+check_dropout (seqmix_context *context, struct smx_request *request)
+{
+  const seqmix_module_args *args = &request->args;
+  bool has_counters = smx_present (&args->dropout_counters);
+  if (args->dropout_seed < SEQMIX_SKIP)
+    return SMX_REFUSE (context,
+                       "dropout_seed is %" PRId64 ", which is below -1",
+                       args->dropout_seed);
+  if (has_counters)
+    SMX_TRY (
+        check_counters (context, &request->batch, &args->dropout_counters));
+  if (request->module->held.plan->model.dropout == 0)
+    return SEQMIX_OK;
+  if (args->dropout_seed == 0 && request->tape)
+    return SMX_REFUSE (
+        context, "the model has dropout, so a pass with a tape needs a "
+                 "dropout_seed: the step's number from 1, or -1 for none");
+  if (args->dropout_seed <= 0)
+    return SEQMIX_OK;
+  if (!has_counters && smx_capturing (context))
+    return smx_fail (context, SEQMIX_ERROR_UNSUPPORTED,
+                     "a graph would repeat dropout's mask at every launch; "
+                     "give dropout_counters in the device's memory");
+  request->batch.dropout
+      = (struct smx_dropout){ args->dropout_seed, args->dropout_counters, 0 };
+  return SEQMIX_OK;
+}
+
 /* What the call writes may overlap nothing else that it uses.  A module's own
    buffers are apart, but the caller can have views of them.  */
 static seqmix_status
@@ -134,6 +185,7 @@ check_overlaps (seqmix_context *context, const struct smx_request *request,
     { "offsets", false, .view = &request->batch.offsets },
     { "state_indices", false, .view = &args->state_indices },
     { "snapshot_indices", false, .view = &args->snapshot_indices },
+    { "dropout_counters", false, .view = &args->dropout_counters },
     { names->state_in, backward, .flat = in ? &in->all.values : &none },
     { names->state_in, backward, .flat = in ? &in->all.matrices : &none },
     { names->state_out, !backward, .flat = out ? &out->all.values : &none },
@@ -164,6 +216,8 @@ check_presence (seqmix_context *context, const struct smx_request *request)
                           ? "snapshot_indices"
                       : args->last_only ? "last_only"
                                         : NULL;
+  if (request->backward && smx_present (&args->dropout_counters))
+    return SMX_REFUSE (context, "dropout_counters has no gradient");
   if (extra && request->tape)
     return SMX_REFUSE (context, "%s is only for a forward pass without a tape",
                        extra);
@@ -222,14 +276,15 @@ smx_check_request (seqmix_context *context, const seqmix_module_args *args,
   else if (request->tape)
     SMX_TRY (smx_check_tape (context, request->tape));
   SMX_TRY (check_presence (context, request));
-  *batch = backward
-               ? request->tape->batch
-               : (struct smx_batch){ .B = ours->x.shape[0],
-                                     .T = ours->x.shape[1],
-                                     .x_dtype = ours->x.dtype,
-                                     .offsets = ours->offsets,
-                                     .indices = ours->state_indices,
-                                     .snapshots = ours->snapshot_indices };
+  *batch = backward ? request->tape->batch
+                    : (struct smx_batch){ .B = ours->x.shape[0],
+                                          .T = ours->x.shape[1],
+                                          .x_dtype = ours->x.dtype,
+                                          .offsets = ours->offsets,
+                                          .indices = ours->state_indices,
+                                          .snapshots = ours->snapshot_indices,
+                                          .recomputes
+                                          = request->tape && ours->recompute };
   request->has_state
       = backward ? request->tape->has_state : ours->state_in != NULL;
 
@@ -243,6 +298,8 @@ smx_check_request (seqmix_context *context, const seqmix_module_args *args,
                                 &batch->S));
   SMX_TRY (check_rows (context, request, names->y, &ours->y,
                        smx_outputs_of (plan)));
+  if (!backward)
+    SMX_TRY (check_dropout (context, request));
   SMX_TRY (check_states (context, request, names));
   SMX_TRY (check_overlaps (context, request, names));
   /* These take the sequences apart.  */

@@ -71,9 +71,14 @@ read_model_config (seqmix_context *context, const seqmix_model_config *config,
   const struct smx_attribute_spec *spec;
   for (size_t i = 0; (spec = smx_model_field (i)); i++)
     SMX_TRY (smx_check_attributes (context, spec, 1, model));
-  if (model->vocabulary > 0 && (model->inputs > 0 || model->outputs > 0))
+  const char *of_series = model->inputs           ? "inputs"
+                          : model->outputs        ? "outputs"
+                          : model->standardize    ? "standardize"
+                          : model->nan_is_missing ? "nan_is_missing"
+                                                  : NULL;
+  if (model->vocabulary > 0 && of_series)
     return SMX_REFUSE (context, "a model with a vocabulary has no %s",
-                       model->inputs > 0 ? "inputs" : "outputs");
+                       of_series);
   if (model->vocabulary == 0 && (model->inputs == 0 || model->outputs == 0))
     return SMX_REFUSE (context, "%s is 0, and there is no vocabulary",
                        model->inputs == 0 ? "inputs" : "outputs");

@@ -1,6 +1,7 @@
 /* A forward call, part by part: from the caller's checked tensors to the
    network, and back.  */
 
+#include "layers/ends.h"
 #include "layers/parts.h"
 #include "layers/repeats.h"
 #include "layers/segments.h"
@@ -54,16 +55,22 @@ stage_input (struct smx_pass *pass, const struct smx_part *part,
   const struct smx_plan *plan = pass->plan;
   bool has_state = smx_has_states (&part->in);
   *x = part->x;
+  if (!pass->taped)
+    SMX_TRY (smx_stage_indices (pass, &pass->batch.dropout.counters));
   if (!pass->taped && smx_takes_tokens (plan))
     return smx_stage_indices (pass, x);
   struct smx_staged staged
-      = pass->taped ? smx_take_taped_inputs (pass, has_state)
-                    : smx_stage_rows (pass, &pass->batch, x, plan->dtype,
-                                      smx_inputs_of (plan));
+      = pass->taped
+            ? smx_take_taped_inputs (pass, has_state)
+            : smx_stage_rows (pass, &pass->batch, x, smx_x_dtype (plan),
+                              smx_inputs_of (plan));
   if (pass->taped && has_state)
     SMX_TRY (copy_states (pass, &pass->state_in, &part->in));
   if (smx_present (&part->batch.offsets))
     SMX_TRY (smx_pass_copy (pass, pass->batch.offsets, part->batch.offsets));
+  if (pass->taped && smx_present (&part->batch.dropout.counters))
+    SMX_TRY (smx_pass_copy (pass, pass->batch.dropout.counters,
+                            part->batch.dropout.counters));
   *x = staged.rows;
   return smx_copy_in (pass, staged, &part->x);
 }
@@ -88,8 +95,9 @@ run_part (struct smx_pass *pass, const struct smx_part *part,
   if (smx_present (&part->y))
     {
       y = smx_stage_rows (pass, outputs, &part->y,
-                          part->y.dtype == SEQMIX_F32 ? SEQMIX_F32
-                                                      : (int)pass->plan->dtype,
+                          part->y.dtype == SEQMIX_F32
+                              ? SEQMIX_F32
+                              : (int)smx_y_dtype (pass->plan),
                           part->y.shape[2]);
       body.y = y.rows;
       body.mask = (struct smx_move){ .kind = SMX_MASK,

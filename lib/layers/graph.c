@@ -329,7 +329,8 @@ smx_layer_forward (struct smx_pass *pass, const struct smx_layer *layer,
   SMX_TRY (record (layer, graph, &list));
   if (!smx_fuses_norms (pass))
     SMX_TRY (write_norm (pass, &progress));
-  for (int i = 0, last = list.count - 1; i <= last; i++)
+  int last = list.count - 1;
+  for (int i = 0; i < last + smx_present (&y); i++)
     if (i != last - 1 || !defer_norm (pass, &list.nodes[i], &progress))
       SMX_TRY (
           node_forward (pass, &list.nodes[i], &progress, norm && i == last));

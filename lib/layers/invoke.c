@@ -1,5 +1,6 @@
 /* A module's forward or backward call: finds all its memory, then runs it.  */
 
+#include "layers/ends.h"
 #include "layers/parts.h"
 #include "layers/repeats.h"
 #include "layers/segments.h"
@@ -29,10 +30,11 @@ backward (struct smx_pass *pass, const struct smx_request *request)
     return pass_through (pass);
   seqmix_tensor x = smx_take_taped_inputs (pass, request->has_state).rows;
   struct smx_staged dx = { 0 };
-  struct smx_staged dy = smx_stage_rows (pass, &pass->batch, &grads->y,
-                                         plan->dtype, smx_outputs_of (plan));
+  struct smx_staged dy
+      = smx_stage_rows (pass, &pass->batch, &grads->y, smx_y_dtype (plan),
+                        smx_outputs_of (plan));
   if (smx_present (&grads->x))
-    dx = smx_stage_rows (pass, &pass->batch, &grads->x, plan->dtype,
+    dx = smx_stage_rows (pass, &pass->batch, &grads->x, smx_x_dtype (plan),
                          smx_inputs_of (plan));
   SMX_TRY (smx_copy_in (pass, dy, &grads->y));
   SMX_TRY (smx_network_backward (pass, x, dy.rows, dx.rows));

@@ -4,6 +4,8 @@ lib_libseqmix_la_SOURCES += \
   lib/layers/config.c \
   lib/layers/deltanet.c \
   lib/layers/deltanet.h \
+  lib/layers/ends.c \
+  lib/layers/ends.h \
   lib/layers/flat.c \
   lib/layers/flat.h \
   lib/layers/forward.c \

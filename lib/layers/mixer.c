@@ -38,6 +38,9 @@ static const struct smx_attribute_spec model_fields[] = {
   SIZE (mlp_width),
   SMX_NUMBER (fla_names, SMX_INTEGER, 0, 0, 1),
   SMX_NUMBER (mixers, SMX_INTEGER, 0, 0, SMX_MOST_BLOCKS),
+  SMX_NUMBER (standardize, SMX_INTEGER, 0, 0, 1),
+  SMX_NUMBER (nan_is_missing, SMX_INTEGER, 0, 0, 1),
+  SMX_NUMBER (dropout, SMX_REAL, 0, 0, SMX_MOST_DROPOUT),
 };
 
 const struct smx_mixer *

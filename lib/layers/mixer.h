@@ -57,7 +57,7 @@ seqmix_status smx_complete_heads (seqmix_context *context,
                                   const char *name, int64_t groups);
 
 /* graph.c.  A model's branch has a NORM.  X is then room for its result, and Y
-   is added to.  */
+   is added to.  Without Y, forward only fills the activations.  */
 seqmix_status smx_layer_forward (struct smx_pass *pass,
                                  const struct smx_layer *layer,
                                  const struct smx_norm *norm, seqmix_tensor x,

@@ -156,6 +156,8 @@ smx_module_create (seqmix_context *context, struct smx_plan *plan,
   if (status == SEQMIX_OK)
     status = create_one (context, plan->wide, &created->one);
   if (status == SEQMIX_OK)
+    status = smx_freeze_fixed (context, created);
+  if (status == SEQMIX_OK)
     status = watch_parameters (context, created);
   if (status == SEQMIX_OK)
     *module = created;

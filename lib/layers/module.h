@@ -68,12 +68,22 @@ struct seqmix_optimizer
   int64_t lineage; /* of the module that it was made for or last stepped */
 };
 
+/* All zeros is none.  */
+struct smx_dropout
+{
+  int64_t seed;
+  seqmix_tensor counters;
+  int64_t first; /* without those, the first token's */
+};
+
 /* The sizes of one call.  */
 struct smx_batch
 {
   int64_t B, T, S;
   int x_dtype;
   seqmix_tensor offsets, indices, snapshots;
+  struct smx_dropout dropout;
+  bool recomputes; /* only with a tape */
 };
 
 /* What a tape keeps of a segment's place among the others.  */
@@ -182,6 +192,10 @@ bool smx_next_trainable_rows (const seqmix_module *module,
                               struct smx_range *rows);
 bool smx_next_trainable_run (const seqmix_module *module,
                              struct smx_range *run);
+
+/* For a new module.  */
+seqmix_status smx_freeze_fixed (seqmix_context *context,
+                                seqmix_module *module);
 
 static inline bool
 smx_has_trainable (const seqmix_module *module, const struct smx_entry *entry)

@@ -1,12 +1,18 @@
 /* A pass through a whole module: one layer, or the stages of a model.  The
-   stream h and its norms are in the wide type.  */
+   stream h and its norms are in the wide type.
 
+   A tape keeps each stage's h and activations.  If the pass recomputes, it
+   keeps only each block's h, and backward runs the block forward again.  */
+
+#include "layers/ends.h"
+#include "layers/splitmix.h"
 #include "layers/stages.h"
 #include "layers/staging.h"
 
 /* The tensors of one stage in one pass.  */
 struct visit
 {
+  int64_t index;
   const struct smx_plan *plan; /* as the branch sees it */
   const struct smx_entry *norm;
   seqmix_tensor stream;   /* h as it enters */
@@ -20,53 +26,75 @@ take_stream (struct smx_pass *pass, struct smx_region *region, int dtype)
   return smx_take_rows (pass, region, dtype, pass->plan->layer.width);
 }
 
-/* Takes the stage's tensors from the kept region, from START on.  */
+/* Takes LAYER's activations, and before them *NORMED unless that is null.  If
+   the pass recomputes they are temporary, though the mixer sees no
+   difference.  */
 static void
-find_visit (struct smx_pass *pass, int64_t start, int64_t index,
+take_activations (struct smx_pass *pass, struct smx_layer *layer,
+                  seqmix_tensor *normed)
+{
+  struct smx_region tape = pass->kept;
+  if (pass->batch.recomputes)
+    pass->kept = pass->temporary;
+  if (normed)
+    *normed = take_stream (pass, &pass->kept, pass->plan->dtype);
+  if (layer->mixer)
+    layer->mixer->take_activations (pass, &pass->kept, layer->kept);
+  if (!pass->batch.recomputes)
+    return;
+  pass->temporary = pass->kept;
+  pass->kept = tape;
+}
+
+static void
+find_visit (struct smx_pass *pass, int64_t index, seqmix_tensor stream,
             struct visit *visit)
 {
   const struct smx_plan *plan = pass->plan;
   struct smx_stage stage = smx_stage_of (plan, index);
-  pass->kept.scratch.used = start;
-  visit->layer.mixer = stage.branch;
-  visit->plan = stage.plan;
+  visit->index = index;
+  visit->plan = pass->plan = stage.plan;
   visit->norm = stage.norm;
-  visit->stream = take_stream (pass, &pass->kept, plan->wide);
-  visit->normed = take_stream (pass, &pass->kept, plan->dtype);
+  visit->stream = stream;
+  visit->layer.mixer = stage.branch;
   visit->layer.parameters = stage.parameters;
   visit->layer.states = stage.states;
-  pass->plan = stage.plan;
-  if (stage.branch)
-    stage.branch->take_activations (pass, &pass->kept, visit->layer.kept);
+  take_activations (pass, &visit->layer, &visit->normed);
   pass->plan = plan;
 }
 
-/* Lists where each stage starts in the kept region, for backward to go through
+static seqmix_tensor
+take_kept_stream (struct smx_pass *pass)
+{
+  return take_stream (pass, &pass->kept, pass->plan->wide);
+}
+
+/* A tape keeps the h of one stage in so many.  */
+static int
+stages_per_stream (const struct smx_pass *pass)
+{
+  return pass->batch.recomputes ? smx_stages_per_block (pass->plan) : 1;
+}
+
+/* Lists where each h starts in the kept region, for backward to go through
    them in reverse.  Gaps at the ends of buffers make the distances uneven.  */
 static seqmix_status
 find_starts (struct smx_pass *pass, int64_t **starts)
 {
   struct smx_host_buffer *list = &pass->context->stage_starts;
   int64_t count = smx_head_stage (pass->plan) + 1;
+  int64_t mark = pass->temporary.scratch.used;
   SMX_TRY (smx_host_reserve (pass->context, list,
                              count * (int64_t)sizeof **starts));
   *starts = list->data;
-  for (int64_t i = 0; i < count; i++)
+  for (int64_t i = 0; i < count; i += stages_per_stream (pass))
     {
       struct visit visit;
       (*starts)[i] = pass->kept.scratch.used;
-      find_visit (pass, (*starts)[i], i, &visit);
+      find_visit (pass, i, take_kept_stream (pass), &visit);
+      pass->temporary.scratch.used = mark;
     }
   return SEQMIX_OK;
-}
-
-/* A temporary of DTYPE to convert ROWS to or from, unless that is their
-   type.  */
-static seqmix_tensor
-twin_of (struct smx_pass *pass, seqmix_tensor rows, int dtype)
-{
-  return rows.dtype == dtype ? rows
-                             : take_stream (pass, &pass->temporary, dtype);
 }
 
 static struct smx_norm
@@ -92,29 +120,45 @@ normalize_backward (struct smx_pass *pass, const struct visit *visit,
                        grads.weight);
 }
 
-/* Between the rows of h, or of its gradient, and those of the embedding's
-   TABLE.  */
+/* On ROWS, which are what the stage adds to h, or their gradient.  */
 static seqmix_status
-look_up (struct smx_pass *pass, const struct smx_operator *op,
-         seqmix_tensor table, seqmix_tensor tokens, seqmix_tensor rows)
+drop_out (struct smx_pass *pass, const struct visit *visit, seqmix_tensor rows)
 {
-  smx_rows_args args = { .size = sizeof args,
-                         .table = table,
-                         .index = tokens,
-                         .rows = smx_tokens (pass, rows),
-                         .accumulate = op == &smx_scatter_rows_operator };
-  return smx_pass_run (pass, op, &args, NULL);
+  const struct smx_dropout *dropout = &pass->batch.dropout;
+  uint64_t key
+      = smx_mix_bits (smx_mix_bits ((uint64_t)dropout->seed)
+                      + (uint64_t)(visit->index + 1) * SMX_STREAM_STEP);
+  smx_dropout_args args = { .size = sizeof args,
+                            .x = smx_tokens (pass, rows),
+                            .counters = dropout->counters,
+                            .rate = pass->plan->model.dropout,
+                            .key = (int64_t)key,
+                            .first = dropout->first };
+  return smx_pass_run (pass, &smx_dropout_operator, &args, NULL);
 }
 
+/* AFTER gets h as it leaves.  It may be the visit's own, or absent.  */
 static seqmix_status
-stem_forward (struct smx_pass *pass, seqmix_tensor x, seqmix_tensor stream)
+stage_forward (struct smx_pass *pass, const struct visit *visit,
+               seqmix_tensor after)
 {
-  const struct smx_entry *stem = smx_stem_of (pass->plan);
-  if (smx_takes_tokens (pass->plan))
-    return look_up (pass, &smx_gather_rows_operator, smx_value_of (pass, stem),
-                    x, stream);
-  return smx_linear (
-      pass, &(struct smx_linear){ smx_map_at (stem), .x = x, .y = stream });
+  int64_t mark = pass->temporary.scratch.used;
+  struct smx_norm norm = norm_of (pass, visit);
+  bool drops = pass->batch.dropout.seed && smx_present (&after);
+  seqmix_tensor sum
+      = drops ? take_stream (pass, &pass->temporary, after.dtype) : after;
+  if (smx_present (&after))
+    SMX_TRY (smx_pass_copy (pass, after, visit->stream));
+  if (drops)
+    SMX_TRY (smx_pass_copy (pass, sum, (seqmix_tensor){ 0 }));
+  pass->plan = visit->plan;
+  SMX_TRY (smx_layer_forward (pass, &visit->layer, &norm, visit->normed, sum));
+  pass->plan = pass->module->held.plan;
+  pass->temporary.scratch.used = mark;
+  if (!drops)
+    return SEQMIX_OK;
+  SMX_TRY (drop_out (pass, visit, sum));
+  return smx_pass_add (pass, after, sum);
 }
 
 static seqmix_status
@@ -128,22 +172,7 @@ head_forward (struct smx_pass *pass, const struct visit *visit,
     head.norm = &norm;
   else
     SMX_TRY (smx_normalize (pass, &norm, visit->normed));
-  return smx_linear (pass, &head);
-}
-
-static seqmix_status
-stem_backward (struct smx_pass *pass, seqmix_tensor x, seqmix_tensor d_stream,
-               seqmix_tensor dx)
-{
-  const struct smx_entry *stem = smx_stem_of (pass->plan);
-  if (smx_takes_tokens (pass->plan))
-    return smx_has_trainable (pass->module, stem)
-               ? look_up (pass, &smx_scatter_rows_operator,
-                          smx_gradient_of (pass, stem), x, d_stream)
-               : SEQMIX_OK;
-  seqmix_tensor dy = twin_of (pass, d_stream, pass->plan->dtype);
-  SMX_TRY (smx_pass_copy (pass, dy, d_stream));
-  return smx_linear_backward (pass, smx_map_at (stem), x, dy, dx, false);
+  return smx_head_forward (pass, head);
 }
 
 /* TO gets the row of each sequence's last token in FROM.  */
@@ -181,24 +210,23 @@ head_of_last (struct smx_pass *pass, struct visit *visit, seqmix_tensor y)
 static seqmix_status
 model_forward (struct smx_pass *pass, seqmix_tensor x, seqmix_tensor y)
 {
+  seqmix_tensor stream = take_kept_stream (pass);
   int64_t start = pass->kept.scratch.used;
   int64_t mark = pass->temporary.scratch.used;
-  struct visit visit, next;
-  find_visit (pass, start, 0, &visit);
-  SMX_TRY (stem_forward (pass, x, visit.stream));
-  for (int64_t i = 1; visit.layer.mixer; i++)
+  struct visit visit;
+  SMX_TRY (smx_stem_forward (pass, x, stream));
+  for (int64_t i = 0;; i++)
     {
       /* Without a tape, the stages coincide.  */
-      find_visit (pass, pass->taped ? pass->kept.scratch.used : start, i,
-                  &next);
-      struct smx_norm norm = norm_of (pass, &visit);
-      SMX_TRY (smx_pass_copy (pass, next.stream, visit.stream));
-      pass->plan = visit.plan;
-      SMX_TRY (smx_layer_forward (pass, &visit.layer, &norm, visit.normed,
-                                  next.stream));
-      pass->plan = pass->module->held.plan;
+      if (!pass->taped)
+        pass->kept.scratch.used = start;
       pass->temporary.scratch.used = mark;
-      visit = next;
+      find_visit (pass, i, stream, &visit);
+      if (!visit.layer.mixer)
+        break;
+      if (pass->taped && i % stages_per_stream (pass) == 0)
+        stream = take_kept_stream (pass);
+      SMX_TRY (stage_forward (pass, &visit, stream));
     }
   if (!smx_present (&y))
     return SEQMIX_OK;
@@ -213,8 +241,14 @@ stage_backward (struct smx_pass *pass, const struct visit *visit,
                 seqmix_tensor d_stream, seqmix_tensor d_normed)
 {
   int64_t mark = pass->temporary.scratch.used;
-  seqmix_tensor dy = twin_of (pass, d_stream, pass->plan->dtype);
-  SMX_TRY (smx_pass_copy (pass, dy, d_stream));
+  seqmix_tensor dy = d_stream;
+  if (pass->batch.dropout.seed)
+    {
+      dy = take_stream (pass, &pass->temporary, d_stream.dtype);
+      SMX_TRY (smx_pass_copy (pass, dy, d_stream));
+      SMX_TRY (drop_out (pass, visit, dy));
+    }
+  SMX_TRY (smx_narrow_rows (pass, &dy));
   pass->plan = visit->plan;
   SMX_TRY (
       smx_layer_backward (pass, &visit->layer, visit->normed, dy, d_normed));
@@ -228,6 +262,44 @@ stage_backward (struct smx_pass *pass, const struct visit *visit,
   return smx_pass_add (pass, d_stream, d_branch);
 }
 
+/* The same for the stages that follow from one kept h, the first of which has
+   that INDEX.  */
+static seqmix_status
+stages_backward (struct smx_pass *pass, int64_t index, seqmix_tensor d_stream,
+                 seqmix_tensor d_normed)
+{
+  struct visit visits[SMX_MOST_STAGES_PER_BLOCK];
+  int count = stages_per_stream (pass);
+  seqmix_tensor stream = take_kept_stream (pass);
+  for (int i = 0; i < count; i++)
+    {
+      find_visit (pass, index + i, stream, &visits[i]);
+      stream = i + 1 < count
+                   ? take_stream (pass, &pass->temporary, stream.dtype)
+                   : (seqmix_tensor){ 0 };
+      if (pass->batch.recomputes)
+        SMX_TRY (stage_forward (pass, &visits[i], stream));
+    }
+  for (int i = count - 1; i >= 0; i--)
+    SMX_TRY (stage_backward (pass, &visits[i], d_stream, d_normed));
+  return SEQMIX_OK;
+}
+
+static seqmix_status
+head_backward (struct smx_pass *pass, seqmix_tensor dy, seqmix_tensor d_stream,
+               seqmix_tensor d_normed)
+{
+  struct visit visit;
+  find_visit (pass, smx_head_stage (pass->plan), take_kept_stream (pass),
+              &visit);
+  struct smx_norm norm = norm_of (pass, &visit);
+  if (pass->batch.recomputes)
+    SMX_TRY (smx_normalize (pass, &norm, visit.normed));
+  SMX_TRY (smx_head_backward (pass, smx_map_at (visit.layer.parameters),
+                              visit.normed, dy, d_normed));
+  return normalize_backward (pass, &visit, d_normed, d_stream);
+}
+
 static seqmix_status
 model_backward (struct smx_pass *pass, seqmix_tensor x, seqmix_tensor dy,
                 seqmix_tensor dx)
@@ -237,17 +309,15 @@ model_backward (struct smx_pass *pass, seqmix_tensor x, seqmix_tensor dy,
   SMX_TRY (find_starts (pass, &starts));
   seqmix_tensor d_stream = take_stream (pass, &pass->temporary, plan->wide);
   seqmix_tensor d_normed = take_stream (pass, &pass->temporary, plan->wide);
-  struct visit visit;
-  find_visit (pass, starts[head], head, &visit);
-  SMX_TRY (smx_linear_backward (pass, smx_map_at (visit.layer.parameters),
-                                visit.normed, dy, d_normed, false));
-  SMX_TRY (normalize_backward (pass, &visit, d_normed, d_stream));
-  for (int64_t i = head - 1; i >= 0; i--)
+  int64_t mark = pass->temporary.scratch.used;
+  for (int64_t i = head; i >= 0; i -= stages_per_stream (pass))
     {
-      find_visit (pass, starts[i], i, &visit);
-      SMX_TRY (stage_backward (pass, &visit, d_stream, d_normed));
+      pass->kept.scratch.used = starts[i];
+      SMX_TRY (i == head ? head_backward (pass, dy, d_stream, d_normed)
+                         : stages_backward (pass, i, d_stream, d_normed));
+      pass->temporary.scratch.used = mark;
     }
-  return stem_backward (pass, x, d_stream, dx);
+  return smx_stem_backward (pass, x, d_stream, dx);
 }
 
 static void
@@ -256,7 +326,7 @@ find_lone_layer (struct smx_pass *pass, struct smx_layer *layer)
   layer->mixer = pass->plan->mixer;
   layer->parameters = pass->plan->parameters.entries;
   layer->states = pass->plan->states.entries;
-  layer->mixer->take_activations (pass, &pass->kept, layer->kept);
+  take_activations (pass, layer, NULL);
 }
 
 seqmix_status
@@ -282,5 +352,7 @@ smx_network_backward (struct smx_pass *pass, seqmix_tensor x, seqmix_tensor dy,
     return model_backward (pass, x, dy, dx);
   struct smx_layer layer;
   find_lone_layer (pass, &layer);
+  if (pass->batch.recomputes)
+    SMX_TRY (smx_layer_forward (pass, &layer, NULL, x, (seqmix_tensor){ 0 }));
   return smx_layer_backward (pass, &layer, x, dy, dx);
 }

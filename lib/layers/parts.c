@@ -80,13 +80,14 @@ choose_limits (const struct smx_pass *pass, struct smx_request *request)
   return SEQMIX_OK;
 }
 
-/* On a device, the copies would cost more than they save.  */
+/* On a device, the copies would cost more than they save.  Dropout counts the
+   tokens where they are.  */
 static bool
 gains_by_dropping (const seqmix_context *context,
                    const struct smx_batch *batch)
 {
   if (!smx_present (&batch->indices) || smx_present (&batch->offsets)
-      || smx_present (&batch->snapshots)
+      || smx_present (&batch->snapshots) || batch->dropout.seed
       || context->device->backend->memory != SEQMIX_HOST)
     return false;
   int64_t skipped = 0;
@@ -173,6 +174,9 @@ narrow_tensors (const struct smx_request *request, struct smx_part *part,
   struct smx_batch *batch = &part->batch;
   part->x = tokens_in (request, part, start, args->x);
   batch->snapshots = tokens_in (request, part, start, batch->snapshots);
+  batch->dropout.counters
+      = tokens_in (request, part, start, batch->dropout.counters);
+  batch->dropout.first = tokens_before (&request->batch, part->first) + start;
   if (smx_present (&batch->indices))
     batch->indices = smx_slice (batch->indices, 0, part->first, batch->S);
   part->y = !args->last_only ? tokens_in (request, part, start, args->y)

@@ -163,6 +163,17 @@ smx_pass_move (struct smx_pass *pass, const struct smx_move *move)
                                     : SEQMIX_OK;
 }
 
+seqmix_status
+smx_narrow_rows (struct smx_pass *pass, seqmix_tensor *rows)
+{
+  seqmix_tensor wide = *rows;
+  if (wide.dtype == (int)pass->plan->dtype)
+    return SEQMIX_OK;
+  *rows = smx_take_rows (pass, &pass->temporary, pass->plan->dtype,
+                         wide.shape[1]);
+  return smx_pass_copy (pass, *rows, wide);
+}
+
 seqmix_tensor
 smx_value_of (const struct smx_pass *pass, const struct smx_entry *parameter)
 {

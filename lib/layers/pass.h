@@ -93,6 +93,9 @@ seqmix_status smx_pass_add (struct smx_pass *pass, seqmix_tensor to,
                             seqmix_tensor from);
 seqmix_status smx_pass_move (struct smx_pass *pass,
                              const struct smx_move *move);
+/* Replaces *ROWS by a temporary copy in the activations' type, unless they
+   have it.  */
+seqmix_status smx_narrow_rows (struct smx_pass *pass, seqmix_tensor *rows);
 
 /* These two are absent for a parameter that is omitted.  */
 seqmix_tensor smx_value_of (const struct smx_pass *pass,

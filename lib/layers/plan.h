@@ -47,6 +47,7 @@ struct smx_entry
   int64_t fan_in;
   bool joined; /* it lies right after the parameter before it */
   bool narrow; /* it lies in a second flat array, which may have 16 bits */
+  bool fixed;  /* it is always frozen */
   /* Elements before it in the flat array; for a state, for each sequence.  */
   int64_t start;
   int64_t working_start;

@@ -77,7 +77,7 @@ smx_find_repeat (const seqmix_context *context,
   /* Unless they are copied, the values of snapshot_indices shape the work.  */
   if (!state || request->tape || request->chain || request->most_tokens
       || request->drops_skipped || batch->T == 0 || batch->T > MOST_TOKENS
-      || smx_present (&batch->offsets)
+      || smx_present (&batch->offsets) || batch->dropout.seed
       || (smx_present (&batch->snapshots) && !records))
     return NULL;
   int64_t key[SMX_REPEAT_KEY];

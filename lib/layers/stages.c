@@ -5,6 +5,8 @@
 
 #include <stdio.h>
 
+#include "layers/ends.h"
+
 enum
 {
   NORM_ENTRIES = 1
@@ -87,9 +89,10 @@ smx_count_entries (struct smx_plan *plan)
       = mixer_entries (plan, smx_max (plan->model.blocks, 1)).states;
   plan->parameters.count = plan->mixer->parameter_count;
   if (plan->model.blocks > 0)
-    plan->parameters.count
-        = entries_before (plan, smx_head_stage (plan)) + NORM_ENTRIES
-          + (plan->model.tied_head ? 0 : SMX_LINEAR_ENTRIES);
+    plan->parameters.count = entries_before (plan, smx_head_stage (plan))
+                             + NORM_ENTRIES
+                             + (plan->model.tied_head ? 0 : SMX_LINEAR_ENTRIES)
+                             + smx_count_series_entries (plan);
 }
 
 static struct smx_entry
@@ -148,6 +151,7 @@ declare_ends (struct smx_plan *plan)
       smx_declare_linear (stem, "input_proj", D, model->inputs, true);
       smx_declare_linear (head.parameters, "output_proj", model->outputs, D,
                           true);
+      smx_declare_series_entries (plan);
       return;
     }
   smx_declare_linear (stem, names->embedding, model->vocabulary, D, false);

@@ -5,7 +5,9 @@
                       h += mlp (rms (h) norm2.weight), if there is an MLP
      y = lm_head or output_proj (rms (h) norm_f.weight)
 
-   Each line but the first is a stage: a norm, and then a branch.  */
+   Each line but the first is a stage: a norm, and then a branch.  Dropout
+   applies to what a branch adds.  ends.h has more on the first and the last.
+ */
 
 #ifndef SMX_STAGES_H
 #define SMX_STAGES_H
@@ -18,6 +20,8 @@ struct smx_stage
   const struct smx_plan *plan;    /* as the branch sees it */
   struct smx_entry *norm, *parameters, *states;
 };
+
+#define SMX_MOST_STAGES_PER_BLOCK 2
 
 static inline int
 smx_stages_per_block (const struct smx_plan *plan)

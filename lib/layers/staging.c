@@ -3,6 +3,7 @@
 #include "layers/staging.h"
 
 #include "layers/arguments.h"
+#include "layers/ends.h"
 
 /* Whether GEMM can take the [B,T,C] tensor where it lies, as *ROWS.  */
 static bool
@@ -100,8 +101,8 @@ smx_take_states (const struct smx_pass *pass, struct smx_region *region,
   return states;
 }
 
-/* A tape starts with copies of device offsets, of the incoming states and of
-   x, which the caller may change before backward.  */
+/* A tape starts with copies of device offsets, dropout's counters, the
+   incoming states and x, which the caller may change before backward.  */
 struct smx_staged
 smx_take_taped_inputs (struct smx_pass *pass, bool has_state)
 {
@@ -110,12 +111,16 @@ smx_take_taped_inputs (struct smx_pass *pass, bool has_state)
   if (smx_present (&batch->offsets) && batch->offsets.memory != SEQMIX_HOST)
     batch->offsets = smx_take_dense (&pass->kept, batch->offsets.dtype, 1,
                                      (int64_t[]){ batch->S + 1 });
+  seqmix_tensor *counters = &batch->dropout.counters;
+  if (smx_present (counters))
+    *counters
+        = smx_take_dense (&pass->kept, counters->dtype, 2, counters->shape);
   if (has_state)
     pass->state_in = smx_take_states (pass, &pass->kept, batch->S);
   seqmix_tensor x = smx_takes_tokens (plan)
                         ? smx_take_dense (&pass->kept, batch->x_dtype, 2,
                                           (int64_t[]){ batch->B, batch->T })
-                        : smx_take_rows (pass, &pass->kept, plan->dtype,
+                        : smx_take_rows (pass, &pass->kept, smx_x_dtype (plan),
                                          smx_inputs_of (plan));
   return (struct smx_staged){ x, smx_takes_tokens (plan)
                                      ? x

@@ -26,8 +26,8 @@ seqmix_status smx_copy_out (struct smx_pass *pass, struct smx_staged staged,
 seqmix_status smx_stage_indices (struct smx_pass *pass,
                                  seqmix_tensor *indices);
 
-/* Takes the start of the tape, and points PASS at the states and offsets
-   there. Returns the place of x.  */
+/* Takes the start of the tape, and points PASS at the states, offsets and
+   counters there.  Returns the place of x.  */
 struct smx_staged smx_take_taped_inputs (struct smx_pass *pass,
                                          bool has_state);
 /* Wide states of COUNT sequences.  */

@@ -51,6 +51,31 @@ smx_next_trainable_run (const seqmix_module *module, struct smx_range *run)
   return true;
 }
 
+static seqmix_status
+need_flags (seqmix_context *context, seqmix_module *module)
+{
+  size_t count = (size_t)module->held.plan->parameters.count;
+  if (!module->frozen)
+    module->frozen = calloc (count, sizeof *module->frozen);
+  return module->frozen
+             ? SEQMIX_OK
+             : smx_fail (context, SEQMIX_ERROR_MEMORY,
+                         "no host memory for the list of frozen parameters");
+}
+
+seqmix_status
+smx_freeze_fixed (seqmix_context *context, seqmix_module *module)
+{
+  const struct smx_table *table = &module->held.plan->parameters;
+  for (int64_t i = 0; i < table->count; i++)
+    if (table->entries[i].fixed)
+      {
+        SMX_TRY (need_flags (context, module));
+        module->frozen[i] = true;
+      }
+  return SEQMIX_OK;
+}
+
 static bool
 starts_with (const struct smx_entry *entry, const char *prefix)
 {
@@ -71,15 +96,15 @@ set_trainable (seqmix_context *context, seqmix_module *module,
   if (first == table->listed)
     return SMX_REFUSE (context, "no parameter's name starts with \"%.200s\"",
                        prefix);
-  if (!module->frozen)
-    module->frozen = calloc ((size_t)table->count, sizeof *module->frozen);
-  if (!module->frozen)
-    return smx_fail (context, SEQMIX_ERROR_MEMORY,
-                     "no host memory for the list of frozen parameters");
+  /* The fixed ones are listed last.  */
+  if (trainable && table->in_order[first]->fixed)
+    return SMX_REFUSE (context, "%s cannot be trained",
+                       table->in_order[first]->name);
+  SMX_TRY (need_flags (context, module));
   for (int64_t i = first; i < table->listed; i++)
     {
       const struct smx_entry *entry = table->in_order[i];
-      if (!starts_with (entry, prefix))
+      if (entry->fixed || !starts_with (entry, prefix))
         continue;
       seqmix_tensor gradient = smx_parameter_view (&module->gradients, entry);
       if (!trainable && smx_present (&gradient))

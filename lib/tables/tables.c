@@ -149,10 +149,14 @@ find_module_args (seqmix_field_info *info)
     SMX_PACKING,
     SMX_OPTIONAL (y, SMX_OUTPUT, SMX_CALL_OR_F32, "BTC"),
     SMX_ROUTES,
+    SMX_OPTIONAL (dropout_counters, SMX_INDICES, SMX_INDEX_TYPE, "BT"),
   };
-  static const struct smx_attribute_spec last_only
-      = SMX_NUMBER (last_only, SMX_INTEGER, 0, 0, 1);
-  find_attribute (&last_only, 1, info);
+  static const struct smx_attribute_spec attributes[] = {
+    SMX_NUMBER (last_only, SMX_INTEGER, 0, 0, 1),
+    SMX_NUMBER (dropout_seed, SMX_INTEGER, 0, SEQMIX_SKIP, INFINITY),
+    SMX_NUMBER (recompute, SMX_INTEGER, 0, 0, 1),
+  };
+  find_attribute (attributes, SMX_COUNT_OF (attributes), info);
   find_tensor (specs, SMX_COUNT_OF (specs), info);
   FIND_POINTER (state_in);
   FIND_POINTER (state_out);

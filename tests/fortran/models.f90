@@ -19,6 +19,7 @@ program models
   call test_training()
   call test_checkpoints()
   call test_tokens()
+  call test_options()
   call seqmix_module_destroy(model)
   call seqmix_module_forward(context, model, x, y, stat=stat, errmsg=errmsg)
   call refused('module', 'a module that is destroyed is null')
@@ -179,6 +180,42 @@ contains
     call delete_file(path)
     call seqmix_module_load(context, path, loaded, stat=stat, errmsg=errmsg)
     call refused(trim(path), 'a missing file', SEQMIX_ERROR_FILE)
+  end subroutine
+
+  subroutine test_options()
+    type(seqmix_module) :: other
+    type(seqmix_tape) :: tape
+    real(real32) :: gappy(3, 6, 2), again(2, 6, 2), dx(3, 6, 2, 2)
+    integer :: i
+    call seqmix_model_create(context, seqmix_model_config(blocks=2, inputs=3, &
+      outputs=2, standardize=1, nan_is_missing=1, dropout=0.5), layer, other)
+    call seqmix_module_set_parameter(context, other, 'input_mean', &
+      [100.0, 100.0, 100.0])
+    call seqmix_module_set_parameter(context, other, 'output_scale', [2.0, 2.0])
+    gappy = x + 100
+    gappy(2, 3, 1) = transfer(-1_int32, 0.0)
+    x(2, 3, 1) = 0
+    call seqmix_module_forward(context, other, gappy, again)
+    call seqmix_module_destroy(model)
+    call seqmix_model_create(context, seqmix_model_config(blocks=2, inputs=3, &
+      outputs=2), layer, model)
+    call seqmix_module_forward(context, model, x, y)
+    call near(real([again], real64), real([2 * y], real64), allowed(real32), &
+      'physical units, with a gap')
+
+    call seqmix_tape_create(context, tape)
+    call seqmix_module_forward(context, other, gappy, y, tape=tape, &
+      dropout_seed=4)
+    call ok(.not. same([y], [again]), 'dropout')
+    call seqmix_module_backward(context, other, tape, y, dx(:, :, :, 1))
+    call seqmix_module_forward(context, other, gappy, again, tape=tape, &
+      dropout_seed=4, recompute=.true., &
+      dropout_counters=reshape([(int(i, int64), i = 0, 11)], [6, 2]))
+    call seqmix_module_backward(context, other, tape, y, dx(:, :, :, 2))
+    call ok(same([y, dx(:, :, :, 1)], [again, dx(:, :, :, 2)]), &
+      'the same with its counters, and recomputed')
+    call seqmix_tape_destroy(tape)
+    call seqmix_module_destroy(other)
   end subroutine
 
   subroutine test_tokens()

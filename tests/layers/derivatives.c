@@ -44,9 +44,10 @@ static bool
 gradients_match (seqmix_context *context, const struct recipe *recipe)
 {
   struct rig *rig = rig_create (context, recipe);
+  struct rig *centre = rig_create (context, recipe);
+  rig->args.dropout_seed = centre->args.dropout_seed = 1;
   rig_forward (rig, true);
   rig_backward (rig);
-  struct rig *centre = rig_create (context, recipe);
   rig_forward (centre, false);
   bool good = true;
   for (int i = 0; i < rig->inputs.count; i++)
@@ -192,11 +193,12 @@ main (void)
           random_recipe (1 + variant % RIG_LAST_MIXER, SEQMIX_F64,
                          3 * (uint64_t)variant + 2, 7),
           variant);
+      recipe.model.dropout = variant % 2 * 0.25;
       tap_ok (gradients_match (oracle, &recipe),
               "the gradients of a model of %s%s%s are its slopes",
               recipe.model.vocabulary ? "tokens" : "series",
               recipe.model.tied_head ? ", tied" : "",
-              recipe.model.mlp_width ? ", with MLPs" : "");
+              recipe.model.mlp_width ? ", with MLPs and dropout" : "");
     }
   seqmix_context_destroy (oracle);
   return tap_done ();

@@ -1,5 +1,5 @@
 /* A model's step is captured in a CUDA graph once, and replayed for each
-   token; and a packed pass, for other offsets.  */
+   token; a packed pass, for other offsets; and dropout, for other counters. */
 
 #include "../plugins/capture.h"
 #include "rig.h"
@@ -122,8 +122,49 @@ test_packed (seqmix_context *context, const seqmix_device_info *device,
 }
 
 static void
+test_dropout (seqmix_context *context, const seqmix_device_info *device)
+{
+  struct recipe recipe = plain_recipe (SEQMIX_F32, 2);
+  recipe.model.dropout = 0.5;
+  struct rig *replayed = rig_create (context, &recipe);
+  struct rig *called = rig_create (context, &recipe);
+  seqmix_module_args args = replayed->args;
+  args.dropout_seed = called->args.dropout_seed = 1;
+  seqmix_tensor *counters = &replayed->args.dropout_counters;
+  REQUIRE (
+      seqmix_tensor_allocate (context, SEQMIX_I64, 2, args.x.shape, counters));
+  replayed->args.dropout_seed = 1;
+  rig_forward (replayed, false);
+  cudaStream_t stream = seqmix_context_stream (context);
+  begin_capture (stream);
+  tap_ok (refused_with (
+              context,
+              seqmix_module_forward (context, replayed->module, &args, NULL),
+              SEQMIX_ERROR_UNSUPPORTED, "give dropout_counters"),
+          "%s: a graph refuses a mask that could never change", device->name);
+  REQUIRE (seqmix_module_forward (context, replayed->module, &replayed->args,
+                                  NULL));
+  cudaGraphExec_t graph = end_capture (stream);
+  seqmix_tensor fives
+      = seqmix_host_tensor (SHAPE (5), SEQMIX_I64, 2, args.x.shape);
+  fives.strides[0] = fives.strides[1] = 0;
+  REQUIRE (seqmix_copy (context, counters, &fives));
+  require (cudaGraphLaunch (graph, stream));
+  rig_get_outputs (replayed);
+  require (cudaGraphExecDestroy (graph));
+  called->args.dropout_counters = fives;
+  rig_forward (called, false);
+  tap_ok (bundles_equal (&replayed->outputs, &called->outputs),
+          "%s: a replay reads dropout's counters anew", device->name);
+  REQUIRE (seqmix_tensor_free (context, counters));
+  rig_destroy (called);
+  rig_destroy (replayed);
+}
+
+static void
 test_device (seqmix_context *context, const seqmix_device_info *device)
 {
+  test_dropout (context, device);
   for (seqmix_mixer mixer = 1; mixer <= RIG_LAST_FORM; mixer++)
     {
       test_model (context, device, mixer, SEQMIX_F32);

@@ -6,12 +6,15 @@ layer_tests = \
   tests/layers/copies.test \
   tests/layers/decoding.test \
   tests/layers/derivatives.test \
+  tests/layers/dropout.test \
   tests/layers/frozen.test \
   tests/layers/large_offsets.test \
   tests/layers/isolation.test \
   tests/layers/parameters.test \
   tests/layers/parts.test \
+  tests/layers/physical_units.test \
   tests/layers/ranges.test \
+  tests/layers/recompute.test \
   tests/layers/refusals.test \
   tests/layers/sequences.test \
   tests/layers/skipping.test \

@@ -101,6 +101,54 @@ class Modules(unittest.TestCase):
         optimizer.save(self.folder / "optimizer")
         self.assertEqual(seqmix.Optimizer.load(model, self.folder / "optimizer").steps, 40)
 
+    def test_training_with_dropout_repeats_across_a_restart(self):
+        def train(model, optimizer, end, recompute):
+            tape = seqmix.Tape(model)
+            while optimizer.steps < end:
+                y = model(x, tape=tape, dropout_seed=optimizer.steps + 1, recompute=recompute)
+                model.zero_gradients()
+                model.backward(tape, y)
+                optimizer.step()
+            return model(x)
+
+        config = {"inputs": 8, "outputs": 1, "dropout": 0.5, **small_config("mamba2")}
+        model = seqmix.Module("mamba2", 8, dtype="f64", context=cpu, **config)
+        optimizer = seqmix.Optimizer(model)
+        train(model, optimizer, 2, False)
+        model.save(self.folder / "model")
+        optimizer.save(self.folder / "optimizer")
+        again = seqmix.Module.load(self.folder / "model", context=cpu)
+        restarted = train(again, seqmix.Optimizer.load(again, self.folder / "optimizer"), 4, True)
+        self.assertTrue((restarted == train(model, optimizer, 4, False)).all())
+        member = model(x, dropout_seed=1)
+        self.assertFalse((member == restarted).any())
+        alone = model(x[1:], dropout_seed=1, dropout_counters=[range(6, 12)])
+        self.assertLess(error(alone, member[1:]), 1e-9)
+
+    def test_physical_units_and_the_gaps_of_r(self):
+        config = {"inputs": 8, "outputs": 1, "context": cpu, **small_config("mamba2")}
+        plain = seqmix.Module("mamba2", 8, dtype="f64", **config)
+        model = seqmix.Module(
+            "mamba2", 8, dtype="bf16", standardize=True, nan_is_missing=True, **config
+        )
+        model.set_parameter("input_mean", numpy.full(8, 1e4))
+        filled, given, tape = x.copy(), (x + 1e4).astype("f4"), seqmix.Tape(model)
+        filled[0, 2, 3], given.view("u4")[0, 2, 3] = 0, 0x7F8007A2  # a signalling NaN
+        y = model(given, tape=tape, f32=True)
+        self.assertLess(error(y, plain(filled)), 3e-2)
+        self.assertEqual(numpy.argwhere(model.backward(tape, y) == 0).tolist(), [[0, 2, 3]])
+        self.assertNotIn("input_mean", model.trainable)
+
+    def test_a_file_names_only_the_new_fields_that_it_needs(self):
+        for extra in {}, {"standardize": 1}, {"nan_is_missing": 1}, {"dropout": 0.1}:
+            model = seqmix.Module("mamba2", 64, inputs=1, outputs=1, context=cpu, **extra)
+            model.save(self.folder / "model")
+            content = (self.folder / "model").read_bytes()
+            header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+            saved = json.loads(header["__metadata__"]["seqmix.config"])
+            new = saved.keys() & {"standardize", "nan_is_missing", "dropout"}
+            self.assertEqual({name: saved[name] for name in new}, extra)
+
     def test_sequences_are_moved_and_reset(self):
         layer = layer_of("mamba2")
         state, other = seqmix.State(layer, 2), seqmix.State(layer, 3)

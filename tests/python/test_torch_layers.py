@@ -140,6 +140,21 @@ class Layers(Case):
                 again = Model.load(self.file, device=DEVICE, dtype=torch.float64)
                 self.assert_close(again(x), model(x))
 
+    def test_physical_units_gaps_and_dropout(self):
+        config = {"standardize": True, "nan_is_missing": True, "dropout": 0.5, "mlp_width": 5}
+        config |= {"inputs": 3, "outputs": 2, **small_config("mamba2")}
+        model = shaken(Model("mamba2", 8, device=DEVICE, dtype=torch.float64, **config))
+        for statistic in model.buffers():
+            statistic.uniform_(0.5, 2)
+        x = randn(2, 5, 3).detach()
+        x[0, 1, 2], model.input_scale[0] = torch.nan, 0
+        self.assertFalse(torch.equal(model(x), model(x)))
+        model.save(self.file)
+        again = Model.load(self.file, device=DEVICE, dtype=torch.float64)
+        self.assert_close(again(x), seqmix.Module.load(self.file, context=cpu)(x.cpu()))
+        again.config["dropout"] = 0
+        self.check_against_library(again, x)
+
     def test_mixed_blocks_and_the_names_of_fla(self):
         mixers = [{"mixer": "gdn", "eps": 0.1}, {"mixer": "mamba2", "state_size": 3}]
         config = {"blocks": 3, "vocabulary": 11, "mlp_width": 5, "head_size": 4}

@@ -98,7 +98,7 @@ class Tape(_Object):
 
     def __init__(self, module: "Module") -> None:
         self._make(module.context, library.seqmix_tape_create)
-        self._input: tuple[int, tuple[int, ...]] | None = None
+        self._input: tuple[int, int, tuple[int, ...]] | None = None
 
 
 class _Lease:
@@ -308,11 +308,12 @@ class Module(_Object):
         self,
         tensors: Mapping[str, Operand],
         states: Iterable[State | None],
-        last_only: bool = False,
+        **attributes: int,
     ) -> bytes:
         pairs = zip(("state_in", "state_out"), states, strict=True)
         args = _ARGS.fill((name, _handle_of(name, state, State)) for name, state in pairs)
-        _ARGS.fields["last_only"].store(args, last_only)
+        for name, value in attributes.items():
+            _ARGS.fields[name].store(args, value)
         for name, operand in tensors.items():
             operand.store(args, _ARGS.fields[name].offset)
         return bytes(args)
@@ -330,6 +331,9 @@ class Module(_Object):
         snapshot_indices: Iterable[Iterable[int]] | Array | None = None,
         outputs: Literal["all", "last", "none"] = "all",
         f32: bool = False,
+        dropout_seed: int = 0,
+        dropout_counters: Iterable[Iterable[int]] | Array | None = None,
+        recompute: bool = False,
     ) -> Any:
         """The output for x, which is [B,T,features], or tokens [B,T].
 
@@ -339,6 +343,9 @@ class Module(_Object):
         Sequence s can use the slot `state_indices[s]` of `state`, and after token t leave a copy in
         `snapshot_indices[b, t]`; SKIP is no slot.  `outputs` says which tokens get one: with "last"
         y is [S,1,features].  With `f32`, a 16-bit module's y has that type.
+
+        A model's dropout applies with a `dropout_seed` above 0, and `dropout_counters[b, t]` can
+        number the tokens for it.  With `recompute`, the tape keeps only each block's input.
         """
         if outputs not in ("all", "last", "none"):
             raise ArgumentError(f"outputs is {outputs!r}, but must be 'all', 'last' or 'none'")
@@ -348,8 +355,11 @@ class Module(_Object):
         if offsets is not None:
             tensors["offsets"] = Operand(self.context, "offsets", offsets_of(offsets))
             rows = tuple(max(length - 1, 0) for length in tensors["offsets"].shape)
-        slots = {"state_indices": state_indices, "snapshot_indices": snapshot_indices}
-        for name, given in slots.items():
+        for name, given in (
+            ("state_indices", state_indices),
+            ("snapshot_indices", snapshot_indices),
+            ("dropout_counters", dropout_counters),
+        ):
             if given is not None:
                 tensors[name] = Operand(self.context, name, slots_of(name, given))
         if y is None and outputs != "none":
@@ -358,11 +368,18 @@ class Module(_Object):
         if y is not None:
             tensors["y"] = Operand(self.context, "y", y, written=True)
         states = state, state if state_out is None else state_out
-        args = self._args(tensors, states, outputs == "last")
+        args = self._args(
+            tensors,
+            states,
+            last_only=outputs == "last",
+            dropout_seed=dropout_seed,
+            recompute=recompute,
+        )
         recorder = _handle_of("tape", tape, Tape)
         self.context._call(library.seqmix_module_forward, self._handle, args, recorder)
         if tape is not None:
-            tape._input = None if self._config.get("vocabulary") else (memory, shape)
+            form = memory, tensors["x"].view.dtype, shape
+            tape._input = None if self._config.get("vocabulary") else form
         return y
 
     def backward(
@@ -378,7 +395,7 @@ class Module(_Object):
         tensors = {"y": Operand(self.context, "grad_y", grad_y)}
         grad_x = None
         if tape._input:
-            grad_x = empty(self.context, tape._input[0], self._dtype, tape._input[1])
+            grad_x = empty(self.context, *tape._input)
             tensors["x"] = Operand(self.context, "grad_x", grad_x)
         grads = self._args(tensors, (grad_state_in, grad_state_out))
         self.context._call(library.seqmix_module_backward, self._handle, recorded, grads)

@@ -14,6 +14,7 @@ from seqmix.torch._layer import Layer, State
 from seqmix.torch._ops import OPERATORS
 
 _gated_norm = OPERATORS["gated_norm"]
+_STATISTICS = "input_mean", "input_scale", "output_mean", "output_scale"
 _FLA_NAMES = {
     "model.norm.": "backbone.norm_f.",
     "model.": "backbone.",
@@ -28,6 +29,10 @@ _FLA_NAMES = {
 def _normalized(norm: Any, stream: Tensor, eps: float) -> Tensor:
     y: Tensor = _gated_norm(stream, norm.weight, eps=eps)
     return y
+
+
+def _nonzero(scale: Tensor) -> Tensor:
+    return scale + (scale == 0)
 
 
 def _from_fla_names(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -46,25 +51,28 @@ class Block(nn.Module):
     """A mixer and perhaps an MLP, each after a norm, that add to the residual stream."""
 
     def __init__(
-        self, config: Mapping[str, Any], eps: float, tensors: Mapping[str, Tensor]
+        self, config: Mapping[str, Any], eps: float, dropout: float, tensors: Mapping[str, Tensor]
     ) -> None:
         super().__init__()
         self.eps = eps
+        self.dropout = nn.Dropout(dropout)
         _parameters.attach(self, {k: v for k, v in tensors.items() if not k.startswith("mixer.")})
         self.mixer = Layer._of(config, _parameters.under("mixer.", tensors))
 
     def forward(self, stream: Tensor, state: State | None, offsets: Any) -> Tensor:
-        stream = stream + self.mixer(_normalized(self.norm, stream, self.eps), state, offsets)
+        mixed = self.mixer(_normalized(self.norm, stream, self.eps), state, offsets)
+        stream = stream + self.dropout(mixed)
         if hasattr(self, "mlp"):
             value, gate = self.mlp.fc1(_normalized(self.norm2, stream, self.eps)).chunk(2, -1)
-            stream = stream + self.mlp.fc2(value * nn.functional.silu(gate))
+            stream = stream + self.dropout(self.mlp.fc2(value * nn.functional.silu(gate)))
         return stream
 
 
 class Model(nn.Module):
     """Blocks of a mixer, for series (`inputs` and `outputs`) or for tokens (`vocabulary`).
 
-    The arguments are those of seqmix.Module.  Outside the mixers, the names are mamba_ssm's.
+    The arguments are those of seqmix.Module.  Outside the mixers, the names are mamba_ssm's.  The
+    means and scales of `standardize` are buffers.  Dropout is PyTorch's, and follows `train`.
     """
 
     def __init__(
@@ -85,14 +93,14 @@ class Model(nn.Module):
     def load(
         cls, path: Path, *, device: Any = None, dtype: torch.dtype | None = None, **options: Any
     ) -> "Model":
-        """From any checkpoint that seqmix_module_load reads."""
+        """From any checkpoint that seqmix_module_load reads, in evaluation mode."""
         source = _parameters.load(path, None, dtype, options)
         if "blocks" not in source.config:
             raise TypeError(f"{path} holds a layer, which seqmix.torch.Layer.load reads")
         model = cls.__new__(cls)
         nn.Module.__init__(model)
         model._adopt(source, device, dtype)
-        return model
+        return model.eval()
 
     def _adopt(self, source: Module, device: Any, dtype: torch.dtype | None) -> None:
         self.config = _parameters.config_of(source)
@@ -101,6 +109,9 @@ class Model(nn.Module):
         layers = [shared | own for own in mixers]
         self.eps = layers[0]["eps"]
         tensors = _parameters.tensors_of(source, device, dtype)
+        for name in _STATISTICS if self.config["standardize"] else ():
+            del tensors[name]
+            self.register_buffer(name, torch.tensor(source.parameters[name], device=device))
         if self.config.pop("fla_names"):
             tensors = _from_fla_names(tensors)
         _parameters.attach(
@@ -114,6 +125,7 @@ class Model(nn.Module):
             Block(
                 layers[index % len(layers)],
                 self.eps,
+                self.config["dropout"],
                 _parameters.under(f"backbone.layers.{index}.", tensors),
             )
             for index in range(self.config["blocks"])
@@ -130,7 +142,7 @@ class Model(nn.Module):
         `state` and `offsets` are as for a layer.
         """
         of_tokens = bool(self.config["vocabulary"])
-        stream = self.backbone.embedding(x) if of_tokens else self.input_proj(x)
+        stream = self.backbone.embedding(x) if of_tokens else self._embed_series(x)
         for index, block in enumerate(self.backbone.layers):
             prefix = f"backbone.layers.{index}.mixer."
             own = None if state is None else _parameters.under(prefix, state)
@@ -140,4 +152,16 @@ class Model(nn.Module):
         stream = _normalized(self.backbone.norm_f, stream, self.eps)
         if self.config["tied_head"]:
             return nn.functional.linear(stream, self.backbone.embedding.weight)
-        return self.lm_head(stream) if of_tokens else self.output_proj(stream)
+        y: Tensor = self.lm_head(stream) if of_tokens else self.output_proj(stream)
+        if self.config["standardize"]:
+            y = y * _nonzero(self.output_scale) + self.output_mean
+        return y
+
+    def _embed_series(self, x: Tensor) -> Any:
+        dtype = self.backbone.norm_f.weight.dtype
+        if self.config["standardize"]:
+            x = ((x - self.input_mean) / _nonzero(self.input_scale)).to(dtype)
+        if not self.config["nan_is_missing"]:
+            return self.input_proj(x)
+        gaps = x.isnan()
+        return self.input_proj(x.masked_fill(gaps, 0).to(dtype)) + self.missing_proj(gaps.to(dtype))
