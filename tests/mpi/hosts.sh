@@ -15,7 +15,7 @@ fi
 # shellcheck source=tests/mpi/common.sh
 . "${top_srcdir:?}/tests/mpi/common.sh"
 
-[ "${SEQMIX_TEST_FULL-}" = 1 ] || skip_all 'it is left to make check-release'
+is_full || skip_all 'it is left to make check-release'
 [ "${1-}" = --inside ] || skip_all 'namespaces cannot be made'
 $MPIRUN --version | grep -q 'Open MPI' || skip_all 'it is for Open MPI'
 

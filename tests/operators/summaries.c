@@ -151,7 +151,7 @@ test_variances (struct tally *tally, seqmix_context *context,
 static void
 test_device (seqmix_context *context, const seqmix_device_info *device)
 {
-  if (is_slow (device) && !getenv ("SEQMIX_TEST_FULL"))
+  if (is_brief (context))
     {
       tap_skip (device->name, "its kernels take long to build");
       return;

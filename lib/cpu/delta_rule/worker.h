@@ -262,6 +262,8 @@ delta_walk_forward (struct delta_worker *worker, int64_t chunks)
   for (int64_t index = 0; index < chunks; index++)
     {
       delta_enter_chunk (worker, index, worker->state, worker->state, with_y);
+      if (!with_y && !smx_present (args->state_out))
+        continue; /* only the operator's row is wanted */
       delta_load_v (worker);
       delta_clear_prefetches (worker);
       delta_prefetch (worker, index, &args->y, with_y);

@@ -32,21 +32,6 @@ struct mamba1_gradients
   struct tile chunk_d_rate; /* [N] */
 };
 
-static void
-mamba1_pass_state (void *owner, int64_t chunk, real *to, real *from)
-{
-  struct mamba1_worker *worker = owner;
-  mamba1_load_chunk (worker, chunk, false);
-  for (int64_t t = 0; t < worker->tokens.length; t++, from = to)
-    {
-      mamba1_prefetch (worker, &worker->args->x, MAMBA1_CHUNK + t);
-      mamba1_prefetch (worker, &worker->args->dt, MAMBA1_CHUNK + t);
-      for (int64_t j = 0; j < worker->block.count; j += LANES)
-        mamba1_advance (worker, t, j, (struct tile){ to + j, worker->width },
-                        (struct tile){ from + j, worker->width }, false);
-    }
-}
-
 /* Fills the history of the channels at J, from the chunk's first STATE, and
    takes d_y through the gate.  The gradient of z replaces z.  */
 static void
@@ -171,6 +156,41 @@ mamba1_chunk_backward (void *owner, int64_t chunk, real *state)
   mamba1_store_part (worker, &own->parts->d_c, own->d_c);
 }
 
+/* Takes d_state, and no other gradient, back through CHUNK.  */
+static void
+mamba1_retreat (struct mamba1_gradients *own, int64_t chunk)
+{
+  struct mamba1_worker *worker = &own->worker;
+  mamba1_load_chunk (worker, chunk, true);
+  mamba1_load_tokens (worker, own->d_y, &own->grads->y);
+  for (int64_t t = worker->tokens.length - 1; t >= 0; t--)
+    {
+      const real *c = at (worker->c, t);
+      mamba1_prefetch (worker, &worker->args->dt, t - MAMBA1_CHUNK);
+      mamba1_prefetch (worker, &worker->args->z, t - MAMBA1_CHUNK);
+      mamba1_prefetch (worker, &own->grads->y, t - MAMBA1_CHUNK);
+      for (int64_t j = 0; j < worker->block.count; j += LANES)
+        {
+          vec delta = load (at (worker->delta, t) + j);
+          vec d_y = load (at (own->d_y, t) + j);
+          if (smx_present (&worker->args->z))
+            d_y *= activate (load (at (worker->z, t) + j),
+                             SEQMIX_ACTIVATION_SILU)
+                       .value;
+          struct tile d_state = { own->d_state.data + j, own->d_state.pitch };
+          struct tile rate = { worker->rate.data + j, worker->rate.pitch };
+          for (int64_t n = 0, N = worker->N; n < N; n++)
+            {
+              vec d_after = load (at (d_state, n)) + d_y * c[n];
+              struct split_decay decay
+                  = split_decay (delta * load (at (rate, n)));
+              store (at (d_state, n),
+                     decay.power * d_after + decay.rest * d_after);
+            }
+        }
+    }
+}
+
 static void
 mamba1_item_backward (struct mamba1_gradients *own,
                       const struct checkpoints *walk)
@@ -185,8 +205,12 @@ mamba1_item_backward (struct mamba1_gradients *own,
   clear_tile (own->d_rate, N);
   clear_tile ((struct tile){ own->d_dt_bias, worker->width }, 1);
   clear_tile ((struct tile){ own->d_d, worker->width }, 1);
-  backward_from_checkpoints (
-      walk, own, smx_ceil_div (worker->sequence.length, MAMBA1_CHUNK));
+  int64_t chunks = smx_ceil_div (worker->sequence.length, MAMBA1_CHUNK);
+  if (worker->job->call->states_only)
+    while (chunks-- > 0)
+      mamba1_retreat (own, chunks);
+  else
+    backward_from_checkpoints (walk, own, chunks);
 
   for (int64_t n = 0; !worker->args->a_activated && n < N; n++)
     for (int64_t j = 0; j < count; j += LANES)

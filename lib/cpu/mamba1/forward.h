@@ -44,10 +44,13 @@ mamba1_forward_task (const void *job, int64_t first, int64_t end,
                  worker.block.count);
       for (int64_t chunk = 0; chunk * MAMBA1_CHUNK < worker.sequence.length;
            chunk++)
-        {
-          mamba1_load_chunk (&worker, chunk, true);
-          mamba1_forward_chunk (&worker, state);
-        }
+        if (worker.job->call->states_only)
+          mamba1_pass_state (&worker, chunk, state.data, state.data);
+        else
+          {
+            mamba1_load_chunk (&worker, chunk, true);
+            mamba1_forward_chunk (&worker, state);
+          }
       store_tile (mamba1_states (&worker, &args->state_out), state, worker.N,
                   worker.block.count);
     }

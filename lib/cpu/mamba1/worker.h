@@ -218,4 +218,20 @@ mamba1_advance (const struct mamba1_worker *worker, int64_t t, int64_t j,
   return y;
 }
 
+/* Takes the worker OWNER's state through CHUNK, without the outputs.  */
+static void
+mamba1_pass_state (void *owner, int64_t chunk, real *to, real *from)
+{
+  struct mamba1_worker *worker = owner;
+  mamba1_load_chunk (worker, chunk, false);
+  for (int64_t t = 0; t < worker->tokens.length; t++, from = to)
+    {
+      mamba1_prefetch (worker, &worker->args->x, MAMBA1_CHUNK + t);
+      mamba1_prefetch (worker, &worker->args->dt, MAMBA1_CHUNK + t);
+      for (int64_t j = 0; j < worker->block.count; j += LANES)
+        mamba1_advance (worker, t, j, (struct tile){ to + j, worker->width },
+                        (struct tile){ from + j, worker->width }, false);
+    }
+}
+
 #endif
