@@ -328,6 +328,9 @@ many_sequences (struct tally *tally, seqmix_context *context,
   };
   if (problem.dtype != SEQMIX_F32)
     return;
+  /* Backward, each sequence costs a scan a whole chunk.  */
+  if (is_brief (context) && has_states (problem.op))
+    problem.backward = false;
   problem.sizes = (struct smx_sizes){ .B = SEQUENCES,
                                       .C = 2,
                                       .K = 2,

@@ -155,7 +155,8 @@ fast_rotation (struct tally *tally, seqmix_context *context,
   problem.sizes = (struct smx_sizes){
     .B = 1, .T = 20000, .H = 1, .G = 1, .P = 4, .N = 4, .R = 2, .M = 2
   };
-  for (problem.seed = 0; problem.seed < 3; problem.seed++)
+  uint64_t first = is_brief (context) ? 2 : 0;
+  for (problem.seed = first; problem.seed < 3; problem.seed++)
     {
       struct trial trial;
       problem.long_memory = problem.seed == 1;

@@ -17,8 +17,10 @@ is_wanted (const struct smx_operator *op)
 static int
 usual_cases (const seqmix_device_info *device, const struct smx_operator *op)
 {
+  if (is_slow (device) && in_delta_family (op))
+    return 4;
   if (is_slow (device))
-    return in_delta_family (op) ? 4 : 16;
+    return is_scan (op) && !tap_is_full () ? 8 : 16;
   return is_scan (op) ? 40 : 16;
 }
 
