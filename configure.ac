@@ -36,6 +36,7 @@ SEQMIX_FORTRAN
 SEQMIX_MPI
 SEQMIX_MPI_FORTRAN
 SEQMIX_CSV
+SEQMIX_PYTHON
 
 AC_CONFIG_FILES([Makefile lib/seqmix.pc lib/fortran/seqmix-fortran.pc])
 AC_OUTPUT
@@ -50,6 +51,7 @@ AC_MSG_NOTICE([seqmix $PACKAGE_VERSION will be built with
   Fortran        $seqmix_fortran
   MPI library    $seqmix_mpi
   MPI in Fortran $seqmix_mpi_fortran
+  seqmix.torch   $seqmix_python
   forecaster     $seqmix_forecaster
   Info manual    $seqmix_makeinfo
   prefix         $prefix

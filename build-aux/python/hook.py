@@ -34,7 +34,7 @@ class Hook(BuildHookInterface):  # type: ignore[misc]
         else:
             added = self.build_library(source)
             platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
-            build_data.update(pure_python=False, tag=f"py3-none-{platform}")
+            build_data.update(pure_python=False, tag=f"cp310-abi3-{platform}")
         build_data["force_include"].update({str(path): str(name) for path, name in added.items()})
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
@@ -59,11 +59,17 @@ class Hook(BuildHookInterface):  # type: ignore[misc]
     def build_library(self, source: Path) -> dict[Path, Path]:
         flags = shlex.split(os.environ.get("SEQMIX_CONFIGURE_FLAGS", ""))
         environment = {"CFLAGS": "-O2", "MAKEFLAGS": f"-j{os.cpu_count()}", **os.environ}
+        headers = Path(sysconfig.get_path("include"))
+        if not (headers / "Python.h").exists():
+            raise RuntimeError(f"{headers} lacks Python.h; install Python's headers (python3-dev)")
+        flags = [f"PYTHON_CFLAGS=-I{shlex.quote(str(headers))}", "PYTHON_LIBS= ", *flags]
         staged = source.parent / "staged"
         for command in (
             ["./configure", "--libdir=/lib", *ONLY_THE_LIBRARY, *flags],
+            ["make", "lib/_calls.la"],
             ["make", "install-libLTLIBRARIES", "install-pluginLTLIBRARIES", f"DESTDIR={staged}"],
         ):
             subprocess.run(command, cwd=source, env=environment, check=True)
         built = [staged / "lib" / "libseqmix.so", *staged.glob("lib/seqmix-*/*.so")]
-        return {path.resolve(): "seqmix" / path.relative_to(staged) for path in built}
+        files = {path.resolve(): "seqmix" / path.relative_to(staged) for path in built}
+        return files | {source / "lib/.libs/_calls.so": Path("seqmix/torch/_calls.abi3.so")}

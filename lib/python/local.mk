@@ -1,4 +1,18 @@
-# pip installs the package, as pyproject.toml says.  make only distributes it.
+# pip installs the package, as pyproject.toml says.  make distributes it, and
+# builds its compiled part beside the library.
+
+if HAVE_PYTHON_HEADERS
+noinst_LTLIBRARIES += lib/_calls.la
+endif
+lib__calls_la_SOURCES = \
+  lib/python/calls/calls.h \
+  lib/python/calls/module.c \
+  lib/python/calls/plan.c \
+  lib/python/calls/runners.c
+lib__calls_la_CPPFLAGS = $(AM_CPPFLAGS) $(PYTHON_CFLAGS)
+# Without -rpath, libtool would make no shared object that is not installed.
+lib__calls_la_LDFLAGS = -module -avoid-version -rpath $(libdir) \
+  -export-symbols-regex '^PyInit_'
 
 EXTRA_DIST += \
   build-aux/python/hook.py \
@@ -26,8 +40,12 @@ EXTRA_DIST += \
   lib/python/seqmix/py.typed \
   lib/python/seqmix/torch/__init__.py \
   lib/python/seqmix/torch/_accelerate.py \
+  lib/python/seqmix/torch/_autograd.py \
+  lib/python/seqmix/torch/_calls.pyi \
+  lib/python/seqmix/torch/_conversions.py \
   lib/python/seqmix/torch/_custom_ops.py \
   lib/python/seqmix/torch/_delta_rules.py \
+  lib/python/seqmix/torch/_direct.py \
   lib/python/seqmix/torch/_f16.py \
   lib/python/seqmix/torch/_kernels.py \
   lib/python/seqmix/torch/_layer.py \
@@ -36,5 +54,7 @@ EXTRA_DIST += \
   lib/python/seqmix/torch/_ops.py \
   lib/python/seqmix/torch/_parameters.py \
   lib/python/seqmix/torch/_plan.py \
+  lib/python/seqmix/torch/_plan_cache.py \
   lib/python/seqmix/torch/_runtime.py \
+  lib/python/seqmix/torch/_sequences.py \
   pyproject.toml

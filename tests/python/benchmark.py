@@ -8,19 +8,22 @@ start     from importing seqmix.torch to a first result, with PyTorch already st
 """
 
 import argparse
+import ctypes
 import functools
+import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy
 import torch
 
 import seqmix.torch
 from seqmix._library import library
 from seqmix.compat import mamba_ssm
-from seqmix.torch._kernels import Backward, Forward
+from seqmix.torch._kernels import Backward, Forward, Update
 
 # The sizes and the optional tensors of src/cases.c, then the heads or channels on a GPU and a CPU.
 CASES: dict[str, tuple[dict[str, int], str, int, int]] = {
@@ -56,8 +59,8 @@ def inputs_of(name: str, sizes: dict[str, int], device: str) -> dict[str, torch.
 
 def seconds(
     works: Sequence[Callable[[], Any]], device: str, calls: int, rounds: int, wait: bool = True
-) -> list[float]:
-    """For each, the least of one call's, after a round to warm up.  Unless WAIT, that to queue it.
+) -> list[list[float]]:
+    """For each, one call's in each round but a first.  Unless WAIT, that to queue it.
 
     They take turns, so that a change in the machine's speed reaches them all.
     """
@@ -71,58 +74,81 @@ def seconds(
             if wait:
                 torch.get_device_module(device).synchronize()
             own.append((time.perf_counter() - started) / calls)
-    return [min(own[1:]) for own in times]
+    return [own[1:] for own in times]
 
 
-def from_c(
-    table: seqmix.Table, inputs: dict[str, torch.Tensor], grads: list[Any], device: str
-) -> list[Callable[[], Any]]:
-    """The forward and the backward call, on PyTorch's stream and structs that are filled."""
-    options = {"cuda_stream": 0} if device == "cuda" else {"threads": torch.get_num_threads()}
-    context = seqmix.Context(device, **options)
-    given = [inputs.get(field.name) for field in table.inputs]
-    wanted = tuple(each is not None and each.requires_grad for each in given)
-    calls: list[Any] = []
-    for kind, tensors, option in ((Forward, given, False), (Backward, given + grads, wanted)):
-        present = [each for each in tensors if each is not None]
-        plan = kind(table).plan(tensors, present, (None,) * len(table.attributes), option)
-        words, made = plan.filled(present)
-        args = words.buffer_info()[0]
-        call: Any = functools.partial(
-            library.seqmix_call,
-            *(context._handle, plan.name, args, plan.grads_at and args + plan.grads_at),
-        )
-        call.alive = context, words, made
-        if status := call():
-            raise context._error(status)
-        calls.append(call)
-    return calls
+def from_c(context: seqmix.Context, plan: Any) -> Callable[[], Any]:
+    """The library's own call, on structs that are filled."""
+    args = ctypes.addressof(ctypes.c_char.from_buffer(plan.structs))
+    grads = args + plan.grads_at if plan.grads_at else None
+    call: Any = functools.partial(
+        library.seqmix_call, context._handle, plan.name.encode(), args, grads
+    )
+    call.alive = plan
+    if status := call():
+        raise context._error(status)
+    return call
+
+
+def call_site(function: Callable[..., Any], **keywords: Any) -> Callable[[], Any]:
+    """As a program would write it.  functools.partial copies and unpacks a dict each time."""
+    source = f"lambda: function({', '.join(f'{name}={name}' for name in keywords)})"
+    return eval(source, {"function": function, **keywords})
 
 
 def time_call(table: seqmix.Table, device: str, rounds: int) -> None:
-    inputs = inputs_of(table.name, {"B": 1, "S": 1, "T": 2, "H": 2, "R": 1}, device)
+    options = {"cuda_stream": 0} if device == "cuda" else {"threads": torch.get_num_threads()}
+    context, defaults = seqmix.Context(device, **options), (None,) * len(table.attributes)
     function = getattr(seqmix.torch, table.name)
-    outputs = function(**inputs)
-    outputs = outputs if isinstance(outputs, tuple) else (outputs,)
-    grads = [*(each.detach() for each in outputs), *[None] * len(table.states)]
-    c_forward, c_backward = from_c(table, inputs, grads, device)
+    sizes = {"B": 1, "S": 1, "T": 2, "H": 2, "R": 1}
 
-    def print_beyond(c_call: Callable[[], Any], *works: Callable[[], Any]) -> None:
-        from_c, *times = seconds([c_call, *works], device, 10, rounds, wait=False)
-        for each in (from_c, *(taken - from_c for taken in times)):
-            print(f"{1e6 * each:11.1f}", end="")
+    def print_beyond(c_call: Any, *works: Callable[[], Any]) -> None:
+        # Without a context the library returns at once, which leaves the cost of ctypes.
+        no_call = functools.partial(library.seqmix_call, None, *c_call.args[1:])
+        idle, busy, *times = numpy.array(
+            seconds([no_call, c_call, *works], device, 10, rounds, False)
+        )
+        for each in (busy - idle, *(times - (busy - idle))):
+            print(f"{1e6 * statistics.median(each):11.1f}", end="")
 
     print(f"{table.name:14}", end="")
+    inputs = inputs_of(table.name, sizes, device)
     detached = {name: tensor.detach() for name, tensor in inputs.items()}
-    print_beyond(c_forward, *(functools.partial(function, **each) for each in (detached, inputs)))
+    given = [inputs.get(field.name) for field in table.inputs]
+    print_beyond(
+        from_c(context, Forward(table).plan(given, defaults, False)),
+        *(call_site(function, **each) for each in (detached, inputs)),
+    )
+
+    outputs = function(**inputs)
+    outputs = outputs if isinstance(outputs, tuple) else (outputs,)
+    grads = [each.detach() for each in outputs]
+    wanted = tuple(each is not None and each.requires_grad for each in given)
+    plan = Backward(table).plan(given + grads, defaults, wanted)
     with torch.no_grad():
         # The node alone: the engine's own cost is there for any function.
-        print_beyond(c_backward, functools.partial(outputs[0].grad_fn.apply, *grads))
+        node = functools.partial(outputs[0].grad_fn.apply, *grads)
+        print_beyond(from_c(context, plan), node)
+
+        if table.states:
+            inputs, update = inputs_of(table.name, sizes | {"T": 1}, device), Update(table)
+            _, *states = function(**inputs, return_states=True)
+            for index, state in zip(update.states, states, strict=True):
+                inputs[table.inputs[index].name] = state
+            inputs["state_indices"] = torch.zeros(1, dtype=torch.int64, device=device)
+            given = [inputs.get(field.name) for field in table.inputs + table.slots]
+            print_beyond(
+                from_c(context, update.plan(given, defaults, False)),
+                call_site(function, **inputs, update_states=True),
+            )
     print()
 
 
 def time_calls(options: argparse.Namespace) -> None:
-    print("operator        C forward     +plain  +autograd C backward  +autograd")
+    print(
+        "operator        C forward     +plain  +autograd C backward  +autograd"
+        "     C step  +in place"
+    )
     for table in seqmix.tables.values():
         if table.is_operator:
             time_call(table, options.device, options.rounds)
@@ -142,7 +168,7 @@ def time_packing(options: argparse.Namespace) -> None:
             functools.partial(lambda p: torch.autograd.grad(run(p), leaves, weights), placed)
             for placed in (packing, packing.to(device))
         ]
-        times = seconds(steps, device, 5, 5)
+        times = [*map(statistics.median, seconds(steps, device, 5, 5))]
         print(f"{title:34} {1e3 * times[0]:11.3f} {1e3 * times[1]:14.3f}")
 
     for name, (head, _, gpu_heads, cpu_heads) in CASES.items():
@@ -187,7 +213,7 @@ def time_training(options: argparse.Namespace) -> None:
         def step(forward: Any = forward, leaves: Any = leaves, weights: Any = weights) -> None:
             torch.autograd.grad(forward(), leaves, weights)
 
-        ours = 1e3 * seconds([step], device, 10 if on_gpu else 1, 9)[0]
+        ours = 1e3 * statistics.median(seconds([step], device, 10 if on_gpu else 1, 9)[0])
         print(f"{case:18} {bench:9.3f} {ours:12.3f} {ours / bench:6.2f}")
 
 

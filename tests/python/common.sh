@@ -19,6 +19,13 @@ sys.exit(sys.version_info < (3, 10) or not all(map(u.find_spec, sys.argv[1:])))'
     "$@" 2> /dev/null || skip_all "there is no Python 3.10 with $*"
 }
 
+# Likewise, and also without the compiled part of seqmix.torch.
+needs_compiled () {
+  needs numpy "$@"
+  [ -n "${SEQMIX_TEST_PYTHON-}" ] || [ -f "$top_builddir/lib/.libs/_calls.so" ] \
+    || skip_all "configure did not find Python's headers"
+}
+
 run_tests () {
   "$python" "$top_srcdir/tests/python/run.py" "$@"
 }

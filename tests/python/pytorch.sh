@@ -4,6 +4,6 @@
 # shellcheck source=tests/python/common.sh
 . "${top_srcdir:?}/tests/python/common.sh"
 
-needs numpy torch
-run_tests test_torch_ops test_torch_layers test_distributed test_compat \
-  test_examples
+needs_compiled torch
+run_tests test_torch_ops test_torch_repeats test_torch_layers \
+  test_torch_decoding test_distributed test_compat test_examples

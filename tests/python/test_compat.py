@@ -1,5 +1,7 @@
 """The drop-in functions, against their formulas."""
 
+import itertools
+
 import torch
 from torch.nn.functional import linear, silu, softplus
 
@@ -8,7 +10,7 @@ from problems import DEVICE
 from seqmix import ArgumentError, UnsupportedError
 from seqmix.compat import fla
 from seqmix.compat import mamba_ssm as ssm
-from tensors import Case, flat, needs_cuda, randn
+from tensors import Case, flat, needs_cuda, never_waiting, randn
 
 B, T, H, G, P, N, W = 2, 7, 4, 2, 3, 8, 3
 C = H * P
@@ -189,6 +191,43 @@ class Mamba2(Case):
                 wanted = formulas.gated(y[:, 0], x, self.D, z), new
                 self.assert_close([got, state], wanted)
         self.assert_same_function([got, state], wanted, self.leaves)
+
+    def test_steps_of_chosen_states(self):
+        x, b, c = (each[:, 0].detach().float() for each in (self.x, self.b, self.c))
+        dt, A = self.dt[:, 0, :, None].detach().float(), self.A[:, None, None].detach().float()
+        of_heads = dt.expand(B, H, P), A.expand(H, P, N)
+        for scalars, dtype, transposed, chosen in itertools.product(
+            (of_heads, [each.contiguous() for each in of_heads]),
+            (torch.float32, torch.bfloat16),
+            (False, True),
+            ([3, 0], [-1, 2], [1, -7]),
+        ):
+            pool = randn(4, P, H, N, dtype=dtype).detach().transpose(1, 2)
+            pool = pool if transposed else pool.contiguous()
+            after, wanted = pool.clone(), torch.zeros_like(x)
+            for row, slot in enumerate(chosen):
+                if slot >= 0:
+                    given = x[[row]], scalars[0][[row]], scalars[1], b[[row]], c[[row]]
+                    state = after[slot : slot + 1]
+                    wanted[row] = ssm.selective_state_update(state, *given, dt_softplus=True)[0]
+            slots = indices(*chosen)
+            with never_waiting():
+                y = ssm.selective_state_update(
+                    pool, x, *scalars, b, c, dt_softplus=True, state_batch_indices=slots
+                )
+            self.assert_close(y, wanted, 1e-5)
+            self.assert_close(pool, after, 4 * torch.finfo(dtype).eps)
+
+    def test_the_library_steps_chosen_states_in_place(self):
+        x, b, c = (each[:, 0, 0].detach().float() for each in (self.x, self.b, self.c))
+        A, pool = negative(P, N).detach().float(), randn(4, P, N, dtype=torch.bfloat16).detach()
+        history, slots = pool.float(), indices(3, -1)
+        with torch.autograd.profiler.profile() as profile:
+            ssm.selective_state_update(pool, x, x, A, b, c, state_batch_indices=slots)
+            ssm.causal_conv1d_update(x, history, A.new_ones(P, N + 1), conv_state_indices=slots)
+        names = {event.name for event in profile.function_events}
+        self.assertLess({"seqmix::mamba1_scan_update", "seqmix::conv_update"}, names)
+        self.assertFalse({"aten::index", "aten::index_put_"} & names)
 
     @torch.no_grad()
     def test_a_step_of_a_16_bit_state(self):

@@ -4,5 +4,5 @@
 # shellcheck source=tests/python/common.sh
 . "${top_srcdir:?}/tests/python/common.sh"
 
-needs numpy torch transformers
+needs_compiled torch transformers
 run_tests test_accelerate

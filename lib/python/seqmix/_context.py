@@ -69,7 +69,7 @@ class Context:
         filled = bytes(tables["context_options"].fill(options.items()))
         handle = ctypes.c_void_p()
         status = library.seqmix_context_create_with(c_string(device), filled, ctypes.byref(handle))
-        self._handle = handle
+        self._handle, self._address = handle, handle.value
         self._lock = threading.RLock()
         release_with(self, library.seqmix_context_destroy, handle)
         if status:

@@ -8,8 +8,9 @@ from torch.nn.functional import linear
 
 from seqmix._errors import ArgumentError, UnsupportedError
 from seqmix.compat._mamba2 import step_of_heads
-from seqmix.compat._states import advance, as_dtype, needs_gradient, of_one_dtype, on_chosen
+from seqmix.compat._states import advance, as_dtype, of_one_dtype, on_chosen
 from seqmix.compat.causal_conv1d import causal_conv1d_fn
+from seqmix.torch._autograd import needs_gradient
 from seqmix.torch._ops import OPERATORS
 
 _scan, _gated_norm = OPERATORS["mamba1_scan"], OPERATORS["gated_norm"]
@@ -116,15 +117,26 @@ def mamba_inner_fn(
     return linear(y.mT, out_proj_weight, bias)
 
 
-def _step_of_channels(state: Tensor, given: list[Any], dt_softplus: bool) -> Tensor:
+def _step_of_channels(
+    state: Tensor, slots: Tensor | None, given: list[Any], dt_softplus: bool
+) -> Tensor:
     """GIVEN is x, dt, A, B, C, D, z and dt_bias.  Heads, if there are any, become channels."""
+    if state.dim() == 4 and state.stride(1) != state.shape[2] * state.stride(2):
+
+        def on_a_copy(chosen: Tensor) -> Tensor:
+            dense = chosen.flatten(1, 2).clone()
+            y = _step_of_channels(dense, None, given, dt_softplus)
+            chosen.copy_(dense.view(chosen.shape))
+            return y
+
+        return on_chosen(state, slots, on_a_copy)
     x, dt, A, B, C, D, z, dt_bias = given
     u, b, c, gate = of_one_dtype(x, B, C, z)
-    flat = state.flatten(1, -2)
     y: Tensor = advance(
         _scan,
         "state_in",
-        flat,
+        state.flatten(1, -2),
+        slots,
         u.flatten(1)[:, None],
         dt.flatten(1)[:, None],
         A.flatten(0, -2),
@@ -135,8 +147,6 @@ def _step_of_channels(state: Tensor, given: list[Any], dt_softplus: bool) -> Ten
         dt_activated=not dt_softplus,
         a_activated=True,
     )
-    if state.dim() == 4 and state.stride(1) != state.shape[2] * state.stride(2):
-        state.copy_(flat.view(state.shape))
     return as_dtype(y.reshape(x.shape), x.dtype)
 
 
@@ -166,10 +176,7 @@ def selective_state_update(
         and (dt_bias is None or dt_bias.stride(1) == 0)
         and not needs_gradient(A, dt, dt_bias)
     )
-
-    def step(chosen: Tensor) -> Tensor:
-        if of_heads:
-            return step_of_heads(chosen, x, dt, A, B, C, D, z, dt_bias)
-        return _step_of_channels(chosen, [x, dt, A, B, C, D, z, dt_bias], dt_softplus)
-
-    return on_chosen(state, state_batch_indices, step)
+    if of_heads:
+        return step_of_heads(state, x, dt, A, B, C, D, z, dt_bias, slots=state_batch_indices)
+    given = [x, dt, A, B, C, D, z, dt_bias]
+    return _step_of_channels(state, state_batch_indices, given, dt_softplus)

@@ -233,6 +233,7 @@ def step_of_heads(
     z: Tensor | None,
     dt_bias: Tensor | None,
     dt_limit: tuple[float, float] = (0.0, math.inf),
+    slots: Tensor | None = None,
 ) -> Tensor:
     """selective_state_update with softplus, where dt, A and dt_bias are each one value a head."""
     u, b, c, gate = (None if t is None else t[:, None] for t in of_one_dtype(x, B, C, z))
@@ -240,6 +241,7 @@ def step_of_heads(
         _scan,
         "state_in",
         state,
+        slots,
         u,
         dt[:, None, :, 0],
         A[:, 0, 0],

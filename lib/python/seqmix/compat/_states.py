@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from seqmix._modules import SKIP
+from seqmix.torch._autograd import needs_gradient
 from seqmix.torch._kernels import wide_dtype
 
 
@@ -23,22 +25,27 @@ def as_dtype(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     return tensor if tensor.dtype == dtype else tensor.to(dtype)
 
 
-def needs_gradient(*values: Any) -> bool:
-    return torch.is_grad_enabled() and any(
-        isinstance(value, Tensor) and value.requires_grad for value in values
+def advance(
+    op: Callable[..., Any], name: str, pool: Tensor, slots: Any, *inputs: Any, **options: Any
+) -> Any:
+    """OP's output.  POOL, of any type, is its state NAME, and is updated as by `on_chosen`."""
+    wide, differentiable = (
+        wide_dtype(inputs[0].dtype),
+        needs_gradient(pool, *inputs, *options.values()),
     )
+    # Only the large state may have 16 bits.
+    is_narrow = name == "state_in" and wide == torch.float32 and pool.element_size() == 2
+    if not differentiable and (pool.dtype == wide or is_narrow):
+        slots = None if slots is None else slots.clamp(min=SKIP)
+        return op(*inputs, **options, **{name: pool}, update_states=True, state_indices=slots)
 
+    def step(state: Tensor) -> Any:
+        old = state.clone() if differentiable else state
+        y, new = op(*inputs, **options, **{name: old}, return_states=True)
+        state.copy_(new)
+        return y
 
-def advance(op: Callable[..., Any], name: str, state: Tensor, *inputs: Any, **options: Any) -> Any:
-    """OP's output.  STATE, of any type, is its state NAME, and is updated in place."""
-    if needs_gradient(state, *inputs, *options.values()):
-        y, new = op(*inputs, **options, **{name: state.clone()}, return_states=True)
-    elif state.dtype == wide_dtype(inputs[0].dtype):
-        return op(*inputs, **options, **{name: state}, update_states=True)
-    else:
-        y, new = op(*inputs, **options, **{name: state}, return_states=True)
-    state.copy_(new)
-    return y
+    return on_chosen(pool, slots, step)
 
 
 def on_chosen(pool: Tensor, indices: Tensor | None, step: Callable[[Tensor], Tensor]) -> Tensor:

@@ -91,8 +91,6 @@ def causal_conv1d_update(
     options = {"bias": bias, "activation": _activation(activation)}
 
     def step(state: Tensor) -> Tensor:
-        if cache_seqlens is None and length == needed:
-            return advance(_conv, "history_in", state.mT, tokens.mT, weight, **options).mT
         ages = None
         if cache_seqlens is not None:
             ages = (cache_seqlens[:, None] + torch.arange(length, device=x.device))[:, None]
@@ -107,5 +105,10 @@ def causal_conv1d_update(
             state.scatter_(2, ((ages + count) % length).expand_as(state), joined[..., count:])
         return y.mT
 
-    out = as_dtype(on_chosen(conv_state, conv_state_indices, step), x.dtype)
+    if cache_seqlens is None and length == needed:
+        history = conv_state.mT, conv_state_indices
+        out = advance(_conv, "history_in", *history, tokens.mT, weight, **options).mT
+    else:
+        out = on_chosen(conv_state, conv_state_indices, step)
+    out = as_dtype(out, x.dtype)
     return out[..., 0] if x.dim() == 2 else out

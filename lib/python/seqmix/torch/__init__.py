@@ -8,11 +8,12 @@ import torch  # noqa: F401
 
 from seqmix.torch._accelerate import accelerate
 from seqmix.torch._delta_rules import KDA, KDN, GatedDeltaNet
-from seqmix.torch._layer import Layer, State
+from seqmix.torch._layer import Layer
 from seqmix.torch._mambas import Mamba1, Mamba2, Mamba3
 from seqmix.torch._model import Model
 from seqmix.torch._ops import OPERATORS
-from seqmix.torch._runtime import last_path
+from seqmix.torch._runtime import last_path, set_batch_invariant
+from seqmix.torch._sequences import State
 
 __all__ = [
     "KDA",
@@ -26,6 +27,7 @@ __all__ = [
     "State",
     "accelerate",
     "last_path",
+    "set_batch_invariant",
 ]
 __all__ += list(OPERATORS)
 globals().update(OPERATORS)

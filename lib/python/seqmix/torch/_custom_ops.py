@@ -1,11 +1,9 @@
 """Registers an operator's table with torch.library, and gives it autograd.
 
 seqmix::NAME is the forward pass, seqmix::NAME_backward its gradient, and seqmix::NAME_update the
-forward pass that overwrites its states.  The dispatcher takes longer to pass their arguments to
-Python than a small call takes to run, so a call goes round it where nothing could tell.
+forward pass that overwrites its states.
 """
 
-import operator
 from typing import Any
 
 import torch
@@ -14,27 +12,10 @@ from torch.autograd import forward_ad
 
 from seqmix._errors import UnsupportedError
 from seqmix._tables import Field, Kind, Table
+from seqmix.torch._autograd import Differentiable, function_named, needs_gradient
 from seqmix.torch._kernels import Backward, Forward, Pass, Tensors, Update
 
 _library = torch.library.Library("seqmix", "DEF")
-_PLAIN_TYPES = frozenset([Tensor, torch.nn.Parameter])
-_requires_grad = operator.attrgetter("requires_grad")
-
-
-def _needs_dispatcher(present: list[Tensor]) -> bool:
-    """Whether a compiler, mode, transform, tracer, profiler or special tensor must see the op."""
-    return bool(
-        torch.compiler.is_compiling()
-        or not _PLAIN_TYPES.issuperset(map(type, present))
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._is_torch_function_mode_enabled()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._get_tracing_state()
-        or torch.autograd._profiler_enabled()
-        or forward_ad._current_level >= 0
-        or not (present[0].is_cuda or present[0].is_cpu)
-        or any(map(Tensor.is_neg, present))
-    )
 
 
 def _declaration(field: Field) -> str:
@@ -47,109 +28,98 @@ def _declaration(field: Field) -> str:
 
 
 def _register(name: str, parameters: list[str], returns: list[str], kernels: Pass) -> Any:
-    """The PARAMETERS are the inputs, the attributes, any gradients, and any option."""
+    """The PARAMETERS are the inputs, the attributes, any more tensors, and any option."""
     schema = f"{name}({', '.join(parameters)}) -> ({', '.join(returns)})"
     _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
     inputs = len(kernels.table.inputs)
     common = inputs + len(kernels.table.attributes)
+    has_option = len(parameters) > common and not parameters[-1].startswith("Tensor")
 
     def split(arguments: tuple[Any, ...]) -> tuple[Any, Any, Any]:
-        *grads, option = arguments[common:] or (False,)
+        *more, option = arguments[common:] if has_option else (*arguments[common:], False)
         hashable = tuple(option) if isinstance(option, list) else option
-        return (*arguments[:inputs], *grads), arguments[inputs:common], hashable
-
-    def returned(results: list[Any]) -> Any:
-        return results[0] if len(returns) == 1 else tuple(results)
+        return (*arguments[:inputs], *more), arguments[inputs:common], hashable
 
     def fake(*arguments: Any) -> Any:
         tensors, _, option = split(arguments)
-        return returned(kernels.results(tensors, option))
+        results = kernels.results(tensors, option)
+        return results[0] if len(results) == 1 else tuple(results)
 
     for device in ("CPU", "CUDA"):
-        _library.impl(name, lambda *given: returned(kernels.run(*split(given))), device)
+        _library.impl(name, lambda *given: kernels.run(*split(given)), device)
     torch.library.register_fake(f"seqmix::{name}", fake, lib=_library)
     return getattr(torch.ops.seqmix, name).default
 
 
 class CustomOps:
-    """Those of one operator."""
+    """Those of one operator, and the passes that they run."""
 
     def __init__(self, table: Table) -> None:
         self.name, self.has_states = table.name, bool(table.states)
-        self.input_count = len(table.inputs)
-        self._forward, self._backward, self._update = Forward(table), Backward(table), Update(table)
+        self.input_count, self.output_count = len(table.inputs), len(table.outputs)
+        self.forward, self.backward, self.update = Forward(table), Backward(table), Update(table)
         given = [_declaration(field) for field in table.inputs + table.attributes]
-        self._forward_op = _register(
+        self.forward_op = _register(
             table.name,
             given + ["bool return_states"] * self.has_states,
             ["Tensor"] * len(table.results) + ["Tensor?"] * len(table.states),
-            self._forward,
+            self.forward,
         )
-        self._backward_op = _register(
+        self.backward_op = _register(
             f"{table.name}_backward",
             [*given, *(f"Tensor? grad_{field.name}" for field in table.outputs), "bool[] wanted"],
             ["Tensor?"] * len(table.inputs),
-            self._backward,
+            self.backward,
         )
-        for index in self._update.states:
+        for index in self.update.states:
             given[index] = given[index].replace("Tensor", f"Tensor(state{index}!)")
         if table.states:
-            self._update_op = _register(f"{table.name}_update", given, ["Tensor"], self._update)
+            given += map(_declaration, table.slots)
+            self.update_op = _register(f"{table.name}_update", given, ["Tensor"], self.update)
 
-        methods = {"forward": staticmethod(self._record), "backward": staticmethod(self._gradients)}
-        self._function: Any = type(f"seqmix_{table.name}_", (torch.autograd.Function,), methods)
-        # What Function.apply adds to this is for torch.func.
-        self._apply = super(torch.autograd.Function, self._function).apply  # type: ignore[misc]
+        self.function = function_named(table.name)
         # torch.library.register_autograd does the same, at 100 to 400 microseconds a call.
         _library.impl(table.name, self._with_autograd, "Autograd")
 
-    def _below_autograd(self, arguments: tuple[Any, ...]) -> Any:
-        with torch._C._AutoDispatchBelowAutograd():
-            return self._forward_op(*arguments)
-
     def _with_autograd(self, *arguments: Any) -> Any:
-        tensors = arguments[: self.input_count]
+        tensors, end = arguments[: self.input_count], len(arguments) - self.has_states
         present = [tensor for tensor in tensors if tensor is not None]
         # PyTorch would drop the tangents, as if they were zero.
         if any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in present):
             raise UnsupportedError(f"{self.name} has no forward-mode derivative")
-        if not (torch.is_grad_enabled() and any(map(_requires_grad, present))):
-            return self._below_autograd(arguments)
-        attributes = arguments[self.input_count : len(arguments) - self.has_states]
-        call = lambda _: self._below_autograd(arguments), present, attributes
-        return self._function.apply(*tensors, call)
+        call = Dispatched(self, tensors, arguments[self.input_count : end], arguments[end:])
+        if needs_gradient(*present):
+            return self.function.apply(call, *present)
+        return call.forward(*present)
 
-    @staticmethod
-    def _record(ctx: Any, *arguments: Any) -> Any:
-        run, present, ctx.attributes = arguments[-1]
-        ctx.save_for_backward(*arguments[:-1])
-        ctx.set_materialize_grads(False)
-        results = run(present)
-        return tuple(results) if type(results) is list else results
+    def dispatch(
+        self, tensors: Tensors, attributes: tuple[Any, ...], states: bool, in_place: bool
+    ) -> Any:
+        """The outputs, and if asked for, the STATES.  IN_PLACE, the slots follow the inputs."""
+        inputs, slots = tensors[: self.input_count], tensors[self.input_count :]
+        if in_place:
+            return self.update_op(*inputs, *attributes, *slots)
+        outputs = self.forward_op(*inputs, *attributes, *([states] if self.has_states else []))
+        if isinstance(outputs, Tensor):
+            return outputs
+        made = [output for output in outputs if output is not None]
+        return made[0] if len(made) == 1 else tuple(made)
 
-    def _gradients(self, ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled():
-            raise UnsupportedError(f"{self.name} has no second derivative, for create_graph=True")
-        inputs, wanted = ctx.saved_tensors, ctx.needs_input_grad[:-1]
-        tensors = inputs + grads
-        present = [tensor for tensor in tensors if tensor is not None]
-        if _needs_dispatcher(present):
-            return *self._backward_op(*inputs, *ctx.attributes, *grads, wanted), None
-        return *self._backward.plan(tensors, present, ctx.attributes, wanted).run(present), None
 
-    def forward(self, tensors: Tensors, attributes: tuple[Any, ...], return_states: bool) -> Any:
-        """A sequence of all the outputs, with None for the states unless they are returned."""
-        present = [tensor for tensor in tensors if tensor is not None]
-        if _needs_dispatcher(present):
-            option = [return_states] if self.has_states else []
-            outputs = self._forward_op(*tensors, *attributes, *option)
-            return (outputs,) if isinstance(outputs, Tensor) else outputs
-        plan = self._forward.plan(tensors, present, attributes, return_states)
-        if torch.is_grad_enabled() and any(map(_requires_grad, present)):
-            return self._apply(*tensors, (plan.run, present, attributes))
-        return plan.run(present)
+class Dispatched(Differentiable):
+    """Both passes go through the dispatcher.  OPTIONS follow the forward's attributes."""
 
-    def update(self, tensors: Tensors, attributes: tuple[Any, ...]) -> Tensor:
-        if _needs_dispatcher([tensor for tensor in tensors if tensor is not None]):
-            return self._update_op(*tensors, *attributes)
-        return self._update.run(tensors, attributes, False)[0]
+    def __init__(
+        self, ops: CustomOps, tensors: Tensors, attributes: tuple[Any, ...], options: Any = ()
+    ) -> None:
+        super().__init__(ops.name, tensors)
+        self.ops, self.attributes, self.options = ops, attributes, options
+
+    def forward(self, *present: Tensor) -> Any:
+        with torch._C._AutoDispatchBelowAutograd():
+            return self.ops.forward_op(*self.with_absent(present), *self.attributes, *self.options)
+
+    def backward(self, present: tuple[Tensor, ...], grads: tuple[Tensor | None, ...]) -> Any:
+        absent = [None] * (self.ops.output_count - len(grads))
+        arguments = *self.with_absent(present), *self.attributes, *grads, *absent, self.wanted
+        return self.for_autograd(self.ops.backward_op(*arguments))

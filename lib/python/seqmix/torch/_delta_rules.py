@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 
 from seqmix._errors import UnsupportedError
-from seqmix.torch._layer import Layer, Sequences, split_last
+from seqmix.torch._layer import Layer, split_last
 from seqmix.torch._ops import OPERATORS
+from seqmix.torch._sequences import Sequences
 
 _delta_scan, _kdn_scan = OPERATORS["delta_scan"], OPERATORS["kdn_scan"]
 _conv, _isotropic_gain = OPERATORS["conv"], OPERATORS["isotropic_gain"]

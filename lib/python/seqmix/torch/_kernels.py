@@ -1,10 +1,10 @@
 """What an operator does below autograd: lay out its results, and find the call's plan.
 
-A pass's tensors are its table's inputs, and backward the outputs' gradients after them.  Its option
-is, forward, whether to return the states; backward, whether each input's gradient is wanted.
+A pass's tensors are its table's inputs, and after them the slots of an update, or backward the
+outputs' gradients.  Its option is, forward, whether to return the states; backward, whether each
+input's gradient is wanted.
 """
 
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,12 +12,10 @@ import torch
 from torch import Tensor
 
 from seqmix._tables import Table, Types
-from seqmix.torch._plan import Plan, Slot
+from seqmix.torch._plan import Call, Operand, Plan
+from seqmix.torch._plan_cache import PlanCache, repeat_or_add
 
 Tensors = Sequence[Tensor | None]
-
-_MOST_PLANS = 1024
-_description = operator.attrgetter("dtype", "shape", "device")
 
 
 def wide_dtype(call: torch.dtype) -> torch.dtype:
@@ -32,12 +30,17 @@ def _empty(like: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
     return like.new_empty(shape, dtype=dtype)
 
 
+def _operands(fields: Any, tensors: Tensors, start: int = 0) -> list[Operand]:
+    pairs = zip(fields, tensors, strict=False)
+    return [Operand(field, start + field.offset, tensor) for field, tensor in pairs]
+
+
 class Pass:
-    """One of an operator's three, with the plans of its recent calls."""
+    """One of an operator's three, with the plans of the dispatcher's recent calls."""
 
     def __init__(self, table: Table) -> None:
         self.table = table
-        self._plans: dict[Any, Plan] = {}
+        self._plans: PlanCache = {}
 
     def results(self, tensors: Tensors, option: Any) -> list[Any]:
         """New tensors, with None for those that are not wanted."""
@@ -46,35 +49,21 @@ class Pass:
     def _plan(self, args: bytearray, tensors: Tensors, results: Tensors) -> Plan:
         raise NotImplementedError
 
-    def _slots(self, fields: Any, tensors: Tensors, start: int = 0) -> list[Slot]:
-        return [(field, start, tensor) for field, tensor in zip(fields, tensors, strict=False)]
+    def plan(self, tensors: Tensors, attributes: tuple[Any, ...], option: Any) -> Plan:
+        names = (field.name for field in self.table.attributes)
+        args = self.table.fill(zip(names, attributes, strict=True))
+        return self._plan(args, tensors, self.results(tensors, option))
 
-    def plan(
-        self, tensors: Tensors, present: Sequence[Tensor], attributes: tuple[Any, ...], option: Any
-    ) -> Plan:
-        """PRESENT is TENSORS without the Nones."""
-        key = (
-            attributes,
-            option,
-            *map(type, tensors),
-            *map(_description, present),
-            *map(Tensor.stride, present),
-        )
-        plan = self._plans.get(key)
-        if plan is None:
-            if len(self._plans) >= _MOST_PLANS:
-                self._plans.clear()
-            names = (field.name for field in self.table.attributes)
-            args = self.table.fill(zip(names, attributes, strict=True))
-            plan = self._plan(args, tensors, self.results(tensors, option))
-            # A tensor that stands for a number could change under the same key.
-            if not any(isinstance(value, Tensor) for value in attributes):
-                self._plans[key] = plan
-        return plan
+    def run(self, tensors: Any, attributes: tuple[Any, ...], option: Any) -> Any:
+        """The dispatcher's kernel.  It returns what `results` would."""
 
-    def run(self, tensors: Tensors, attributes: tuple[Any, ...], option: Any) -> list[Any]:
-        present = [tensor for tensor in tensors if tensor is not None]
-        return self.plan(tensors, present, attributes, option).run(present)
+        def make(tensors: Tensors) -> Call:
+            plan = self.plan(tensors, attributes, option)
+            return plan.compile(plan.made)
+
+        # The check of a tensor does not keep its class alive.
+        key = attributes, option, tensors[0].shape, *map(type, tensors)
+        return repeat_or_add(self._plans, key, tensors, make)
 
 
 class Forward(Pass):
@@ -93,8 +82,8 @@ class Forward(Pass):
 
     def _plan(self, args: bytearray, tensors: Tensors, results: Tensors) -> Plan:
         table = self.table
-        given = self._slots(table.inputs + table.states, tensors)
-        return Plan(table.name, args, given, self._slots(table.outputs, results), False)
+        given = _operands(table.inputs, tensors)
+        return Plan(table.name, args, given, _operands(table.outputs, results))
 
 
 class Update(Forward):
@@ -107,13 +96,14 @@ class Update(Forward):
             for field in table.states
         ]
 
-    def run(self, tensors: Tensors, attributes: tuple[Any, ...], option: Any) -> list[Any]:
-        states = [tensors[index] for index in self.states]
-        results = super().run([*tensors, *states], attributes, option)
-        for state in states:
-            if state is not None and not state.is_inference():
-                torch.autograd.graph.increment_version(state)
-        return results
+    def results(self, tensors: Tensors, option: Any) -> list[Any]:
+        return super().results(tensors, False)[:1]
+
+    def _plan(self, args: bytearray, tensors: Tensors, results: Tensors) -> Plan:
+        table = self.table
+        given = _operands(table.inputs + table.slots, tensors)
+        states = list(zip(table.states, self.states, strict=True))
+        return Plan(table.name, args, given, _operands(table.results, results), overwritten=states)
 
 
 class Backward(Pass):
@@ -128,7 +118,7 @@ class Backward(Pass):
 
     def _plan(self, args: bytearray, tensors: Tensors, results: Tensors) -> Plan:
         table, grads = self.table, len(args)
-        given = self._slots(table.inputs, tensors)
-        given += self._slots(table.outputs, tensors[len(table.inputs) :], grads)
-        made = self._slots(table.inputs, results, grads)
-        return Plan(table.name, args + table.defaults, given, made, True)
+        given = _operands(table.inputs, tensors)
+        given += _operands(table.outputs, tensors[len(table.inputs) :], grads)
+        made = _operands(table.inputs, results, grads)
+        return Plan(table.name, args + table.defaults, given, made, grads)

@@ -1,6 +1,6 @@
 """What the layers have in common."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import torch
@@ -11,45 +11,9 @@ from seqmix._modules import Path
 from seqmix.torch import _parameters
 from seqmix.torch._f16 import back_to_f16, beyond_f16
 from seqmix.torch._ops import OPERATORS
-
-State = dict[str, Tensor]
-"""Recurrent states by name, as the library's are.  An empty one stands for new sequences."""
+from seqmix.torch._sequences import Sequences, State
 
 LAYERS: dict[str, type["Layer"]] = {}
-
-
-class Sequences:
-    """The packing and the states of one pass, for its operators."""
-
-    def __init__(self, state: State | None, offsets: Any) -> None:
-        self.state, self.offsets = state, offsets
-
-    def run(
-        self, op: Callable[..., Any], states: Mapping[str, str], *inputs: Any, **options: Any
-    ) -> Tensor:
-        """STATES gives the layer's name for each of the operator's states, in its order."""
-        options["offsets"] = self.offsets
-        state, y = self.state, None
-        if state is None:
-            y = op(*inputs, **options)
-        elif not torch.is_grad_enabled() and all(name in state for name in states.values()):
-            given = {f"{own}_in": state[name] for own, name in states.items()}
-            y = op(*inputs, **options, **given, update_states=True)
-        else:
-            given = {f"{own}_in": state[name] for own, name in states.items() if name in state}
-            y, *new = op(*inputs, **options, **given, return_states=True)
-            state.update(zip(states.values(), new, strict=True))
-        return y
-
-    def scan(self, op: Callable[..., Any], states: str, *inputs: Any, **options: Any) -> Tensor:
-        names = {name: name for name in states.split()}
-        return beyond_f16(
-            lambda *given, **more: self.run(op, names, *given, **more), *inputs, **options
-        )
-
-    def conv(self, history: str, filters: Any, x: Tensor) -> Tensor:
-        weight, bias = filters.weight.squeeze(1), getattr(filters, "bias", None)
-        return self.run(OPERATORS["conv"], {"history": history}, x, weight, bias=bias)
 
 
 class Layer(nn.Module):
@@ -113,16 +77,40 @@ class Layer(nn.Module):
         sizes = (name for name in ("width", "heads", "head_size") if self.config.get(name))
         return ", ".join(f"{name}={self.config[name]}" for name in sizes)
 
-    def forward(self, x: Tensor, state: State | None = None, offsets: Any = None) -> Tensor:
+    def new_state(self, slots: int, dtype: torch.dtype | None = None) -> State:
+        """Zeros, which stand for new sequences.  The large state has `dtype`, if that is given."""
+        like = next(getattr(self, self._last_projection).parameters())
+        shapes: State = {}
+        with torch.no_grad():
+            token = like.new_zeros(1, 1, self.config["width"])
+            self._mix(token, Sequences(token, shapes))
+        return {
+            name: one.new_zeros((slots, *one.shape[1:]), dtype=dtype if name == "state" else None)
+            for name, one in shapes.items()
+        }
+
+    def forward(
+        self,
+        x: Tensor,
+        state: State | None = None,
+        offsets: Any = None,
+        *,
+        state_indices: Any = None,
+        snapshot_indices: Any = None,
+    ) -> Tensor:
         """Sequences continue from `state`, and leave their new states in it.
 
         Under no_grad its tensors are overwritten; otherwise they are replaced by differentiable
         ones.  `offsets` packs sequences in a batch of 1, as cu_seqlens does.
+
+        Under no_grad, sequence s may use the slot `state_indices[s]` of a `new_state`, and leave a
+        copy after token t in the slot `snapshot_indices[b, t]`.  seqmix.SKIP stands for no slot.
         """
         if x.dim() != 3 or x.shape[2] != self.config["width"]:
             wanted = f"[B,T,{self.config['width']}]"
             raise ArgumentError(f"x has shape {list(x.shape)}, but must be {wanted}")
-        mixed = back_to_f16(self._mix(x, Sequences(state, offsets)), x)
+        sequences = Sequences(x, state, offsets, state_indices, snapshot_indices)
+        mixed = back_to_f16(self._mix(x, sequences), x)
         return getattr(self, self._last_projection)(mixed)
 
     def _check_config(self) -> None:

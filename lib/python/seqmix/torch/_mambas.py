@@ -5,8 +5,9 @@ import functools
 import torch
 from torch import Tensor, nn
 
-from seqmix.torch._layer import Layer, Sequences, split_last
+from seqmix.torch._layer import Layer, split_last
 from seqmix.torch._ops import OPERATORS
+from seqmix.torch._sequences import Sequences
 
 _mamba2_scan, _mamba3_scan = OPERATORS["mamba2_scan"], OPERATORS["mamba3_scan"]
 _mamba1_scan, _mimo_scan = OPERATORS["mamba1_scan"], OPERATORS["mimo_scan"]

@@ -10,8 +10,9 @@ from seqmix._errors import UnsupportedError
 from seqmix._modules import Mixers, Module, Path
 from seqmix._tables import tables
 from seqmix.torch import _parameters
-from seqmix.torch._layer import Layer, State
+from seqmix.torch._layer import Layer
 from seqmix.torch._ops import OPERATORS
+from seqmix.torch._sequences import State, check_in_place
 
 _gated_norm = OPERATORS["gated_norm"]
 _STATISTICS = "input_mean", "input_scale", "output_mean", "output_scale"
@@ -33,6 +34,10 @@ def _normalized(norm: Any, stream: Tensor, eps: float) -> Tensor:
 
 def _nonzero(scale: Tensor) -> Tensor:
     return scale + (scale == 0)
+
+
+def _prefix_of(block: int) -> str:
+    return f"backbone.layers.{block}.mixer."
 
 
 def _from_fla_names(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -59,8 +64,8 @@ class Block(nn.Module):
         _parameters.attach(self, {k: v for k, v in tensors.items() if not k.startswith("mixer.")})
         self.mixer = Layer._of(config, _parameters.under("mixer.", tensors))
 
-    def forward(self, stream: Tensor, state: State | None, offsets: Any) -> Tensor:
-        mixed = self.mixer(_normalized(self.norm, stream, self.eps), state, offsets)
+    def forward(self, stream: Tensor, state: State | None, offsets: Any, **slots: Any) -> Tensor:
+        mixed = self.mixer(_normalized(self.norm, stream, self.eps), state, offsets, **slots)
         stream = stream + self.dropout(mixed)
         if hasattr(self, "mlp"):
             value, gate = self.mlp.fc1(_normalized(self.norm2, stream, self.eps)).chunk(2, -1)
@@ -136,17 +141,36 @@ class Model(nn.Module):
         """Writes a file that has the config too, for seqmix_module_load."""
         _parameters.save(path, self.config, self.state_dict())
 
-    def forward(self, x: Tensor, state: State | None = None, offsets: Any = None) -> Tensor:
+    def new_state(self, slots: int, dtype: torch.dtype | None = None) -> State:
+        """As for a layer."""
+        return {
+            _prefix_of(index) + name: tensor
+            for index, block in enumerate(self.backbone.layers)
+            for name, tensor in block.mixer.new_state(slots, dtype).items()
+        }
+
+    def forward(
+        self,
+        x: Tensor,
+        state: State | None = None,
+        offsets: Any = None,
+        *,
+        state_indices: Any = None,
+        snapshot_indices: Any = None,
+    ) -> Tensor:
         """From [B,T,inputs] to [B,T,outputs], or from tokens [B,T] to their logits.
 
-        `state` and `offsets` are as for a layer.
+        The other arguments are as for a layer.
         """
         of_tokens = bool(self.config["vocabulary"])
         stream = self.backbone.embedding(x) if of_tokens else self._embed_series(x)
+        slots = {"state_indices": state_indices, "snapshot_indices": snapshot_indices}
+        if state is not None and len(state) > 0 and not torch.is_grad_enabled():
+            check_in_place(state, stream)
         for index, block in enumerate(self.backbone.layers):
-            prefix = f"backbone.layers.{index}.mixer."
+            prefix = _prefix_of(index)
             own = None if state is None else _parameters.under(prefix, state)
-            stream = block(stream, own, offsets)
+            stream = block(stream, own, offsets, **slots)
             if state is not None and own is not None:
                 state.update({prefix + name: tensor for name, tensor in own.items()})
         stream = _normalized(self.backbone.norm_f, stream, self.eps)

@@ -1,17 +1,17 @@
 """A call with all but its addresses worked out, so that repeating it costs little."""
 
-from array import array
-from collections.abc import Sequence
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from seqmix._errors import ArgumentError
-from seqmix._library import BF16, CUDA, F16, F32, F64, HOST, I32, I64
+from seqmix._library import BF16, CUDA, F16, F32, F64, HOST, I32, I64, WORKSPACE_ALIGNMENT
 from seqmix._tables import Field, Types
 from seqmix._tensors import PACK
-from seqmix.torch._runtime import EMPTY, run
+from seqmix.torch._runtime import EMPTY, compile_plan, gpu_of
 
 DTYPES = {
     torch.float64: F64,
@@ -21,44 +21,80 @@ DTYPES = {
     torch.int64: I64,
     torch.int32: I32,
 }
+# One result that is kept keeps its whole pool.
+_LARGEST_POOLED_BYTES = 1 << 16
+_FEWEST_POOLED = 4
 
-Slot = tuple[Field, int, Tensor | None]
-"""A tensor's field, where its struct starts, and the tensor."""
+Call = Callable[..., Any]
+"""Takes the tensors that are present.  One result alone is not put in a tuple."""
+
+
+class Operand(NamedTuple):
+    field: Field
+    place: int
+    """Of its view, in bytes into the structs."""
+    tensor: Any
+    """None if it is absent."""
+
+
+def _layout(tensor: Tensor, last: Any) -> tuple[Any, ...]:
+    return tuple(tensor.shape), tensor.stride(), last
+
+
+def _allocations(made: list[Operand], pooled: bool) -> list[tuple[int, int, tuple[Any, ...]]]:
+    """As `struct made` in plan.c.  If POOLED, small results of one type share one."""
+    pools = defaultdict(list)
+    for operand in made:
+        if pooled and 0 < operand.tensor.nbytes <= _LARGEST_POOLED_BYTES:
+            pools[operand.tensor.dtype].append(operand)
+    allocations: list[tuple[int, int, tuple[Any, ...]]] = []
+    for dtype, operands in pools.items():
+        if len(operands) >= _FEWEST_POOLED:
+            parts, end = [], 0
+            for _, place, tensor in operands:
+                parts.append((place, end, _layout(tensor, end // dtype.itemsize)))
+                end += tensor.nbytes + -tensor.nbytes % WORKSPACE_ALIGNMENT
+            allocations += [(-1, -1, ((end // dtype.itemsize,), (1,), dtype)), *parts]
+    placed = {place for place, *_ in allocations}
+    return allocations + [(at, -1, _layout(t, t.dtype)) for _, at, t in made if at not in placed]
 
 
 class Plan:
     """Serves every call whose tensors have these types, shapes, strides and devices.
 
-    STRUCTS is the arguments, and if BACKWARD, the gradients after them.  The MADE tensors only
-    show how to lay out the results.
+    STRUCTS is the arguments, and from GRADS_AT, if that is not 0, the gradients.  The MADE tensors
+    only show how to lay out the results.  OVERWRITTEN has outputs, each with its index in GIVEN.
     """
 
     def __init__(
         self,
         name: str,
         structs: bytearray,
-        given: Sequence[Slot],
-        made: Sequence[Slot],
-        backward: bool,
+        given: Sequence[Operand],
+        made: Sequence[Operand],
+        grads_at: int = 0,
+        overwritten: Sequence[tuple[Field, int]] = (),
     ) -> None:
-        first: Any = given[0][2]
-        self.name, self.first, self.device = name.encode(), given[0][0].name, first.device
-        self.index, self.empty = self.device.index, EMPTY[self.device.type]
-        self.grads_at = len(structs) // 2 if backward else None
-        self.workspace = 0
-        slots = [*(slot for slot in given if slot[2] is not None), *made]
-        for field, start, tensor in slots:
-            if tensor is not None:
-                self._store(structs, field, start, tensor)
-        self.places = [t is not None and (start + field.offset) // 8 for field, start, t in slots]
-        self.words = array("Q", structs)
-        self.layouts = [t is not None and (tuple(t.shape), t.stride(), t.dtype) for *_, t in made]
+        self.name, self.structs, self.grads_at = name, structs, grads_at
+        self.first, self.made = given[0], made
+        present = [index for index, operand in enumerate(given) if operand.tensor is not None]
+        sources = [(position, given[index]) for position, index in enumerate(present)]
+        self.overwritten = []
+        for field, index in overwritten:
+            if index in present:
+                self.overwritten.append(position := present.index(index))
+                sources.append((position, Operand(field, field.offset, given[index].tensor)))
+        self.sources = tuple((position, operand.place) for position, operand in sources)
+        for operand in (*(operand for _, operand in sources), *made):
+            if operand.tensor is not None:
+                self._store(*operand)
 
-    def _store(self, structs: bytearray, field: Field, start: int, tensor: Tensor) -> None:
-        if tensor.device != self.device and not (field.types is Types.INDEX and tensor.is_cpu):
+    def _store(self, field: Field, place: int, tensor: Tensor) -> None:
+        device = self.first.tensor.device
+        if tensor.device != device and not (field.types is Types.INDEX and tensor.is_cpu):
             raise ArgumentError(
-                f"{self.name.decode()}: {field.name} is on {tensor.device}, "
-                f"but {self.first} is on {self.device}"
+                f"{self.name}: {field.name} is on {tensor.device}, "
+                f"but {self.first.field.name} is on {device}"
             )
         try:
             kind = CUDA if tensor.is_cuda else HOST, DTYPES[tensor.dtype], tensor.dim()
@@ -67,23 +103,29 @@ class Plan:
             raise ArgumentError(
                 f"{field.name} is {tensor.dtype} of rank {tensor.dim()}, which seqmix does not take"
             ) from None
-        pack(structs, start + field.offset, 0, *kind, *tensor.shape, *tensor.stride())
+        pack(self.structs, place, tensor.data_ptr(), *kind, *tensor.shape, *tensor.stride())
 
-    def filled(self, given: Sequence[Tensor]) -> tuple["array[int]", list[Any]]:
-        """The structs, and the new results.  GIVEN leaves out the tensors that are absent."""
-        made: list[Any] = [self.empty(*layout) if layout else None for layout in self.layouts]
-        words = self.words[:]
-        for place, tensor in zip(self.places, [*given, *made]):  # noqa: B905 (the keyword is slow)
-            if place:
-                words[place] = tensor.data_ptr()
-        return words, made
+    def compile(self, results: Sequence[Operand | None], pooled: bool = False) -> Call:
+        """It returns those RESULTS, which are among the made, and holds none of these tensors."""
+        made = _allocations([each for each in self.made if each.tensor is not None], pooled)
+        positions = {place: position for position, (place, *_) in enumerate(made)}
+        device, overwritten = self.first.tensor.device, self.overwritten
+        run = compile_plan(
+            self.name.encode(),
+            gpu_of(device),
+            EMPTY[device.type],
+            bytes(self.structs),
+            self.grads_at,
+            self.sources,
+            tuple(made),
+            tuple(-1 if each is None else positions.get(each.place, -1) for each in results),
+        )
 
-    def run(self, given: Sequence[Tensor]) -> list[Any]:
-        if self.index is not None and self.index != torch._C._cuda_getDevice():
-            with torch.cuda.device(self.index):
-                return self.run(given)
-        words, made = self.filled(given)
-        args = words.buffer_info()[0]
-        grads = self.grads_at and args + self.grads_at
-        self.workspace = run(self.name, self.index, self.workspace, args, grads)
-        return made
+        def overwrite(*present: Tensor) -> Any:
+            results = run(*present)
+            for position in overwritten:
+                if not present[position].is_inference():
+                    torch.autograd.graph.increment_version(present[position])
+            return results
+
+        return overwrite if overwritten else run
