@@ -4,6 +4,7 @@
 
 #include "cuda/delta_rule/delta_rule.h"
 #include "cuda/gated_delta/gated_delta.h"
+#include "cuda/gemv/gemv.h"
 #include "cuda/kalman/kalman.h"
 #include "cuda/mimo/mimo.h"
 #include "cuda/plugin.h"
@@ -69,6 +70,8 @@ choose_kernels (struct smx_cuda *cuda, struct smx_call *call)
     return smx_gpu_delta_rule (&cuda->gpu, call, smx_delta_tiles);
   if (call->op->id == SMX_MIMO_SCAN && smx_mimo_tiles_take (cuda, call))
     return smx_mimo_tiles (cuda, call);
+  if (call->op->id == SMX_GEMV && smx_gemv_tiles_take (cuda, call))
+    return smx_gemv_tiles (cuda, call);
   return smx_gpu_run (&cuda->gpu.device, call);
 }
 
@@ -127,7 +130,7 @@ const struct smx_backend seqmix_plugin = {
   .version = SMX_BACKEND_VERSION,
   .memory = SEQMIX_CUDA,
   .device_size = sizeof (struct smx_cuda_plugin),
-  .few_rows = 4,
+  .few_rows = 8,
   .count = smx_cuda_count,
   .describe = smx_cuda_describe,
   .open = open_device,

@@ -24,6 +24,7 @@ cuda_cuda_la_LIBADD = lib/gpu/libgpu.la $(CUDA_LIBS)
 
 include cuda/delta_rule/local.mk
 include cuda/gated_delta/local.mk
+include cuda/gemv/local.mk
 include cuda/kalman/local.mk
 include cuda/mimo/local.mk
 include cuda/ssd/local.mk

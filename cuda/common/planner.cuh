@@ -59,6 +59,8 @@ struct Grid
   /* For overlap.cuh.  Each worker has THREADS.  */
   int workers = 1;
   bool is_consumer = false;
+  /* It waits for earlier kernels itself, as cl/common/dialect.h describes. */
+  bool starts_early = false;
 };
 
 View view_of (const seqmix_tensor &tensor);
