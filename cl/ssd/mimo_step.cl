@@ -9,8 +9,10 @@
    rotations, and a second streams the state.  */
 
 #define VARIANTS 4
-#define RESIDENT_GROUPS 3
-#define ROWS SMX_MIMO_STEP_ROWS (VARIANT)
+#define RESIDENT_GROUPS 2
+#define ROWS SMX_MIMO_STEP_ROWS
+/* The ranks whose loads are issued together.  */
+#define RANKS 4
 
 #include "cl/common/fetched.h"
 #include "cl/common/quick_math.h"
@@ -119,180 +121,224 @@ padded_rows (struct smx_step_shape p)
   return (p.P + ROWS - 1) & -ROWS;
 }
 
-/* What a work-item stages: a row, or the entries I and I + N/2 of the keys, of
-   rank M.  */
-struct item
-{
-  uint32_t m, i;
-};
-
-/* Number INDEX, where each rank has COUNT.  */
-FUNCTION struct item
-item_at (int index, int count)
-{
-  struct item item = { (uint32_t)index / (uint32_t)count, (uint32_t)index };
-  item.i -= item.m * (uint32_t)count;
-  return item;
-}
+/* The first work-items stage the entries I and I + N/2 of the keys, and the
+   last ones a row.  They alone read and write those of the small states.  */
 
 struct pair_inputs
 {
   fetched b[2], c[2];
   real b_bias[2], c_bias[2], last_k[2];
-  struct pair by;
+};
+
+/* Where entry I of rank 0 lies, or null.  */
+struct pair_sources
+{
+  GLOBAL const element *b, *c;
+  GLOBAL const real *b_bias, *c_bias, *last_k;
 };
 
 FUNCTION struct pair_inputs
-fetch_pair (struct smx_mimo_step_params p, struct tensors from,
-            struct place at, uint32_t t, struct item item)
+fetch_pair (struct smx_mimo_step_params p, struct pair_sources from,
+            uint32_t m)
 {
   struct pair_inputs given = { { 0 } };
-  if ((int)item.m >= p.M || !has_slot (at))
-    return given;
-  uint32_t half_n = (uint32_t)p.shape.N / 2;
   UNROLL
   for (int j = 0; j < 2; j++)
     {
-      uint32_t i = item.i + j * half_n;
-      given.b[j] = from.b[AT4 (p.b, at.batch, t, at.group, i)
-                          + item.m * p.b.stride[4]];
-      given.c[j] = from.c[AT4 (p.c, at.batch, t, at.group, i)
-                          + item.m * p.c.stride[4]];
+      uint32_t i = j * ((uint32_t)p.shape.N / 2);
+      given.b[j] = from.b[i * p.b.stride[3] + m * p.b.stride[4]];
+      given.c[j] = from.c[i * p.c.stride[3] + m * p.c.stride[4]];
       if (from.b_bias)
-        given.b_bias[j] = from.b_bias[AT3 (p.b_bias, at.head, i, item.m)];
+        given.b_bias[j]
+            = from.b_bias[i * p.b_bias.stride[1] + m * p.b_bias.stride[2]];
       if (from.c_bias)
-        given.c_bias[j] = from.c_bias[AT3 (p.c_bias, at.head, i, item.m)];
-      if (from.last_k_in && t == 0)
-        given.last_k[j] = from.last_k_in[AT4 (p.last_k_in, (uint32_t)at.slot,
-                                              at.head, i, item.m)];
-    }
-  if ((int)item.i < p.R)
-    {
-      given.by.x = from.controls[SMX_MIMO_ROTATIONS + 2 * item.i];
-      given.by.y = from.controls[SMX_MIMO_ROTATIONS + 2 * item.i + 1];
+        given.c_bias[j]
+            = from.c_bias[i * p.c_bias.stride[1] + m * p.c_bias.stride[2]];
+      if (from.last_k)
+        given.last_k[j] = from.last_k[i * p.last_k_in.stride[2]
+                                      + m * p.last_k_in.stride[3]];
     }
   return given;
 }
 
+FUNCTION struct pair
+biased (const fetched *given, const real *bias)
+{
+  struct pair pair = { value_of (given[0], TYPE) + bias[0],
+                       value_of (given[1], TYPE) + bias[1] };
+  return pair;
+}
+
 FUNCTION void
-store_last_k (struct smx_mimo_step_params p, struct tensors from,
-              struct place at, int slot, struct item item, struct pair k)
+stage_pairs (LOCAL real *keys, struct smx_mimo_step_params p,
+             struct tensors from, struct place at, uint32_t t, uint32_t i)
+{
+  struct pair_sources sources
+      = { from.b + AT4 (p.b, at.batch, t, at.group, i),
+          from.c + AT4 (p.c, at.batch, t, at.group, i),
+          from.b_bias + AT2 (p.b_bias, at.head, i),
+          from.c_bias + AT2 (p.c_bias, at.head, i), 0 };
+  if (t == 0 && has_slot (at))
+    sources.last_k
+        = from.last_k_in + AT3 (p.last_k_in, (uint32_t)at.slot, at.head, i);
+  bool rotates = (int)i < p.R && has_slot (at);
+  struct pair by = { 1, 0 };
+  if (rotates)
+    {
+      by.x = from.controls[SMX_MIMO_ROTATIONS + 2 * i];
+      by.y = from.controls[SMX_MIMO_ROTATIONS + 2 * i + 1];
+    }
+  LOCAL real *low = keys + key_index (p.shape, (int)i);
+  LOCAL real *high = keys + key_index (p.shape, (int)i + p.shape.N / 2);
+  NO_UNROLL
+  for (int first = 0; first < p.M; first += RANKS)
+    {
+      struct pair_inputs given[RANKS];
+      UNROLL
+      for (int j = 0; j < RANKS; j++)
+        given[j] = fetch_pair (p, sources, min (first + j, p.M - 1));
+      UNROLL
+      for (int j = 0; j < RANKS; j++)
+        {
+          int m = min (first + j, p.M - 1);
+          struct pair k = biased (given[j].b, given[j].b_bias);
+          struct pair q = biased (given[j].c, given[j].c_bias);
+          k = rotates ? rotate (k, by) : k;
+          q = rotates ? rotate (q, by) : q;
+          low[q_start (p.shape, m)] = q.x;
+          high[q_start (p.shape, m)] = q.y;
+          low[k_start (p.shape, m, (int)t)] = k.x;
+          high[k_start (p.shape, m, (int)t)] = k.y;
+          if (t > 0)
+            continue;
+          low[k_start (p.shape, m, -1)] = given[j].last_k[0];
+          high[k_start (p.shape, m, -1)] = given[j].last_k[1];
+        }
+    }
+}
+
+/* From what the work-item has staged.  */
+FUNCTION void
+store_last_k (LOCAL const real *keys, struct smx_mimo_step_params p,
+              struct tensors from, struct place at, int t, uint32_t i,
+              int slot)
 {
   if (slot < 0 || !from.last_k_out)
     return;
   GLOBAL real *to
-      = from.last_k_out
-        + AT4 (p.last_k_out, (uint32_t)slot, at.head, item.i, item.m);
-  to[0] = k.x;
-  to[(uint32_t)p.shape.N / 2 * p.last_k_out.stride[2]] = k.y;
-}
-
-/* Returns k.  */
-FUNCTION struct pair
-stage_pair (LOCAL real *keys, struct smx_mimo_step_params p, int t,
-            struct item item, struct pair_inputs given)
-{
-  struct pair k = { value_of (given.b[0], TYPE) + given.b_bias[0],
-                    value_of (given.b[1], TYPE) + given.b_bias[1] };
-  struct pair q = { value_of (given.c[0], TYPE) + given.c_bias[0],
-                    value_of (given.c[1], TYPE) + given.c_bias[1] };
-  if ((int)item.i < p.R)
+      = from.last_k_out + AT3 (p.last_k_out, (uint32_t)slot, at.head, i);
+  int64_t far = (uint32_t)p.shape.N / 2 * p.last_k_out.stride[2];
+  LOCAL const real *low = keys + key_index (p.shape, (int)i);
+  LOCAL const real *high = keys + key_index (p.shape, (int)i + p.shape.N / 2);
+  NO_UNROLL
+  for (int m = 0; m < p.M; m++, to += p.last_k_out.stride[3])
     {
-      k = rotate (k, given.by);
-      q = rotate (q, given.by);
+      to[0] = low[k_start (p.shape, m, t)];
+      to[far] = high[k_start (p.shape, m, t)];
     }
-  int m = (int)item.m;
-  UNROLL
-  for (int j = 0; j < 2; j++)
+}
+
+FUNCTION void
+store_last_x (struct smx_mimo_step_params p, struct tensors from,
+              struct place at, uint32_t row, int slot, real x)
+{
+  if (slot >= 0 && from.last_x_out)
+    from.last_x_out[AT3 (p.last_x_out, (uint32_t)slot, at.head, row)] = x;
+}
+
+/* Returns x.  */
+FUNCTION real
+stage_rows (LOCAL struct stage *stage, struct smx_mimo_step_params p,
+            struct tensors from, struct place at, uint32_t t, uint32_t row)
+{
+  GLOBAL const element *own_x = from.x + AT4 (p.x, at.batch, t, at.head, row);
+  fetched x = *own_x, earlier_x = t > 0 ? own_x[-p.x.stride[1]] : 0;
+  fetched z = from.z ? from.z[AT4 (p.z, at.batch, t, at.head, row)] : 0;
+  real last_x = t == 0 && from.last_x_in ? from.last_x_in[AT3 (
+                    p.last_x_in, (uint32_t)at.slot, at.head, row)]
+                                         : 0;
+  real d = from.d ? from.d[AT2 (p.d, at.head, row)] : 0;
+  real weight = from.norm_weight
+                    ? from.norm_weight[AT2 (p.norm_weight, at.head, row)]
+                    : 1;
+  real decay = from.controls[SMX_MIMO_DECAY];
+  real x_weight = from.controls[SMX_MIMO_X_WEIGHT];
+  real last_weight = from.controls[SMX_MIMO_LAST_X_WEIGHT];
+  from.mimo_x += AT3 (p.mimo_x, at.head, 0, row);
+  from.mimo_z += AT3 (p.mimo_z, at.head, 0, row);
+  from.mimo_o += AT3 (p.mimo_o, at.head, 0, row);
+  int first = 0;
+  NO_UNROLL
+  do
     {
-      LOCAL real *entry
-          = keys + key_index (p.shape, (int)item.i + j * (p.shape.N / 2));
-      entry[q_start (p.shape, m)] = j ? q.y : q.x;
-      entry[k_start (p.shape, m, t)] = j ? k.y : k.x;
-      if (t == 0)
-        entry[k_start (p.shape, m, -1)] = given.last_k[j];
+      real mimo_x[RANKS], mimo_z[RANKS], mimo_o[RANKS];
+      UNROLL
+      for (int j = 0; j < RANKS; j++)
+        {
+          uint32_t m = min (first + j, p.M - 1);
+          mimo_x[j] = from.mimo_x[m * p.mimo_x.stride[1]];
+          mimo_z[j] = from.mimo_z ? from.mimo_z[m * p.mimo_z.stride[1]] : 1;
+          mimo_o[j] = from.mimo_o[m * p.mimo_o.stride[1]];
+        }
+      real last = t > 0 ? value_of (earlier_x, TYPE) : last_x;
+      UNROLL
+      for (int j = 0; j < RANKS; j++)
+        {
+          real v = mimo_x[j] * value_of (x, TYPE);
+          real gate = mimo_z[j] * value_of (z, TYPE);
+          gate = from.z ? gate * quick_sigmoid (gate) : 1;
+          struct row staged
+              = { x_weight * v, last_weight * mimo_x[j] * last,
+                  from.d ? d * v : 0, gate * mimo_o[j] * weight };
+          stage->rows[min (first + j, p.M - 1) * padded_rows (p.shape) + row]
+              = staged;
+        }
+      first += RANKS;
     }
-  return k;
+  while (first < p.M);
+  if (row == 0)
+    stage->decay = decay;
+  return value_of (x, TYPE);
 }
 
-struct row_inputs
+/* For a row that is only padding, or of a sequence without a slot.  */
+FUNCTION void
+clear_rows (LOCAL struct stage *stage, struct smx_mimo_step_params p, int row)
 {
-  fetched x, z, earlier_x;
-  real last_x, d, mimo_x, mimo_z, mimo_o, norm_weight;
-  real decay, x_weight, last_weight;
-};
-
-FUNCTION struct row_inputs
-fetch_row (struct smx_mimo_step_params p, struct tensors from, struct place at,
-           uint32_t t, struct item item)
-{
-  struct row_inputs given = { 0 };
-  if ((int)item.m >= p.M || (int)item.i >= p.shape.P || !has_slot (at))
-    return given;
-  GLOBAL const element *x = from.x + AT4 (p.x, at.batch, t, at.head, item.i);
-  given.x = *x;
-  if (t > 0)
-    given.earlier_x = x[-p.x.stride[1]];
-  else if (from.last_x_in)
-    given.last_x = from.last_x_in[AT3 (p.last_x_in, (uint32_t)at.slot, at.head,
-                                       item.i)];
-  if (from.z)
-    given.z = from.z[AT4 (p.z, at.batch, t, at.head, item.i)];
-  if (from.d)
-    given.d = from.d[AT2 (p.d, at.head, item.i)];
-  given.mimo_x = from.mimo_x[AT3 (p.mimo_x, at.head, item.m, item.i)];
-  given.mimo_o = from.mimo_o[AT3 (p.mimo_o, at.head, item.m, item.i)];
-  given.mimo_z
-      = from.mimo_z ? from.mimo_z[AT3 (p.mimo_z, at.head, item.m, item.i)] : 1;
-  given.norm_weight
-      = from.norm_weight
-            ? from.norm_weight[AT2 (p.norm_weight, at.head, item.i)]
-            : 1;
-  given.decay = from.controls[SMX_MIMO_DECAY];
-  given.x_weight = from.controls[SMX_MIMO_X_WEIGHT];
-  given.last_weight = from.controls[SMX_MIMO_LAST_X_WEIGHT];
-  return given;
+  struct row zeros = { 0, 0, 0, 0 };
+  NO_UNROLL
+  for (int m = 0; m < p.M; m++)
+    stage->rows[m * padded_rows (p.shape) + row] = zeros;
+  if (row == 0)
+    stage->decay = 0;
 }
 
-FUNCTION struct row
-row_of (struct tensors from, int t, struct row_inputs given)
-{
-  real v = given.mimo_x * value_of (given.x, TYPE);
-  real last_x = t > 0 ? value_of (given.earlier_x, TYPE) : given.last_x;
-  real z = given.mimo_z * value_of (given.z, TYPE);
-  struct row row
-      = { given.x_weight * v, given.last_weight * given.mimo_x * last_x,
-          from.d ? given.d * v : 0,
-          (from.z ? z * quick_sigmoid (z) : 1) * given.mimo_o
-              * given.norm_weight };
-  return row;
-}
-
-/* Also stores k in the slots MARKED and ENDING.  */
+/* Also stores the small states in the slots MARKED and ENDING.  */
 FUNCTION void
 stage_token (LOCAL struct stage *stage, struct smx_mimo_step_params p,
              struct tensors from, struct place at, int t, int marked,
              int ending)
 {
-  int half_n = p.shape.N / 2, rows = padded_rows (p.shape), index = LOCAL_ID;
-  do
+  NO_UNROLL
+  for (int i = LOCAL_ID; i < p.shape.N / 2; i += LOCAL_SIZE)
     {
-      struct item pair = item_at (index, half_n), row = item_at (index, rows);
-      struct pair_inputs pair_given = fetch_pair (p, from, at, t, pair);
-      struct row_inputs row_given = fetch_row (p, from, at, t, row);
-      if ((int)pair.m < p.M)
-        {
-          struct pair k = stage_pair (stage->keys, p, t, pair, pair_given);
-          store_last_k (p, from, at, marked, pair, k);
-          store_last_k (p, from, at, ending, pair, k);
-        }
-      if ((int)row.m < p.M)
-        stage->rows[index] = row_of (from, t, row_given);
-      if (index == 0)
-        stage->decay = row_given.decay;
-      index += LOCAL_SIZE;
+      forget_place (&at);
+      stage_pairs (stage->keys, p, from, at, t, i);
+      store_last_k (stage->keys, p, from, at, t, i, marked);
+      store_last_k (stage->keys, p, from, at, t, i, ending);
     }
-  while (index < p.M * half_n || index < p.M * rows);
+  NO_UNROLL
+  for (int row = LOCAL_SIZE - 1 - LOCAL_ID; row < padded_rows (p.shape);
+       row += LOCAL_SIZE)
+    if (row < p.shape.P && has_slot (at))
+      {
+        forget_place (&at);
+        real x = stage_rows (stage, p, from, at, t, row);
+        store_last_x (p, from, at, row, marked, x);
+        store_last_x (p, from, at, row, ending, x);
+      }
+    else
+      clear_rows (stage, p, row);
   int padding = ALIGNED ? 0 : p.shape.pitch - p.shape.N;
   for (int key = LOCAL_ID; key < 3 * p.M; key += LOCAL_SIZE)
     for (int i = 0; i < padding; i++)
@@ -381,23 +427,19 @@ scale_of (LOCAL const struct stage *stage, struct smx_mimo_step_params p,
   return quick_inverse_root (squares / (real)p.shape.P + real_of (p.eps));
 }
 
-FUNCTION void
-finish_row (LOCAL const struct stage *stage, struct smx_mimo_step_params p,
-            struct tensors from, struct place at, uint32_t t, uint32_t row,
-            int marked, int ending, GLOBAL element *y)
+FUNCTION real
+output_of (LOCAL const struct stage *stage, struct smx_mimo_step_params p,
+           int row)
 {
-  real x = load (from.x, AT4 (p.x, at.batch, t, at.head, row)), sum = 0;
+  real sum = 0;
+  NO_UNROLL
   for (int m = 0; m < p.M; m++)
     {
       LOCAL const struct row *own
           = stage->rows + m * padded_rows (p.shape) + row;
       sum += own->o * stage->scales[m] * own->factor;
     }
-  store (y, AT4 (p.y, at.batch, t, at.head, row), sum);
-  if (marked >= 0 && from.last_x_out)
-    from.last_x_out[AT3 (p.last_x_out, (uint32_t)marked, at.head, row)] = x;
-  if (ending >= 0 && from.last_x_out)
-    from.last_x_out[AT3 (p.last_x_out, (uint32_t)ending, at.head, row)] = x;
+  return sum;
 }
 
 /* A work-group owns a head, and takes it in the tiles of step.h.  With more
@@ -444,6 +486,7 @@ KERNEL_PREFETCHING (mimo_step)
               own_patch (p.shape, p.shape.state_in, at, at.slot), ROWS);
   do
     {
+      forget_place (&at);
       int marked = marked_slot (p.shape, at, snapshots, t);
       int ending = t == T - 1 ? at.slot : -1;
       stage_token (&stage, p, from, at, t, marked, ending);
@@ -451,6 +494,7 @@ KERNEL_PREFETCHING (mimo_step)
       at.top = 0;
       do
         {
+          forget_place (&at);
           if (at.top > 0)
             load_patch (state, state_in,
                         own_patch (p.shape, p.shape.state_in, at, at.slot),
@@ -462,9 +506,11 @@ KERNEL_PREFETCHING (mimo_step)
       if (LOCAL_ID < p.M)
         stage.scales[LOCAL_ID]
             = norm_weight ? scale_of (&stage, p, LOCAL_ID) : 1;
-      GLOBAL_BARRIER (); /* all have read last_x */
+      BARRIER ();
+      NO_UNROLL
       for (int row = LOCAL_ID; row < p.shape.P; row += LOCAL_SIZE)
-        finish_row (&stage, p, from, at, t, row, marked, ending, y);
+        store (y, AT4 (p.y, at.batch, (uint32_t)t, at.head, (uint32_t)row),
+               output_of (&stage, p, row));
       BARRIER ();
       from.controls += count;
     }

@@ -17,7 +17,7 @@
 #define SMX_MAMBA2_STEP_ITEMS(threads) ((threads) < 128 ? (threads) : 128)
 #define SMX_MAMBA3_STEP_ROWS 8
 #define SMX_MAMBA3_STEP_HEIGHT(threads) ((threads) / 4)
-#define SMX_MIMO_STEP_ROWS(variant) ((variant) >= SMX_BF16_STATE ? 4 : 8)
+#define SMX_MIMO_STEP_ROWS 8
 
 /* The room for keys.  On a large GPU, that is for 8 tokens at N = 128, and for
    a rank of 8.  */

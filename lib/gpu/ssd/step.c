@@ -24,7 +24,7 @@ static struct tiling
 tiling_of (const struct smx_gpu *gpu, const struct smx_call *call, int variant)
 {
   int64_t threads = most_threads (gpu, call), width = SMX_STEP_WIDTH (variant);
-  int64_t rows = SMX_MIMO_STEP_ROWS (variant), height = threads;
+  int64_t rows = SMX_MIMO_STEP_ROWS, height = threads;
   int64_t most_items = threads, least_items = LEAST_ITEMS;
   struct tiling tiling = { .pitch = smx_round_up (call->sizes.N, width) };
   if (call->op->id == SMX_MAMBA2_SCAN)
@@ -71,11 +71,9 @@ smx_gpu_ssd_takes_step (const struct smx_gpu *gpu, const struct smx_call *call)
   if (call->op->id != SMX_MIMO_SCAN)
     return (2 * sizes->T + 1) * pitch <= SMX_STEP_KEYS (threads);
   return 3 * sizes->M * pitch <= SMX_MIMO_STEP_KEYS (threads)
-         && smx_round_up (sizes->P, SMX_MIMO_STEP_ROWS (0))
+         && smx_round_up (sizes->P, SMX_MIMO_STEP_ROWS)
                 <= SMX_MIMO_STEP_INPUTS (threads) / sizes->M
-         && (sizes->T == 1
-             || sizes->P <= smx_min (
-                    height, tiling_of (gpu, call, SMX_BF16_STATE).height));
+         && (sizes->T == 1 || sizes->P <= height);
 }
 
 seqmix_status
