@@ -42,6 +42,7 @@ EXTRA_DIST += \
   lib/python/seqmix/torch/_accelerate.py \
   lib/python/seqmix/torch/_autograd.py \
   lib/python/seqmix/torch/_calls.pyi \
+  lib/python/seqmix/torch/_chain.py \
   lib/python/seqmix/torch/_conversions.py \
   lib/python/seqmix/torch/_custom_ops.py \
   lib/python/seqmix/torch/_delta_rules.py \
@@ -56,5 +57,6 @@ EXTRA_DIST += \
   lib/python/seqmix/torch/_plan.py \
   lib/python/seqmix/torch/_plan_cache.py \
   lib/python/seqmix/torch/_runtime.py \
+  lib/python/seqmix/torch/_segments.py \
   lib/python/seqmix/torch/_sequences.py \
   pyproject.toml

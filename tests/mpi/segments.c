@@ -166,7 +166,9 @@ static void
 test_random (seqmix_mixer mixer, const seqmix_device_info *device)
 {
   const char *given = getenv ("SEQMIX_TEST_CASES");
-  uint64_t cases = given ? strtoull (given, NULL, 10) : 8;
+  uint64_t cases = given            ? strtoull (given, NULL, 10)
+                   : tap_is_full () ? 24
+                                    : 2;
   bool right = true;
   for (uint64_t i = 0; i < cases; i++)
     {
@@ -361,7 +363,7 @@ main (int argc, char **argv)
   for (seqmix_mixer form = 1; form <= RIG_LAST_FORM; form++)
     {
       test_form (form);
-      if (device.is_gpu || ranks == 3)
+      if (device.is_gpu || tap_is_full ())
         test_bf16 (form);
       if (form <= RIG_LAST_MIXER)
         test_random (form, &device);

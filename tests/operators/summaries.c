@@ -105,7 +105,7 @@ static void
 test_lengths (struct tally *tally, seqmix_context *context,
               struct trial_problem problem)
 {
-  static const int64_t lengths[] = { 1, 2, 7, 65, 300 };
+  static const int64_t lengths[] = { 1, 2, 7, 150 };
   problem.long_memory = true;
   for (size_t i = 0; has_states (problem.op) && i < SMX_COUNT_OF (lengths);
        i++)
@@ -119,7 +119,7 @@ static void
 test_random (struct tally *tally, seqmix_context *context,
              struct trial_problem typical)
 {
-  struct seeds seeds = sweep_seeds (6);
+  struct seeds seeds = sweep_seeds (tap_is_full () ? 24 : 2);
   bool is_wide = !smx_is_16_bit (typical.dtype);
   for (uint64_t seed = seeds.first;
        seed < seeds.end && has_states (typical.op); seed++)

@@ -16,6 +16,7 @@ EXTRA_DIST += $(python_tests) \
   tests/python/test_examples.py \
   tests/python/test_modules.py \
   tests/python/test_operators.py \
+  tests/python/test_segments.py \
   tests/python/test_torch_decoding.py \
   tests/python/test_torch_layers.py \
   tests/python/test_torch_ops.py \

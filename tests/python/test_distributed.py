@@ -1,4 +1,4 @@
-"""DistributedDataParallel on two ranks.  Run as a program, this is the second."""
+"""DistributedDataParallel and split_time on two ranks.  Run as a program, this is the second."""
 
 import copy
 import datetime
@@ -13,20 +13,30 @@ from tensors import Case
 
 # isort: split
 from problems import DEVICE, MIXERS, small_config
-from seqmix.torch import Model
+from seqmix.torch import Model, split_time
 
 
-def train(model, batches):
+def train(model, batches, weight=1):
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     for x in batches:
         optimizer.zero_grad()
-        model(x).square().mean().backward()
+        (weight * model(x).square().mean()).backward()
         optimizer.step()
-    return list(model.parameters())
+    return [each.detach().clone() for each in model.parameters()]
+
+
+def train_on_segments(model, batches, rank):
+    with split_time((2, 3)[rank]) as segment:
+        own = batches[:, :, segment.start : segment.start + segment.length]
+        # DistributedDataParallel takes the mean of the ranks' gradients.
+        return train(model, own, 2 * segment.length / segment.total)
 
 
 def train_as_rank(rank, folder):
-    """For each mixer, the parameters after steps on half of each batch, and on the whole."""
+    """For each mixer, the parameters after steps on half of each batch, and on the whole.
+
+    For the last, also on a segment of time.
+    """
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     store = torch.distributed.FileStore(os.path.join(folder, "store"), 2)
     patience = datetime.timedelta(minutes=5)
@@ -44,6 +54,8 @@ def train_as_rank(rank, folder):
             shared = torch.nn.parallel.DistributedDataParallel(model)
             alone = train(copy.deepcopy(model), batches)
             results.append((train(shared, batches.chunk(2, 1)[rank]), alone))
+        alone = train(copy.deepcopy(model), batches)
+        results.append((train_on_segments(shared, batches, rank), alone))
     finally:
         torch.distributed.destroy_process_group()
     return results

@@ -99,8 +99,9 @@ _PROTOTYPES = {
     "ippsi": "module_set_trainable",
     "ipl": "module_trainable",
     "ippspp": "state_load_with optimizer_load_with",
-    "ipspp": "call module_load",
+    "ipspp": "call module_load summary_size",
     "ipsppp": "workspace_size",
+    "ipspppp": "exchange_states",
     "ipssppp": "layer_load",
     "ipiipp": "tensor_allocate",
 }

@@ -13,6 +13,7 @@ from seqmix.torch._mambas import Mamba1, Mamba2, Mamba3
 from seqmix.torch._model import Model
 from seqmix.torch._ops import OPERATORS
 from seqmix.torch._runtime import last_path, set_batch_invariant
+from seqmix.torch._segments import split_time
 from seqmix.torch._sequences import State
 
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "accelerate",
     "last_path",
     "set_batch_invariant",
+    "split_time",
 ]
 __all__ += list(OPERATORS)
 globals().update(OPERATORS)

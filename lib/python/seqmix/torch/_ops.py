@@ -16,6 +16,7 @@ from seqmix.torch._custom_ops import CustomOps
 from seqmix.torch._direct import call_like, is_watched, needs_dispatcher
 from seqmix.torch._plan_cache import PlanCache, repeat_or_add
 from seqmix.torch._runtime import repeat
+from seqmix.torch._segments import Segment
 
 _DETAILS = """
     Returns the outputs but for the states; one alone is not put in a tuple.  `return_states` adds
@@ -48,6 +49,8 @@ def _function_of(table: Table) -> Callable[..., Any]:
         tensors = (convert_in_place if in_place else convert)(given, autocast)
         if in_place and needs_gradient(*tensors):
             raise UnsupportedError(f"{name} has no gradient with update_states; use no_grad")
+        if ops.has_states and Segment.current is not None:
+            return Segment.current.run(table, tensors, attributes, states, in_place)
         if needs_dispatcher(tensors):
             return ops.dispatch(tensors, attributes, states, in_place)
         make = functools.partial(call_like, ops, attributes, states, in_place)
@@ -68,7 +71,8 @@ def _function_of(table: Table) -> Callable[..., Any]:
         autocast = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
         key = attributes, states, in_place, autocast, torch.is_grad_enabled(), first.shape
         # Tensors that have a plan are like some that were converted, and needed no dispatcher.
-        if not is_watched() and (outputs := repeat(plans, key, tensors)) is not None:
+        is_plain = Segment.current is None and not is_watched()
+        if is_plain and (outputs := repeat(plans, key, tensors)) is not None:
             return outputs
         return convert_and_run(tensors, attributes, states, in_place, autocast, key)
 
