@@ -190,7 +190,7 @@ test_form (seqmix_mixer form)
 {
   const char *name = mixer_name (form);
   struct recipe recipe = plain_recipe_of (form, SEQMIX_F32, 0);
-  recipe.T = (int64_t)70 * ranks;
+  recipe.T = (int64_t)150 * ranks;
   recipe.B = 1;
   struct share share = even_share (WORLD, recipe.T, 0, 1);
   ranks_ok (agrees (&recipe, &share, true), "%s: several chunks each", name);

@@ -105,7 +105,7 @@ static void
 test_lengths (struct tally *tally, seqmix_context *context,
               struct trial_problem problem)
 {
-  static const int64_t lengths[] = { 1, 2, 7, 150 };
+  static const int64_t lengths[] = { 1, 2, 7, 300 };
   problem.long_memory = true;
   for (size_t i = 0; has_states (problem.op) && i < SMX_COUNT_OF (lengths);
        i++)

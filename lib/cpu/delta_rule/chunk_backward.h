@@ -23,6 +23,7 @@ struct delta_gradients
   struct tile dq_matrix, minus_dm; /* lower parts */
   struct tile
       dkappa_intra; /* kappa's gradient through M, and Q below its diagonal */
+  bool dkappa_only; /* then dq, dk and dlog_decay may hold anything */
 };
 
 enum
@@ -186,9 +187,12 @@ delta_through_channels (const struct delta_chunk *c,
                         const struct delta_gradients *g, int64_t i,
                         int vectors)
 {
-  for (int j = 0; j < vectors; j++)
-    delta_from_states (c, g, i + j * LANES);
-  delta_intra_dq_dk (c, g, i, vectors);
+  if (!g->dkappa_only)
+    {
+      for (int j = 0; j < vectors; j++)
+        delta_from_states (c, g, i + j * LANES);
+      delta_intra_dq_dk (c, g, i, vectors);
+    }
   delta_intra_dkappa (c, g, i, vectors);
   for (int j = 0; j < vectors; j++)
     delta_complete_keys (c, g, i + j * LANES);
@@ -229,8 +233,11 @@ delta_backward_keys (const struct delta_chunk *chunk,
   flip_tile (g->u_t, chunk->u, chunk->V, chunk->length);
   multiply_to_diagonal (g->dq_matrix, g->dy, g->u_t, chunk->length, chunk->V);
   multiply_to_diagonal (g->minus_dm, g->dv, g->u_t, chunk->length, chunk->V);
-  delta_times_state_t (chunk, g->dq, g->dy, g->state_t);
-  delta_times_state_t (chunk, g->dk, g->dv, g->state_t);
+  if (!g->dkappa_only)
+    {
+      delta_times_state_t (chunk, g->dq, g->dy, g->state_t);
+      delta_times_state_t (chunk, g->dk, g->dv, g->state_t);
+    }
   delta_times_state_t (chunk, g->dkappa, chunk->u, g->dstate_t);
   delta_through_decays (chunk, g);
 }

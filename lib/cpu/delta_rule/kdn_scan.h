@@ -58,6 +58,8 @@ kdn_unpack (struct delta_worker *walker)
   const struct delta_gradients *g = &walker->g;
   int64_t length = walker->chunk.length, K = walker->chunk.K;
   store_tile (delta_rows (walker, &job->gain.dkappa), g->dkappa, length, K);
+  if (g->dkappa_only)
+    return;
   store_tile (delta_rows (walker, &job->gain.dk), g->dk, length, K);
   store_tile (delta_rows (walker, &job->gain.dlog_decay), g->dlog_decay,
               length, K);

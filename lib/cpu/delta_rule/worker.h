@@ -335,7 +335,8 @@ delta_chunk_backward (struct delta_worker *worker, int64_t index, bool last)
       delta_ut_transform (chunk, delta_state (worker, state));
     }
   struct tile dstate = delta_state (worker, worker->dstate);
-  flip_tile (g->state_t, delta_state (worker, state), chunk->V, chunk->K);
+  if (!g->dkappa_only)
+    flip_tile (g->state_t, delta_state (worker, state), chunk->V, chunk->K);
   flip_tile (g->dstate_t, dstate, chunk->V, chunk->K);
   delta_backward_values (chunk, g, dstate);
   delta_clear_prefetches (worker);
@@ -344,6 +345,8 @@ delta_chunk_backward (struct delta_worker *worker, int64_t index, bool last)
   store_tile (delta_rows (worker, job->grads.v), g->dv, chunk->length,
               chunk->V);
   job->unpack (worker);
+  if (g->dkappa_only)
+    return;
   store_l2norm_gradient (shared_gradient_rows (&job->dq, block, tokens->start),
                          g->dq, worker->raw_q, chunk->length, chunk->K,
                          &job->q_norm);
@@ -356,7 +359,7 @@ static void
 delta_walk_backward (struct delta_worker *worker, int64_t chunks)
 {
   const struct delta_job *job = worker->job;
-  /* The gradient of KDN's first variance needs all the others.  */
+  /* The gradient of KDN's first variance needs that of kappa.  */
   int64_t owned = job->call->states_only && job->call->op->id == SMX_DELTA_SCAN
                       ? 0
                       : chunks;
@@ -415,6 +418,7 @@ delta_take (struct delta_worker *worker, const struct delta_job *job,
       return;
     }
   delta_take_gradients (&worker->g, scratch, job->L, K, V);
+  worker->g.dkappa_only = call->states_only;
   worker->inverses = take_tile (scratch, job->most_chunks * job->L, job->L);
   worker->us = take_skewed_tile (scratch, job->most_chunks * job->L, V);
   worker->states = take_tile (scratch, job->most_chunks, size);

@@ -140,10 +140,17 @@ gain_load_dkappa (const struct gain_worker *worker)
              worker->gain.length, worker->gain.K);
 }
 
+/* The segments' maps alone give the gradient of the first variance.  */
+static bool
+gain_needs_only_maps (const struct gain_job *job)
+{
+  return job->call->states_only && job->segments > 1;
+}
+
 static void
 gain_affine_pass (struct gain_worker *worker)
 {
-  if (worker->segment == 0)
+  if (worker->segment == 0 && !gain_needs_only_maps (worker->job))
     return;
   struct tile map = gain_map_of (worker->job->affine, worker->item);
   gain_begin_map (map, worker->gain.K);
@@ -174,7 +181,12 @@ gain_backward_pass (struct gain_worker *worker)
        item > worker->item; item--)
     gain_apply_affine (worker->dvariance, gain_map_of (job->affine, item),
                        worker->gain.K);
-  backward_from_checkpoints (&worker->checkpoints, worker, worker->chunks);
+  if (gain_needs_only_maps (job))
+    gain_apply_affine (worker->dvariance,
+                       gain_map_of (job->affine, worker->item),
+                       worker->gain.K);
+  else
+    backward_from_checkpoints (&worker->checkpoints, worker, worker->chunks);
 }
 
 OUTLINE void
