@@ -7,6 +7,7 @@ lib_libseqmix_la_SOURCES = \
   lib/backend/backend.h \
   lib/backend/host.c \
   lib/backend/host.h \
+  lib/backend/pieces.h \
   lib/backend/host_rows.c \
   lib/core/calls/call.c \
   lib/core/calls/entry_points.c \

@@ -109,21 +109,22 @@ scans_on_mma (const seqmix_device_info *device, seqmix_dtype dtype)
          || (dtype == SEQMIX_F32 && strstr (device->description, "mma.sync"));
 }
 
-/* Whether the steps of even the smallest OpenCL device take these sizes.  */
+/* Whether the steps of every device take these sizes.  */
 static bool
 fits_every_step (const struct trial_problem *problem)
 {
   const struct smx_sizes *sizes = &problem->sizes;
+  if (sizes->T > 1 && sizes->B * smx_max (sizes->H, sizes->C) > 256)
+    return false;
   if (has_delta_rule (problem->op))
-    return sizes->T == 1 || sizes->K <= 256;
+    return sizes->T == 1 || smx_max (sizes->K, sizes->V) <= 64;
   if (problem->op->id == SMX_MAMBA1_SCAN)
     return sizes->T == 1 || sizes->N <= 16;
   if (problem->op->id == SMX_MIMO_SCAN)
     return sizes->M <= 4 && sizes->N <= 32 && sizes->P <= 32;
-  return sizes->N <= (sizes->T == 1 ? 128 : 32);
+  return sizes->T == 1 ? sizes->N <= 128 : sizes->N <= 32 && sizes->P <= 128;
 }
 
-/* On a GPU.  */
 static bool
 may_be_step (const struct trial *trial)
 {
@@ -153,9 +154,13 @@ meant_path (const struct trial *trial, bool backward)
   bool is_mamba1 = problem->op->id == SMX_MAMBA1_SCAN;
   if (!is_scan (problem->op) && !is_mamba1)
     return NULL;
-  bool is_cpu = strcmp (device.name, "cpu") == 0;
-  if (!backward && may_be_step (trial) && (sizes->T == 1 || !is_cpu))
-    return is_cpu || fits_every_step (problem) ? "step" : NULL;
+  if (!backward && may_be_step (trial))
+    {
+      bool is_promised = fits_every_step (problem);
+      if (strcmp (device.name, "cpu") == 0)
+        is_promised = sizes->T == 1 || (sizes->T == 2 && is_promised);
+      return is_promised ? "step" : NULL;
+    }
   /* plugins/mma.c tests which calls take those.  */
   if (!is_mamba1 && scans_on_mma (&device, problem->dtype))
     return NULL;

@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "backend/host.h"
-#include "cpu/cpu.h"
+#include "cpu/steps.h"
 
 static void
 describe (int index, seqmix_device_info *info)
@@ -40,17 +40,10 @@ run (struct smx_device *device, struct smx_call *call)
   if (call->op->id == SMX_GEMM)
     kernel = smx_cpu_choose_gemm;
   call->path = "simd";
+  if (call->step && (call->sizes.T > 1 || smx_present (&call->snapshots)))
+    return smx_cpu_run_tokens (device, call, kernel);
   kernel (device, call);
   return SEQMIX_OK;
-}
-
-/* Every kernel finds its states through slot_of, and reads any type.  */
-static bool
-steps_in_place (struct smx_device *device, const struct smx_call *call,
-                bool has_snapshots)
-{
-  (void)device, (void)call;
-  return !has_snapshots;
 }
 
 const struct smx_backend smx_cpu_backend = {
@@ -67,5 +60,6 @@ const struct smx_backend smx_cpu_backend = {
   .copy = smx_cpu_copy,
   .move_rows = smx_cpu_move_rows,
   .run = run,
-  .steps_in_place = steps_in_place,
+  .takes_step = smx_cpu_takes_step,
+  .steps_in_place = smx_cpu_steps_in_place,
 };

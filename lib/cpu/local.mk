@@ -69,6 +69,8 @@ lib_cpu_libcpu_la_SOURCES = \
   lib/cpu/ssd/states.h \
   lib/cpu/ssd/step.h \
   lib/cpu/ssd/worker.h \
+  lib/cpu/steps.c \
+  lib/cpu/steps.h \
   lib/cpu/threads.c \
   lib/cpu/training/column_sum.h \
   lib/cpu/training/cross_entropy.h \

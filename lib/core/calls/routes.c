@@ -117,20 +117,6 @@ take_room (const struct router *router, const seqmix_tensor *indices,
              : (seqmix_tensor){ 0 };
 }
 
-seqmix_tensor
-smx_take_for_row (struct smx_call *call, const struct smx_tensor_spec *spec)
-{
-  int rank;
-  int64_t shape[SEQMIX_MAX_RANK];
-  const char *letters = smx_shape_form (spec, 0, &rank);
-  for (int axis = 0; axis < rank; axis++)
-    shape[axis] = *smx_size_of (&call->sizes, letters[axis]);
-  seqmix_dtype dtype = spec->type == SMX_WIDE_TYPE
-                           ? smx_wide_dtype (call->dtype)
-                           : call->dtype;
-  return smx_simplified (smx_take (&call->scratch, dtype, rank, shape));
-}
-
 static seqmix_status
 gather_states (struct router *router)
 {
@@ -187,17 +173,10 @@ scatter_states (const struct router *router, seqmix_tensor indices)
 static seqmix_status
 run_piece (struct router *router, int64_t start, int64_t length)
 {
-  struct smx_call *call = router->call, piece = *call;
+  struct smx_call *call = router->call;
   struct smx_args args;
-  piece.args = memcpy (&args, call->args, call->op->args_size);
-  piece.sizes.T = length;
+  struct smx_call piece = smx_piece_of (call, start, length, &args);
   piece.step = smx_is_step (router->context, &piece);
-  for (size_t i = 0; i < call->op->tensor_count; i++)
-    {
-      seqmix_tensor *tensor = smx_tensor_in (&args, &call->op->tensors[i]);
-      if (smx_present (tensor) && smx_is_per_token (&call->op->tensors[i]))
-        *tensor = smx_simplified (smx_slice (*tensor, 1, start, length));
-    }
   for (int i = 0; i < router->state_count; i++)
     {
       struct state *state = &router->states[i];

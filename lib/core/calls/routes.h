@@ -4,9 +4,8 @@
 #ifndef SMX_ROUTES_H
 #define SMX_ROUTES_H
 
+#include "backend/pieces.h"
 #include "core/checks/check.h"
-
-#define SMX_MOST_STATES 4
 
 /* A parameter: all sequences share it, and its gradient is their sum.  */
 static inline bool
@@ -17,10 +16,6 @@ smx_is_shared (const struct smx_tensor_spec *spec)
 
 /* routes.c.  In all, CALL's tensors are simplified as backend.h promises.  */
 
-/* A tensor for the row SPEC, from CALL's scratch.  Absent if it would have no
-   elements.  */
-seqmix_tensor smx_take_for_row (struct smx_call *call,
-                                const struct smx_tensor_spec *spec);
 /* What CALL's `step' is to be.  */
 bool smx_is_step (seqmix_context *context, const struct smx_call *call);
 /* Whether the backend gets copies of all the states in place of CALL's.  */

@@ -1,7 +1,9 @@
 /* gemv, as primitives.h defines it.  A first loop finds the inputs u.  In the
-   second, an item is a run of the weight's rows, which are read once, LANES
-   at a time, where they lie and in their own type.  Each sum has one vector of
-   partial sums, so its bits do not depend on the other rows.  */
+   second, an item is a run of the weight's rows, which are read once, where
+   they lie and in their own type.  A run is cut into a few streams, since a
+   core reads several faster than one, and a strip is a row of each.  Each sum
+   has one vector of partial sums, so its bits do not depend on the other rows.
+ */
 
 #ifndef SMX_CPU_COMMON_GEMV_H
 #define SMX_CPU_COMMON_GEMV_H
@@ -11,17 +13,19 @@
 
 enum
 {
-  GEMV_STRIP = LANE_COUNT < 4 ? LANE_COUNT : 4, /* rows at a time */
+  GEMV_STREAMS = 4,
   GEMV_TOKENS = VECTOR_REGISTERS / 8, /* that share a load of the strip */
-  GEMV_STEP = 2 * LANE_COUNT          /* columns at a time */
+  GEMV_BATCH = 8,            /* tokens that use it while it is cached */
+  GEMV_AHEAD = 1024,         /* bytes that are prefetched, with one pass */
+  GEMV_STEP = 2 * LANE_COUNT /* columns at a time */
 };
 
 struct gemv
 {
   const struct smx_call *call;
   struct tile u;
-  int64_t whole; /* the columns that are read in whole steps */
-  int64_t run;   /* the rows of an item */
+  int64_t whole;  /* the columns that are read in whole steps */
+  int64_t stream; /* its rows, a multiple of LANES */
 };
 
 /* Two vectors of a dense ROW of DTYPE, from column K.  bf16 widens in place,
@@ -112,35 +116,37 @@ gemv_store (const struct smx_call *call, int64_t m, int64_t v, vec sums)
              splat (sums[i - v]));
 }
 
-/* The strip from row V, for TOKENS rows of u from M.  That count and DTYPE are
-   constants.  Token t's partial sums go to TO[t LANES] and on.  */
-INLINE void
-gemv_strip (const struct gemv *job, int64_t v, int64_t m, int tokens,
-            int dtype, vec *to)
+struct gemv_strip
 {
-  const smx_gemv_args *args = job->call->args;
-  int64_t K = job->call->sizes.K, V = job->call->sizes.V;
-  int64_t size = smx_dtype_size (dtype);
-  struct smx_row rows[GEMV_STRIP];
-  vec sums[GEMV_STRIP][GEMV_TOKENS] = { 0 };
-  UNROLL
-  for (int i = 0; i < GEMV_STRIP; i++)
-    rows[i] = row_of (&args->weight, 1, smx_min (v + i, V - 1), 0, 0);
-  /* The next block's strip is asked for in the order in which it lies.  */
-  uintptr_t ahead = (uintptr_t)rows[0].data
-                    + (uintptr_t)(LANES * args->weight.strides[0] * size);
-  for (int64_t k = 0; k < job->whole; k += GEMV_STEP)
+  struct smx_row rows[GEMV_STREAMS];
+  /* In bytes.  If the tokens take several passes over it, the next strip is
+     prefetched at an even pace through all of them.  */
+  int64_t ahead, pace;
+};
+
+/* For TOKENS rows of u from M.  That count and DTYPE are constants.  The
+   partial sums go to TO[t][i][ROW], for token t and stream i.  */
+INLINE void
+gemv_multiply (const struct gemv *job, struct gemv_strip *strip, int64_t m,
+               int tokens, int dtype, vec to[][GEMV_STREAMS][LANE_COUNT],
+               int row)
+{
+  int64_t K = job->call->sizes.K, ahead = strip->ahead, pace = strip->pace;
+  int64_t step_bytes = GEMV_STEP * smx_dtype_size (dtype);
+  vec sums[GEMV_STREAMS][GEMV_TOKENS] = { 0 };
+  for (int64_t k = 0; k < job->whole; k += GEMV_STEP, ahead += pace)
     {
       UNROLL
-      for (int i = 0; i < size * GEMV_STRIP * GEMV_STEP; i += CACHE_LINE)
-        // NOLINTNEXTLINE(performance-no-int-to-ptr): it may be past the end
-        __builtin_prefetch ((const void *)(ahead + (uintptr_t)i), 0, 2);
-      ahead += (uintptr_t)(size * GEMV_STRIP * GEMV_STEP);
-      UNROLL
-      for (int i = 0; i < GEMV_STRIP; i++)
+      for (int i = 0; i < GEMV_STREAMS; i++)
         {
+          uintptr_t next = (uintptr_t)strip->rows[i].data + (uintptr_t)ahead;
+          UNROLL
+          for (int j = 0; j < step_bytes; j += CACHE_LINE)
+            // NOLINTNEXTLINE(performance-no-int-to-ptr): it may be past the
+            // end
+            __builtin_prefetch ((const void *)(next + (uintptr_t)j), 0, 2);
           vec pair[2] = { 0 };
-          gemv_load (pair, rows[i].data, dtype, k);
+          gemv_load (pair, strip->rows[i].data, dtype, k);
           UNROLL
           for (int t = 0; t < tokens; t++)
             {
@@ -149,43 +155,63 @@ gemv_strip (const struct gemv *job, int64_t v, int64_t m, int tokens,
             }
         }
     }
+  strip->ahead = ahead;
   UNROLL
-  for (int i = 0; i < GEMV_STRIP; i++)
+  for (int i = 0; i < GEMV_STREAMS; i++)
     {
       UNROLL
       for (int t = 0; t < tokens; t++)
         {
           vec sum = sums[i][t];
           for (int64_t k = job->whole; k < K; k += LANES)
-            sum += fetch (rows[i], k, K) * load (at (job->u, m + t) + k);
-          to[t * LANES + i] = sum;
+            sum += fetch (strip->rows[i], k, K)
+                   * load (at (job->u, m + t) + k);
+          to[t][i][row] = sum;
         }
     }
 }
 
+/* LANES rows of each stream, the first from V, for TOKENS rows of u from M. */
 INLINE void
 gemv_block (const struct gemv *job, int64_t v, int64_t m, int tokens,
             int dtype)
 {
-  vec sums[GEMV_TOKENS * LANE_COUNT];
-  for (int i = 0; i < LANES; i += GEMV_STRIP)
-    gemv_strip (job, v + i, m, tokens, dtype, sums + i);
+  const smx_gemv_args *args = job->call->args;
+  int64_t V = job->call->sizes.V, size = smx_dtype_size (dtype);
+  vec sums[GEMV_BATCH][GEMV_STREAMS][LANE_COUNT];
+  int passes = tokens / GEMV_TOKENS + tokens % GEMV_TOKENS;
+  struct gemv_strip strip
+      = { .pace = smx_ceil_div (GEMV_STEP * size, passes) };
+  for (int row = 0; row < LANES; row++)
+    {
+      UNROLL
+      for (int i = 0; i < GEMV_STREAMS; i++)
+        strip.rows[i]
+            = row_of (&args->weight, 1,
+                      smx_min (v + i * job->stream + row, V - 1), 0, 0);
+      strip.ahead = passes > 1 ? args->weight.strides[0] * size : GEMV_AHEAD;
+      int t = 0;
+      for (; t + GEMV_TOKENS <= tokens; t += GEMV_TOKENS)
+        gemv_multiply (job, &strip, m + t, GEMV_TOKENS, dtype, sums + t, row);
+      for (; t < tokens; t++)
+        gemv_multiply (job, &strip, m + t, 1, dtype, sums + t, row);
+    }
   for (int t = 0; t < tokens; t++)
-    gemv_store (job->call, m + t, v, sum_lanes_of_each (sums + t * LANES));
+    for (int i = 0; i < GEMV_STREAMS && v + i * job->stream < V; i++)
+      gemv_store (job->call, m + t, v + i * job->stream,
+                  sum_lanes_of_each (sums[t][i]));
 }
 
 INLINE void
 gemv_blocks (const struct gemv *job, int64_t first, int64_t end, int dtype)
 {
-  int64_t M = job->call->sizes.M;
-  int64_t last = smx_min (end * job->run, job->call->sizes.V);
-  for (int64_t v = first * job->run; v < last; v += LANES)
+  int64_t M = job->call->sizes.M, V = job->call->sizes.V;
+  for (int64_t item = first; item < end; item++)
     {
-      int64_t m = 0;
-      for (; m + GEMV_TOKENS <= M; m += GEMV_TOKENS)
-        gemv_block (job, v, m, GEMV_TOKENS, dtype);
-      for (; m < M; m++)
-        gemv_block (job, v, m, 1, dtype);
+      int64_t top = item * GEMV_STREAMS * job->stream;
+      for (int64_t v = top; v < smx_min (top + job->stream, V); v += LANES)
+        for (int64_t m = 0; m < M; m += GEMV_BATCH)
+          gemv_block (job, v, m, (int)smx_min (M - m, GEMV_BATCH), dtype);
     }
 }
 
@@ -219,11 +245,12 @@ smx_cpu_gemv (const struct smx_device *device, struct smx_call *call)
       = smx_plan_loop (device, M, (double)M * (double)K * SMX_ELEMENT_WORK);
   smx_parallel_for (&inputs, gemv_inputs_task, &job);
   struct smx_loop blocks = smx_plan_loop (
-      device, smx_ceil_div (V, LANES),
+      device, smx_ceil_div (V, GEMV_STREAMS * LANES),
       (2 * (double)M + SMX_ELEMENT_WORK / 2) * (double)V * (double)padded (K));
-  /* A thread's stream is broken at each item, so it gets few.  */
-  job.run = LANES * smx_ceil_div (smx_max (blocks.items, 1), blocks.threads);
-  blocks.items = smx_ceil_div (V, job.run);
+  /* A thread's streams are broken at each item, so it gets few.  */
+  job.stream
+      = LANES * smx_ceil_div (smx_max (blocks.items, 1), blocks.threads);
+  blocks.items = smx_ceil_div (V, GEMV_STREAMS * job.stream);
   smx_parallel_for (&blocks, gemv_task, &job);
 }
 
