@@ -62,9 +62,7 @@ choose_limits (const struct smx_pass *pass, struct smx_request *request)
   bool is_step = batch->T == 1 && !packed;
   bool apart = context->device->options.batch_invariant && !is_step;
   int64_t allowed = allowed_bytes (context), token_bytes = 1;
-  if (request->tape || request->chain
-      || (packed && batch->offsets.memory != SEQMIX_HOST) || batch->B == 0
-      || batch->T == 0
+  if (request->tape || request->chain || batch->B == 0 || batch->T == 0
       || (!apart && batch->B * batch->T <= GRAIN && batch->S <= GRAIN))
     return SEQMIX_OK;
   SMX_TRY (count_token_bytes (*pass, request, &token_bytes));
@@ -96,12 +94,29 @@ gains_by_dropping (const seqmix_context *context,
   return skipped * DROPPED_SHARE > batch->S;
 }
 
+/* The cuts follow from the offsets.  Waiting for them costs little beside a
+   call of several parts.  */
+static seqmix_status
+fetch_offsets (seqmix_context *context, struct smx_batch *batch)
+{
+  if (smx_present (&batch->offsets) && batch->offsets.memory != SEQMIX_HOST
+      && smx_capturing (context))
+    return smx_fail (
+        context, SEQMIX_ERROR_UNSUPPORTED,
+        "the call is larger than activation_bytes, so a graph can "
+        "capture it only with offsets in host memory");
+  return smx_fetch_offsets (context, &batch->offsets, batch->T,
+                            &context->fetched);
+}
+
 seqmix_status
 smx_choose_parts (const struct smx_pass *pass, struct smx_request *request)
 {
   seqmix_context *context = pass->context;
   const struct smx_batch *batch = &request->batch;
   SMX_TRY (choose_limits (pass, request));
+  if (request->most_tokens)
+    SMX_TRY (fetch_offsets (context, &request->batch));
   request->drops_skipped = gains_by_dropping (context, batch);
   int64_t sequences = request->most_tokens
                           ? smx_min (batch->S, request->most_sequences)

@@ -27,6 +27,7 @@ test_results (const seqmix_device_info *device)
       struct recipe recipe = random_recipe (1 + i % RIG_LAST_MIXER, SEQMIX_F32,
                                             (uint64_t)i, 260);
       recipe.B += recipe.packed ? 0 : i % 5 * 2;
+      recipe.device_offsets = recipe.packed && i % 2;
       struct rig *whole = rig_create (context, &recipe);
       struct rig *cut = rig_create (context, &recipe);
       rig_forward (whole, true);
@@ -52,13 +53,16 @@ test_results (const seqmix_device_info *device)
 }
 
 static int64_t
-held_after (const char *device, int64_t batch, int64_t tokens)
+held_after (const char *device, int64_t batch, int64_t tokens, bool packed)
 {
   seqmix_context *context = context_with (device, 1 << 18, false);
   struct recipe recipe = plain_recipe (SEQMIX_F32, 1);
   recipe.B = batch;
   recipe.T = tokens;
   recipe.in_place = true;
+  recipe.packed = packed ? 2 : 0;
+  recipe.device_offsets = packed;
+  memcpy (recipe.offsets, SHAPE (0, 10, tokens), 3 * sizeof (int64_t));
   struct rig *rig = rig_create (context, &recipe);
   seqmix_module_args args = rig->args;
   REQUIRE (seqmix_module_forward (context, rig->module, &args, NULL));
@@ -77,9 +81,12 @@ test_memory (const seqmix_device_info *device)
   for (size_t i = 0; i < SMX_COUNT_OF (sizes); i++)
     {
       int64_t B = sizes[i][0], T = sizes[i][1];
-      good &= held_after (device->name, B > 1 ? 10 * B : 1, B > 1 ? T : 10 * T)
-              <= held_after (device->name, B, T);
+      good &= held_after (device->name, B > 1 ? 10 * B : 1, B > 1 ? T : 10 * T,
+                          false)
+              <= held_after (device->name, B, T, false);
     }
+  good &= held_after (device->name, 1, 10000, true)
+          <= held_after (device->name, 1, 1000, true);
   tap_ok (good, "%s: ten times the tokens take no more memory", device->name);
 }
 
