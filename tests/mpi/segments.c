@@ -79,8 +79,8 @@ random_share (const struct recipe *recipe, uint64_t seed)
 static seqmix_module_args
 narrowed (seqmix_module_args args, const struct share *share)
 {
-  seqmix_tensor *both[] = { &args.x, &args.y };
-  for (int i = 0; i < 2; i++)
+  seqmix_tensor *both[] = { &args.x, &args.y, &args.dropout_counters };
+  for (int i = 0; i < 3; i++)
     if (smx_present (both[i]))
       *both[i] = smx_slice (smx_slice (*both[i], 0, share->row, share->rows),
                             1, share->start, share->tokens);
@@ -132,6 +132,13 @@ agrees (const struct recipe *recipe, const struct share *share, bool taped)
   exact.layer.dtype = exact.others[0].dtype = SEQMIX_F64;
   struct rig *want = rig_create (oracle, &exact);
   struct rig *got = rig_create (context, recipe);
+  int64_t *counters = zeroed (recipe->B * recipe->T, sizeof *counters);
+  for (int64_t i = 0; i < recipe->B * recipe->T; i++)
+    counters[i] = i;
+  want->args.dropout_seed = got->args.dropout_seed = 1;
+  got->args.dropout_counters
+      = seqmix_host_tensor (counters, SEQMIX_I64, 2, got->args.x.shape);
+  got->args.recompute = recipe->model.dropout > 0;
   rig_forward (want, true);
   must (forward (got, share, taped));
   rig_get_outputs (got);
@@ -156,6 +163,7 @@ agrees (const struct recipe *recipe, const struct share *share, bool taped)
       tap_note ("rank %d has %d tokens from %d", rank, (int)share->tokens,
                 (int)share->start);
     }
+  free (counters);
   rig_destroy (got);
   rig_destroy (want);
   seqmix_context_destroy (oracle);
@@ -201,6 +209,14 @@ test_form (seqmix_mixer form)
   recipe.T = ranks - 1;
   share = even_share (WORLD, recipe.T, 0, recipe.B);
   ranks_ok (agrees (&recipe, &share, true), "%s: a token each, or none", name);
+
+  recipe = with_extras (recipe, 1);
+  recipe.model.standardize = recipe.model.nan_is_missing = 1;
+  recipe.model.dropout = 0.25;
+  ranks_ok (agrees (&recipe, &share, true),
+            "%s: with dropout, physical units and recomputation", name);
+  recipe = plain_recipe_of (form, SEQMIX_F32, 2);
+  recipe.carried = false;
 
   /* Sequences cross the first boundary, start at the second, and span all the
      rest.  */
