@@ -24,6 +24,7 @@ struct pass
   const seqmix_module_args *args;
   union args segment; /* ARGS with this rank's part of the offsets */
   void *offsets;      /* the whole batch's, as i64; null if there are none */
+  void *counters;     /* of dropout, if the caller gives none */
 };
 
 /* What the ranks must have in common.  */
@@ -127,6 +128,28 @@ narrow_offsets (struct pass *pass, int64_t sequences, int64_t start)
       = seqmix_host_tensor (offsets, SEQMIX_I64, 1, &count);
 }
 
+/* Each token gets the counter that it has in the whole batch, or every rank
+   would repeat the same masks.  */
+static seqmix_status
+number_tokens (struct pass *pass, int64_t start, int64_t tokens)
+{
+  seqmix_module_args *args = &pass->segment.own;
+  int64_t B = args->x.shape[0], T = args->x.shape[1];
+  if (args->dropout_seed <= 0 || args->dropout_counters.memory != SEQMIX_ABSENT
+      || B <= 0 || T == 0)
+    return SEQMIX_OK;
+  if (B > INT64_MAX / (int64_t)sizeof (int64_t) / tokens)
+    return SMX_MPI_REFUSE (&pass->call, "x has too many tokens");
+  SMX_MPI_TRY (smx_mpi_allocate (
+      &pass->call, (size_t)(B * T) * sizeof (int64_t), &pass->counters));
+  int64_t *counters = pass->counters;
+  for (int64_t i = 0; i < B * T; i++)
+    counters[i] = i / T * tokens + start + i % T;
+  args->dropout_counters
+      = seqmix_host_tensor (counters, SEQMIX_I64, 2, args->x.shape);
+  return SEQMIX_OK;
+}
+
 static seqmix_status
 check_batch (struct pass *pass, const struct batch *own,
              const struct batch *first, int64_t tokens)
@@ -174,6 +197,8 @@ forward (struct pass *pass)
   seqmix_status status = check_batch (pass, &own, &first, tokens);
   if (status == SEQMIX_OK && pass->offsets)
     narrow_offsets (pass, own.sequences, end - T);
+  if (status == SEQMIX_OK)
+    status = number_tokens (pass, end - T, tokens);
   return smx_mpi_run_linked (call, status, false, run_forward, pass);
 }
 
@@ -190,6 +215,7 @@ seqmix_mpi_forward (seqmix_context *context, const seqmix_module *module,
   };
   seqmix_status status = forward (&pass);
   free (pass.offsets);
+  free (pass.counters);
   return smx_mpi_leave (&pass.call, status);
 }
 

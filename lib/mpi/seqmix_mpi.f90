@@ -14,11 +14,15 @@ module seqmix_mpi
   public :: seqmix_mpi_allreduce_gradients, seqmix_mpi_sum_gradients
   public :: seqmix_mpi_forward, seqmix_mpi_backward
 
-  ! The fields of seqmix_module_args that a segment takes.
+  ! seqmix_module_args, which the module seqmix keeps to itself.
   type, bind(c) :: module_args
     integer(c_int64_t) :: size = 0
     type(seqmix_tensor) :: x, offsets, y
     type(c_ptr) :: state_in = c_null_ptr, state_out = c_null_ptr
+    type(seqmix_tensor) :: state_indices, snapshot_indices
+    integer(c_int64_t) :: last_only = 0, dropout_seed = 0
+    type(seqmix_tensor) :: dropout_counters
+    integer(c_int64_t) :: recompute = 0
   end type
 
   interface seqmix_mpi_allreduce_gradients
@@ -185,7 +189,7 @@ contains
   end function
 
   recursive subroutine seqmix_mpi_forward(context, module, x, y, comm, &
-      state_in, state_out, offsets, tape, stat, errmsg)
+      state_in, state_out, offsets, tape, dropout_seed, recompute, stat, errmsg)
     type(seqmix_context), intent(in) :: context
     type(seqmix_module), intent(in) :: module
     type(seqmix_tensor), target, intent(in) :: x, y
@@ -193,6 +197,8 @@ contains
     type(seqmix_state), intent(in), optional :: state_in, state_out
     type(seqmix_tensor), target, intent(in), optional :: offsets
     type(seqmix_tape), intent(in), optional :: tape
+    integer, intent(in), optional :: dropout_seed
+    logical, intent(in), optional :: recompute
     integer, intent(out), optional :: stat
     character(*), intent(inout), optional :: errmsg
     type(module_args) :: args
@@ -200,6 +206,8 @@ contains
     integer(c_int) :: status
     args = args_of(x, y, state_in, state_out)
     if (present(offsets)) args%offsets = offsets
+    if (present(dropout_seed)) args%dropout_seed = dropout_seed
+    if (present(recompute)) args%recompute = merge(1, 0, recompute)
     recording = c_null_ptr
     if (present(tape)) recording = tape%handle
     status = c_forward(context%handle, module%handle, args, recording, int(comm, c_int))

@@ -121,6 +121,7 @@ contains
     real(real64), target, allocatable :: own_x(:,:,:), own_y(:,:,:), own_dx(:,:,:)
     type(seqmix_tape) :: tape
     type(seqmix_state) :: never_created
+    type(seqmix_module) :: model
     character(200) :: errmsg
     integer :: stat, from, to
     from = ends(rank) + 1
@@ -146,6 +147,15 @@ contains
     call seqmix_mpi_forward(context, shared, seqmix_view(own_x), seqmix_view(own_y), &
       world, state_in=never_created, stat=stat, errmsg=errmsg)
     call refused(stat, errmsg, 'a state has not been created')
+
+    call seqmix_model_create(context, seqmix_model_config(inputs=width, outputs=width, &
+      dropout=0.5_real64), seqmix_layer_config(dtype=SEQMIX_F64, width=width, head_size=4), model)
+    call seqmix_module_forward(context, model, x, y, dropout_seed=7)
+    call seqmix_mpi_forward(context, model, seqmix_view(own_x), seqmix_view(own_y), &
+      world, tape=tape, dropout_seed=7, recompute=.true.)
+    call ok(norm2(own_y - y(:, from:to, :)) < 1e-12_real64 * norm2(y), &
+      'they have its masks of dropout')
+    call seqmix_module_destroy(model)
     call seqmix_tape_destroy(tape)
   end subroutine
 

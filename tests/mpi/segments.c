@@ -136,8 +136,9 @@ agrees (const struct recipe *recipe, const struct share *share, bool taped)
   for (int64_t i = 0; i < recipe->B * recipe->T; i++)
     counters[i] = i;
   want->args.dropout_seed = got->args.dropout_seed = 1;
-  got->args.dropout_counters
-      = seqmix_host_tensor (counters, SEQMIX_I64, 2, got->args.x.shape);
+  if (share->rows < recipe->B)
+    got->args.dropout_counters
+        = seqmix_host_tensor (counters, SEQMIX_I64, 2, got->args.x.shape);
   got->args.recompute = recipe->model.dropout > 0;
   rig_forward (want, true);
   must (forward (got, share, taped));
@@ -233,6 +234,7 @@ test_form (seqmix_mixer form)
   MPI_Comm_split (WORLD, rank % 2, rank, &group);
   recipe = plain_recipe_of (form, SEQMIX_F32, 1);
   recipe.carried = false;
+  recipe.model.dropout = 0.25;
   share = even_share (group, recipe.T, rank % 2, 1);
   ranks_ok (agrees (&recipe, &share, true), "%s: with data parallelism", name);
   MPI_Comm_free (&group);
