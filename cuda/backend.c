@@ -52,10 +52,24 @@ close_device (struct smx_device *device)
   smx_gpu_close (&plugin->cuda.gpu);
 }
 
+/* With one head, a_log's gradient is a single sum of terms of both signs.
+   Where that cancels, the delta rule's operands in bf16 would spoil it.  */
+static bool
+has_lone_rate (const struct smx_call *call)
+{
+  const seqmix_delta_scan_args *delta = call->args;
+  return call->grads && call->dtype == SEQMIX_BF16 && call->sizes.H == 1
+         && (call->op->id == SMX_KDN_SCAN
+             || (call->op->id == SMX_DELTA_SCAN
+                 && smx_present (&delta->a_log)));
+}
+
 /* The portable kernels run whatever CUDA's own do not take.  */
 static seqmix_status
 choose_kernels (struct smx_cuda *cuda, struct smx_call *call)
 {
+  if (has_lone_rate (call))
+    return smx_gpu_run (&cuda->gpu.device, call);
   if (call->op->id == SMX_MAMBA2_SCAN && smx_ssd_takes (cuda, call))
     return smx_ssd_mamba2 (cuda, call);
   if (call->op->id == SMX_MAMBA3_SCAN && smx_ssd_takes (cuda, call))

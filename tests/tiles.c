@@ -155,9 +155,7 @@ test_operator (seqmix_context *context, const seqmix_device_info *device,
     test_crowd (context, device, op);
 }
 
-/* check_problem fails if such a head does not reach tensor cores.  With one
-   head, a_log's gradient is a lone sum, which now and then cancels to less
-   than bf16 resolves.  */
+/* check_problem fails if such a head does not reach tensor cores.  */
 static void
 test_every_head (seqmix_context *context, const seqmix_device_info *device,
                  const struct smx_operator *op)

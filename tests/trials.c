@@ -77,7 +77,12 @@ is_tiled (const struct trial_problem *problem, bool backward)
   if (problem->op->id == SMX_MIMO_SCAN)
     return is_tiled_mimo (problem, backward);
   if (has_delta_rule (problem->op))
-    return sizes->K <= 256 && sizes->K * sizes->V >= 256;
+    {
+      bool has_lone_rate
+          = backward && problem->dtype == SEQMIX_BF16 && sizes->H == 1
+            && problem->tensors[trial_index (problem->op, "a_log")].present;
+      return !has_lone_rate && sizes->K <= 256 && sizes->K * sizes->V >= 256;
+    }
   return sizes->N <= 256 && sizes->P * sizes->N >= 256;
 }
 

@@ -171,7 +171,7 @@ test_exact_observations (seqmix_context *context,
     {
       struct hard_case hard = { .tokens = 150, .period = i % 2 };
       struct smx_sizes sizes = {
-        .B = 1, .T = hard.tokens, .H = 1, .G = 1, .K = i < 2 ? 8 : 72, .V = 32
+        .B = 1, .T = hard.tokens, .H = 2, .G = 2, .K = i < 2 ? 8 : 72, .V = 32
       };
       struct trial_problem problem
           = full_problem (&smx_kdn_scan_operator, SEQMIX_BF16, sizes);

@@ -7,6 +7,7 @@ tensor_core_tests = \
   tests/tensor_cores/gated_keys.test \
   tests/tensor_cores/gated_sizes.test \
   tests/tensor_cores/gemv_sizes.test \
+  tests/tensor_cores/lone_gradients.test \
   tests/tensor_cores/mimo_sizes.test \
   tests/tensor_cores/overlap.test \
   tests/tensor_cores/ssd_cancellation.test \

@@ -59,10 +59,11 @@ smx_gpu_delta_gate_grads (struct smx_call *call,
   if (!smx_present (own) && !smx_present (&grads->a_log)
       && !smx_present (&grads->bias))
     return *own;
-  /* A decay for each channel is large enough to be worth a second rounding.
-     In f16 the gate's gradient could overflow where its input's does not.  */
-  bool in_place
-      = smx_present (own) && own->rank == 4 && own->dtype != SEQMIX_F16;
+  /* A decay for each channel is large enough to be worth a second rounding,
+     but a lone a_log's gradient is too delicate.  In f16 the gate's gradient
+     could overflow where its input's does not.  */
+  bool in_place = smx_present (own) && own->rank == 4 && call->sizes.H > 1
+                  && own->dtype != SEQMIX_F16;
   return in_place ? *own : take_gates (call, gate);
 }
 
