@@ -19,6 +19,12 @@ fast_exp (float x)
   return fast_exp2 (log2_e * x);
 }
 
+SMX_INLINE float
+fast_sigmoid (float x)
+{
+  return fast_reciprocal (1 + fast_exp (-x));
+}
+
 /* Keeps its relative accuracy where it is small, and a NaN.  The polynomial is
    within 1.5e-6 of log (1 + e) / e, and spares the busiest unit a logarithm.
  */

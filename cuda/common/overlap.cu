@@ -12,7 +12,19 @@ namespace
 
 /* In microseconds: the producer's first tasks, during which the recurrence
    waits, and the start of one of the recurrence's blocks.  */
-constexpr double lead_time = 22, start_time = 4;
+constexpr double lead_time = 12, start_time = 4;
+
+constexpr int clearing_threads = 256;
+
+/* Unlike a memset, this lets the producer start meanwhile.  */
+__global__ void
+clear_counts (uint32_t *counts, int64_t count)
+{
+  allow_next_kernel ();
+  int64_t own = int64_t (blockIdx.x) * clearing_threads + threadIdx.x;
+  if (own < count)
+    counts[own] = 0;
+}
 
 bool
 can_overlap (const smx_cuda &cuda)
@@ -20,6 +32,22 @@ can_overlap (const smx_cuda &cuda)
   return cuda.launches_early && smx_cuda_uses_maps (&cuda);
 }
 
+}
+
+Waves
+Waves::of (const Timeline &time, int64_t width, int64_t together)
+{
+  int64_t chunks = time.own_chunks;
+  together = std::min (together, int64_t (time.sequences));
+  if (time.table || together == 0 || chunks == 0)
+    return {};
+  int64_t last = (time.sequences - 1) / together;
+  return { Divisor::of (width),
+           Divisor::of (together),
+           Divisor::of (time.sequences - last * together),
+           Divisor::of (together * chunks),
+           int (last),
+           int (chunks) };
 }
 
 Grid
@@ -30,7 +58,7 @@ Overlap::grid (const smx_cuda &cuda, int64_t tasks, int most_workers,
     return { tasks, warpgroup_size, worker_bytes };
   int workers = std::min (most_workers, cuda.most_shared_bytes / worker_bytes);
   return { producers, warpgroup_size, int64_t (workers) * worker_bytes,
-           workers };
+           workers, true };
 }
 
 Progress
@@ -39,7 +67,8 @@ take_progress (Planner &plan, int64_t tasks, int64_t needed)
   if (!can_overlap (plan.device ()))
     return {};
   auto *counts = plan.take<uint32_t> (tasks);
-  plan.clear (counts, tasks * int64_t (sizeof *counts));
+  plan.launch (clear_counts, smx_ceil_div (tasks, clearing_threads),
+               clearing_threads, 0, counts, tasks);
   return { counts, uint32_t (needed) };
 }
 
@@ -59,6 +88,7 @@ choose_overlap (Planner &plan, int64_t tasks, int most_slices,
   double least = preparing / all
                  + std::max (double (longest) * costs.step[paired],
                              double (chunks * sizes.H) * costs.traffic / all);
+  bool packed = plan.is_packed ();
   Overlap best = {};
   for (int width = 1; width <= smx_min (most_slices, slices); width++)
     for (int64_t together = 1; together <= sizes.S; together++)
@@ -72,12 +102,14 @@ choose_overlap (Planner &plan, int64_t tasks, int most_slices,
         double consuming
             = (double (chunks) * step + double (sizes.S) * start_time)
               / double (together);
-        /* The last sequence begins once the others have been prepared.  */
-        double last = producing * double (chunks - longest) / double (chunks)
+        /* The last wave begins once the others have been prepared.  Packed
+           sequences are prepared one by one.  */
+        int64_t own = longest * (packed ? 1 : (sizes.S - 1) % together + 1);
+        double last = producing * double (chunks - own) / double (chunks)
                       + double (longest) * step;
         double time = std::max ({ producing, consuming, last }) + lead_time;
         if (time < least)
-          least = time, best = { int (producers), width, {} };
+          least = time, best = { int (producers), width, int (together), {} };
       }
   if (best.producers > 0)
     best.progress = take_progress (plan, tasks, 1);

@@ -19,12 +19,15 @@ struct Progress
   uint32_t *counts; /* of each task; null: the kernels do not overlap */
   uint32_t needed;  /* once it is finished */
 
-  /* Each of the producer's blocks begins with this.  */
+  /* Each of the producer's blocks begins with this.  The kernel before clears
+     the counts.  */
   SMX_INLINE void
   admit_consumer () const
   {
-    if (counts)
-      allow_next_kernel ();
+    if (!counts)
+      return;
+    await_earlier_kernel ();
+    allow_next_kernel ();
   }
 
   /* By one thread, after a barrier that follows the task's writes.  */
@@ -66,6 +69,32 @@ struct Progress
   }
 };
 
+/* The order in which a recurrence meets the tasks [chunks,width] of equally
+   long sequences.  A wave is the sequences that run at the same time.  */
+struct Waves
+{
+  Divisor width;
+  Divisor sequences, last_sequences; /* of a wave, and of the last */
+  Divisor chunks;                    /* of a wave */
+  int last, own_chunks;
+
+  /* For so many sequences TOGETHER.  With none, or if they are packed, tasks
+     keep their numbers.  */
+  static Waves of (const Timeline &time, int64_t width, int64_t together);
+
+  SMX_INLINE int
+  task_of (int number) const
+  {
+    if (sequences == 0)
+      return number;
+    int chunk = width.quotient (number), wave = chunks.quotient (chunk);
+    const Divisor &together = wave == last ? last_sequences : sequences;
+    int met = chunk - wave * chunks, step = together.quotient (met);
+    int sequence = wave * sequences + met - step * together;
+    return number + (sequence * own_chunks + step - chunk) * width;
+  }
+};
+
 /* A producer that leaves some multiprocessors to a recurrence must fill the
    others.  So its blocks stay for many tasks, and have several workers: rows
    of one warpgroup, each with its own shared memory and barrier.  */
@@ -81,8 +110,7 @@ template <typename Layout>
 SMX_INLINE Layout &
 worker_memory (int worker_bytes)
 {
-  return reinterpret_cast<Layout &> (
-      (&shared_memory<char> ())[worker_in_block () * worker_bytes]);
+  return shared_at<Layout> (worker_in_block () * worker_bytes);
 }
 
 SMX_INLINE void
@@ -100,10 +128,10 @@ publish_worker_tiles ()
 }
 
 /* Calls WORK (task, the next or COUNT, the parity of its fetch, FETCHING) for
-   the worker's share of COUNT tasks.  WORK calls FETCHING () where it would
-   only wait, which is where the task before is posted.  Without overlap a
-   block has one task, and the first come last, so that the recurrence finds
-   them in the cache.  */
+   the worker's share of COUNT tasks.  WORK returns what to post, and calls
+   FETCHING () where it would only wait, which is where the last is posted.
+   Without overlap a block has one task, and the first come last, so that the
+   recurrence finds them in the cache.  */
 template <typename Work>
 SMX_INLINE void
 each_worker_task (int count, const Progress &progress, Work work)
@@ -111,15 +139,16 @@ each_worker_task (int count, const Progress &progress, Work work)
   progress.admit_consumer ();
   int workers = int (gridDim.x * blockDim.y);
   int turn = int (blockIdx.x * blockDim.y) + worker_in_block ();
+  int finished = -1;
   auto post_last = [&] {
-    if (threadIdx.x == 0 && turn >= workers)
-      progress.post (turn - workers);
+    if (threadIdx.x == 0 && finished >= 0)
+      progress.post (finished);
   };
 #pragma unroll 1
   for (int parity = 0; turn < count; turn += workers, parity ^= 1)
     {
-      work (progress.counts ? turn : count - 1 - turn,
-            min (turn + workers, count), parity, post_last);
+      finished = work (progress.counts ? turn : count - 1 - turn,
+                       min (turn + workers, count), parity, post_last);
       if (progress.counts)
         publish_worker_tiles ();
     }
@@ -139,6 +168,7 @@ struct Overlap
 {
   int producers;    /* that kernel's multiprocessors; 0: they run in turn */
   int block_slices; /* of the recurrence */
+  int together;     /* the sequences in a wave */
   Progress progress;
 
   /* The producer's, for that many TASKS.  */

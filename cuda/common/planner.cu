@@ -207,7 +207,7 @@ Planner::mapped (Rows rows, int box_rows)
   if (call->measuring || status != SEQMIX_OK)
     return rows;
   uint64_t T = call->sizes.T, B = call->sizes.B, token = 2 * own.token_stride;
-  rows.packed = call->offsets || smx_present (&call->device_offsets);
+  rows.packed = is_packed ();
   smx_map_layout layout
       = { own.data,
           { uint64_t (own.width), uint64_t (own.heads), T, 1, B },

@@ -81,12 +81,17 @@ public:
   Timeline cut_segments (int64_t segment_chunks);
   ChunkCounts count_chunks () const;
   seqmix_status finish ();
-  void clear (void *data, int64_t bytes);
 
   const smx_cuda &
   device () const
   {
     return *cuda;
+  }
+
+  bool
+  is_packed () const
+  {
+    return call->offsets || smx_present (&call->device_offsets);
   }
 
   const smx_sizes &
@@ -169,6 +174,7 @@ private:
 
   int64_t chunks_of (int64_t sequence) const;
   void cut_on_device (Timeline &time);
+  void clear (void *data, int64_t bytes);
   seqmix_tensor take_padded (const seqmix_tensor &like);
   Rows mapped (Rows rows, int box_rows);
   void *take_bytes (int64_t bytes);

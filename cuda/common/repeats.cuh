@@ -64,6 +64,44 @@ find_squared_cosines (float (&squared_cosine)[2], Block gram, int rows)
     }
 }
 
+/* Of a thread's two tokens.  */
+struct KeyGeometry
+{
+  float q_square[2], k_square[2];
+  float squared_cosine[2], query_squared_cosine[2];
+};
+
+/* The cosines are found only if the caller SEEKS_REPEATS.  */
+template <typename T, int panels>
+SMX_INLINE KeyGeometry
+measure_keys (Tile *q, Tile *k, int rows, bool seeks_repeats)
+{
+  /* The warp's rows of one, times the transposes of the other's.  */
+  Block q_gram = {}, k_gram = {}, q_by_k = {};
+  SMX_UNROLL
+  for (int panel = 0; panel < panels; panel++)
+    {
+      Fragment queries = load_fragment (q[panel]),
+               keys = load_fragment (k[panel]);
+      block_product<T> (q_gram.v, queries, queries);
+      block_product<T> (k_gram.v, keys, keys);
+      if (seeks_repeats)
+        block_product<T> (q_by_k.v, queries, keys);
+    }
+  KeyGeometry keys = {};
+  if (seeks_repeats)
+    find_squared_cosines (keys.squared_cosine, k_gram, rows);
+  SMX_UNROLL
+  for (int h = 0; h < 2; h++)
+    {
+      keys.q_square[h] = diagonal_of (q_gram, h);
+      keys.k_square[h] = diagonal_of (k_gram, h);
+      keys.query_squared_cosine[h] = squared_cosine_of (
+          diagonal_of (q_by_k, h), keys.q_square[h], keys.k_square[h]);
+    }
+  return keys;
+}
+
 }
 
 #endif

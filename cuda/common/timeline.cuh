@@ -45,6 +45,20 @@ struct Sequence
   }
 };
 
+/* A segment's chunks, in the order of a walk.  */
+struct Segment
+{
+  Sequence sequence;
+  int first_chunk, chunks, step;
+  bool opens, closes; /* its sequence */
+
+  SMX_INLINE Chunk
+  chunk (int walked) const
+  {
+    return sequence.chunk (first_chunk + step * walked);
+  }
+};
+
 struct Timeline
 {
   /* Where a packed sequence begins; one more entry marks the end.  */
@@ -101,6 +115,22 @@ struct Timeline
   {
     return sequence (table ? search (&Entry::segment, segment)
                            : own_segments.quotient (segment));
+  }
+
+  SMX_INLINE Segment
+  segment (int index, bool reverse) const
+  {
+    Sequence whole = sequence_of_segment (index);
+    int ordinal = index - whole.first_segment;
+    int before = ordinal * segment_chunks;
+    int count = min (segment_chunks, whole.chunks - before);
+    bool earliest = ordinal == 0, latest = ordinal == whole.segments - 1;
+    return { whole,
+             whole.first_chunk + before + (reverse ? count - 1 : 0),
+             count,
+             reverse ? -1 : 1,
+             reverse ? latest : earliest,
+             reverse ? earliest : latest };
   }
 
 private:

@@ -176,8 +176,7 @@ activated_log_decay (const Scan &scan, float rate, float biased, bool exists)
 SMX_INLINE float
 bounded_log_decay (const Scan &scan, float rate, float biased, bool exists)
 {
-  float sigmoid = fast_reciprocal (1 + fast_exp2 (log2_e * (rate * biased)));
-  return choose (exists, -scan.decay_bound * sigmoid, 0);
+  return choose (exists, -scan.decay_bound * fast_sigmoid (-rate * biased), 0);
 }
 
 /* Calls USE with whichever of those two the scan needs, if any.  */

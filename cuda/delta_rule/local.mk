@@ -9,6 +9,7 @@ cuda_cuda_la_SOURCES += \
   cuda/delta_rule/plan.cu \
   cuda/delta_rule/recurrent.cuh \
   cuda/delta_rule/recurrent_backward.cu \
+  cuda/delta_rule/ring.cuh \
   cuda/delta_rule/states.cu \
   cuda/delta_rule/token_gradients.cuh \
   cuda/delta_rule/token_vector.cuh \

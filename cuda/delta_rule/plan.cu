@@ -50,7 +50,7 @@ go_forward (Plan &plan, const smx_delta &given)
 {
   Operands operands = { view_of (given.state_in).transposed (),
                         view_of (given.state_out).transposed (), plan.scan.v,
-                        plan.write_rows (given.y) };
+                        plan.in_tiles (plan.write_rows (given.y)) };
   Overlap overlap = plan.overlap_wy ();
   plan.find_wy (overlap);
   plan.find_outputs (operands, overlap);
@@ -65,7 +65,7 @@ go_backward (Plan &plan, const smx_delta &given, const smx_delta_grads &grads)
       = { view_of (given.state_in).transposed (), {}, plan.scan.v, {} };
   Operands reverse = { view_of (grads.state_out).transposed (),
                        view_of (grads.state_in).transposed (), gradients.y,
-                       plan.write_rows (grads.v) };
+                       plan.in_tiles (plan.write_rows (grads.v)) };
   gradients.q = plan.for_each_head (grads.q);
   gradients.k = plan.for_each_head (grads.k);
   gradients.kappa = plan.write_rows (grads.kappa);

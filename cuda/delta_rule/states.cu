@@ -6,45 +6,24 @@
        dS <- exp (gamma_last) dS + (q exp gamma)^T dY - (k exp gamma)^T dR
 
    A block owns one head of one sequence, with a warpgroup for each of one or
-   two slices of V.  The next chunks arrive meanwhile, in a ring of as many
-   stages as fit.
+   two slices of V.  The next chunks arrive meanwhile (ring.cuh).
 
    In f16, a state or an R that overflows turns the state's row into NaN for
    good.  The block then runs its sequence again, and goes token by token from
    that chunk on.  Data that fit pay nothing for this.  */
 
 #include "cuda/delta_rule/recurrent.cuh"
+#include "cuda/delta_rule/ring.cuh"
+
+#include <climits>
 
 namespace smx::delta
 {
 namespace
 {
 
-constexpr int most_warpgroups = 2, most_stages = 3;
-
 /* Posting costs a fence, so the reverse pass does it for so many at once.  */
 constexpr int posted_together = 8;
-
-template <int panels> struct alignas (1024) Stage
-{
-  union
-  {
-    Readout<panels> readout;
-    Tile t[2]; /* in the pass for states */
-  };
-  Tile values[most_warpgroups]; /* v or dy; then y or dv */
-  Transition<panels> transition;
-};
-
-template <int panels> struct Layout
-{
-  uint64_t mbarriers[most_stages];
-  int finite_steps[4 * most_warpgroups]; /* of each warp */
-  Stage<panels> stages[most_stages];     /* as many as are allocated */
-};
-
-static_assert (sizeof (Layout<2>) - 2 * sizeof (Stage<2>)
-               <= least_shared_bytes);
 
 struct Job
 {
@@ -57,32 +36,7 @@ struct Job
 
 #if SMX_HAS_TILES
 
-/* The warps that run fetch_two.  */
-constexpr int wy_fetchers = SMX_HAS_WGMMA ? 1 : 4;
-
-/* The objects have arrived once the mbarrier says so and the thread's copies
-   are complete.  */
-template <typename First, typename Second>
-SMX_INLINE void
-fetch_two ([[maybe_unused]] uint64_t *mbarrier, First &first,
-           const First &first_source, Second &second,
-           const Second &second_source)
-{
-#if SMX_HAS_WGMMA
-  if (threadIdx.x == 0)
-    {
-      expect_bytes (mbarrier, sizeof first + sizeof second);
-      copy_bulk (&first, &first_source, sizeof first, mbarrier);
-      copy_bulk (&second, &second_source, sizeof second, mbarrier);
-    }
-#else
-  if (threadIdx.x < warpgroup_size)
-    {
-      fetch_object<warpgroup_size> (first, &first_source);
-      fetch_object<warpgroup_size> (second, &second_source);
-    }
-#endif
-}
+constexpr int never = INT_MAX, turn_barrier = 2;
 
 /* Column t of FRAGMENT goes to column permuted_row (t).  */
 SMX_INLINE void
@@ -98,103 +52,30 @@ save_permuted (Tile &global, const Fragment &fragment)
     }
 }
 
-template <typename T, int panels, Pass pass> struct ChunkRecurrence
+template <typename T, int panels, Pass pass>
+struct ChunkRecurrence : Ring<panels, pass>
 {
-  static constexpr bool reverse = pass == Pass::reverse;
+  using Base = Ring<panels, pass>;
+  using Base::chunk_at, Base::index_of, Base::is_paired, Base::refill_previous;
+  using Base::head, Base::sequence, Base::slice, Base::stages, Base::warpgroup;
+  using Base::operands, Base::progress, Base::reverse, Base::scan,
+      Base::shared;
   static constexpr bool may_overflow = std::is_same_v<T, f16>;
 
-  const Scan &scan;
-  const Operands &operands;
-  const Progress &progress;
-  Layout<panels> &shared;
-  int stages;
-  Sequence sequence;
-  int head, warpgroup, slice;
-  Accumulator state[panels];
-  int prepared_steps; /* as far as this warp knows */
+  Accumulator state[panels] = {};
 
-  SMX_INLINE Chunk
-  chunk_at (int step) const
-  {
-    return sequence.chunk (sequence.first_chunk
-                           + (reverse ? sequence.chunks - 1 - step : step));
-  }
-
-  SMX_INLINE int64_t
-  index_of (int step) const
-  {
-    return int64_t (chunk_at (step).index) * scan.H + head;
-  }
-
-  /* Calls VISIT (vector, its address, whether it exists) for the thread's
-     share of the warpgroup's values.  */
-  template <typename Visit>
+  /* What this block alone reads, once and soon after it is written, can leave
+     the cache without a trip to memory.  */
   SMX_INLINE void
-  each_value_vector (const Rows &rows, int step, int stage, Visit visit) const
+  discard_chunk (int step) const
   {
-    Window window = rows.window (chunk_at (step), head).panel (slice);
-    int first = threadIdx.x % warpgroup_size / 8, column = threadIdx.x % 8;
-    constexpr int down = warpgroup_size / 8;
-    uint16_t *address = window.data + first * window.stride + 8 * column;
-    uint4 *vector
-        = &shared.stages[stage].values[warpgroup].vector (first, column);
-    int rows_left = 8 * column < window.columns ? window.rows - first : 0;
-    SMX_UNROLL
-    for (int below = 0; below < tile_size;
-         below += down, address += down * window.stride)
-      visit (vector[8 * below], address, below < rows_left);
-  }
-
-  SMX_INLINE void
-  fetch (int step, int stage)
-  {
-    if (step < sequence.chunks)
-      {
-        if (!reverse && step >= prepared_steps
-            && warp_in_block () < wy_fetchers)
-          prepared_steps = step
-                           + progress.await (index_of (step), scan.H,
-                                             sequence.chunks - step);
-        Stage<panels> &to = shared.stages[stage];
-        const auto &from
-            = static_cast<const WyChunk<panels> *> (scan.wy)[index_of (step)];
-        uint64_t *mbarrier = &shared.mbarriers[stage];
-        if constexpr (pass == Pass::states)
-          fetch_two (mbarrier, to.transition, from.transition, to.t,
-                     scan.ut[index_of (step)].t);
-        else
-          fetch_two (mbarrier, to.transition, from.transition, to.readout,
-                     from.readout);
-        each_value_vector (operands.from, step, stage,
-                           [] (uint4 &vector, uint16_t *address, bool exists) {
-                             copy_async (&vector, address, exists);
-                           });
-      }
-    commit_copies ();
-  }
-
-  /* A thread refills the very vectors that it has written out.  */
-  SMX_INLINE void
-  store_and_refill (int step, int stage)
-  {
-    if (pass != Pass::states)
-      each_value_vector (
-          operands.to, step, stage,
-          [] (uint4 &vector, uint16_t *address, bool exists) {
-            write_if (exists, reinterpret_cast<uint4 *> (address), vector);
-          });
-    fetch (step + stages, stage);
-  }
-
-  /* For the next chunk's copies, and for all warps to leave this one.  */
-  SMX_INLINE void
-  synchronize () const
-  {
-    if (stages == most_stages)
-      await_copy_groups<most_stages - 2> ();
+    if (reverse || may_overflow || !progress.counts || !is_paired ()
+        || scan.slices > most_warpgroups)
+      return;
+    if constexpr (pass == Pass::outputs)
+      discard<2 * warpgroup_size> (Base::wy_at (step));
     else
-      await_copy_groups<0> ();
-    __syncthreads ();
+      discard<2 * warpgroup_size> (scan.ut[index_of (step)].t);
   }
 
   SMX_INLINE Saved<panels> &
@@ -210,24 +91,13 @@ template <typename T, int panels, Pass pass> struct ChunkRecurrence
     return pass != Pass::outputs && slice < scan.slices;
   }
 
-  /* COUNT panels from FIRST on.  */
-  template <int count>
   SMX_INLINE void
-  save_rounded (int step, int first, const Fragment (&rounded)[count]) const
+  save_rounded (int step, int panel, const Fragment &rounded) const
   {
-    SpilledFragment *to = saved (step).states[reverse] + first;
+    SpilledFragment &to = saved (step).states[reverse][panel];
     SMX_UNROLL
-    for (int i = 0; i < 4 * count; i++)
-      to[i / 4].operands[i % 4][threadIdx.x % warpgroup_size]
-          = rounded[i / 4].operand (i % 4);
-  }
-
-  /* With one stage, there is no other to refill meanwhile.  */
-  SMX_INLINE void
-  refill_previous (int step, int stage)
-  {
-    if (step > 0 && stages > 1)
-      store_and_refill (step - 1, (stage > 0 ? stage : stages) - 1);
+    for (int i = 0; i < 4 && saves (); i++)
+      to.operands[i][threadIdx.x % warpgroup_size] = rounded.operand (i);
   }
 
   /* Registers hold two rounded panels of the state at a time.  */
@@ -241,7 +111,8 @@ template <typename T, int panels, Pass pass> struct ChunkRecurrence
       rounded[i] = narrow<T> (state[first + i]);
   }
 
-  /* Adds the terms of R, or dR, and of Y that hold those panels.  */
+  /* Ends a batch with the terms of R, or dR, that hold those panels.  Those of
+     Y are a second.  */
   SMX_INLINE void
   read_out (Stage<panels> &own, const Fragment (&rounded)[at_once], int first,
             Accumulator &residual, Accumulator &y) const
@@ -251,10 +122,15 @@ template <typename T, int panels, Pass pass> struct ChunkRecurrence
       multiply<T, true> (residual, rounded[i],
                          reverse ? own.transition.z[first + i]
                                  : own.transition.k[first + i]);
-    SMX_UNROLL
-    for (int i = 0; i < at_once && pass == Pass::outputs; i++)
-      multiply<T, true> (y, rounded[i], own.readout.q[first + i],
-                         first + i > 0);
+    end_products ();
+    if constexpr (pass == Pass::outputs)
+      {
+        SMX_UNROLL
+        for (int i = 0; i < at_once; i++)
+          multiply<T, true> (y, rounded[i], own.readout.q[first + i],
+                             first + i > 0);
+        end_products ();
+      }
   }
 
   /* The very bits that `advance' would give, with the state left alone.  */
@@ -270,7 +146,6 @@ template <typename T, int panels, Pass pass> struct ChunkRecurrence
         round_state (rounded, first);
         begin_products (rounded, residual);
         read_out (own, rounded, first, residual, y);
-        end_products ();
         await_products<0> (residual, rounded, y);
       }
     Fragment r = narrow<T> (residual);
@@ -288,7 +163,8 @@ template <typename T, int panels, Pass pass> struct ChunkRecurrence
     Stage<panels> &own = shared.stages[stage];
     static_assert (sizeof (Batch) <= offsetof (Transition<panels>, decay));
     Task task (scan, chunk_at (step), head);
-    refill_previous (step, stage);
+    refill_previous (step, stage, 0);
+    refill_previous (step, stage, 1);
     if (saves ())
       {
         SavedState<panels>{ saved (step), reverse }.write_wide (state);
@@ -327,6 +203,16 @@ template <typename T, int panels, Pass pass> struct ChunkRecurrence
     publish_tiles ();
   }
 
+  /* Ends a batch.  */
+  SMX_INLINE void
+  add_to_state (const Fragment &left, Tile (&keys)[panels])
+  {
+    SMX_UNROLL
+    for (int panel = 0; panel < panels; panel++)
+      multiply<T> (state[panel], left, keys[panel]);
+    end_products ();
+  }
+
   /* Token by token if that is FORCED, or if the chunk needs it.  */
   SMX_INLINE void
   advance (int step, int stage, bool forced)
@@ -354,59 +240,65 @@ template <typename T, int panels, Pass pass> struct ChunkRecurrence
         residual = widen<T> (values);
         begin_products (rounded, residual);
       }
+    /* If the first warpgroup leads, each works while the other's products
+       run.  */
+    await_barrier (turn_barrier, 2 * warpgroup_size,
+                   SMX_HAS_WGMMA && warpgroup == 1);
     if constexpr (reverse)
       multiply<T, true> (residual, values, readout.p, false);
     read_out (own, rounded, 0, residual, y);
-    end_products ();
-    /* The last products leave more time for it, unless states are saved.  */
-    bool refills_late = pass == Pass::outputs && stages == most_stages;
-    if (!refills_late)
-      refill_previous (step, stage);
+    signal_barrier (turn_barrier, 2 * warpgroup_size,
+                    SMX_HAS_WGMMA && warpgroup == 0 && is_paired ());
+    refill_previous (step, stage, 0);
+    /* Stores are slow to leave, so they are spread over the step.  */
+    save_rounded (step, 0, rounded[0]);
     if constexpr (panels > at_once)
       {
+        save_rounded (step, 1, rounded[1]);
         await_products<0> (residual, rounded);
-        if (saves ())
-          save_rounded (step, 0, rounded);
         round_state (rounded, at_once);
         begin_products (rounded, residual);
         read_out (own, rounded, at_once, residual, y);
-        end_products ();
+        save_rounded (step, 2, rounded[0]);
       }
     TokenStep<panels>{ state }.decay (transition.decay);
-    await_products<0> (residual, rounded);
-    if (panels > at_once && saves ())
-      save_rounded (step, at_once, rounded);
+    if constexpr (reverse)
+      {
+        begin_products (state);
+        add_to_state (values, readout.q);
+      }
+    await_products<pass != Pass::states> (residual);
+    if (panels > at_once || (panels > 1 && !reverse))
+      save_rounded (step, panels - 1, rounded[at_once - 1]);
 
     Fragment r = narrow<T> (residual);
-    begin_products (r, state);
-    if constexpr (pass == Pass::outputs)
-      multiply<T> (y, r, readout.p);
-    SMX_UNROLL
-    for (int part = 0; part < 2 && pass == Pass::states; part++)
-      multiply<T> (y, r, own.t[part], part > 0);
-    SMX_UNROLL
-    for (int panel = 0; panel < panels; panel++)
+    if constexpr (reverse)
+      begin_products (r);
+    else
       {
-        multiply<T> (state[panel], r,
-                     reverse ? transition.k[panel] : transition.z[panel]);
-        if constexpr (reverse)
-          multiply<T> (state[panel], values, readout.q[panel]);
+        begin_products (r, state);
+        if constexpr (pass == Pass::outputs)
+          multiply<T> (y, r, readout.p);
+        SMX_UNROLL
+        for (int part = 0; part < 2 && pass == Pass::states; part++)
+          multiply<T> (y, r, own.t[part], part > 0);
+        end_products ();
       }
-    end_products ();
-    if (refills_late)
-      refill_previous (step, stage);
-    if (panels == at_once && saves ())
-      save_rounded (step, 0, rounded);
-    await_products<0> (state, r);
+    add_to_state (r, reverse ? transition.k : transition.z);
+    refill_previous (step, stage, 1);
     if constexpr (!reverse)
-      {
-        await_products<0> (y);
-        r = narrow<T> (y);
-      }
-    if (saves ())
-      save_permuted (saved (step).rows[reverse], r);
+      await_products<1> (y);
+    Fragment result = reverse ? r : narrow<T> (y);
     if (pass != Pass::states)
-      store_transposed (value_tile, r);
+      {
+        store_transposed (value_tile, result);
+        proxy_fence ();
+      }
+    if (panels == 2 && reverse)
+      save_rounded (step, 1, rounded[at_once - 1]);
+    if (saves ())
+      save_permuted (saved (step).rows[reverse], result);
+    await_products<0> (state, r);
   }
 
   SMX_INLINE StatePart
@@ -424,41 +316,38 @@ template <typename T, int panels, Pass pass> struct ChunkRecurrence
       progress.post (index_of (step - int (threadIdx.x)));
   }
 
-  /* Goes token by token from step FIRST_FORCED on.  PARITIES has a bit for
-     each stage's mbarrier.  Returns the number of steps that left this
-     thread's rows finite.  */
+  /* Goes token by token from step FIRST_FORCED on.  Returns the number of
+     steps that left this thread's rows finite.  */
   SMX_INLINE int
   run_sequence (int first_forced, int &parities)
   {
     for (int stage = 0; stage < stages; stage++)
-      fetch (stage, stage);
-    SMX_UNROLL
-    for (Accumulator &panel : state)
-      panel = {};
+      Base::fetch_wy (stage, stage), Base::fetch_values (stage, stage);
     read_state (state, part_of (operands.first));
-    synchronize ();
+    Base::receive (0, 0, parities);
     int stage = -1, finite_steps = 0;
     for (int step = 0; step < sequence.chunks; step++)
       {
         if (++stage == stages)
           stage = 0;
-#if SMX_HAS_WGMMA
-        await_mbarrier (&shared.mbarriers[stage], parities >> stage & 1);
-#endif
-        parities ^= 1 << stage;
         advance (step, stage, may_overflow && step >= first_forced);
         finite_steps += fabsf (state[0].v[0][0] + state[0].v[0][2]) < INFINITY;
-        synchronize ();
-        if constexpr (reverse)
-          post_through (step);
         if (stages == 1)
           {
-            store_and_refill (step, stage);
-            synchronize ();
+            __syncthreads ();
+            Base::refill (step, stage, 0);
+            Base::refill (step, stage, 1);
           }
+        Base::receive (step + 1, stage + 1 == stages ? 0 : stage + 1,
+                       parities);
+        if constexpr (reverse)
+          post_through (step);
+        discard_chunk (step);
       }
     if (sequence.chunks > 0 && stages > 1)
-      store_and_refill (sequence.chunks - 1, stage);
+      Base::send_values (sequence.chunks - 1, stage);
+    /* Another run's values must land after these.  */
+    await_delivery<0> ();
     return finite_steps;
   }
 
@@ -474,30 +363,16 @@ template <typename T, int panels, Pass pass> struct ChunkRecurrence
     return __shfl_sync (all_lanes, steps, 0);
   }
 
-  SMX_INLINE void
-  run ()
+  /* Returns the step to force from in another run, or else `never'.  */
+  SMX_INLINE int
+  run (int first_forced, int &parities)
   {
-#if SMX_HAS_WGMMA
-    if (threadIdx.x < most_stages)
-      init_mbarrier (&shared.mbarriers[threadIdx.x]);
-    publish_tiles ();
-#endif
-    int first_forced = sequence.chunks, parities = 0;
-    if constexpr (may_overflow)
-      {
-#pragma unroll 1
-        for (int attempt = 0; attempt < 2; attempt++)
-          {
-            int finite_steps = run_sequence (first_forced, parities);
-            if (attempt == 0)
-              first_forced = least_in_block (finite_steps);
-            if (first_forced == sequence.chunks)
-              break;
-          }
-      }
-    else
-      run_sequence (first_forced, parities);
+    int finite_steps = run_sequence (first_forced, parities);
+    if (may_overflow && first_forced == never)
+      if (int steps = least_in_block (finite_steps); steps < sequence.chunks)
+        return steps;
     write_state (part_of (operands.last), state);
+    return never;
   }
 };
 
@@ -512,23 +387,24 @@ __launch_bounds__ (most_warpgroups *warpgroup_size, 1)
   const Scan &scan = job.scan;
   if (pass == Pass::reverse)
     job.progress.admit_consumer ();
-  int warpgroups = blockDim.x / warpgroup_size, block = blockIdx.x;
-  int blocks_per_head = (scan.slices + warpgroups - 1) / warpgroups,
-      own = block / blocks_per_head;
-  int warpgroup = __shfl_sync (all_lanes, threadIdx.x / warpgroup_size, 0);
-  ChunkRecurrence<T, panels, pass>{ scan,
-                                    job.operands,
-                                    job.progress,
-                                    shared_memory<Layout<panels>> (),
-                                    job.stages,
-                                    scan.time.sequence (scan.H.quotient (own)),
-                                    scan.H.remainder (own),
-                                    warpgroup,
-                                    block % blocks_per_head * warpgroups
-                                        + warpgroup,
-                                    {},
-                                    0 }
-      .run ();
+  auto &shared = shared_memory<RingLayout<panels>> ();
+  open_arrivals (shared.arrivals);
+  int warpgroups = blockDim.x / warpgroup_size;
+  int blocks_per_head = (scan.slices + warpgroups - 1) / warpgroups;
+  int first_forced = never, parities = 0;
+#pragma unroll 1
+  do
+    {
+      int block = hidden (blockIdx.x), own = block / blocks_per_head;
+      int warpgroup = hidden (threadIdx.x / warpgroup_size);
+      ChunkRecurrence<T, panels, pass> recurrence
+          = { { scan, job.operands, job.progress, shared, job.stages,
+                scan.time.sequence (scan.H.quotient (own)),
+                scan.H.remainder (own), warpgroup,
+                block % blocks_per_head * warpgroups + warpgroup } };
+      first_forced = recurrence.run (first_forced, parities);
+    }
+  while (first_forced != never);
   if (pass != Pass::reverse)
     job.progress.outlast_producer ();
 #endif
@@ -558,13 +434,13 @@ Plan::launch_pass (const Operands &operands, const Overlap &overlap,
   int64_t blocks = int64_t (scan.time.sequences) * scan.H
                    * smx_ceil_div (scan.slices, warpgroups);
   with_shape (*call, [&] (auto type, auto panels) {
-    int64_t bytes = sizeof (Layout<panels ()>);
+    int64_t bytes = sizeof (RingLayout<panels ()>);
     Job job = { scan, operands, most_stages, progress };
     while (bytes > cuda->most_shared_bytes)
       job.stages--, bytes -= int64_t (sizeof (Stage<panels ()>));
     launch_grid (recur<decltype (type), panels (), pass>,
                  { blocks, warpgroups * warpgroup_size, bytes, 1,
-                   overlap.producers > 0 },
+                   progress.counts != nullptr },
                  job);
   });
 }

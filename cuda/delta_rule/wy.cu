@@ -145,36 +145,20 @@ template <typename T, int panels> struct UpSweep
   find_factors ()
   {
     const Scan &scan = task.scan;
-    Block q_gram = {}, k_gram = {}, q_by_k = {};
-    SMX_UNROLL
-    for (int panel = 0; panel < panels; panel++)
-      {
-        Fragment q = load_fragment (shared.q[panel]),
-                 k = load_fragment (shared.k[panel]);
-        block_product<T> (q_gram.v, q, q);
-        block_product<T> (k_gram.v, k, k);
-        if (scan.ut)
-          block_product<T> (q_by_k.v, q, k);
-      }
-    float squared_cosine[2] = {};
-    if (scan.ut)
-      find_squared_cosines (squared_cosine, k_gram, task.chunk.rows);
+    KeyGeometry keys = measure_keys<T, panels> (
+        shared.q, shared.k, task.chunk.rows, scan.ut != nullptr);
     SMX_UNROLL
     for (int h = 0; h < 2; h++)
       {
-        float k_squares = diagonal_of (k_gram, h);
-        float q_squares = diagonal_of (q_gram, h);
-        float with_query = squared_cosine_of (diagonal_of (q_by_k, h),
-                                              q_squares, k_squares);
         if ((lane () & 3) == 0)
           shared.condition.squared_cosines[own_row (h)]
-              = { squared_cosine[h], with_query };
-        q_factor[h] = norm_factor (scan, q_squares);
-        k_factor[h] = norm_factor (scan, k_squares);
+              = { keys.squared_cosine[h], keys.query_squared_cosine[h] };
+        q_factor[h] = norm_factor (scan, keys.q_square[h]);
+        k_factor[h] = norm_factor (scan, keys.k_square[h]);
         /* With kappa, the leaves add it up.  */
-        condition.b[h]
-            = choose (scan.kappa.width > 0, 0,
-                      beta[h] * (k_squares * k_factor[h] * k_factor[h]));
+        condition.b[h] = choose (
+            scan.kappa.width > 0, 0,
+            beta[h] * (keys.k_square[h] * k_factor[h] * k_factor[h]));
       }
   }
 
@@ -494,8 +478,8 @@ clear_marks (const Task &task)
 
 template <typename T, int panels, typename Fetching>
 SMX_INLINE void
-find_chunk (const Task &task, int next, Layout<panels> &shared, int parity,
-            Fetching fetching)
+find_chunk (const Task &task, const Waves &waves, int next,
+            Layout<panels> &shared, int parity, Fetching fetching)
 {
   const Scan &scan = task.scan;
   auto &out = static_cast<WyChunk<panels> *> (scan.wy)[task.index];
@@ -523,7 +507,7 @@ find_chunk (const Task &task, int next, Layout<panels> &shared, int parity,
     sweep.sweep_channels (step);
   /* Backward writes more, and loses by this.  */
   if (next < scan.time.used_chunks () * scan.H && !ut)
-    Task::numbered (scan, next).prefetch_input (warp);
+    Task::numbered (scan, waves.task_of (next)).prefetch_input (warp);
   sweep.finish_root ();
   sweep.store_entries ();
   publish_worker_tiles ();
@@ -536,16 +520,18 @@ template <typename T, int panels>
 __global__ void
 __launch_bounds__ (most_workers<panels> *warpgroup_size, 1)
     wy_chunks (const __grid_constant__ Scan scan, int worker_bytes,
-               Progress progress)
+               Progress progress, const __grid_constant__ Waves waves)
 {
 #if SMX_HAS_TILES
   auto &shared = worker_memory<Layout<panels>> (worker_bytes);
   open_arrivals (shared.arrivals);
-  each_worker_task (scan.time.used_chunks () * scan.H, progress,
-                    [&] (int number, int next, int parity, auto fetching) {
-                      find_chunk<T> (Task::numbered (scan, number), next,
-                                     shared, parity, fetching);
-                    });
+  each_worker_task (
+      scan.time.used_chunks () * scan.H, progress,
+      [&] (int number, int next, int parity, auto fetching) {
+        Task task = Task::numbered (scan, waves.task_of (number));
+        find_chunk<T> (task, waves, next, shared, parity, fetching);
+        return task.index;
+      });
 #endif
 }
 
@@ -562,21 +548,18 @@ wy_shared_bytes (const smx_call &call)
 Overlap
 Plan::overlap_wy ()
 {
-  /* That recurrence spills a few registers, which each poll would evict.  */
-  if (call->dtype == SEQMIX_F16 && !call->grads)
-    return {};
   return with_shape (*call, [&] (auto, auto panels) {
     double size = (panels () + 1) / 3.0;
-    double preparing = (scan.a_log.data ? 7.6 : 6.5) * (call->grads ? 1.12 : 1)
+    double preparing = (scan.a_log.data ? 8 : 6.9) * (call->grads ? 1.15 : 1)
                        * size
                        * (panels () > 2 || kappa_needs_room (scan) ? 1.4 : 1);
     OverlapCosts costs = { preparing,
-                           { 1.15 * size, 1.9 * size },
-                           (2.8 + 0.8 * scan.slices) * size };
+                           { 1.45 * size, 2.1 * size },
+                           (2.7 + 0.8 * scan.slices) * size };
     if (call->grads)
       costs = { preparing,
-                { 1.4 * size, 2.5 * size },
-                (2.3 + 1.6 * scan.slices) * size };
+                { 1.7 * size, 2.45 * size },
+                (3.4 + 1.6 * scan.slices) * size };
     return choose_overlap (*this, chunk_heads (), 2, costs);
   });
 }
@@ -602,7 +585,10 @@ Plan::find_wy (const Overlap &overlap)
     launch_grid (
         wy_chunks<decltype (type), panels ()>,
         overlap.grid (*cuda, chunk_heads (), most_workers<panels ()>, bytes),
-        scan, bytes, overlap.progress);
+        scan, bytes, overlap.progress,
+        Waves::of (scan.time, scan.H,
+                   overlap.producers > 0 ? overlap.together
+                                         : scan.time.sequences));
   });
 }
 

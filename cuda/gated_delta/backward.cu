@@ -410,7 +410,7 @@ Plan::find_gradients (const Recurrence &recurrence, const Gradients &out,
 {
   int tasks = int (chunk_heads () / scan.heads_per_group);
   /* So many slices hide the start of a block.  */
-  constexpr int least_slices = 32;
+  constexpr int least_slices = 16;
   int run_length = 1;
   while (run_length * scan.heads_per_group * scan.slices < least_slices)
     run_length *= 2;

@@ -275,7 +275,7 @@ template <int panels, bool has_spare_registers> struct ChunkStep
   {
     Fragment rounded[batch];
     Accumulator residual, y, w;
-    Columns key = factors.key;
+    Columns key = factors.key, query = factors.query, write = factors.write;
     Fragment v;
     if (has_spare_registers)
       v = load_transposed (values);
@@ -286,9 +286,12 @@ template <int panels, bool has_spare_registers> struct ChunkStep
     add_key_terms (residual, key, v);
     Split<Fragment> r = { narrow<bf16> (residual), {} };
     if (__builtin_expect (ill_conditioned, 0))
-      r.low = low_residual (residual, r.high);
+      {
+        r.low = low_residual (residual, r.high);
+        /* Reading these again lends their registers to that.  */
+        query = factors.query, write = factors.write;
+      }
 
-    Columns query = factors.query, write = factors.write;
     float decay = factors.decay;
     begin_products (r.high);
     multiply<bf16> (w, r.high, tiles.t, false);

@@ -67,16 +67,13 @@ struct Job
 #if SMX_HAS_TILES
 
 /* What a block owns.  */
-struct Segment
+struct OwnSegment : Segment
 {
-  Sequence sequence;
   int index, head, first_slice;
-  int first_chunk, chunks, step; /* in the order of the pass */
-  bool opens, closes;            /* its sequence, in that order */
 
   /* Heads vary fastest, so that a group's q and k are found in the cache.  */
   SMX_INLINE
-  Segment (const Job &job, int consumers)
+  OwnSegment (const Job &job, int consumers)
   {
     const Scan &scan = job.scan;
     int forward = scan.H * job.blocks_per_head[0];
@@ -87,21 +84,7 @@ struct Segment
     index = blockIdx.x / both;
     head = own / job.blocks_per_head[reverse];
     first_slice = own % job.blocks_per_head[reverse] * consumers;
-    sequence = scan.time.sequence_of_segment (index);
-    int ordinal = index - sequence.first_segment;
-    int before = ordinal * scan.time.segment_chunks;
-    chunks = min (scan.time.segment_chunks, sequence.chunks - before);
-    step = reverse ? -1 : 1;
-    first_chunk = sequence.first_chunk + before + (reverse ? chunks - 1 : 0);
-    bool earliest = ordinal == 0, latest = ordinal == sequence.segments - 1;
-    opens = reverse ? latest : earliest;
-    closes = reverse ? earliest : latest;
-  }
-
-  SMX_INLINE Chunk
-  chunk (int done) const
-  {
-    return sequence.chunk (first_chunk + step * done);
+    Segment::operator= (scan.time.segment (index, reverse));
   }
 
   /* Those of the state, and those of the transition if anything needs it.  */
@@ -118,7 +101,7 @@ template <int panels, int consumers, Pass pass> struct Role
   static constexpr int threads = threads_for (consumers);
 
   const Job &job;
-  const Segment &segment;
+  const OwnSegment &segment;
   using Shared
       = Layout<panels, consumers, pass == Pass::reverse ? Pass::states : pass>;
   Shared &shared;
@@ -390,7 +373,7 @@ template <int panels, int consumers, Pass forward>
 SMX_INLINE void
 run_block (const Job &job)
 {
-  Segment segment (job, consumers);
+  OwnSegment segment (job, consumers);
   if (!segment.sequence.has_segment (segment.index)
       || (job.summary && segment.closes)
       || segment.first_slice >= segment.slices (job))
@@ -465,7 +448,7 @@ Plan::run_recurrence (const Recurrence &recurrence, bool summary,
     launch_grid (recur<panels (), consumers (), pass>,
                  { heads * (job.blocks_per_head[0] + job.blocks_per_head[1]),
                    threads_for (consumers ()), bytes, 1,
-                   overlap.producers > 0 },
+                   overlap.producers > 0 || saved.counts },
                  job);
   };
   constexpr std::integral_constant<Pass, Pass::outputs> outputs;

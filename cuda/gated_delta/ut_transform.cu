@@ -72,37 +72,20 @@ template <int panels> struct Preparer
   SMX_INLINE void
   find_norms () const
   {
-    /* The warp's rows of one, times the transposes of the other's.  */
-    Block q = {}, k = {}, q_by_k = {};
-    SMX_UNROLL
-    for (int panel = 0; panel < panels; panel++)
-      {
-        Fragment queries = load_fragment (shared.q[panel]),
-                 keys = load_fragment (shared.k[panel]);
-        block_product<bf16> (q.v, queries, queries);
-        block_product<bf16> (k.v, keys, keys);
-        if (scan.gates)
-          block_product<bf16> (q_by_k.v, queries, keys);
-      }
-    float squared_cosine[2] = {};
-    if (scan.gates)
-      find_squared_cosines (squared_cosine, k, chunk.rows);
+    KeyGeometry keys = measure_keys<bf16, panels> (
+        shared.q, shared.k, chunk.rows, scan.gates != nullptr);
     auto factor = [&] (float square) {
       return choose (scan.normalised, rsqrtf (square + scan.eps), 1);
     };
     SMX_UNROLL
-    for (int h = 0; h < 2; h++)
+    for (int h = 0; h < 2 && (lane () & 3) == 0; h++)
       {
-        float q_square = diagonal_of (q, h), k_square = diagonal_of (k, h),
-              dot = diagonal_of (q_by_k, h);
-        if ((lane () & 3) != 0)
-          continue;
-        shared.q_factor[own_row (h)] = factor (q_square);
-        shared.k_factor[own_row (h)] = factor (k_square);
-        shared.k_square[own_row (h)] = k_square;
-        shared.squared_cosine[own_row (h)] = squared_cosine[h];
-        shared.own_squared_cosine[own_row (h)]
-            = squared_cosine_of (dot, q_square, k_square);
+        int row = own_row (h);
+        shared.q_factor[row] = factor (keys.q_square[h]);
+        shared.k_factor[row] = factor (keys.k_square[h]);
+        shared.k_square[row] = keys.k_square[h];
+        shared.squared_cosine[row] = keys.squared_cosine[h];
+        shared.own_squared_cosine[row] = keys.query_squared_cosine[h];
       }
   }
 
@@ -295,30 +278,33 @@ template <int panels> struct Preparer
 template <int panels>
 __global__ void
 __launch_bounds__ (most_workers *warpgroup_size, 1)
-    ut_transform (const __grid_constant__ Scan scan, Progress progress)
+    ut_transform (const __grid_constant__ Scan scan, Progress progress,
+                  const __grid_constant__ Waves waves)
 {
 #if SMX_HAS_TILES
   auto &shared = worker_memory<Layout<panels>> (sizeof (Layout<panels>));
   open_arrivals (shared.arrivals);
-  each_worker_task (scan.time.used_chunks () * scan.tasks_per_chunk (),
-                    progress, [&] (int task, int, int parity, auto fetching) {
-                      int before = scan.tasks_per_group.remainder (task)
-                                   * heads_per_task;
-                      int chunk_group = scan.tasks_per_group.quotient (task);
-                      int chunk = scan.groups.quotient (chunk_group);
-                      int group = scan.groups.remainder (chunk_group);
-                      Preparer<panels>{
-                        scan,
-                        shared,
-                        scan.time.sequence_of_chunk (chunk).chunk (chunk),
-                        group,
-                        group * scan.heads_per_group + before,
-                        min (scan.heads_per_group - before, heads_per_task),
-                        warp_in_block (),
-                        {},
-                        {}
-                      }.run (parity, fetching);
-                    });
+  each_worker_task (
+      scan.time.used_chunks () * scan.tasks_per_chunk (), progress,
+      [&] (int number, int, int parity, auto fetching) {
+        int task = waves.task_of (number);
+        int before = scan.tasks_per_group.remainder (task) * heads_per_task;
+        int chunk_group = scan.tasks_per_group.quotient (task);
+        int chunk = scan.groups.quotient (chunk_group);
+        int group = scan.groups.remainder (chunk_group);
+        Preparer<panels>{
+          scan,
+          shared,
+          scan.time.sequence_of_chunk (chunk).chunk (chunk),
+          group,
+          group * scan.heads_per_group + before,
+          min (scan.heads_per_group - before, heads_per_task),
+          warp_in_block (),
+          {},
+          {}
+        }.run (parity, fetching);
+        return task;
+      });
 #endif
 }
 
@@ -332,7 +318,8 @@ Plan::prepare (const Overlap &overlap)
     launch_grid (
         ut_transform<panels ()>,
         overlap.grid (*cuda, tasks, most_workers, sizeof (Layout<panels ()>)),
-        scan, overlap.progress);
+        scan, overlap.progress,
+        Waves::of (scan.time, scan.tasks_per_chunk (), overlap.together));
   });
 }
 

@@ -26,6 +26,7 @@ struct Shared
   RunScalars scalars[2];
   Inputs inputs;
   RunGradients terms[ranks];
+  Arrival arrivals[1]; /* of `saved' */
 };
 
 static_assert (sizeof (Shared) <= shared_room);
@@ -63,6 +64,7 @@ struct Walker : Place
   Walker (const Scan &scan, const Backward &to) : Place (scan), to (to)
   {
     read_inputs (shared.inputs);
+    open_arrivals (shared.arrivals);
   }
 
   /* What a run needs at once, and is in no cache.  */
@@ -74,13 +76,37 @@ struct Walker : Place
                                   scan.scalars + index_of (run));
   }
 
+  /* Into the cache, during RUN.  */
   SMX_INLINE void
-  fetch (int run)
+  prefetch (int run) const
   {
+    if (run > 0 && threadIdx.x == 0)
+      prefetch_bulk (&to.saved[index_of (run - 1)], sizeof (Saved));
+    if (run > 1 && threadIdx.x == 0)
+      prefetch_bulk (scan.scalars + index_of (run - 2), sizeof (RunScalars));
+    if (run > 1 && threadIdx.x < run_size)
+      prefetch_line (address (scan.x, head, run - 2, int (threadIdx.x), 0));
+  }
+
+  /* All but q, which is in use for longer.  */
+  SMX_INLINE void
+  fetch_early (int run)
+  {
+    if (run < 0)
+      return;
     fetch_keys (shared.k, scan.b[own_warp ()], run);
-    fetch_keys (shared.q, scan.c[own_warp ()], run);
     commit_copies ();
-    fetch_object<warpgroup_size> (shared.saved, &to.saved[index_of (run)]);
+    fetch<warpgroup_size> (shared.arrivals[0], [&] (auto &copy) {
+      copy.object (shared.saved, &to.saved[index_of (run)]);
+    });
+  }
+
+  SMX_INLINE void
+  fetch_late (int run)
+  {
+    if (run >= 0)
+      fetch_keys (shared.q, scan.c[own_warp ()], run);
+    commit_copies ();
     if (run > 0)
       fetch_ahead (run - 1);
     commit_copies ();
@@ -270,6 +296,9 @@ struct Walker : Place
     multiply<T> (dq[1], d_masked, shared.k[1]);
     end_products ();
     await_products<0> (d_masked, dq);
+    await_copies ();
+    __syncthreads ();
+    fetch_early (run - 1);
     finish_keys<false> (dq, run);
   }
 
@@ -329,7 +358,8 @@ struct Walker : Place
       return;
     int m = own_warp ();
     fetch_ahead (runs - 1);
-    fetch (runs - 1);
+    fetch_early (runs - 1);
+    fetch_late (runs - 1);
     await_copies ();
     __syncthreads ();
     for (int left = runs; left > 0; left--)
@@ -339,22 +369,24 @@ struct Walker : Place
         store_fragment (shared.d_state[0], narrow<T> (d_state[0]));
         store_fragment (shared.d_state[1], narrow<T> (d_state[1]));
         store_values (shared.v, shared.x[run & 1], shared.inputs);
-        await_copy_groups<1> ();
+        await_copy_groups<2> ();
         __syncwarp ();
         store_keys (shared.k, shared.k, shared.inputs.b_bias[m],
                     scalars.rotations);
+        await_copy_groups<1> ();
+        __syncwarp ();
         store_keys (shared.q, shared.q, shared.inputs.c_bias[m],
                     scalars.rotations);
-        await_copy_groups<0> ();
+        shared.arrivals[0].await ((runs - 1 - run) & 1);
         publish_tiles ();
 
         through_keys (through_values (scalars, run), scalars, run);
-        through_queries (scalars, run);
+        prefetch (run);
         through_state (scalars);
+        through_queries (scalars, run);
         __syncthreads ();
 
-        if (run > 0)
-          fetch (run - 1);
+        fetch_late (run - 1);
         write_sums (to.dx, shared.x_terms, run);
         if (run % chunk_runs == 0 && threadIdx.x == 0)
           to.progress.post (scan.heads_per_group.quotient (

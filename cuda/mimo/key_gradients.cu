@@ -32,7 +32,7 @@ constexpr int operand_count = 2 * 2 * 4;
 #if SMX_HAS_TILES
 
 SMX_INLINE void
-add_heads (float2 (&sums)[operand_count][4], const KeyTerms *terms, int heads)
+add_heads (Block (&sums)[operand_count], const KeyTerms *terms, int heads)
 {
   Shared &shared = shared_memory<Shared> ();
   auto refill = [&] (int head, int stage) {
@@ -44,6 +44,9 @@ add_heads (float2 (&sums)[operand_count][4], const KeyTerms *terms, int heads)
   SMX_UNROLL
   for (int stage = 0; stage < stages - 1; stage++)
     refill (stage, stage);
+  /* A product with the identity adds in an eighth of the instructions.  */
+  int diagonal = (lane () >> 2) - own_column (0);
+  uint32_t ones = pack<T> (float (diagonal == 0), float (diagonal == 1));
   Slot slot;
 #pragma unroll 1
   for (int head = 0; head < heads; head++, slot = slot.next (stages))
@@ -53,9 +56,11 @@ add_heads (float2 (&sums)[operand_count][4], const KeyTerms *terms, int heads)
       shared.arrivals[slot.stage].await (slot.parity, true);
       SMX_UNROLL
       for (int own = 0; own < operand_count; own++)
-        add_pairs (sums[own],
-                   shared.terms[slot.stage]
-                       .operands[own / 8][own / 4 % 2][own % 4][threadIdx.x]);
+        add_product<T> (
+            sums[own].v,
+            shared.terms[slot.stage]
+                .operands[own / 8][own / 4 % 2][own % 4][threadIdx.x],
+            { ones, 0, 0, ones });
     }
 }
 
@@ -89,23 +94,28 @@ __launch_bounds__ (warpgroup_size, 2)
   const KeyTerms *terms = gradients.terms
                           + (first_run (scan.time, sequence) + run) * scan.H
                           + int64_t (group) * scan.heads_per_group;
-  float2 sums[operand_count][4] = {};
+  Block sums[operand_count] = {};
   add_heads (sums, terms, scan.heads_per_group);
   if (own_warp () >= scan.M)
     return;
   SMX_UNROLL
-  for (int own = 0; own < 4 * operand_count; own++)
+  for (int own = 0; own < 4; own++)
     {
-      int i = own % 4, step = own / 4 % 4, panel = own / 16 % 2;
-      const View &to = gradients.of_rank[own / 32][own_warp ()];
-      int64_t token = before + row_token (i % 2);
-      int column = own_column (2 * step + i / 2);
-      if (token >= sequence.length || column >= half)
+      int of_k = own / 2, h = own % 2;
+      const View &to = gradients.of_rank[of_k][own_warp ()];
+      int64_t token = before + row_token (h);
+      if (!to.data || token >= sequence.length)
         continue;
-      int64_t at = to.at (sequence.batch, sequence.start + token, group,
-                          panel * half + column);
-      to.set<T> (at, sums[own / 4][i].x);
-      to.set<T> (at + to.strides[3], sums[own / 4][i].y);
+      T *row = static_cast<T *> (to.data)
+               + to.at (sequence.batch, sequence.start + token, group);
+      SMX_UNROLL
+      for (int block = 0; block < 16; block++)
+        if (int panel = block / 8, j = block % 8; 8 * j < half)
+          {
+            const float *pair = sums[8 * of_k + block / 2].v[j % 2] + 2 * h;
+            T *first = row + (panel * half + own_column (j)) * to.strides[3];
+            first[0] = T (pair[0]), first[to.strides[3]] = T (pair[1]);
+          }
     }
 #endif
 }

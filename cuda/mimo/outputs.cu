@@ -227,7 +227,7 @@ struct Gate
   SMX_INLINE
   Gate (bool present, float z)
   {
-    float share = sigmoid (z);
+    float share = fast_sigmoid (z);
     value = choose (present, z * share, 1);
     slope = choose (present, share + z * share * (1 - share), 0);
   }

@@ -4,6 +4,7 @@
 #ifndef SMX_MIMO_PLACE_CUH
 #define SMX_MIMO_PLACE_CUH
 
+#include "cuda/common/activations.cuh"
 #include "cuda/mimo/plan.cuh"
 #include "cuda/tiles/block.cuh"
 
@@ -73,20 +74,6 @@ SMX_INLINE Value
 of_lane (Value value, int source)
 {
   return __shfl_sync (all_lanes, value, source);
-}
-
-/* Keeps the compiler from stepping an address for each tensor along with a
-   loop's COUNTER, which costs more registers than there are.  */
-SMX_INLINE int
-hidden (int counter)
-{
-  return of_lane (counter, 0);
-}
-
-SMX_INLINE float
-sigmoid (float x)
-{
-  return fast_reciprocal (1 + fast_exp2 (-log2_e * x));
 }
 
 SMX_INLINE void
@@ -199,9 +186,10 @@ struct Place
     for (int m = 0; m < ranks; m++)
       add_pairs (sums, terms.vector (run_size * m + token, column));
     auto packed = [&] (int i) { return pack<T> (sums[i].x, sums[i].y); };
-    if (has (run, token) && 8 * column < to.width)
-      *reinterpret_cast<uint4 *> (address (to, head, run, token, 8 * column))
-          = { packed (0), packed (1), packed (2), packed (3) };
+    write_if (
+        has (run, token) && 8 * column < to.width,
+        reinterpret_cast<uint4 *> (address (to, head, run, token, 8 * column)),
+        uint4{ packed (0), packed (1), packed (2), packed (3) });
   }
 
   /* Of a parameter [H,M,COLUMNS], for the warp's rank.  */

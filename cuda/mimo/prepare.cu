@@ -93,7 +93,7 @@ __global__ void __launch_bounds__ (32 * warps, 2)
       for (int token = 0; token < run_size; token++)
         {
           sum = sum
-                + phase_of ((sigmoid (2 * angles[token]) - 0.5F)
+                + phase_of ((fast_sigmoid (2 * angles[token]) - 0.5F)
                             * of_lane (rates.delta, token));
           turns[token] = sum.turns;
           finite += sum.flaw == 0;

@@ -31,18 +31,18 @@ find_rates (const Place &place, int run)
   float raw = dt + scan.dt_bias.read<T> (scan.dt_bias.at (place.head));
   if (!exists)
     return {};
-  float lambda = sigmoid (trap), rest = sigmoid (-trap);
+  float lambda = fast_sigmoid (trap), rest = fast_sigmoid (-trap);
   if (scan.activated)
     return { raw, lambda, rest, a, 1, 1, 0 };
   float rate = !scan.heavy_tail ? fast_softplus (a)
                : a >= 0         ? 1 + a
                                 : fast_reciprocal (1 - a);
-  float slope = !scan.heavy_tail ? sigmoid (a) : a >= 0 ? 1 : rate * rate;
+  float slope = !scan.heavy_tail ? fast_sigmoid (a) : a >= 0 ? 1 : rate * rate;
   if (rate < scan.a_floor)
     rate = scan.a_floor, slope = 0;
   float delta = fast_softplus (raw);
-  return { delta,         lambda,         rest, -rate * delta,
-           sigmoid (raw), -slope * delta, -rate };
+  return { delta,          lambda, rest, -rate * delta, fast_sigmoid (raw),
+           -slope * delta, -rate };
 }
 
 /* Each token's, with a lane for each pair.  */

@@ -120,7 +120,7 @@ write_angle (const Place &place, int run, int token, const View &to,
   if (!place.has (run, token) || lane () >= place.scan.R)
     return;
   /* 1 - tanh^2 would cancel.  */
-  float tail = sigmoid (
+  float tail = fast_sigmoid (
       -2 * fabsf (angle.get<T> (place.at (angle, run, token, lane ()))));
   to.set<T> (place.at (to, run, token, lane ()),
              4 * tail * (1 - tail) * d_speed);

@@ -24,7 +24,7 @@ template <int panels> struct alignas (1024) GradientStage
 
 template <int panels, int rotated> struct GradientLayout
 {
-  Tile keys[2][panels];
+  GradientKeys<panels, rotated> keys;
   RotaryGradients<panels, rotated> rotary;
   GateMaxima<gradient_threads> gate_maxima;
   Arrival arrivals[3];
@@ -38,6 +38,7 @@ struct SharedRoom
   /* Where Mamba-3 keeps the group's c and b.  At 0 they are the keys, which
      each item then fetches again.  */
   int raw_offset;
+  int spare_offset; /* of a tile on dx's way out, or 0 */
   int bytes;
 };
 
@@ -51,8 +52,13 @@ choose_room (const Shape &shape, int64_t limit)
     int one = int (sizeof (GradientLayout<panels (), rotated ()>)) - 2 * stage;
     for (int stages = rotated () > 0 ? 2 : 3; stages > 0; stages--)
       if (int bytes = one + (stages - 1) * stage; bytes + raw <= limit)
-        return SharedRoom{ stages, bytes, bytes + raw };
-    return SharedRoom{ 1, 0, one };
+        {
+          int end = bytes + raw, with_spare = end + int (sizeof (Tile));
+          return with_spare <= limit
+                     ? SharedRoom{ stages, bytes, end, with_spare }
+                     : SharedRoom{ stages, bytes, 0, end };
+        }
+    return SharedRoom{ 1, 0, 0, one };
   });
 }
 

@@ -28,6 +28,13 @@ struct GradientJob
     return task >= (scan.time.used_chunks () - first_chunk) * G;
   }
 
+  /* Where an item's sums go.  */
+  SMX_INLINE int64_t
+  record (const Chunk &chunk, int item) const
+  {
+    return scan.chunk_head (chunk.index, 0) * scan.slices + item;
+  }
+
   SMX_INLINE Chunk
   chunk_of (int task) const
   {

@@ -3,6 +3,7 @@ cuda_cuda_la_SOURCES += \
   cuda/ssd/decay_mask.cuh \
   cuda/ssd/gate.cuh \
   cuda/ssd/gradient_layout.cuh \
+  cuda/ssd/gradient_side.cuh \
   cuda/ssd/gradient_tasks.cuh \
   cuda/ssd/mamba2.cu \
   cuda/ssd/mamba3.cu \

@@ -1,4 +1,4 @@
-/* SSD's gradients inside a chunk, as in backward.cu, for Mamba-2 in bf16
+/* SSD's gradients inside a chunk, as in gradient_side.cuh, for Mamba-2 in bf16
    without a gate, from half of the saved states.  Chunks go in pairs, and only
    the state before a pair and the gradient of that after it are saved.  A
    chunk's block takes the one that it lacks through its partner chunk.
@@ -10,7 +10,7 @@
 
    A block owns one chunk of one group, and has three warpgroups.  The first
    applies L, with a row for each source u, and moves the tiles.  The others
-   take the products with the states, for the two sides of backward.cu.  */
+   take the products with the states, one for each side.  */
 
 #include "cuda/ssd/decay_mask.cuh"
 #include "cuda/ssd/gradient_tasks.cuh"
@@ -83,7 +83,7 @@ template <int panels> struct Task
   SMX_INLINE ChunkSums &
   sums_of (int item) const
   {
-    return job.out.sums[scan.chunk_head (chunk.index, 0) * scan.slices + item];
+    return job.out.sums[job.record (chunk, item)];
   }
 
   /* Lets all see an item's operands, and what they wrote for the last.  */
@@ -226,8 +226,7 @@ template <int panels> struct Masker : Task<panels>
   sum_skip_columns (Stage<panels> &stage, int item) const
   {
     ColumnDots dots = column_dots<T> (stage.values[0], stage.values[1]);
-    Skip &to
-        = job.out.skips[scan.chunk_head (chunk.index, 0) * scan.slices + item];
+    Skip &to = job.out.skips[job.record (chunk, item)];
     if (dots.holding)
       to.d[own_row (0)] = dots.same[0], to.d[own_row (1)] = dots.same[1];
   }

@@ -1,5 +1,5 @@
-/* The gradients of Mamba-3's rotary embedding, inside backward.cu: from those
-   of the rotated q and k to those of c, b, the biases and the phase.
+/* The gradients of Mamba-3's rotary embedding, inside gradient_side.cuh: from
+   those of the rotated q and k to those of c, b, the biases and the phase.
 
    A token's phase has the gradient cross (q, dq) + cross (k, dk).  That of
    its phase step is the sum of these from the token on, less cross (S', dS)
@@ -15,12 +15,23 @@
 namespace smx
 {
 
+/* One head's q and k, in shared memory.  */
+template <int panels, int rotated> struct GradientKeys
+{
+  Tile of[2][panels];
+  Tile cos_sin[rotated]; /* cosine and sine, in f16 */
+};
+
+template <int panels> struct GradientKeys<panels, 0>
+{
+  Tile of[2][panels];
+};
+
 /* In shared memory.  The first index is the side: 0 for q, 1 for k.  */
 template <int panels, int rotated> struct RotaryGradients
 {
   static constexpr int pairs = rotated * panel_pairs;
 
-  Tile cos_sin[rotated]; /* cosine and sine, in f16 */
   Rotary<panels, rotated> inputs;
   alignas (16) float d_phases[2][pairs][tile_size + 8]; /* padded for banks */
   float d_state_phases[4]
@@ -32,12 +43,12 @@ template <int panels, int rotated> struct RotaryGradients
      which may be KEYS.  */
   template <typename T, int threads>
   SMX_INLINE void
-  rotate_keys (Tile (&keys)[2][panels], Tile (&raw)[2][panels])
+  rotate_keys (GradientKeys<panels, rotated> &keys, Tile (&raw)[2][panels])
   {
     inputs.template apply<T, threads, 2> (
-        { keys[0], keys[1] }, { raw[0], raw[1] }, 0,
+        { keys.of[0], keys.of[1] }, { raw[0], raw[1] }, 0,
         [&] (int panel, int row, int column, const VectorRotation &by) {
-          pairs_of (cos_sin[panel], row, column)
+          pairs_of (keys.cos_sin[panel], row, column)
               = { { pack<f16> (by.at[0].x, by.at[0].y),
                     pack<f16> (by.at[1].x, by.at[1].y),
                     pack<f16> (by.at[2].x, by.at[2].y),
@@ -51,29 +62,34 @@ template <int panels, int rotated> struct RotaryGradients
   sum_state_phases (int panel, Tile &k, const Accumulator &gradient)
   {
     Fragment keys = load_fragment (k);
-    float sums[8] = {};
-    each_pair ([&] (int j, int h) {
-      sums[j] += cross (unpack<T> (keys.v[j][h]), gradient.v[j][2 * h],
-                        gradient.v[j][2 * h + 1]);
-    });
+    float sums[8];
+    SMX_UNROLL
+    for (int j = 0; j < 8; j++)
+      {
+        const float *d = gradient.v[j];
+        float2 upper = unpack<T> (keys.v[j][0]),
+               lower = unpack<T> (keys.v[j][1]);
+        sums[j] = cross (upper, d[0], d[1]) + cross (lower, d[2], d[3]);
+      }
     d_state_phases[own_warp ()][panel * panel_pairs + lane ()]
         = column_sums (sums);
   }
 
-  /* Rotates GRADIENT, that of the rotated KEY, back, and adds it to TOTAL.  */
+  /* Rotates GRADIENT, that of the side's rotated key, back, and adds it to
+   * TOTAL.  */
   template <typename T>
   SMX_INLINE void
-  rotate_back (int side, int panel, Tile &key, Accumulator &gradient,
-               Accumulator &total)
+  rotate_back (int side, int panel, GradientKeys<panels, rotated> &keys,
+               Accumulator &gradient, Accumulator &total)
   {
     if (panel < rotated)
       {
-        Fragment keys = load_fragment (key),
-                 by = load_fragment (cos_sin[panel]);
+        Fragment key = load_fragment (keys.of[side][panel]),
+                 by = load_fragment (keys.cos_sin[panel]);
         each_pair ([&] (int j, int h) {
           float *pair = &gradient.v[j][2 * h];
           d_phases[side][panel * panel_pairs + own_column (j) / 2][own_row (h)]
-              = cross (unpack<T> (keys.v[j][h]), pair[0], pair[1]);
+              = cross (unpack<T> (key.v[j][h]), pair[0], pair[1]);
           float2 back
               = rotate (pair[0], pair[1], unpack<f16> (by.v[j][h]), true);
           pair[0] = back.x, pair[1] = back.y;
@@ -82,9 +98,9 @@ template <int panels, int rotated> struct RotaryGradients
     SMX_UNROLL
     for (int element = 0; element < 2; element++)
       {
-        float sums[8] = {};
+        float sums[8];
         each_pair ([&] (int j, int h) {
-          sums[j] += gradient.v[j][2 * h + element];
+          sums[j] = gradient.v[j][element] + gradient.v[j][2 + element];
           total.v[j][2 * h + element] += gradient.v[j][2 * h + element];
         });
         biases[side][own_warp ()][panel * tile_size + 2 * lane () + element]

@@ -24,6 +24,7 @@
 #ifndef SMX_SSD_SCAN_CUH
 #define SMX_SSD_SCAN_CUH
 
+#include "cuda/common/activations.cuh"
 #include "cuda/common/copies.cuh"
 #include "cuda/tiles/block.cuh"
 #include "cuda/tiles/range.cuh"
@@ -218,12 +219,6 @@ SMX_INLINE Pairs &
 pairs_of (Tile &tile, int row, int column)
 {
   return reinterpret_cast<Pairs &> (tile.vector (row, column));
-}
-
-SMX_INLINE float
-fast_sigmoid (float x)
-{
-  return fast_reciprocal (1 + fast_exp2 (-log2_e * x));
 }
 
 /* (x, y) rotated by the angle whose cosine and sine are BY, or by its

@@ -77,14 +77,11 @@ struct Walk
 
 /* The segment that a block walks.  Heads vary fastest, so that blocks that run
    together find their q and k in the cache.  */
-struct OwnSegment
+struct OwnSegment : Segment
 {
-  Sequence sequence;
   int head, slice, group;
   int64_t walker; /* in [segments,H,slices] */
   bool reverse;
-  int first_chunk, chunks, step; /* in the order of the walk */
-  bool opens, closes;            /* its sequence, in that order */
   bool spare;
 
   SMX_INLINE
@@ -103,16 +100,8 @@ struct OwnSegment
                     .segment
               : walk.range.first_segment + position % walk.range.segments;
     walker = (int64_t (index) * scan.H + head) * scan.slices + slice;
-    sequence = scan.time.sequence_of_segment (index);
+    Segment::operator= (scan.time.segment (index, reverse));
     spare = !sequence.has_segment (index);
-    int ordinal = index - sequence.first_segment;
-    int before = ordinal * scan.time.segment_chunks;
-    chunks = min (scan.time.segment_chunks, sequence.chunks - before);
-    step = reverse ? -1 : 1;
-    first_chunk = sequence.first_chunk + before + (reverse ? chunks - 1 : 0);
-    bool earliest = ordinal == 0, latest = ordinal == sequence.segments - 1;
-    opens = reverse ? latest : earliest;
-    closes = reverse ? earliest : latest;
   }
 
   /* Of the slice; over 64 unless it is the last.  */
@@ -120,12 +109,6 @@ struct OwnSegment
   height (const Scan &scan) const
   {
     return scan.P - slice * tile_size;
-  }
-
-  SMX_INLINE Chunk
-  chunk (int walked) const
-  {
-    return sequence.chunk (first_chunk + step * walked);
   }
 };
 

@@ -88,18 +88,6 @@ fetch_tile (Tile &tile, Window from)
   fetch_panels<threads> (reinterpret_cast<Tile (&)[1]> (tile), from);
 }
 
-/* Into the L2 cache, by two warps.  */
-template <int panels>
-SMX_INLINE void
-prefetch_panels (Window from)
-{
-  int row = threadIdx.x % tile_size;
-  SMX_UNROLL
-  for (int column = 0; column < panels * tile_size; column += tile_size)
-    if (row < from.rows && column < from.columns)
-      prefetch_line (from.data + row * from.stride + column);
-}
-
 /* Any object that is a whole number of vectors.  */
 template <int threads, typename Object>
 SMX_INLINE void
@@ -116,6 +104,19 @@ fetch_object (Object &to, const void *from)
         copy_async (reinterpret_cast<uint4 *> (&to) + vector,
                     static_cast<const uint4 *> (from) + vector);
     }
+}
+
+/* Scratch that nothing will read again need not reach memory.  It starts on a
+   line.  */
+template <int threads, typename Object>
+SMX_INLINE void
+discard (const Object &scratch)
+{
+  constexpr int line = 128, lines = sizeof (Object) / line;
+  SMX_UNROLL
+  for (int first = 0; first < lines; first += threads)
+    if (int own = first + int (threadIdx.x); own < lines)
+      discard_line (reinterpret_cast<const char *> (&scratch) + own * line);
 }
 
 /* Copies run number RUN of 32 PASSES vectors, which this warp has written.  */

@@ -202,25 +202,34 @@ await_copy_groups ()
   asm volatile("cp.async.wait_group %0;" : : "n"(pending) : "memory");
 }
 
-/* As __syncthreads, for warps that reach it from different code.  */
+/* As __syncthreads, for warps that reach it from different code, which `bar'
+   does not allow.  */
 SMX_INLINE void
 role_barrier (int threads)
 {
-  asm volatile("bar.sync 1, %0;" : : "r"(threads) : "memory");
+  asm volatile("barrier.sync 1, %0;" : : "r"(threads) : "memory");
 }
 
 /* Barrier NUMBER opens once THREADS threads have come.  Those that only signal
    it go on at once.  __syncthreads has number 0, and role_barrier 1.  */
 SMX_INLINE void
-signal_barrier (int number, int threads)
+signal_barrier (int number, int threads, bool wanted = true)
 {
-  asm volatile("bar.arrive %0, %1;" : : "r"(number), "r"(threads) : "memory");
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; "
+               "@p barrier.arrive %0, %1; }"
+               :
+               : "r"(number), "r"(threads), "r"(int (wanted))
+               : "memory");
 }
 
 SMX_INLINE void
-await_barrier (int number, int threads)
+await_barrier (int number, int threads, bool wanted = true)
 {
-  asm volatile("bar.sync %0, %1;" : : "r"(number), "r"(threads) : "memory");
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; "
+               "@p barrier.sync %0, %1; }"
+               :
+               : "r"(number), "r"(threads), "r"(int (wanted))
+               : "memory");
 }
 
 SMX_INLINE void
@@ -242,6 +251,13 @@ prefetch_bulk ([[maybe_unused]] const void *global,
                :
                : "l"(global), "r"(bytes));
 #endif
+}
+
+/* Lets the L2 cache drop a line of 128 bytes unwritten.  */
+SMX_INLINE void
+discard_line (const void *global)
+{
+  asm volatile("discard.global.L2 [%0], 128;" : : "l"(global) : "memory");
 }
 
 /* These six are for kernels that overlap (common/overlap.cuh).  */

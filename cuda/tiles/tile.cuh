@@ -62,6 +62,13 @@ struct Fragment
   }
 };
 
+template <typename Object>
+SMX_INLINE Object &
+shared_at (int offset)
+{
+  return reinterpret_cast<Object &> ((&shared_memory<char> ())[offset]);
+}
+
 SMX_INLINE int
 lane ()
 {
@@ -84,6 +91,14 @@ SMX_INLINE int
 own_column (int j)
 {
   return 8 * j + 2 * (lane () & 3);
+}
+
+/* Keeps the compiler from working out ahead, and so from holding in registers,
+   all that follows from a loop's COUNTER.  A warp must agree on it.  */
+SMX_INLINE int
+hidden (int counter)
+{
+  return __shfl_sync (all_lanes, counter, 0);
 }
 
 /* Calls VISIT (j, h) for each of a thread's pairs.  */

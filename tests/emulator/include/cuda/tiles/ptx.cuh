@@ -115,15 +115,17 @@ role_barrier (int threads)
 }
 
 inline void
-signal_barrier (int number, int threads)
+signal_barrier (int number, int threads, bool wanted = true)
 {
-  emulator::named_barrier (number, threads, false);
+  if (wanted)
+    emulator::named_barrier (number, threads, false);
 }
 
 inline void
-await_barrier (int number, int threads)
+await_barrier (int number, int threads, bool wanted = true)
 {
-  emulator::named_barrier (number, threads, true);
+  if (wanted)
+    emulator::named_barrier (number, threads, true);
 }
 
 inline void
@@ -134,6 +136,13 @@ prefetch_line (const void * /* global */, bool /* wanted */ = true)
 inline void
 prefetch_bulk (const void * /* global */, uint32_t /* bytes */)
 {
+}
+
+/* Whoever read the line afterwards would find NaN.  */
+inline void
+discard_line (const void *global)
+{
+  memset (const_cast<void *> (global), 0xff, 128);
 }
 
 /* Kernels run in turn, and so do blocks.  */
