@@ -267,6 +267,13 @@ template <int panels, bool has_spare_registers> struct ChunkStep
     store_transposed (values, merged);
   }
 
+  SMX_INLINE void
+  hand_over (const Accumulator &result) const
+  {
+    store_transposed (values, narrow<bf16> (result));
+    proxy_fence ();
+  }
+
   /* The corrections use mma.sync, since wgmma in a branch would cost every
      chunk registers.  */
   template <bool with_outputs>
@@ -314,11 +321,10 @@ template <int panels, bool has_spare_registers> struct ChunkStep
     if constexpr (with_outputs)
       {
         await_products<1> (y);
-        store_transposed (values, narrow<bf16> (y));
+        hand_over (y);
       }
-    else
-      store_transposed (values, narrow<bf16> (w));
-    proxy_fence ();
+    else if (saved.states)
+      hand_over (w);
     await_products<0> (state);
     if (__builtin_expect (ill_conditioned, 0))
       {
@@ -368,10 +374,10 @@ template <int panels, bool has_spare_registers> struct ChunkStep
     begin_products (keyed.parts);
     add_to_state (keyed, tiles.k);
 
-    store_transposed (values, narrow<bf16> (dr));
+    if (saved.states)
+      hand_over (dr);
     if (parts > 1 && saved.low_rows)
       write_image<true> (*saved.low_rows, split<bf16> (dr).low);
-    proxy_fence ();
     await_products<0> (state);
   }
 };

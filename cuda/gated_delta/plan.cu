@@ -25,7 +25,9 @@ int64_t
 Plan::choose_segment_chunks () const
 {
   constexpr int64_t least_segments = 5, least_chunks = 4;
-  constexpr double summary_step = 1.6, chain_step = 2.5, start_time = 4;
+  constexpr double summary_step = 1.45, chain_step = 2.5, start_time = 4;
+  /* A step in reverse takes so many times as long.  */
+  double slowest = call->grads ? 1.45 : 1;
   ChunkCounts counts = count_chunks ();
   int64_t all = cuda->multiprocessors, ways = call->grads ? 2 : 1;
   int64_t width = can_pair () ? 2 : 1;
@@ -43,7 +45,7 @@ Plan::choose_segment_chunks () const
     int64_t chunks = smx_ceil_div (counts.longest, segments);
     int64_t cut = smx_ceil_div (counts.all, chunks);
     auto pass = [&] (int64_t count, double step) {
-      return double (smx_ceil_div (count, all))
+      return std::max (double (smx_ceil_div (count, all)), slowest)
              * (double (chunks) * step + start_time);
     };
     int64_t summaries

@@ -71,17 +71,18 @@ struct OwnSegment : Segment
 {
   int index, head, first_slice;
 
-  /* Heads vary fastest, so that a group's q and k are found in the cache.  */
+  /* The reverse direction is slower, and goes first.  Heads vary fastest, so
+     that a group's q and k are found in the cache.  */
   SMX_INLINE
   OwnSegment (const Job &job, int consumers)
   {
     const Scan &scan = job.scan;
-    int forward = scan.H * job.blocks_per_head[0];
-    int both = forward + scan.H * job.blocks_per_head[1];
-    int own = blockIdx.x % both;
-    bool reverse = own >= forward;
-    own -= reverse ? forward : 0;
-    index = blockIdx.x / both;
+    int own = blockIdx.x;
+    int in_reverse = scan.time.segments * scan.H * job.blocks_per_head[1];
+    bool reverse = own < in_reverse;
+    own -= reverse ? 0 : in_reverse;
+    index = own / (scan.H * job.blocks_per_head[reverse]);
+    own %= scan.H * job.blocks_per_head[reverse];
     head = own / job.blocks_per_head[reverse];
     first_slice = own % job.blocks_per_head[reverse] * consumers;
     Segment::operator= (scan.time.segment (index, reverse));
