@@ -40,33 +40,39 @@ template <int side> struct Chain
            + (reverse ? sequence.segments - 1 - done : done);
   }
 
-  /* Calls VISIT (element, its index in the ends, whether it exists).  */
+  /* Calls VISIT (two elements, their place in the ends, how many of their row
+     exist from there on).  */
   template <typename Visit>
   SMX_INLINE void
-  each_element (Block (&blocks)[row_blocks], int done, Visit visit) const
+  each_own_pair (Block (&blocks)[row_blocks], int done, Visit visit) const
   {
+    const View &ends = of.ends[reverse];
     int row = first_row + (lane () >> 2), column = own_column (2 * warp);
-    int64_t first = of.ends[reverse].at (segment (done), head, row, column);
+    float *first = static_cast<float *> (ends.data)
+                   + ends.at (segment (done), head, row, column);
     SMX_UNROLL
-    for (int block = 0; block < row_blocks; block++)
-      each_in_block ([&] (int h, int i) {
-        int down = block_size * block + 8 * h, along = i / 2 * 8 + i % 2;
-        visit (blocks[block].at (h, i), first + (down * of.K + along),
-               row + down < of.V && column + along < of.K);
-      });
+    for (int own = 0; own < 4 * row_blocks; own++)
+      {
+        int block = own / 4, h = own / 2 % 2, j = own % 2;
+        int down = block_size * block + 8 * h;
+        visit (blocks[block].v[j] + 2 * h,
+               reinterpret_cast<uint2 *> (first + down * int (ends.strides[2])
+                                          + 8 * j),
+               row + down < of.V ? of.K - column - 8 * j : 0);
+      }
   }
 
   /* A head's first block takes all that the chain reads into the cache.  */
   SMX_INLINE void
   prefetch () const
   {
-    int64_t entries = int64_t (of.V) * of.K;
+    int64_t entries = of.ends[reverse].strides[1];
     for (int done = 1 + lane ();
          done < sequence.segments - 1 && first_row == 0; done += 32)
       {
         prefetch_bulk (of.column (reverse, segment (done), head, warp),
                        side * sizeof (TransitionBlock));
-        if (warp == 0 && entries % 4 == 0)
+        if (warp == 0)
           prefetch_bulk (static_cast<float *> (of.ends[reverse].data)
                              + of.ends[reverse].at (segment (done), head),
                          uint32_t (entries * sizeof (float)));
@@ -115,18 +121,17 @@ template <int side> struct Chain
   SMX_INLINE void
   run ()
   {
-    auto *ends = static_cast<float *> (of.ends[reverse].data);
     prefetch ();
     fetch (1, 0);
 #pragma unroll 1
     for (int done = 0; done < sequence.segments - 1; done++)
       {
         Block added[row_blocks], sums[row_blocks] = {};
-        each_element (
-            added, done, [&] (float &element, int64_t at, bool exists) {
-              element = __uint_as_float (
-                  read_if (exists, reinterpret_cast<uint32_t *> (ends + at)));
-            });
+        each_own_pair (added, done, [] (float *pair, uint2 *at, int left) {
+          uint2 bits = read_if (left > 0, at);
+          pair[0] = __uint_as_float (bits.x);
+          pair[1] = __uint_as_float (left > 1 ? bits.y : 0);
+        });
         if (done > 0)
           multiply (sums, done);
         SMX_UNROLL
@@ -139,11 +144,11 @@ template <int side> struct Chain
             TransitionBlock &to = rows[1 - done % 2][warp][block];
             to.high[lane ()] = high, to.low[lane ()] = low;
           }
-        each_element (sums, done,
-                      [&] (float element, int64_t at, bool exists) {
-                        if (exists)
-                          ends[at] = element;
-                      });
+        each_own_pair (sums, done, [] (float *pair, uint2 *at, int left) {
+          write_if (
+              left > 0, at,
+              uint2{ __float_as_uint (pair[0]), __float_as_uint (pair[1]) });
+        });
         __syncthreads ();
       }
   }
@@ -177,12 +182,13 @@ take_transitions (Planner &plan, const smx_sizes &sizes, const Timeline &time,
                   int panels, int directions)
 {
   int64_t H = sizes.H, K = sizes.K, V = sizes.V, heads = time.segments * H;
+  int64_t row = smx_round_up (K, 4); /* whole vectors */
   Transitions taken
       = { time, int (H), int (K), int (V), panels, directions, {}, {} };
   for (int way = 0; way < directions; way++)
     {
-      taken.ends[way] = { plan.take<float> (heads * V * K),
-                          { H * V * K, V * K, K, 1 },
+      taken.ends[way] = { plan.take<float> (heads * V * row),
+                          { H * V * row, V * row, row, 1 },
                           false };
       taken.blocks[way]
           = plan.take<TransitionBlock> (heads * 16 * panels * panels);

@@ -282,7 +282,7 @@ template <int panels, bool has_spare_registers> struct ChunkStep
   {
     Fragment rounded[batch];
     Accumulator residual, y, w;
-    Columns key = factors.key, query = factors.query, write = factors.write;
+    Columns key = factors.key;
     Fragment v;
     if (has_spare_registers)
       v = load_transposed (values);
@@ -293,12 +293,9 @@ template <int panels, bool has_spare_registers> struct ChunkStep
     add_key_terms (residual, key, v);
     Split<Fragment> r = { narrow<bf16> (residual), {} };
     if (__builtin_expect (ill_conditioned, 0))
-      {
-        r.low = low_residual (residual, r.high);
-        /* Reading these again lends their registers to that.  */
-        query = factors.query, write = factors.write;
-      }
+      r.low = low_residual (residual, r.high);
 
+    Columns query = factors.query, write = factors.write;
     float decay = factors.decay;
     begin_products (r.high);
     multiply<bf16> (w, r.high, tiles.t, false);

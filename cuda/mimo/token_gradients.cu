@@ -128,10 +128,10 @@ write_angle (const Place &place, int run, int token, const View &to,
 
 #endif
 
-__global__ void __launch_bounds__ (32 * warps, 3)
+template <bool shares_angles>
+__global__ void __launch_bounds__ (32 * warps, shares_angles ? 4 : 3)
     mimo_token_gradients (const __grid_constant__ Scan scan,
-                          const __grid_constant__ Backward to,
-                          bool shares_angles)
+                          const __grid_constant__ Backward to)
 {
 #if SMX_HAS_TILES
   int warp = warp_in_block ();
@@ -144,6 +144,9 @@ __global__ void __launch_bounds__ (32 * warps, 3)
     {
       Place place (scan, sequence, head);
       RunGradients &given = shared.given[warp][turn];
+      /* Loads return in order, so these go before the next head's.  */
+      float2 later = run < place.runs ? read_later (place, run, to) : float2{};
+      Rates rates = find_rates (place, run);
       __syncwarp ();
       fetch_given (shared.given[warp][1 - turn],
                    Place (scan, sequence, head + warps), run, to);
@@ -157,8 +160,6 @@ __global__ void __launch_bounds__ (32 * warps, 3)
               for (int token = 0; token < run_size; token++)
                 speeds[token] = tanhf (speeds[token]), d_speeds[token] = 0;
             }
-          float2 later = read_later (place, run, to);
-          Rates rates = find_rates (place, run);
           await_copy_groups<1> ();
           __syncwarp ();
           d_dt = write_scalars (
@@ -193,8 +194,10 @@ __global__ void __launch_bounds__ (32 * warps, 3)
 void
 Plan::find_token_gradients (const Backward &backward)
 {
-  launch (mimo_token_gradients, int64_t (scan.time.chunks) * chunk_runs,
-          32 * warps, sizeof (Shared), scan, backward, args.angle.rank == 3);
+  launch (args.angle.rank == 3 ? mimo_token_gradients<true>
+                               : mimo_token_gradients<false>,
+          int64_t (scan.time.chunks) * chunk_runs, 32 * warps, sizeof (Shared),
+          scan, backward);
 }
 
 }

@@ -30,19 +30,6 @@ static const struct smx_sizes paired[] = {
 };
 
 /* Whether the device has tensor cores for a head of the usual size.  */
-static bool
-has_tensor_cores (seqmix_context *context)
-{
-  struct trial_problem problem
-      = typical_problem (&smx_mamba2_scan_operator, SEQMIX_BF16, true, 1, 2);
-  struct trial trial;
-  start_trial (&trial, context, &problem);
-  require_trial (&trial, trial_run (&trial));
-  bool has = strcmp (trial.forward_path, "tensor-core") == 0;
-  trial_destroy (&trial);
-  return has;
-}
-
 static void
 check_on_tensor_cores (struct tally *tally, seqmix_context *context,
                        const struct trial_problem *problem)
@@ -102,7 +89,7 @@ check_pairs (struct tally *tally, seqmix_context *context)
 static void
 test_device (seqmix_context *context, const seqmix_device_info *device)
 {
-  if (!has_tensor_cores (context))
+  if (!has_tensor_path (device))
     {
       tap_skip (device->name, "it has no tensor cores");
       return;
