@@ -69,6 +69,13 @@ is_tiled_mimo (const struct trial_problem *problem, bool backward)
          && sizes->P * sizes->N >= 256;
 }
 
+bool
+has_lone_rate (const struct trial_problem *problem)
+{
+  return problem->dtype == SEQMIX_BF16 && problem->sizes.H == 1
+         && problem->tensors[trial_index (problem->op, "a_log")].present;
+}
+
 /* Whether the sizes of a head suit the tensor-core kernels.  */
 static bool
 is_tiled (const struct trial_problem *problem, bool backward)
@@ -77,12 +84,8 @@ is_tiled (const struct trial_problem *problem, bool backward)
   if (problem->op->id == SMX_MIMO_SCAN)
     return is_tiled_mimo (problem, backward);
   if (has_delta_rule (problem->op))
-    {
-      bool has_lone_rate
-          = backward && problem->dtype == SEQMIX_BF16 && sizes->H == 1
-            && problem->tensors[trial_index (problem->op, "a_log")].present;
-      return !has_lone_rate && sizes->K <= 256 && sizes->K * sizes->V >= 256;
-    }
+    return !(backward && has_lone_rate (problem)) && sizes->K <= 256
+           && sizes->K * sizes->V >= 256;
   return sizes->N <= 256 && sizes->P * sizes->N >= 256;
 }
 

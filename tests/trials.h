@@ -120,6 +120,8 @@ void set_results (struct trial *trial, double value);
 bool results_are_nan (struct trial *trial);
 
 bool has_tensor_path (const seqmix_device_info *device);
+/* Of a delta rule, whose backward pass then avoids that path.  */
+bool has_lone_rate (const struct trial_problem *problem);
 /* Whether the portable kernels have matrix units there, and whether the scans
    take them in DTYPE.  */
 bool has_mma (const seqmix_device_info *device);

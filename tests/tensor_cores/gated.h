@@ -32,7 +32,8 @@ finish_gated (struct tally *tally, struct trial *trial,
   bool passed = trial_check (trial);
   if (!strstr (device->description, "(sm_7"))
     passed &= (took_step (trial) || on_tensor_cores (trial->forward_path))
-              && on_tensor_cores (trial->backward_path);
+              && (on_tensor_cores (trial->backward_path)
+                  || has_lone_rate (&trial->problem));
   finish_trial (tally, trial, passed);
 }
 
