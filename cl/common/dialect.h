@@ -24,8 +24,9 @@
    (programmatic dependent launch).  So the build starts each with
    AWAIT_AT_START, except a KERNEL_PREFETCHING.  There every work-item must
    call AWAIT_EARLIER_KERNELS itself, and until then may only PREFETCH global
-   memory.  Such a kernel must not use RESTRICT.  If its file defines
-   RESIDENT_GROUPS, ptxas leaves registers for that many of the largest groups.
+   memory, or read what it is told that the kernel before does not write.  Such
+   a kernel must not use RESTRICT.  If its file defines RESIDENT_GROUPS, ptxas
+   leaves registers for that many of the largest groups.
  */
 
 #ifndef SMX_CL_COMMON_DIALECT_H

@@ -100,6 +100,24 @@ sum_lanes (LOCAL const real *totals)
   return sum;
 }
 
+/* How many of a row's entries from column K a work-item has.  */
+FUNCTION int
+left_from (struct smx_gemv_params p, int64_t k)
+{
+  return k >= p.K ? 0 : p.K - k > VECTOR_WIDTH ? VECTOR_WIDTH : (int)(p.K - k);
+}
+
+FUNCTION void
+load_rows (struct raw_vector *held, struct smx_gemv_params p,
+           GLOBAL const element *weight, int64_t top, int rows, int64_t k)
+{
+  UNROLL
+  for (int i = 0; i < ROWS; i++)
+    held[i]
+        = load_vector (weight, AT2 (p.weight, top + i, k), p.weight.stride[1],
+                       i < rows ? left_from (p, k) : 0);
+}
+
 KERNEL_PREFETCHING (gemv)
 (GLOBAL const element *weight, GLOBAL const void *x, GLOBAL const element *z,
  GLOBAL const real *norm_weight, GLOBAL const real *bias, GLOBAL void *y,
@@ -114,13 +132,16 @@ KERNEL_PREFETCHING (gemv)
   int rows = p.V - top < ROWS ? (int)(p.V - top) : ROWS;
   int64_t own = LOCAL_ID * VECTOR_WIDTH, start = 0;
   int64_t round_width = LOCAL_SIZE * VECTOR_WIDTH;
+  struct raw_vector held[ROWS];
+  if (p.weight_is_settled)
+    load_rows (held, p, weight, top, rows, own);
   for (int64_t k = own; k < p.K; k += round_width)
     {
       if (p.norm_weight.dtype && top == 0)
         PREFETCH (norm_weight + AT1 (p.norm_weight, k));
       UNROLL
       for (int i = 0; i < ROWS; i++)
-        if (i < rows)
+        if (i < rows && (k > own || !p.weight_is_settled))
           PREFETCH (weight + AT2 (p.weight, top + i, k));
     }
   AWAIT_EARLIER_KERNELS ();
@@ -136,14 +157,9 @@ KERNEL_PREFETCHING (gemv)
   do
     {
       int64_t k = start + own;
-      int left = k >= p.K                 ? 0
-                 : p.K - k > VECTOR_WIDTH ? VECTOR_WIDTH
-                                          : (int)(p.K - k);
-      struct raw_vector held[ROWS];
-      UNROLL
-      for (int i = 0; i < ROWS; i++)
-        held[i] = load_vector (weight, AT2 (p.weight, top + i, k),
-                               p.weight.stride[1], i < rows ? left : 0);
+      int left = left_from (p, k);
+      if (start > 0 || !p.weight_is_settled)
+        load_rows (held, p, weight, top, rows, k);
       int t = 0;
       do
         {

@@ -47,7 +47,7 @@ struct smx_gemv_params
 {
   struct smx_view weight, bias, x, z, norm_weight, y, tail;
   int64_t M, N, V, K, token_blocks;
-  int64_t accumulate, gate_first;
+  int64_t accumulate, gate_first, weight_is_settled;
   smx_real_bits eps, inverse_width;
 };
 

@@ -382,12 +382,13 @@ KERNEL_PREFETCHING (delta_step)
     return;
   int width = WIDTH * at.lanes, band = (int)at.split * width;
   bool has_rows = at.row_block < at.row_blocks;
-  prefetch_patch (state_in, own_patch (p, p.state_in, at, at.slot, band),
-                  ROWS);
+  struct patch first = own_patch (p, p.state_in, at, at.slot, band);
+  prefetch_patch (state_in, first, ROWS);
   prefetch_channel (p, from, at, LOCAL_ID);
   AWAIT_EARLIER_KERNELS ();
 
   struct held state[ROWS];
+  load_patch (state, state_in, first, ROWS);
   do
     {
       FORGET (at.head);
@@ -395,9 +396,6 @@ KERNEL_PREFETCHING (delta_step)
       struct channel_inputs given = fetch_channel (p, from, at, LOCAL_ID);
       struct head_inputs head = fetch_head (p, from, at);
       fetched value = fetch_value (p, v, at, band + LOCAL_ID);
-      if (at.token == 0)
-        load_patch (state, state_in,
-                    own_patch (p, p.state_in, at, at.slot, band), ROWS);
       stage_channels (&stage, p, from, at, head, given);
       BARRIER ();
       if (has_rows)
@@ -424,9 +422,6 @@ KERNEL_PREFETCHING (delta_step)
               finish_column (&stage, at, own, factors, dots[Q_KAPPA],
                              value_of (value, TYPE)));
         }
-      /* Every band starts from the old variance.  */
-      update_variance (&stage, p, at, factors, slots,
-                       band + width >= p.V ? variance_out : 0);
       BARRIER ();
       if (has_rows)
         update_state (state, at, &stage);
@@ -438,9 +433,15 @@ KERNEL_PREFETCHING (delta_step)
             store_patch (state, state_out,
                          own_patch (p, p.state_out, at, slot, band), ROWS);
         }
+      /* Every band starts from the old variance.  */
+      update_variance (&stage, p, at, factors, slots,
+                       band + width >= p.V ? variance_out : 0);
       BARRIER ();
       at.token = is_last ? 0 : at.token + 1;
       band += is_last ? p.splits * width : 0;
+      if (is_last && band < p.V)
+        load_patch (state, state_in,
+                    own_patch (p, p.state_in, at, at.slot, band), ROWS);
     }
   while (band < p.V);
 }

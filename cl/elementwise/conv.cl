@@ -122,7 +122,13 @@ KERNEL_PREFETCHING (conv_step)
   if (slot < 0)
     return;
 
-  element next = *x;
+  element coming[SMX_STEP_TOKENS] = { *x };
+  if (T > 1)
+    {
+      UNROLL
+      for (int t = 1; t < SMX_STEP_TOKENS; t++)
+        coming[t] = t < T ? x[t * p.x.stride[1]] : (element)0;
+    }
   real taps[WINDOW], inputs[WINDOW];
   real start = p.bias.dtype ? bias[AT1 (p.bias, c)] : 0;
   UNROLL
@@ -133,14 +139,15 @@ KERNEL_PREFETCHING (conv_step)
                       ? history[AT3 (p.history_in, slot, i - missing, c)]
                       : 0;
     }
+  NO_UNROLL
   for (int t = 0; t < T; t++, y += p.y.stride[1])
     {
       int marked = snapshot_slot (snapshots, p.slots, s, t);
       real sum = start;
-      inputs[WINDOW - 1] = widen (next);
-      x += p.x.stride[1];
-      if (t + 1 < T)
-        next = *x;
+      inputs[WINDOW - 1] = widen (coming[0]);
+      UNROLL
+      for (int i = 1; i < SMX_STEP_TOKENS; i++)
+        coming[i - 1] = coming[i];
       UNROLL
       for (int i = 0; i < WINDOW; i++)
         {

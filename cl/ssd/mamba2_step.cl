@@ -7,7 +7,7 @@
    needs none of them, so that their waits overlap.  */
 
 #define VARIANTS 4
-#define RESIDENT_GROUPS (VARIANT >= SMX_BF16_STATE ? 3 : 4)
+#define RESIDENT_GROUPS (VARIANT >= SMX_BF16_STATE ? 2 : 4)
 #define ROWS SMX_MAMBA2_STEP_ROWS (VARIANT)
 #define HEIGHT SMX_MAMBA2_STEP_HEIGHT (THREADS, ROWS)
 #define ITEMS SMX_MAMBA2_STEP_ITEMS (THREADS)

@@ -39,6 +39,14 @@ struct tensors
 #define SMALL_STATE(name, slot, i)                                            \
   (from.name ? from.name + AT3 (p.name, (uint32_t)(slot), at.head, i) : 0)
 
+/* In a tensor of DTYPE, the call's type or the wide one.  */
+FUNCTION GLOBAL const void *
+either_entry (GLOBAL const void *data, int64_t dtype, int64_t index)
+{
+  int size = dtype == TYPE ? sizeof (element) : sizeof (real);
+  return (GLOBAL const char *)data + index * size;
+}
+
 FUNCTION void
 prefetch_present (GLOBAL const void *entry)
 {
@@ -64,21 +72,35 @@ struct pair_values
   real b_bias[2], c_bias[2], last_k[2], phase;
 };
 
+/* With WAITS, this and fetch_row find their addresses while earlier kernels
+   run.  */
 FUNCTION struct pair_inputs
 fetch_pair (struct smx_mamba3_step_params p, struct tensors from,
-            struct place at, uint32_t t, uint32_t column)
+            struct place at, uint32_t t, uint32_t column, bool waits)
 {
-  struct pair_inputs given = { { 0 } };
-  if ((int)column / 2 < p.R)
-    {
-      given.dt
-          = fetch_bits (from.dt, p.dt_type, AT3 (p.dt, at.batch, t, at.head));
-      given.angle
-          = fetch_bits (from.angle, p.angle.dtype,
-                        AT4 (p.angle, at.batch, t, at.head, column / 2));
-    }
   GLOBAL const element *b = from.b + AT4 (p.b, at.batch, t, at.group, column);
   GLOBAL const element *c = from.c + AT4 (p.c, at.batch, t, at.group, column);
+  GLOBAL const void *dt
+      = either_entry (from.dt, p.dt_type, AT3 (p.dt, at.batch, t, at.head));
+  GLOBAL const void *angle
+      = either_entry (from.angle, p.angle.dtype,
+                      AT4 (p.angle, at.batch, t, at.head, column / 2));
+  bool rotates = (int)column / 2 < p.R;
+  if (waits)
+    {
+      PREFETCH (b);
+      PREFETCH (c);
+      PREFETCH (dt);
+      if (rotates)
+        PREFETCH (angle);
+      AWAIT_EARLIER_KERNELS ();
+    }
+  struct pair_inputs given = { { 0 } };
+  if (rotates)
+    {
+      given.dt = fetch_bits (dt, p.dt_type, 0);
+      given.angle = fetch_bits (angle, p.angle.dtype, 0);
+    }
   UNROLL
   for (int i = 0; i < 2; i++)
     if ((int)column + i < p.shape.N)
@@ -89,10 +111,10 @@ fetch_pair (struct smx_mamba3_step_params p, struct tensors from,
   return given;
 }
 
-/* It finds its addresses while earlier kernels run.  */
+/* *FIRST gets the first token's inputs.  */
 FUNCTION struct pair_values
 await_pair (struct smx_mamba3_step_params p, struct tensors from,
-            struct place at, uint32_t column)
+            struct place at, uint32_t column, struct pair_inputs *first)
 {
   GLOBAL const real *b_bias = PARAMETER (b_bias, column);
   GLOBAL const real *c_bias = PARAMETER (c_bias, column);
@@ -104,7 +126,7 @@ await_pair (struct smx_mamba3_step_params p, struct tensors from,
   prefetch_present (c_bias);
   prefetch_present (last_k);
   prefetch_present (phase);
-  AWAIT_EARLIER_KERNELS ();
+  *first = fetch_pair (p, from, at, 0, column, true);
 
   struct pair_values values = { { 0 } };
   values.phase = real_or_zero (phase, 0);
@@ -143,8 +165,9 @@ store_pair (struct smx_mamba3_step_params p, struct tensors from,
     last_k[p.last_k_out.stride[2]] = k.y;
 }
 
-/* Every token's k and q, rotated by its phase.  GIVEN is of the first.  */
-FUNCTION void
+/* Every token's k and q, rotated by its phase.  GIVEN is of the first. Returns
+ * the last phase.  */
+FUNCTION real
 stage_pairs (LOCAL real *keys, struct smx_mamba3_step_params p,
              struct tensors from, struct place at, uint32_t column,
              struct pair_values values, struct pair_inputs given, real dt_bias)
@@ -164,7 +187,7 @@ stage_pairs (LOCAL real *keys, struct smx_mamba3_step_params p,
       real raw = value_of (given.dt, p.dt_type) + dt_bias;
       real angle = value_of (given.angle, p.angle.dtype);
       if (t + 1 < p.shape.slots.tokens)
-        given = fetch_pair (p, from, at, t + 1, column);
+        given = fetch_pair (p, from, at, t + 1, column, false);
       if ((int)column / 2 < p.R)
         {
           real delta = p.activation.activated ? raw : softplus (raw);
@@ -180,7 +203,7 @@ stage_pairs (LOCAL real *keys, struct smx_mamba3_step_params p,
       store_pair (p, from, at, marked_slot (p.shape, at, from.snapshots, t),
                   column, values.phase, k);
     }
-  store_pair (p, from, at, at.slot, column, values.phase, k);
+  return values.phase;
 }
 
 /* The same for a row.  */
@@ -197,28 +220,40 @@ struct row_values
 
 FUNCTION struct row_inputs
 fetch_row (struct smx_mamba3_step_params p, struct tensors from,
-           struct place at, uint32_t t, uint32_t row)
+           struct place at, uint32_t t, uint32_t row, bool waits)
 {
+  GLOBAL const element *x = from.x + AT4 (p.x, at.batch, t, at.head, row);
+  GLOBAL const element *z = from.z + AT4 (p.z, at.batch, t, at.head, row);
+  GLOBAL const void *dt
+      = either_entry (from.dt, p.dt_type, AT3 (p.dt, at.batch, t, at.head));
+  GLOBAL const void *a
+      = either_entry (from.a, p.a_type, AT3 (p.a, at.batch, t, at.head));
+  GLOBAL const void *trap = either_entry (from.trap, p.trap_type,
+                                          AT3 (p.trap, at.batch, t, at.head));
+  if (waits)
+    {
+      PREFETCH (x);
+      prefetch_present (z);
+      PREFETCH (dt);
+      PREFETCH (a);
+      PREFETCH (trap);
+      AWAIT_EARLIER_KERNELS ();
+    }
   struct row_inputs given
-      = { from.x[AT4 (p.x, at.batch, t, at.head, row)], 0,
-          fetch_bits (from.dt, p.dt_type, AT3 (p.dt, at.batch, t, at.head)),
-          fetch_bits (from.a, p.a_type, AT3 (p.a, at.batch, t, at.head)),
-          fetch_bits (from.trap, p.trap_type,
-                      AT3 (p.trap, at.batch, t, at.head)) };
-  if (from.z)
-    given.z = from.z[AT4 (p.z, at.batch, t, at.head, row)];
+      = { *x, from.z ? *z : (element)0, fetch_bits (dt, p.dt_type, 0),
+          fetch_bits (a, p.a_type, 0), fetch_bits (trap, p.trap_type, 0) };
   return given;
 }
 
 FUNCTION struct row_values
 await_row (struct smx_mamba3_step_params p, struct tensors from,
-           struct place at, uint32_t row)
+           struct place at, uint32_t row, struct row_inputs *first)
 {
   GLOBAL const real *last_x = SMALL_STATE (last_x_in, at.slot, row);
   GLOBAL const real *d = PARAMETER (d, row);
   prefetch_present (last_x);
   prefetch_present (d);
-  AWAIT_EARLIER_KERNELS ();
+  *first = fetch_row (p, from, at, 0, row, true);
   struct row_values values = { real_or_zero (last_x, 0), real_or_zero (d, 0) };
   return values;
 }
@@ -231,8 +266,8 @@ store_last_x (struct smx_mamba3_step_params p, struct tensors from,
     from.last_x_out[AT3 (p.last_x_out, (uint32_t)slot, at.head, row)] = x;
 }
 
-/* OWN counts from the tile's top.  */
-FUNCTION void
+/* OWN counts from the tile's top.  Returns the last x.  */
+FUNCTION real
 stage_rows (LOCAL struct stage *stage, struct smx_mamba3_step_params p,
             struct tensors from, struct place at, int own,
             struct row_values values, struct row_inputs given, real dt_bias)
@@ -248,7 +283,7 @@ stage_rows (LOCAL struct stage *stage, struct smx_mamba3_step_params p,
       real trap = value_of (given.trap, p.trap_type);
       real x = value_of (given.x, TYPE), z = value_of (given.z, TYPE);
       if (t + 1 < p.shape.slots.tokens)
-        given = fetch_row (p, from, at, t + 1, row);
+        given = fetch_row (p, from, at, t + 1, row, false);
       real delta = p.activation.activated ? raw : quick_softplus (raw);
       real heavy_tail = a >= 0 ? 1 + a : quick_inverse (1 - a);
       real rate
@@ -266,7 +301,7 @@ stage_rows (LOCAL struct stage *stage, struct smx_mamba3_step_params p,
       store_last_x (p, from, at, marked_slot (p.shape, at, from.snapshots, t),
                     row, x);
     }
-  store_last_x (p, from, at, at.slot, row, values.last_x);
+  return values.last_x;
 }
 
 FUNCTION void
@@ -323,28 +358,35 @@ KERNEL_PREFETCHING (mamba3_step)
       struct row_values row_values = { 0, 0 };
       struct row_inputs row_given = { 0 };
       if (has_pair && column < p.shape.N && has_slot (at))
-        {
-          pair_values = await_pair (p, from, at, column);
-          pair_given = fetch_pair (p, from, at, 0, column);
-        }
+        pair_values = await_pair (p, from, at, column, &pair_given);
       if (has_row)
-        {
-          row_values = await_row (p, from, at, at.top + own);
-          row_given = fetch_row (p, from, at, 0, at.top + own);
-        }
+        row_values = await_row (p, from, at, at.top + own, &row_given);
       AWAIT_EARLIER_KERNELS ();
       real bias = real_or_zero (dt_bias, 0);
       struct held state[ROWS];
       load_patch (state, state_in, patch, ROWS);
 
+      real phase = 0, last_x = 0;
       if (has_pair)
-        stage_pairs (stage.keys, p, from, at, column, pair_values, pair_given,
-                     bias);
+        phase = stage_pairs (stage.keys, p, from, at, column, pair_values,
+                             pair_given, bias);
       if (has_row)
-        stage_rows (&stage, p, from, at, own, row_values, row_given, bias);
+        last_x = stage_rows (&stage, p, from, at, own, row_values, row_given,
+                             bias);
       else if (own < tile_height (p.shape))
         clear_rows (&stage, p.shape, own);
       take_tokens (state, p.shape, at, &stage, snapshots, state_out, y, p.y);
+      forget_place (&at);
+      if (has_pair)
+        {
+          LOCAL const real *staged
+              = stage.keys + key_index (p.shape, column)
+                + k_start (p.shape, p.shape.slots.tokens - 1);
+          struct pair k = { staged[0], staged[1] };
+          store_pair (p, from, at, at.slot, column, phase, k);
+        }
+      if (has_row)
+        store_last_x (p, from, at, at.slot, at.top + own, last_x);
       at.top += tile_height (p.shape);
     }
   while (at.top < p.shape.P);

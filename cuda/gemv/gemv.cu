@@ -1,5 +1,5 @@
 /* gemv in bf16, as lib/operators/primitives.h defines it.  On tensor cores,
-   eight rows of x cost what one does.
+   further rows of x cost little.
 
    A block owns a few tiles of 8 rows of the weight, for up to 8 tokens.  It
    puts their inputs u in shared memory, without the norm's factor, which
@@ -67,7 +67,7 @@ struct Gemv
   int M, N, V, vectors;      /* the last are those of a row */
   int slices, tiles, tokens; /* the last two are the most of a block */
   int token_blocks, prefetching_blocks;
-  bool accumulate, gate_first;
+  bool accumulate, gate_first, weight_is_settled;
   float eps, inverse_width;
 
   /* The vectors from one token's u to the next, which is in other banks.  */
@@ -137,7 +137,7 @@ struct Cursor
 /* A lane's vector of a token's inputs, as it lay in memory.  */
 struct Inputs
 {
-  uint4 x[2] = {}, z = {}, norm_weight[2] = {};
+  uint4 x[2] = {}, z = {};
 
   SMX_INLINE void
   fetch (const Gemv &p, const Share &share, const Cursor &at)
@@ -152,8 +152,6 @@ struct Inputs
       x[0] = reinterpret_cast<uint4 *> (p.x.row<bf16> (m))[vector];
     if (p.z.data)
       z = reinterpret_cast<uint4 *> (p.z.row<bf16> (m))[vector];
-    if (p.norm_weight.data)
-      fetch_wide (norm_weight, p.norm_weight.row<float> (0), vector);
   }
 
   static SMX_INLINE void
@@ -197,20 +195,30 @@ sum_of_squares (const float (&values)[vector_size])
   return sum;
 }
 
-/* Stores a slice of a token's u, and the sum of its squares.  */
+/* Stores a slice of a token's u, and the sum of its squares.  Meanwhile it
+   moves NEXT and GIVEN on to the warp's next.  */
 SMX_INLINE void
-stage_inputs (const Gemv &p, const Shared &shared, const Cursor &at,
-              const Inputs &given)
+stage_inputs (const Gemv &p, const Share &share, const Shared &shared,
+              Cursor &next, Inputs &given)
 {
+  const Cursor at = next;
+  int vector = at.slice * slice_vectors + lane ();
+  uint4 norm_weight[2] = {};
+  if (p.norm_weight.data && vector < p.vectors)
+    Inputs::fetch_wide (norm_weight, p.norm_weight.row<float> (0), vector);
   float u[vector_size], factors[vector_size];
   if (p.x.is_f32)
     widen (u, given.x);
   else
     widen (u, given.x[0]);
+  uint4 z = given.z;
+  next.advance (p);
+  given = {};
+  given.fetch (p, share, next);
   float squares = sum_of_squares (u);
   if (p.z.data)
     {
-      widen (factors, given.z);
+      widen (factors, z);
       SMX_UNROLL
       for (int i = 0; i < vector_size; i++)
         u[i] *= factors[i] * fast_reciprocal (1 + fast_exp (-factors[i]));
@@ -219,7 +227,7 @@ stage_inputs (const Gemv &p, const Shared &shared, const Cursor &at,
     }
   if (p.norm_weight.data)
     {
-      widen (factors, given.norm_weight);
+      widen (factors, norm_weight);
       SMX_UNROLL
       for (int i = 0; i < vector_size; i++)
         u[i] *= factors[i];
@@ -261,6 +269,14 @@ struct Weights
   load (int i) const
   {
     return 4 * i < vectors ? first[4 * i] : uint4{};
+  }
+
+  SMX_INLINE void
+  load_all (uint4 (&held)[loads]) const
+  {
+    SMX_UNROLL
+    for (int i = 0; i < loads; i++)
+      held[i] = load (i);
   }
 };
 
@@ -344,16 +360,17 @@ __launch_bounds__ (threads, 2) gemv (Gemv p)
   share.rows = min (p.V - share.top, shared.rows);
   Cursor at (p);
   Weights first (p, share, at);
+  uint4 held[loads];
+  if (p.weight_is_settled)
+    first.load_all (held);
   prefetch_weights (p, share);
   await_earlier_kernel ();
   allow_next_kernel ();
 
   Inputs given;
   given.fetch (p, share, at);
-  uint4 held[loads];
-  SMX_UNROLL
-  for (int i = 0; i < loads; i++)
-    held[i] = first.load (i);
+  if (!p.weight_is_settled)
+    first.load_all (held);
   each_output (share, [&] (int token, int row) {
     int v = share.top + row;
     shared.added[token * shared.rows + row]
@@ -361,12 +378,7 @@ __launch_bounds__ (threads, 2) gemv (Gemv p)
           + (p.accumulate && v < p.N ? p.y.load (share.first + token, v) : 0);
   });
   while (at.outer < share.tokens)
-    {
-      stage_inputs (p, shared, at, given);
-      at.advance (p);
-      given = {};
-      given.fetch (p, share, at);
-    }
+    stage_inputs (p, share, shared, at, given);
   __syncthreads ();
   multiply (p, share, shared, held);
   __syncthreads ();
@@ -426,6 +438,7 @@ plan_of (const smx_cuda &cuda, const smx_call &call)
   p.prefetching_blocks = cuda.multiprocessors;
   p.accumulate = args.accumulate;
   p.gate_first = args.gate_first;
+  p.weight_is_settled = args.weight_is_settled;
   p.eps = float (args.eps);
   p.inverse_width = float (1 / double (sizes.K));
   return p;
@@ -440,6 +453,8 @@ smx_gemv_tiles_take (const smx_cuda *cuda, const smx_call *call)
 {
   const auto &args = *static_cast<const smx_gemv_args *> (call->args);
   const smx_sizes &sizes = call->sizes;
+  if (sizes.M == 1 && !cuda->gpu.device.options.batch_invariant)
+    return false;
   if (call->dtype != SEQMIX_BF16 || !cuda->has_tile_code
       || sizes.K > smx::most_shared_bytes
       || smx_max (sizes.M, sizes.V) > INT32_MAX / 2)

@@ -7,8 +7,8 @@
 
 SEQMIX_BEGIN_DECLS
 
-/* The number of rows of x plays no part, so a row's bits do not depend on
-   it.  */
+/* For one row of x the portable kernel is quicker.  With batch_invariant, the
+   number of rows plays no part.  */
 bool smx_gemv_tiles_take (const struct smx_cuda *cuda,
                           const struct smx_call *call);
 

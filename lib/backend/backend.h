@@ -10,7 +10,7 @@ SEQMIX_BEGIN_DECLS
 
 /* Raise this with any change to this file or to the operators' structs, which
    plugins take to be whole.  */
-#define SMX_BACKEND_VERSION 18
+#define SMX_BACKEND_VERSION 19
 
 /* Returns from the enclosing function unless EXPRESSION is SEQMIX_OK.  */
 #define SMX_TRY(expression)                                                   \

@@ -164,7 +164,8 @@ map_few_rows (struct smx_pass *pass, const struct smx_linear *of)
                          .x = of->x,
                          .y = of->y,
                          .tail = of->tail,
-                         .accumulate = of->accumulate };
+                         .accumulate = of->accumulate,
+                         .weight_is_settled = pass->has_run };
   if (of->norm)
     {
       args.x = of->norm->x;

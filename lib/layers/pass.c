@@ -122,7 +122,10 @@ smx_pass_run (struct smx_pass *pass, const struct smx_operator *op,
               const void *args, const void *grads)
 {
   if (pass->phase == SMX_RUNNING)
-    return smx_run_for_layer (pass->context, op, args, grads, NULL);
+    {
+      pass->has_run = true;
+      return smx_run_for_layer (pass->context, op, args, grads, NULL);
+    }
   int64_t bytes = 0;
   if (pass->phase == SMX_MEASURING)
     SMX_TRY (smx_run_for_layer (pass->context, op, args, grads, &bytes));

@@ -42,6 +42,7 @@ struct smx_pass
   struct smx_region kept;
   struct smx_region temporary;
   int64_t workspace;
+  bool has_run;     /* an operator, and none writes a parameter */
   const char *path; /* the scan's */
 };
 

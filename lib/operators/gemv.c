@@ -17,6 +17,7 @@ static const struct smx_tensor_spec tensors[] = {
 static const struct smx_attribute_spec attributes[] = {
   SMX_NUMBER (accumulate, SMX_INTEGER, 0, 0, 1),
   SMX_NUMBER (gate_first, SMX_INTEGER, 0, 0, 1),
+  SMX_NUMBER (weight_is_settled, SMX_INTEGER, 0, 0, 1),
   SMX_NUMBER (eps, SMX_REAL, 1e-5, 0, FLT_MAX),
 };
 

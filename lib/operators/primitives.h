@@ -26,7 +26,9 @@ typedef struct smx_gemm_args
      y, tail = split (u weight^T + bias) by N, R
 
    With accumulate, y is added to; otherwise it is not read.  A row's bits do
-   not depend on the other rows.  */
+   not depend on the other rows, but for CUDA's choice of kernel.  With
+   weight_is_settled, the latest work on the device is ours and does not write
+   the weight, so a kernel may read that before it has ended.  */
 typedef struct smx_gemv_args
 {
   int64_t size;
@@ -37,7 +39,7 @@ typedef struct smx_gemv_args
   seqmix_tensor norm_weight; /* [K]?; wide */
   seqmix_tensor y;           /* [M,N]; may be f32 in a 16-bit call */
   seqmix_tensor tail;        /* [M,R]?; wide */
-  int64_t accumulate, gate_first;
+  int64_t accumulate, gate_first, weight_is_settled;
   double eps;
 } smx_gemv_args;
 

@@ -43,6 +43,7 @@ smx_gpu_gemv (struct smx_gpu *gpu, struct smx_call *call)
           .token_blocks = smx_ceil_div (sizes->M, SMX_GEMV_TOKENS),
           .accumulate = args->accumulate,
           .gate_first = args->gate_first,
+          .weight_is_settled = args->weight_is_settled,
           .eps = smx_gpu_real (call->dtype, args->eps),
           .inverse_width = smx_gpu_real (call->dtype, 1 / (double)sizes->K) };
   struct smx_launch launch
