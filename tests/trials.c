@@ -111,7 +111,7 @@ scans_on_mma (const seqmix_device_info *device, seqmix_dtype dtype)
 {
   if (has_tensor_path (device))
     return dtype == SEQMIX_F32;
-  if (!has_mma (device) || strstr (device->description, "dpas8"))
+  if (!has_mma (device) || strstr (device->description, "for products only"))
     return false;
   return smx_is_16_bit (dtype)
          || (dtype == SEQMIX_F32 && strstr (device->description, "mma.sync"));

@@ -49,7 +49,9 @@
 #define GLOBAL_BARRIER() __syncthreads ()
 #define GROUP_ID ((int64_t)blockIdx.x)
 #define GROUP_COUNT ((int64_t)gridDim.x)
-#define LOCAL_ID ((int)threadIdx.x)
+/* The masks show the compiler that it is not negative, so that dividing it is
+   a shift.  */
+#define LOCAL_ID ((int)(threadIdx.x & 1023))
 #define LOCAL_SIZE ((int)blockDim.x)
 #define AS_FLOAT(bits) __uint_as_float (bits)
 #define AS_UINT(value) __float_as_uint (value)
@@ -72,7 +74,7 @@ typedef ulong uint64_t;
 #ifdef SMX_GROUP_SIZE
 #define KERNEL(name) KERNEL_OF_SIZE (name, SMX_GROUP_SIZE)
 #else
-#define KERNEL(name) __kernel void name
+#define KERNEL(name) __kernel SUBGROUP_SIZE void name
 #endif
 /* Left to choose, Intel's compiler takes 32, and has half the registers.  */
 #ifdef SMX_SUBGROUP_SIZE
@@ -94,8 +96,6 @@ typedef ulong uint64_t;
 #define GLOBAL_BARRIER() barrier (CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 #define GROUP_ID ((int64_t)get_group_id (0))
 #define GROUP_COUNT ((int64_t)get_num_groups (0))
-/* The mask shows the compiler that it is not negative, so that dividing it is
-   a shift.  */
 #define LOCAL_ID ((int)(get_local_id (0) & 1023))
 #define LOCAL_SIZE ((int)get_local_size (0))
 #define AS_FLOAT(bits) as_float (bits)
@@ -138,6 +138,15 @@ typedef ulong uint64_t;
 #else
 #define KERNEL_PREFETCHING KERNEL
 #endif
+
+/* Keeps AMD's compiler from finding ahead of a loop all that follows from the
+   int X, and then spilling it.  */
+#ifdef __AMDGCN__
+#define FORGET_ON_AMD(x) asm volatile("" : "+v"(x))
+#else
+#define FORGET_ON_AMD(x) ((void)0)
+#endif
+
 #define GLOBAL_ID (GROUP_ID * LOCAL_SIZE + LOCAL_ID)
 #define GLOBAL_SIZE (GROUP_COUNT * LOCAL_SIZE)
 #define UNROLL _Pragma ("unroll")

@@ -27,6 +27,14 @@
 #define ROUND_KEYS (ITEMS / 4)
 #define ROUND_TOKENS (ITEMS / 8)
 
+/* For a round's sums.  Intel's compiler would load all of their terms first,
+   and spill.  */
+#if SMX_DEVICE_CLASS == SMX_LEAN_GPU
+#define UNROLL_ROUND NO_UNROLL
+#else
+#define UNROLL_ROUND UNROLL_ON_GPU
+#endif
+
 /* The extra slot spreads the rows over the banks.  */
 struct key_row
 {
@@ -100,7 +108,7 @@ FUNCTION void
 add_readings (real (*sums)[4], LOCAL const union pass_space *space)
 {
   int token = LOCAL_ID / CHANNEL_LANES, channel = LOCAL_ID % CHANNEL_LANES;
-  UNROLL_ON_GPU
+  UNROLL_ROUND
   for (int k = 0; k < ROUND_KEYS / 4; k++)
     {
       real state[4][4];
@@ -183,7 +191,7 @@ add_writings (real (*sums)[OWN_KEYS], LOCAL const union pass_space *space,
               int first)
 {
   int key = LOCAL_ID % ROW_LANES;
-  UNROLL_ON_GPU
+  UNROLL_ROUND
   for (int t = 0; t < ROUND_TOKENS; t++)
     {
       real values[4], keys[OWN_KEYS];
@@ -205,6 +213,8 @@ update_state (struct matrix to, bool add, struct matrix from,
               LOCAL union pass_space *space)
 {
   int channel = LOCAL_ID / ROW_LANES, key = LOCAL_ID % ROW_LANES;
+  FORGET_ON_AMD (channel);
+  FORGET_ON_AMD (key);
   real sums[4][OWN_KEYS], factors[OWN_KEYS], share[ROUND_TOKENS / 4][4];
   fetch_writers (writers, 0, share);
   load_along (decays, 0, key, ROW_LANES, OWN_KEYS, factors);

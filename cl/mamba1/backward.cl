@@ -20,6 +20,14 @@
 #define FORWARD_ROUND 8
 #define BACKWARD_ROUND 4
 
+/* The next chunk is fetched once half of the history's registers are free.
+   AMD's compiler needs them all.  */
+#ifdef __AMDGCN__
+#define FETCHING_ROUND 0
+#else
+#define FETCHING_ROUND (CHUNK / 2)
+#endif
+
 /* A token's terms of b or c in local memory are [PAIRS,STATES], and those of x
    and dt [4 lanes,PAIRS,4].  The padding avoids bank conflicts.  */
 #define ROW_PITCH (PAIRS * STATES + 16)
@@ -140,6 +148,7 @@ token_backward (struct tile *d_state, struct tile *d_rates, struct tile rates,
           real d_log_decay = g * before.at[i][n];
           sums[2 * i] += d_log_decay * rates.at[i][n];
           d_rates->at[i][n] += d_log_decay * delta;
+          FORGET_ON_AMD (d_rates->at[i][n]);
         }
     }
   put4 (chunk.terms + place * ROW_PITCH + PAIR * STATES + 4 * LANE, d_b);
@@ -375,14 +384,14 @@ KERNEL_OF_SIZE (mamba1_backward, THREADS)
                 token_backward (&d_state, &d_rates, rates, history[first + i],
                                 chunk, token, i);
             }
-          /* Half of the history's registers are free by now.  */
-          if (first == CHUNK / 2)
+          if (first == FETCHING_ROUND)
             fetch_chunk (&next, p, block, start - CHUNK, from);
           BARRIER ();
           finish_round (&totals, row_terms, p, share, chunk, first);
           BARRIER ();
         }
-      store_chunk (d_x, d_dt, carry, params, block, share, inputs);
+      store_chunk (d_x, d_dt, carry, params, block,
+                   find_share (p, block, start), inputs);
     }
 
   if (block.segment.first)

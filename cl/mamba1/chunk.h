@@ -25,12 +25,15 @@ find_share (struct smx_mamba1_params p, struct block block, int start)
   struct share share;
   bool by_channel = p.flags & SMX_MAMBA1_CHANNEL_MAJOR;
   int left = start < 0 ? 0 : block.segment.length - start;
+  int id = LOCAL_ID;
+  FORGET_ON_AMD (id);
+  id &= THREADS - 1;
   share.start = start;
   share.tokens = left < CHUNK ? left : CHUNK;
   if (VECTORS)
     {
-      share.token = LOCAL_ID / VECTOR_LANES;
-      share.channel = LOCAL_ID % VECTOR_LANES * SHARE;
+      share.token = id / VECTOR_LANES;
+      share.channel = id % VECTOR_LANES * SHARE;
       share.token_step = 0;
       share.channel_step = 1;
       share.count
@@ -39,8 +42,8 @@ find_share (struct smx_mamba1_params p, struct block block, int start)
                 : 0;
       return share;
     }
-  share.token = by_channel ? LOCAL_ID % CHUNK : LOCAL_ID / CHANNELS;
-  share.channel = by_channel ? LOCAL_ID / CHUNK : LOCAL_ID % CHANNELS;
+  share.token = by_channel ? id % CHUNK : id / CHANNELS;
+  share.channel = by_channel ? id / CHUNK : id % CHANNELS;
   share.token_step = by_channel ? 0 : THREADS / CHANNELS;
   share.channel_step = by_channel ? THREADS / CHUNK : 0;
   int tokens = share.tokens - share.token;

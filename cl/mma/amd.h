@@ -1,12 +1,13 @@
-/* The tile product as one instruction of AMD's, with the layouts of its ISA
-   guides.  For D = A B, lane l has column l % 16 of B and of D, and row l % 16
-   of A.  With h = l / 16, its entry e is
+/* The tile product as one instruction of AMD's.  The layouts are those that
+   the AMD Matrix Instruction Calculator 1.3.2 prints with --matrix-layout, in
+   bf16 and f16 alike.  For D = A B, lane l has column l % 16 of B and of D,
+   and row l % 16 of A.  With h = l / 16, its entry e is
 
-     CDNA, v_mfma_f32_16x16x16      k = 4h + e            D's row 4h + e
-     RDNA 3, v_wmma_f32_16x16x16    k = e                 D's row 2e + h
-     RDNA 4, the same               half of the k         D's row 8h + e
+     CDNA 2 and 3, v_mfma_f32_16x16x16   k = 4h + e       D's row 4h + e
+     RDNA 3, v_wmma_f32_16x16x16         k = e            D's row 2e + h
+     RDNA 4, the same     k = 8 (e / 4) + 4h + e % 4      D's row 8h + e
 
-   Which half does not matter, as A and B agree.  On RDNA 3, A's rows are
+   The order of k does not matter, as A and B agree.  On RDNA 3, A's rows are
    dealt out so that a lane gets neighbours.  */
 
 #ifndef SMX_CL_MMA_AMD_H
@@ -16,7 +17,7 @@
 #define SUBGROUP_BARRIER()                                                    \
   (__builtin_amdgcn_fence (__ATOMIC_ACQ_REL, "wavefront"),                    \
    __builtin_amdgcn_wave_barrier ())
-#define FORGET(x) asm volatile("" : "+v"(x))
+#define FORGET FORGET_ON_AMD
 #define OPERAND_WORDS (SMX_MMA == SMX_WMMA_11 ? 8 : ENTRIES / 2)
 
 #if MMA_F16

@@ -1,8 +1,9 @@
 /* The tile product as Intel's dpas, with the layouts of the extension
-   cl_intel_subgroup_matrix_multiply_accumulate.  One call is D = A B, for 8
-   rows of A and a column of B for each lane.  A lane has that column of B and
-   of D, and of each row of A its own k: one of them in a subgroup of 16, and
-   two neighbours in one of 8.  */
+   cl_intel_subgroup_matrix_multiply_accumulate, revision 1.1.0 ("Subgroup
+   Matrix Multiply Accumulate Instructions", and its coding sample).  One call
+   is D = A B, for 8 rows of A and a column of B for each lane.  A lane has
+   that column of B and of D, and of each row of A its own k: one of them in a
+   subgroup of 16, and two neighbours in one of 8.  */
 
 #ifndef SMX_CL_MMA_INTEL_H
 #define SMX_CL_MMA_INTEL_H

@@ -23,6 +23,7 @@ struct choice
 {
   int mma; /* negative: the environment names none that we know */
   bool emulated;
+  bool scans; /* they take the scans too, and not only the products */
 };
 
 enum verdict
@@ -82,18 +83,27 @@ instructions_of (cl_device_id device)
   return major >= 8 ? SMX_MMA_SYNC : SMX_NO_MMA;
 }
 
+/* On RDNA, and in Intel's subgroups of 8, the scans have too few registers and
+   spill hundreds.  They run on RDNA only if the user names its instructions.
+ */
 static struct choice
 choice_for (cl_device_id device)
 {
   static const char prefix[] = "emulated-";
   const char *wanted = secure_getenv ("SEQMIX_OPENCL_MMA");
   if (!wanted || !*wanted)
-    return (struct choice){ instructions_of (device), false };
+    {
+      int mma = instructions_of (device);
+      return (struct choice){ mma, false,
+                              mma != SMX_WMMA_11 && mma != SMX_WMMA_12
+                                  && mma != SMX_DPAS_8 };
+    }
   struct choice choice
-      = { SMX_COUNT_OF (names), starts_with (wanted, prefix) };
+      = { SMX_COUNT_OF (names), starts_with (wanted, prefix), false };
   wanted += choice.emulated ? strlen (prefix) : 0;
   while (--choice.mma >= 0 && strcmp (wanted, names[choice.mma]) != 0)
     continue;
+  choice.scans = choice.mma != SMX_DPAS_8;
   return choice;
 }
 
@@ -127,10 +137,11 @@ smx_cl_describe_mma (cl_device_id device, char *text, size_t size)
   struct choice choice = choice_for (device);
   if (choice.mma <= SMX_NO_MMA)
     return;
-  const char *const *phrase
-      = phrases[cached_verdict (key_of (device, choice))];
-  snprintf (text, size, ", %s %s%s%s", phrase[0],
-            choice.emulated ? "emulated-" : "", names[choice.mma], phrase[1]);
+  enum verdict verdict = cached_verdict (key_of (device, choice));
+  snprintf (text, size, ", %s %s%s%s%s", phrases[verdict][0],
+            choice.emulated ? "emulated-" : "", names[choice.mma],
+            verdict > PASSED || choice.scans ? "" : " for products only",
+            phrases[verdict][1]);
 }
 
 enum
@@ -220,11 +231,10 @@ smx_cl_choose_mma (struct smx_cl *cl)
   /* An emulation takes a GPU's chunks too.  */
   limits->is_cpu = false;
   limits->is_lean |= choice.mma == SMX_DPAS_8;
-  /* A subgroup of 8 has too few registers for a state.  f32 takes six products
-     for one, which is known to pay only on NVIDIA's GPUs.  */
-  if (choice.mma != SMX_DPAS_8)
+  if (choice.scans)
     limits->mma_dtypes
         = SEQMIX_DTYPE_BIT (SEQMIX_BF16) | SEQMIX_DTYPE_BIT (SEQMIX_F16);
+  /* f32 takes six products for one, which is known to pay only here.  */
   if (choice.mma == SMX_MMA_SYNC)
     limits->mma_dtypes |= SEQMIX_DTYPE_BIT (SEQMIX_F32);
   return SEQMIX_OK;

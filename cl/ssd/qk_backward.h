@@ -210,6 +210,16 @@ qk_backward (LOCAL struct stage *stage, LOCAL real *factors,
   clear_tile (&tile);
   do
     {
+      if (ROTATED)
+        {
+          FORGET_ON_AMD (at.column);
+          FORGET_ON_AMD (at.chunk.start);
+          FORGET_ON_AMD (at.chunk.length);
+          FORGET_ON_AMD (p.own.rows.stride[1]);
+          FORGET_ON_AMD (p.shape.phases.stride[1]);
+          FORGET_ON_AMD (p.crosses.stride[1]);
+          FORGET_ON_AMD (p.out.stride[1]);
+        }
       add_inter_chunk_term (&tile, stage, factors, buffers, p, at, reverse);
       if (ROTATED)
         finish_rotated (&tile, stage, buffers, p, at, reverse);

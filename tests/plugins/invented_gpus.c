@@ -35,6 +35,9 @@ static struct gpu
   { INTEL, false, false, false, { 0, 3, 0, 0 }, "0000:03:00.0", true },
 };
 
+/* Of AMD's, once no more contexts are to be made.  */
+static char amd_name[16];
+
 static cl_int
 answer (const void *value, size_t size, size_t room, void *to, size_t *written)
 {
@@ -83,6 +86,10 @@ clGetDeviceInfo (cl_device_id device, cl_device_info param_name,
       return ANSWER ((cl_ulong){ (cl_ulong)4 << 30 });
     case CL_DEVICE_DOUBLE_FP_CONFIG:
       return ANSWER ((cl_device_fp_config){ gpu->has_f64 });
+    case CL_DEVICE_LOCAL_MEM_SIZE:
+      return ANSWER ((cl_ulong){ 64 << 10 });
+    case CL_DEVICE_NAME:
+      return gpu->vendor == AMD ? ANSWER (amd_name) : CL_INVALID_VALUE;
     case CL_DEVICE_VENDOR_ID:
       return ANSWER (gpu->vendor);
     case CL_DEVICE_HOST_UNIFIED_MEMORY:
@@ -199,6 +206,19 @@ test_choice (const char *asked, int64_t dtypes, const char *wanted,
   seqmix_context_destroy (context);
 }
 
+static void
+test_matrix_units (const char *name, const char *ending)
+{
+  stpcpy (amd_name, name);
+  seqmix_device_info info;
+  seqmix_device_info_init (&info, sizeof info);
+  for (int i = 0; strcmp (info.name, "opencl:1") != 0; i++)
+    if (seqmix_device_query (i, &info) != SEQMIX_OK)
+      break;
+  const char *said = strrchr (info.description, ')');
+  tap_ok (said && strcmp (said + 1, ending) == 0, "%s%s", name, ending);
+}
+
 int
 main (void)
 {
@@ -212,5 +232,11 @@ main (void)
   test_choice ("auto", 0, "opencl:1", "opencl:0: it is integrated");
   test_choice ("auto", SEQMIX_DTYPE_BIT (SEQMIX_F64), "opencl:0",
                "opencl:3: it does not support f64");
+  test_matrix_units ("gfx1030", "");
+  test_matrix_units ("gfx942:xnack-", ", with mfma if it passes its check");
+  test_matrix_units ("gfx1100",
+                     ", with wmma11 for products only if it passes its check");
+  test_matrix_units ("gfx1201",
+                     ", with wmma12 for products only if it passes its check");
   return tap_done ();
 }

@@ -171,7 +171,10 @@ test_emulation (const char *device, const char *layout)
   char said[40];
   snprintf (said, sizeof said, "with emulated-%s", layout);
   seqmix_context *context = context_with (device, said + strlen ("with "));
-  tap_ok (ends_with (device_of (context).description, said),
+  char expected[60];
+  snprintf (expected, sizeof expected, "%s%s", said,
+            strcmp (layout, "dpas8") == 0 ? " for products only" : "");
+  tap_ok (ends_with (device_of (context).description, expected),
           "%s: the emulation of %s passes its check", device, layout);
   test_layout (context, layout);
   seqmix_context_destroy (context);
