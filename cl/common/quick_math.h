@@ -56,7 +56,14 @@ quick_exp (real x)
 FUNCTION real
 quick_inverse (real x)
 {
+  /* Within one unit of the last place, and without a division's branch.  */
+#if HAS_PTX && TYPE == SMX_F32
+  real inverse;
+  asm("rcp.approx.f32 %0, %1;" : "=f"(inverse) : "f"(x));
+  return inverse;
+#else
   return 1 / x;
+#endif
 }
 
 FUNCTION real

@@ -10,7 +10,7 @@
 #define ON_MATRIX_UNITS 1
 
 #include "cl/delta_rule/chunk.h"
-#include "cl/mma/fragment.h"
+#include "cl/mma/lane_view.h"
 
 #define SUB_CHUNKS (TILE / SPAN)
 

@@ -107,11 +107,6 @@ struct smx_delta_decay_grads_params
 /* The kernels on matrix units take a chunk as four sub-chunks.  */
 #define SMX_DELTA_SUB_CHUNK 16
 
-/* The variants of delta_mma_scan.  */
-#define SMX_DELTA_OUTPUTS 0
-#define SMX_DELTA_STATES 1
-#define SMX_DELTA_REVERSE 2
-
 /* What mma_wy.cl defines, as offsets of dense, wide tensors.  */
 struct smx_delta_sub_chunks
 {
@@ -129,13 +124,20 @@ struct smx_delta_mma_wy_params
   int64_t backward;
 };
 
+/* One direction of the scan.  */
+struct smx_delta_mma_pass
+{
+  struct smx_ssd_states states;
+  struct smx_view final, values, out;
+  int64_t kept; /* the offset of U or dR, dense and wide */
+};
+
 struct smx_delta_mma_scan_params
 {
   struct smx_delta_shape shape;
   struct smx_delta_sub_chunks in;
-  struct smx_ssd_states states;
-  struct smx_view final, values, out;
-  int64_t kept; /* the offset of U or dR, dense and wide */
+  struct smx_delta_mma_pass forward, reverse;
+  int64_t groups; /* of each */
 };
 
 struct smx_delta_mma_grad_params
@@ -153,8 +155,8 @@ struct smx_delta_sub_chunk_grad_params
   struct smx_delta_shape shape;
   struct smx_delta_vectors vectors;
   struct smx_delta_decays log_decays;
-  struct smx_view dq, dk, dkappa;
-  int64_t dgamma, minus_dm, dq_matrix, passing; /* as above */
+  struct smx_view dq, dk, dkappa, dgamma;
+  int64_t minus_dm, dq_matrix, passing; /* as above */
 };
 
 /* The tokens of one column that a work-item of delta_gates owns, and how many

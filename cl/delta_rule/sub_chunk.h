@@ -65,24 +65,34 @@ column_from (struct raw_column raw, int64_t dtype)
   return entries;
 }
 
-/* To a dense, wide [B,T,H,K] at OFFSET.  The entries past the end go where the
+/* DTYPE is the view's, as a constant.  The entries past the end go where the
    last one then does: a branch for each would draw its arithmetic in after it,
    and keep all the operands in registers.  */
+FUNCTION void
+store_entries (GLOBAL void *data, struct smx_view view, int64_t dtype,
+               struct place place, struct column entries)
+{
+  int count = min (tokens_at (place), SPAN);
+  int64_t bytes = dtype == SMX_F32 ? sizeof (real) : sizeof (element);
+  GLOBAL char *entry
+      = (GLOBAL char *)data
+        + index_at (view, at_token (place, place.first + count - 1)) * bytes;
+  int64_t step = view.stride[1] * bytes;
+  if (count > 0)
+    EACH (back, SPAN)
+      {
+        store_either (entry, dtype, 0, entries.at[SPAN - 1 - back]);
+        entry -= SPAN - 1 - back < count ? step : 0;
+      }
+}
+
+/* To a dense, wide [B,T,H,K] at OFFSET.  */
 FUNCTION void
 store_channel (GLOBAL real *data, int64_t offset, struct smx_delta_shape shape,
                struct place place, struct column entries)
 {
-  int count = min (tokens_at (place), SPAN);
-  struct matrix to
-      = head_rows (data, offset, shape, place.chunk, place.head, shape.K);
-  GLOBAL char *entry = entry_at (to, place.first + count - 1, place.channel);
-  int64_t step = to.row_stride * (int64_t)sizeof (real);
-  if (count > 0)
-    EACH (back, SPAN)
-      {
-        *(GLOBAL real *)entry = entries.at[SPAN - 1 - back];
-        entry -= SPAN - 1 - back < count ? step : 0;
-      }
+  store_entries (data, dense_view (offset, shape.chunks, shape.H, shape.K),
+                 SMX_F32, place, entries);
 }
 
 FUNCTION struct column

@@ -2,14 +2,11 @@
    numbers in bf16, which the file defines.  One is plain bf16; two have 16
    bits, and take three tile products; three hold any f32 exactly, and take
    six, which leave out less than f32 rounds away.  All have the range of f32.
-
-   Fragments are loaded from a struct matrix, and count rows and columns in
-   blocks of 16.  */
+ */
 
 #ifndef SMX_CL_MMA_FRAGMENT_H
 #define SMX_CL_MMA_FRAGMENT_H
 
-#include "cl/common/matrix.h"
 #include "cl/mma/mma.h"
 
 /* The runs of four that a lane holds.  */
@@ -106,6 +103,22 @@ multiply_add (struct fragment *sum, struct operand left, struct operand right)
         mma (sum, &left.part[i], &right.part[PARTS - 1 - step - i]);
 }
 
+/* The same for two SUMS at once.  A product waits for the one before it in its
+   own sum, and the unit meanwhile takes the other's.  */
+FUNCTION void
+multiply_add_two (struct fragment *sums, struct operand left_0,
+                  struct operand right_0, struct operand left_1,
+                  struct operand right_1)
+{
+  EACH (step, PARTS)
+    EACH (i, PARTS)
+      if (i < PARTS - step)
+        {
+          mma (sums, &left_0.part[i], &right_0.part[PARTS - 1 - step - i]);
+          mma (sums + 1, &left_1.part[i], &right_1.part[PARTS - 1 - step - i]);
+        }
+}
+
 /* Matrix units round their sums towards zero, which in a state would add up.
    So in f32 its update is summed apart from what is KEPT of it.  These give
    the sum to start from, and then the new state.  */
@@ -134,15 +147,42 @@ scaled_rows (struct fragment f, LOCAL const float *factors)
   return f;
 }
 
+/* These three keep a fragment as it is, in rows PITCH apart.  */
+
+FUNCTION void
+put_entries (LOCAL float *to, int pitch, struct fragment f)
+{
+  EACH (run, RUNS)
+    *(LOCAL real4 *)(to + pitch * fragment_row (4 * run)
+                     + fragment_column (4 * run))
+        = pack4 (f.at + 4 * run);
+}
+
+FUNCTION struct fragment
+get_entries (LOCAL const float *from, int pitch)
+{
+  struct fragment f;
+  EACH (run, RUNS)
+    unpack4 (*(LOCAL const real4 *)(from + pitch * fragment_row (4 * run)
+                                    + fragment_column (4 * run)),
+             f.at + 4 * run);
+  return f;
+}
+
+FUNCTION struct fragment
+get_transposed (LOCAL const float *from, int pitch)
+{
+  struct fragment f;
+  EACH (i, ENTRIES)
+    f.at[i] = from[pitch * fragment_column (i) + fragment_row (i)];
+  return f;
+}
+
 /* Each row is the 16 ENTRIES.  */
 FUNCTION struct fragment
 repeated_row (LOCAL const float *entries)
 {
-  struct fragment f;
-  EACH (run, RUNS)
-    unpack4 (*(LOCAL const real4 *)(entries + fragment_column (4 * run)),
-             f.at + 4 * run);
-  return f;
+  return get_entries (entries, 0);
 }
 
 FUNCTION struct fragment
@@ -208,171 +248,6 @@ nan_where (struct fragment f, struct fragment counts)
   EACH (i, ENTRIES)
     f.at[i] = counts.at[i] > 0 ? NAN : f.at[i];
   return f;
-}
-
-/* A lane's part of a fragment of M.  Its other entries are at distances from
-   the first that are known when compiling.  Those within M count in 32 bits,
-   which the planners see to: 64 would take a third of the instructions.  */
-struct lane_view
-{
-  GLOBAL char *first;
-  int row_stride, column_stride, bytes;
-  int rows, columns; /* from the first on */
-};
-
-FUNCTION struct lane_view
-lane_view_of (struct matrix m, int row, int column)
-{
-  struct lane_view view = { entry_at (m, 0, 0),
-                            (int)m.row_stride,
-                            (int)m.column_stride,
-                            (int)entry_bytes (m),
-                            m.rows - fragment_row (0) - 16 * row,
-                            m.columns - fragment_column (0) - 16 * column };
-  FORGET (view.row_stride);
-  view.first += (int64_t)((16 * row + fragment_row (0)) * view.row_stride
-                          + fragment_column (0) * view.column_stride)
-                * view.bytes;
-  view.first += (int64_t)(16 * column * view.column_stride) * view.bytes;
-  return view;
-}
-
-FUNCTION GLOBAL char *
-lane_entry (struct lane_view view, int i)
-{
-  return view.first
-         + (int64_t)view.row_stride * (ROW_DISTANCE (i) * view.bytes)
-         + (int64_t)view.column_stride * (COLUMN_DISTANCE (i) * view.bytes);
-}
-
-FUNCTION bool
-has_entry (struct lane_view view, int i)
-{
-  return (ROW_DISTANCE (i) < view.rows) & (COLUMN_DISTANCE (i) < view.columns);
-}
-
-/* These two need rows that are contiguous, in whole, aligned fours.  */
-
-FUNCTION struct fragment
-load_fragment (struct matrix m, int row, int column)
-{
-  struct fragment f = fragment_of (0);
-  m.column_stride = 1;
-  struct lane_view view = lane_view_of (m, row, column);
-  EACH (run, RUNS)
-    {
-      bool inside = has_entry (view, 4 * run);
-      GLOBAL const char *entry = lane_entry (view, 4 * run);
-      float *to = f.at + 4 * run;
-      if (!IS_16_BIT || m.wide)
-        {
-          if (inside)
-            unpack4 (*(GLOBAL const real4 *)entry, to);
-        }
-      else
-        {
-          uint64_t bits = inside ? *(GLOBAL const uint64_t *)entry : 0;
-          EACH (i, 4)
-            to[i] = widen ((element)(bits >> SHIFT_OF (i)));
-        }
-    }
-  return f;
-}
-
-FUNCTION void
-store_fragment (struct matrix m, int row, int column, struct fragment f)
-{
-  m.column_stride = 1;
-  struct lane_view view = lane_view_of (m, row, column);
-  EACH (run, RUNS)
-    {
-      GLOBAL char *entry = lane_entry (view, 4 * run);
-      const float *from = f.at + 4 * run;
-      if (!has_entry (view, 4 * run))
-        continue;
-      if (!IS_16_BIT || m.wide)
-        store_reals4 ((GLOBAL real *)entry, from);
-      else if (TYPE == SMX_BF16)
-        *(GLOBAL uint64_t *)entry = bf16_pair (from[0], from[1])
-                                    | (uint64_t)bf16_pair (from[2], from[3])
-                                          << 32;
-      else
-        store4 ((GLOBAL element *)entry, 0, from);
-    }
-}
-
-/* These two take any strides.  */
-
-FUNCTION struct fragment
-gather_fragment (struct matrix m, int row, int column)
-{
-  struct fragment f;
-  struct lane_view view = lane_view_of (m, row, column);
-  EACH (i, ENTRIES)
-    f.at[i] = load_entry (m, lane_entry (view, i), has_entry (view, i));
-  return f;
-}
-
-FUNCTION void
-scatter_fragment (struct matrix m, int row, int column, struct fragment f)
-{
-  struct lane_view view = lane_view_of (m, row, column);
-  EACH (i, ENTRIES)
-    if (has_entry (view, i))
-      store_either (lane_entry (view, i), m.wide ? SMX_F32 : TYPE, 0, f.at[i]);
-}
-
-/* Asks the cache for 64 entries of a ROW of M from COLUMN on, if there are
-   any.  Rows must be contiguous.  */
-FUNCTION void
-prefetch_row (struct matrix m, int row, int column)
-{
-  if (row >= m.rows || column >= m.columns)
-    return;
-  m.column_stride = 1;
-  GLOBAL const char *entry
-      = entry_at (m, 0, 0)
-        + (int64_t)(row * (int)m.row_stride + column) * entry_bytes (m);
-  prefetch_line (entry);
-  if (entry_bytes (m) == 4 && column + 32 < m.columns)
-    prefetch_line (entry + 128);
-}
-
-/* Moves COUNT fragments along by one.  So a loop over them need not be
-   unrolled, which keeps rare code from costing a kernel registers.  */
-FUNCTION void
-shift_in (struct fragment *fragments, int count, struct fragment last)
-{
-  EACH (j, count - 1)
-    EACH (i, ENTRIES)
-      fragments[j].at[i] = fragments[j + 1].at[i];
-  fragments[count - 1] = last;
-}
-
-/* A subgroup's 16 rows of a state, from block ROW, at the end of a sequence.
- */
-
-#define STATE_BLOCKS (SMX_MMA_STATE_COLUMNS / 16)
-
-FUNCTION void
-gather_state (struct fragment *state, struct matrix m, int row)
-{
-  EACH (j, STATE_BLOCKS)
-    state[j] = fragment_of (0);
-  NO_UNROLL
-  for (int j = 0; j < STATE_BLOCKS && m.rows; j++)
-    shift_in (state, STATE_BLOCKS, gather_fragment (m, row, j));
-}
-
-FUNCTION void
-scatter_state (struct matrix m, int row, struct fragment *state)
-{
-  NO_UNROLL
-  for (int j = 0; j < STATE_BLOCKS && m.rows; j++)
-    {
-      scatter_fragment (m, row, j, state[0]);
-      shift_in (state, STATE_BLOCKS, state[0]);
-    }
 }
 
 #endif

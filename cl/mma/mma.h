@@ -118,6 +118,7 @@ fragment_column (int i)
    mma_put, mma_get    a plane from a fragment, and an operand from a plane
    mma                 the product
    prefetch_line       asks the cache for 128 bytes
+   address_after       an address, plus a product of two ints
    FORGET (x)          keeps the compiler from finding ahead of a loop, and
                        holding in registers, all that follows from an int
 

@@ -21,7 +21,13 @@ commit_copies (void)
 }
 
 #define AWAIT_COPIES(pending) ((void)0)
-#define prefetch_line(address) ((void)(address))
+#define prefetch_line(address, wanted) ((void)(address), (void)(wanted))
+
+FUNCTION GLOBAL char *
+address_after (GLOBAL char *address, int count, int bytes)
+{
+  return address + (int64_t)count * bytes;
+}
 
 /* A panel is made of planes.  */
 FUNCTION int

@@ -23,6 +23,22 @@ ptx_address (LOCAL const void *address)
 
 #define FORGET(x) asm volatile("" : "+r"(x))
 
+/* In C, the compiler would take the sum apart, and keep its terms in
+   registers of 64 bits.  */
+FUNCTION GLOBAL char *
+address_after (GLOBAL char *address, int count, int bytes)
+{
+  uint64_t sum;
+  asm("mad.wide.s32 %0, %1, %2, %3;"
+      : "=l"(sum)
+      : "r"(count), "r"(bytes), "l"((uint64_t)address));
+#ifdef __CUDACC__
+  return (char *)__cvta_global_to_generic (sum);
+#else
+  return (GLOBAL char *)sum;
+#endif
+}
+
 FUNCTION uint32_t
 ptx_bf16_pair (float low, float high)
 {
@@ -75,9 +91,12 @@ ptx_mma (float *c, const uint32_t *a, const uint32_t *b)
 }
 
 FUNCTION void
-prefetch_line (GLOBAL const void *address)
+prefetch_line (GLOBAL const void *address, bool wanted)
 {
-  asm volatile("prefetch.global.L2 [%0];" : : "l"((uint64_t)address));
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %1, 0;"
+               "@p prefetch.global.L2 [%0]; }"
+               :
+               : "l"((uint64_t)address), "r"((int)wanted));
 }
 
 /* Only gemm.cl and check.cl copy, and CUDA has neither.  */

@@ -4,14 +4,17 @@
 #ifndef SMX_CL_MMA_SCORES_H
 #define SMX_CL_MMA_SCORES_H
 
-#include "cl/mma/fragment.h"
+#include "cl/mma/lane_view.h"
 
 #define OWN_SCORES 3
 
-/* Two blocks of columns of each operand.  */
+/* The blocks of columns that are fetched at once, and staged at once.  */
+#define SHARE_BLOCKS 4
+#define STAGE_BLOCKS (PARTS == 1 ? 4 : 2)
+
 struct score_stage
 {
-  struct block left[4][2], right[4][2];
+  struct block left[4][STAGE_BLOCKS], right[4][STAGE_BLOCKS];
 };
 
 /* The blocks of a subgroup's fragment number I, if it has that.  */
@@ -35,56 +38,83 @@ score_column (int i)
   return SUBGROUP_ID + SUBGROUPS * i - score_row (i) * (score_row (i) + 1) / 2;
 }
 
-/* Adds the products over 32 columns.  Each subgroup brings two fragments of
-   each operand, for its own 16 tokens.  */
-FUNCTION void
-add_scores (struct fragment *sums, LOCAL struct score_stage *stage,
-            const struct fragment *left, const struct fragment *right)
+/* A subgroup's 16 tokens of both operands.  */
+struct score_share
 {
-  BARRIER ();
-  EACH (k, 2)
+  struct raw_fragment left[SHARE_BLOCKS], right[SHARE_BLOCKS];
+};
+
+FUNCTION struct score_share
+fetch_score_share (struct lane_view left, struct lane_view right, int column)
+{
+  struct score_share share;
+  left = view_at (left, 0, column);
+  right = view_at (right, 0, column);
+  EACH (k, SHARE_BLOCKS)
     {
-      put_block (&stage->left[SUBGROUP_ID][k], left[k]);
-      put_block (&stage->right[SUBGROUP_ID][k], right[k]);
+      share.left[k] = fetch_aligned (view_at (left, 0, k));
+      share.right[k] = fetch_aligned (view_at (right, 0, k));
     }
-  BARRIER ();
-  EACH (i, OWN_SCORES)
-    if (has_score (i))
-      EACH (k, 2)
-        multiply_add (
-            &sums[i], get_block (&stage->left[score_row (i)][k], LEFT, false),
-            get_block (&stage->right[score_column (i)][k], RIGHT, false));
+  return share;
 }
 
-/* SUMS = LEFT RIGHT^T.  */
+/* Adds the products over the columns in the STAGE.  */
+FUNCTION void
+add_scores (struct fragment *sums, LOCAL const struct score_stage *stage)
+{
+  EACH (k, STAGE_BLOCKS)
+    multiply_add_two (
+        sums, get_block (&stage->left[score_row (0)][k], LEFT, false),
+        get_block (&stage->right[score_column (0)][k], RIGHT, false),
+        get_block (&stage->left[score_row (1)][k], LEFT, false),
+        get_block (&stage->right[score_column (1)][k], RIGHT, false));
+  if (has_score (2))
+    EACH (k, STAGE_BLOCKS)
+      multiply_add (
+          &sums[2], get_block (&stage->left[score_row (2)][k], LEFT, false),
+          get_block (&stage->right[score_column (2)][k], RIGHT, false));
+}
+
+/* SUMS = LEFT RIGHT^T, of COLUMNS.  The views have the subgroup's own tokens,
+   and SHARE the start of those.  */
 FUNCTION void
 find_scores (struct fragment *sums, LOCAL struct score_stage *stage,
-             struct matrix left, struct matrix right)
+             struct score_share share, struct lane_view left,
+             struct lane_view right, int columns)
 {
   EACH (i, OWN_SCORES)
     sums[i] = fragment_of (0);
   int column = 0;
+  NO_UNROLL
   do
     {
-      struct fragment lefts[4], rights[4];
-      EACH (k, 4)
+      column += SHARE_BLOCKS;
+      UNROLL
+      for (int first = 0; first < SHARE_BLOCKS; first += STAGE_BLOCKS)
         {
-          lefts[k] = load_fragment (left, SUBGROUP_ID, column + k);
-          rights[k] = load_fragment (right, SUBGROUP_ID, column + k);
+          BARRIER ();
+          EACH (k, STAGE_BLOCKS)
+            {
+              put_raw (&stage->left[SUBGROUP_ID][k], share.left[first + k]);
+              put_raw (&stage->right[SUBGROUP_ID][k], share.right[first + k]);
+            }
+          if (first + STAGE_BLOCKS == SHARE_BLOCKS && 16 * column < columns)
+            share = fetch_score_share (left, right, column);
+          BARRIER ();
+          add_scores (sums, stage);
         }
-      EACH (k, 2)
-        add_scores (sums, stage, lefts + 2 * k, rights + 2 * k);
     }
-  while (16 * (column += 4) < left.columns);
+  while (16 * column < columns);
 }
 
-/* TO has at most four blocks of columns.  */
+/* TO starts at the chunk's first token, and has at most four blocks of
+   columns.  */
 FUNCTION void
-store_scores (struct matrix to, const struct fragment *sums)
+store_scores (struct lane_view to, const struct fragment *sums)
 {
   EACH (i, OWN_SCORES)
-    store_fragment (to, score_row (i), has_score (i) ? score_column (i) : 4,
-                    sums[i]);
+    if (has_score (i))
+      store_aligned (view_at (to, score_row (i), score_column (i)), sums[i]);
 }
 
 #endif

@@ -54,6 +54,17 @@ dense_rows (GLOBAL const void *data, int64_t offset, struct smx_chunks chunks,
   return m;
 }
 
+/* That tensor as a view, without a type.  */
+FUNCTION struct smx_view
+dense_view (int64_t offset, struct smx_chunks chunks, int64_t heads,
+            int64_t width)
+{
+  struct smx_view view = {
+    0, offset, { chunks.tokens * heads * width, heads * width, width, 1 }
+  };
+  return view;
+}
+
 /* The buffers of q or k.  */
 struct key_data
 {

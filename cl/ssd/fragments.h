@@ -7,35 +7,33 @@
 #define PARTS (TYPE == SMX_BF16 ? 1 : TYPE == SMX_F16 ? 2 : 3)
 
 #include "cl/common/quick_math.h"
-#include "cl/mma/fragment.h"
+#include "cl/mma/lane_view.h"
 #include "cl/ssd/chunk.h"
 
-/* M if it is in the workspace, where only bf16 is not widened.  */
+/* In the workspace, only bf16 is not widened.  */
+#define KEEPS_WIDE (TYPE != SMX_BF16)
+
 FUNCTION struct matrix
 as_kept (struct matrix m)
 {
-  m.wide = TYPE != SMX_BF16;
+  m.wide = KEEPS_WIDE;
   return m;
 }
 
-/* A if FIRST, or else B.  */
-FUNCTION struct matrix
-either (bool first, struct matrix a, struct matrix b)
+/* For x, dy, or dy after the gate, which is in the workspace.  */
+FUNCTION bool
+has_wide_values (struct smx_view view)
 {
-  b.data = first ? a.data : b.data;
-  b.offset = first ? a.offset : b.offset;
-  b.row_stride = first ? a.row_stride : b.row_stride;
-  b.rows = first ? a.rows : b.rows;
-  b.columns = first ? a.columns : b.columns;
-  b.wide = first ? a.wide : b.wide;
-  return b;
+  return TYPE == SMX_F16 && view.dtype != TYPE;
 }
 
-/* x, dy, or dy after the gate, which is in the workspace.  */
+/* The state at one end of the chunk's sequence.  */
 FUNCTION struct matrix
-as_values (struct matrix m)
+end_state (GLOBAL const real *data, struct smx_view view,
+           struct smx_ssd_shape shape, struct chunk chunk, int64_t head)
 {
-  m.wide = TYPE == SMX_F16 && m.wide;
+  struct matrix m = edge_matrix (data, view, shape, chunk.sequence, head);
+  m.rows = chunk.spare ? 0 : m.rows;
   return m;
 }
 
@@ -52,30 +50,29 @@ kept_state (GLOBAL const void *between, int64_t offset,
   return as_kept (m);
 }
 
-/* The starts of a lane's rows, in a wide matrix with a column for each pair.
- */
+/* The phases that go with a fragment of q or k.  They have a column for each
+   pair, so a block is eight.  */
 FUNCTION struct lane_view
-pair_view_of (struct matrix m, int row)
+phase_view_of (struct matrix phases, int row, int column)
 {
-  m.column_stride = 0;
-  return lane_view_of (as_reals (m), row, 0);
+  return shifted_view (aligned_view_of (as_reals (phases), row, 0), 0,
+                       8 * column - fragment_column (0) / 2);
 }
 
-/* The phase of each pair in a fragment of q or k, in its first entry.  PHASES
-   has a column for each pair.  */
+/* Each pair's phase, in its first entry, from so many blocks further on.  */
 FUNCTION struct fragment
-load_phases (struct matrix phases, int row, int column)
+load_phases (struct lane_view view, int row, int column)
 {
   struct fragment f = fragment_of (0);
-  if (!ROTATED)
-    return f;
-  int pair = 8 * column + fragment_column (0) / 2;
-  struct lane_view view = pair_view_of (phases, row);
-  EACH (i, ENTRIES)
-    if (i % 2 == 0 && ROW_DISTANCE (i) < view.rows
-        && COLUMN_DISTANCE (i) / 2 < phases.columns - pair)
-      f.at[i] = ((GLOBAL const real *)lane_entry (view, i)
-                 + pair)[COLUMN_DISTANCE (i) / 2];
+  view = shifted_view (view, 16 * row, 8 * column);
+  if (ROTATED)
+    EACH (i, ENTRIES / 2)
+      {
+        struct lane_view pair = shifted_view (view, ROW_DISTANCE (2 * i),
+                                              COLUMN_DISTANCE (2 * i) / 2);
+        if (has_entry (pair, 0))
+          f.at[2 * i] = *(GLOBAL const real *)pair.first;
+      }
   return f;
 }
 
@@ -148,6 +145,8 @@ biased (struct fragment f, LOCAL const real *bias, int column)
 FUNCTION struct fragment
 with_last_row (struct fragment f, struct matrix last, int row, int column)
 {
+  FORGET (row);
+  FORGET (column);
   EACH (i, ENTRIES)
     {
       int n = 16 * column + fragment_column (i);

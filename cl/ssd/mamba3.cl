@@ -160,7 +160,9 @@ split_phase_grads (struct smx_mamba3_weight_params p, struct token at,
             real small = quick_exp (-2 * fabs (thetas[i]));
             real inverse = quick_inverse (1 + small);
             angle_terms[r] = grad * delta * (4 * small * inverse * inverse);
-            sum += grad * tanh (thetas[i]);
+            sum += grad
+                   * (IS_16_BIT ? copysign ((1 - small) * inverse, thetas[i])
+                                : tanh (thetas[i]));
           }
     }
   return sum;
@@ -251,6 +253,32 @@ KERNEL (mamba3_tangents)
   tangents[p.tangents + 2 * GLOBAL_ID + 1] = tangent.low;
 }
 
+/* The tokens whose loads are under way at once.  */
+#define PHASE_RUN 8
+
+FUNCTION struct twofold
+tangent_at (GLOBAL const real *words)
+{
+#if TYPE == SMX_F64
+  return twofold_of (words[0], words[1]);
+#else
+  float2 both = *(GLOBAL const float2 *)words;
+  return twofold_of (both.x, both.y);
+#endif
+}
+
+/* Returns the new phase, rounded.  */
+FUNCTION real
+advance_phase (struct twofold *phase, struct twofold tangent,
+               struct twofold delta)
+{
+  struct twofold step
+      = twofold_times (tangent, twofold_scaled (delta, REAL (0.5)));
+  *phase = phase_plus (*phase, wrapped (step.high));
+  phase->low += wrapped (step.low);
+  return phase->high + phase->low;
+}
+
 /* The running sum of a chunk's phase steps.  Without STARTS, it writes the
    whole sum to CHUNK_PHASES; with them, every token's phase.  A work-item owns
    one pair of one head's chunk.  */
@@ -269,25 +297,45 @@ KERNEL (mamba3_phases)
       = { p.starts.dtype ? starts[AT3 (p.starts, index, head, r)] : 0, 0 };
   int64_t first = AT4 (p.shape.phases, chunk.batch, 0, head, r);
   int64_t stride = p.shape.phases.stride[1] << p.shape.row_bits;
-  for (int64_t t = chunk.start; t < chunk.start + chunk.length; t++)
+  tangents += AT4 (p.tangents, chunk.batch, chunk.start, head, r);
+  steps += AT3 (p.steps, chunk.batch, chunk.start, head);
+  GLOBAL const real *highs = steps + SMX_DELTA_HIGH * p.steps.stride[3];
+  GLOBAL const real *lows = steps + SMX_DELTA_LOW * p.steps.stride[3];
+  GLOBAL real *to = phases + first + chunk.start * stride;
+  int t = 0;
+  /* The steps' tokens are contiguous.  */
+  for (; t + PHASE_RUN <= chunk.length; t += PHASE_RUN)
     {
-      int64_t tangent = AT4 (p.tangents, chunk.batch, t, head, r);
-      struct twofold delta
-          = { steps[AT4 (p.steps, chunk.batch, t, head, SMX_DELTA_HIGH)],
-              steps[AT4 (p.steps, chunk.batch, t, head, SMX_DELTA_LOW)] };
-      struct twofold step = twofold_times (
-          twofold_of (tangents[tangent], tangents[tangent + 1]),
-          twofold_scaled (delta, REAL (0.5)));
-      phase = phase_plus (phase, wrapped (step.high));
-      phase.low += wrapped (step.low);
+      struct twofold angles[PHASE_RUN], deltas[PHASE_RUN];
+      UNROLL_ON_GPU
+      for (int i = 0; i < PHASE_RUN; i++, tangents += p.tangents.stride[1])
+        {
+          angles[i] = tangent_at (tangents);
+          deltas[i] = twofold_of (highs[t + i], lows[t + i]);
+        }
+      real results[PHASE_RUN];
+      UNROLL_ON_GPU
+      for (int i = 0; i < PHASE_RUN; i++)
+        results[i] = advance_phase (&phase, angles[i], deltas[i]);
       if (p.starts.dtype)
-        phases[first + t * stride] = phase.high + phase.low;
+        {
+          UNROLL_ON_GPU
+          for (int i = 0; i < PHASE_RUN; i++, to += stride)
+            *to = results[i];
+        }
+    }
+  for (; t < chunk.length; t++, tangents += p.tangents.stride[1], to += stride)
+    {
+      real result = advance_phase (&phase, tangent_at (tangents),
+                                   twofold_of (highs[t], lows[t]));
+      if (p.starts.dtype)
+        *to = result;
     }
   /* Apart, so that the loop above can have many tokens' loads under way.  */
   for (int row = 1; p.starts.dtype && row <= row_mask_of (p.shape); row++)
-    for (int64_t t = chunk.start; t < chunk.start + chunk.length; t++)
-      phases[first + t * stride + row * p.shape.phases.stride[1]]
-          = phases[first + t * stride];
+    for (int64_t u = chunk.start; u < chunk.start + chunk.length; u++)
+      phases[first + u * stride + row * p.shape.phases.stride[1]]
+          = phases[first + u * stride];
   if (p.starts.dtype)
     return;
   chunk_phases[AT4 (p.chunk_phases, index, head, r, 0)] = phase.high;

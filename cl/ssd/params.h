@@ -124,23 +124,29 @@ struct smx_ssd_phase_params
    ssd_scores.  */
 #define SMX_SSD_SHARES_SCORES(dtype) ((dtype) != SMX_BF16)
 
+/* Here and below, a tensor that has only an offset is dense.  If it is absent,
+   its buffer is null.  */
 struct smx_ssd_mma_scan_params
 {
   struct smx_ssd_shape shape;
-  struct smx_ssd_states states;
   struct smx_ssd_keys readers, writers;
-  struct smx_view values, final, d, z, dy, out, last_grad;
-  /* Of ssd_scores' dense [B,T,G,width].  If there are none, the width is 0. */
-  int64_t scores, score_width, score_stride;
+  struct smx_view initial, final, values, d, z, dy, out, last_grad;
+  int64_t between, gated, d_terms;
+  int64_t scores, score_width, score_stride; /* ssd_scores' [B,T,G,width] */
   int64_t segment_chunks, segments_offset;
   int64_t reverse, first_pass;
 };
 
 /* A group's heads, in slices of HEADS but for the last.  */
+#define SMX_SSD_MOST_SLICE_HEADS 16
+
 struct smx_ssd_slices
 {
   int64_t count, in_group, heads;
 };
+
+/* The columns of N that a work-group of ssd_chunk_grads owns.  */
+#define SMX_SSD_KEY_COLUMNS 32
 
 /* Each token's q_dot and k_dot, and the terms of S . dS.  */
 enum smx_ssd_dot
@@ -154,12 +160,10 @@ enum smx_ssd_dot
 /* Offsets of dense tensors in one buffer.  */
 struct smx_ssd_key_terms
 {
-  int64_t dots;           /* [chunks,H,tiles of N,SMX_SSD_DOTS,64] */
+  int64_t dots;           /* [chunks,H,panels of N,SMX_SSD_DOTS,64] */
   int64_t q_bias, k_bias; /* [chunks,H,N] */
-  int64_t crosses;        /* [chunks,H,R]: see ssd_phase_sums */
 };
 
-/* Here and below, a tensor that has only an offset is dense.  */
 struct smx_ssd_score_grad_params
 {
   struct smx_ssd_shape shape;
@@ -169,22 +173,21 @@ struct smx_ssd_score_grad_params
   int64_t score_grads;
 };
 
-struct smx_ssd_qk_grad_params
+struct smx_ssd_chunk_grad_params
 {
   struct smx_ssd_shape shape;
   struct smx_ssd_slices slices;
   struct smx_ssd_keys q, k;
   struct smx_view x, dy, initial, final_grad, last_grad, dq, dk;
-  int64_t score_grads, between, between_grads, q_crosses, k_crosses;
+  int64_t score_grads, between, between_grads, phase_grads;
   struct smx_ssd_key_terms terms;
 };
 
 struct smx_ssd_term_params
 {
   struct smx_ssd_shape shape;
-  struct smx_ssd_key_terms terms;
   struct smx_view grads;
-  int64_t k_crosses;
+  int64_t dots;
 };
 
 /* What sets the step size and the decay.  */

@@ -15,6 +15,7 @@
 #define VARIANTS 3
 
 #include "cl/ssd/chunk.h"
+#include "cl/ssd/phase_steps.h"
 
 #if !(RANKED && IS_16_BIT)
 
@@ -23,38 +24,46 @@
 /* Its exponential is zero, and unlike -inf it can be subtracted again.  */
 #define LOG_OF_ZERO (TYPE == SMX_F64 ? -1024 : -128)
 
+FUNCTION struct twofold
+with_term (struct twofold sum, real high, real low)
+{
+  struct twofold exact = exact_sum (sum.high, high);
+  return twofold_of (exact.high, sum.low + low + exact.low);
+}
+
 /* gamma_t = the sum of the chunk's log decays up to token t, as a rounded sum
-   and the sum of its rounding errors.  A work-item owns one head's chunk.  */
-KERNEL (ssd_chunk_cumsum)
+   and the sum of its rounding errors.  A work-group owns one head's chunk, and
+   a work-item a token.  */
+KERNEL_OF_SIZE (ssd_chunk_cumsum, THREADS)
 (GLOBAL const int64_t *table, GLOBAL real *weights, struct smx_ssd_shape p)
 {
-  int64_t rest = GLOBAL_ID;
-  int64_t index = peel (&rest, p.chunks.count), head = rest;
-  if (head >= p.H)
-    return;
+  LOCAL_ARRAY real terms[THREADS];
+  LOCAL_ARRAY struct twofold runs[LANES];
+  int64_t head = GROUP_ID, index = peel (&head, p.chunks.count);
   struct chunk chunk = find_chunk (p.chunks, table, index);
   int64_t field = p.weights.stride[3];
-  real high = 0, low = 0;
-  weights += AT3 (p.weights, chunk.batch, chunk.start, head);
-  /* A load cannot pass the store before it.  The tokens are contiguous.  */
-  for (int first = 0; first < chunk.length; first += 16)
-    {
-      real terms[16];
-      UNROLL_ON_GPU
-      for (int i = 0, t = first; i < 16; i++, t++)
-        terms[i] = t < chunk.length ? weights[SMX_LOG_DECAY * field + t] : 0;
-      UNROLL_ON_GPU
-      for (int i = 0, t = first; i < 16; i++, t++)
-        if (t < chunk.length)
-          {
-            real term = terms[i] < LOG_OF_ZERO ? LOG_OF_ZERO : terms[i];
-            real sum = high + term, taken = sum - high;
-            low += (high - (sum - taken)) + (term - taken);
-            high = sum;
-            weights[SMX_GAMMA_HIGH * field + t] = high;
-            weights[SMX_GAMMA_LOW * field + t] = low;
-          }
-    }
+  int t = LOCAL_ID, run = t / LANES;
+  weights += AT3 (p.weights, chunk.batch, chunk.start + t, head);
+  real term = t < chunk.length ? weights[SMX_LOG_DECAY * field] : 0;
+  terms[t] = term < LOG_OF_ZERO ? LOG_OF_ZERO : term;
+  BARRIER ();
+  /* First within runs of LANES tokens.  */
+  struct twofold own = { 0, 0 }, sum = { 0, 0 };
+  UNROLL_ON_GPU
+  for (int u = 0; u < LANES; u++)
+    own = with_term (own, u <= t % LANES ? terms[LANES * run + u] : 0, 0);
+  if (t % LANES == LANES - 1)
+    runs[run] = own;
+  BARRIER ();
+  UNROLL_ON_GPU
+  for (int earlier = 0; earlier < LANES - 1; earlier++)
+    if (earlier < run)
+      sum = with_term (sum, runs[earlier].high, runs[earlier].low);
+  sum = with_term (sum, own.high, own.low);
+  if (t >= chunk.length)
+    return;
+  weights[SMX_GAMMA_HIGH * field] = sum.high;
+  weights[SMX_GAMMA_LOW * field] = sum.low;
 }
 
 #endif

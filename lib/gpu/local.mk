@@ -9,8 +9,10 @@ gpu_kernels = \
   cl/delta_rule/backward.cl \
   cl/delta_rule/gates.cl \
   cl/delta_rule/l2norm.cl \
-  cl/delta_rule/mma_backward.cl \
+  cl/delta_rule/mma_chunk_grads.cl \
   cl/delta_rule/mma_scan.cl \
+  cl/delta_rule/mma_score_grads.cl \
+  cl/delta_rule/mma_sub_chunk_grads.cl \
   cl/delta_rule/mma_wy.cl \
   cl/delta_rule/outputs.cl \
   cl/delta_rule/states.cl \
@@ -41,8 +43,10 @@ gpu_kernels = \
   cl/ssd/mamba3_step.cl \
   cl/ssd/mimo.cl \
   cl/ssd/mimo_step.cl \
-  cl/ssd/mma_backward.cl \
+  cl/ssd/mma_chunk_grads.cl \
   cl/ssd/mma_scan.cl \
+  cl/ssd/mma_score_grads.cl \
+  cl/ssd/mma_states.cl \
   cl/ssd/outputs.cl \
   cl/ssd/states.cl \
   cl/training/column_sum.cl \
@@ -86,6 +90,7 @@ gpu_kernel_headers = \
   cl/mma/emulated.h \
   cl/mma/fragment.h \
   cl/mma/intel.h \
+  cl/mma/lane_view.h \
   cl/mma/mma.h \
   cl/mma/nvidia.h \
   cl/mma/params.h \
@@ -99,6 +104,12 @@ gpu_kernel_headers = \
   cl/ssd/mamba3_states.h \
   cl/ssd/mimo_output.h \
   cl/ssd/mimo_params.h \
+  cl/ssd/mma_chunk_grads.h \
+  cl/ssd/mma_piece.h \
+  cl/ssd/mma_rotated_grads.h \
+  cl/ssd/mma_segment.h \
+  cl/ssd/mma_slice.h \
+  cl/ssd/mma_step.h \
   cl/ssd/outputs.h \
   cl/ssd/params.h \
   cl/ssd/phase_steps.h \

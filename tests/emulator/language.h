@@ -70,6 +70,7 @@ inline uint16_t cvt_rn_f16_f32 (float x) { return narrow (Format::f16, x); }
 inline uint16_t cvt_rn_bf16_f32 (float x) { return narrow (Format::bf16, x); }
 inline float ex2_approx_ftz_f32 (float x) { return flushed (exp2f (x)); }
 inline float lg2_approx_ftz_f32 (float x) { return log2f (flushed (x)); }
+inline float rcp_approx_f32 (float x) { return 1 / x; }
 inline float rcp_approx_ftz_f32 (float x) { return flushed (1 / flushed (x)); }
 /* clang-format on */
 

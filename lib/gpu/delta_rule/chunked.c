@@ -132,11 +132,10 @@ wy (const struct plan *plan)
           .chunk_decays_offset = smx_gpu_offset (&plan->chunk_decays) };
   struct smx_launch launch
       = { .kernel = "delta_wy",
-          .buffers
-          = { &plan->cuts.table, &in->q, &in->k, &in->q_factor, &in->k_factor,
-              &in->kappa, &in->beta, &in->log_decay, &in->a_log, &in->dt_bias,
-              &plan->m_matrix, &plan->q_matrix, &plan->q_hat, &plan->w,
-              &plan->k_check, &plan->decays, &plan->chunk_decays },
+          .buffers = { &plan->cuts.table, SMX_DELTA_VECTOR_BUFFERS (in),
+                       SMX_DELTA_DECAY_BUFFERS (in), &plan->m_matrix,
+                       &plan->q_matrix, &plan->q_hat, &plan->w, &plan->k_check,
+                       &plan->decays, &plan->chunk_decays },
           SMX_PARAMS (p) };
   return launch_groups (plan, &launch, p.shape.chunks.count, 1);
 }
@@ -268,11 +267,10 @@ vector_grads (const struct plan *plan, const struct smx_delta_grads *grads,
           .blocks = plan->blocks };
   struct smx_launch launch
       = { .kernel = "delta_vector_grads",
-          .buffers
-          = { &plan->cuts.table, &in->q, &in->k, &in->q_factor, &in->k_factor,
-              &in->kappa, &in->beta, &plan->m_matrix, &plan->q_matrix,
-              &plan->decays, &grads->q, &grads->k, &grads->kappa,
-              &grads->log_decay, k_check_terms, leaving_terms },
+          .buffers = { &plan->cuts.table, SMX_DELTA_VECTOR_BUFFERS (in),
+                       &plan->m_matrix, &plan->q_matrix, &plan->decays,
+                       &grads->q, &grads->k, &grads->kappa, &grads->log_decay,
+                       k_check_terms, leaving_terms },
           SMX_PARAMS (p) };
   return launch_items (plan, &launch, p.blocks * p.shape.K);
 }

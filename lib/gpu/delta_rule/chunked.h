@@ -33,6 +33,13 @@ smx_gpu_delta_decays (const struct smx_call *call, const struct smx_delta *in)
                                     .has_gain = in->has_gain };
 }
 
+/* The buffers that go with those two.  */
+#define SMX_DELTA_VECTOR_BUFFERS(in)                                          \
+  &(in)->q, &(in)->k, &(in)->q_factor, &(in)->k_factor, &(in)->kappa,         \
+      &(in)->beta
+#define SMX_DELTA_DECAY_BUFFERS(in)                                           \
+  &(in)->log_decay, &(in)->a_log, &(in)->dt_bias
+
 /* mma.c: as smx_gpu_delta_chunks, for the calls that suit it.  */
 bool smx_gpu_delta_suits_mma (const struct smx_gpu *gpu,
                               const struct smx_call *call,

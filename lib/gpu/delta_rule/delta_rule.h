@@ -52,6 +52,8 @@ struct smx_delta_grads
   /* The last is that of the formula's own log decay.  With has_gain so is the
      first of its k, and all three are dense, wide [B,T,H,K].  */
   seqmix_tensor k, kappa, log_decay;
+  /* Only for mma.c: where that goes instead, with any type and strides.  */
+  seqmix_tensor finished_log_decay;
 };
 
 /* Runs the delta rule in chunks, backward unless GRADS is null, and sets the

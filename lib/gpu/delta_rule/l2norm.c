@@ -1,10 +1,7 @@
 /* What the portable delta rule does round chunked.c: the L2 norms before it,
    and the inputs' gradients after it.  */
 
-#include "gpu/common/planning.h"
-#include "gpu/delta_rule/delta_rule.h"
-
-#include "cl/delta_rule/params.h"
+#include "gpu/delta_rule/chunked.h"
 
 /* The most work-items that share a row.  The gradients are read twice, so
    their rows are spread wide: fewer are then open at once, and the cache
@@ -133,6 +130,12 @@ backward (const struct plan *plan, const struct smx_delta_grads *grads)
   head_grads.k = vector_grads (plan, &grads->k);
   head_grads.kappa = vector_grads (plan, &grads->kappa);
   head_grads.log_decay = vector_grads (plan, &grads->log_decay);
+  const struct smx_delta *delta = plan->delta;
+  bool finishes_decay
+      = !delta->has_gain && !delta->one_decay
+        && smx_gpu_delta_suits_mma (plan->gpu, plan->call, delta, &head_grads);
+  if (finishes_decay)
+    head_grads.finished_log_decay = grads->log_decay;
   SMX_TRY (
       smx_gpu_delta_chunks (plan->gpu, plan->call, plan->delta, &head_grads));
   struct row_grads rows = { .q = grads->q };
@@ -142,8 +145,9 @@ backward (const struct plan *plan, const struct smx_delta_grads *grads)
   rows.k = grads->k;
   rows.kappa = grads->kappa;
   rows.beta = grads->beta;
-  *(plan->delta->one_decay ? &rows.head_decay : &rows.decay)
-      = grads->log_decay;
+  if (!finishes_decay)
+    *(plan->delta->one_decay ? &rows.head_decay : &rows.decay)
+        = grads->log_decay;
   return finish_rows (plan, &head_grads, &rows);
 }
 

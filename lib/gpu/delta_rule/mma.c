@@ -1,5 +1,5 @@
-/* The delta rule on matrix units.  cl/delta_rule/mma_wy.cl, mma_scan.cl and
-   mma_backward.cl have the formulas.  */
+/* The delta rule on matrix units.  cl/delta_rule/mma_*.cl have the formulas.
+ */
 
 #include "gpu/common/mma.h"
 #include "gpu/delta_rule/chunked.h"
@@ -8,8 +8,6 @@ enum
 {
   SUB_CHUNKS = SMX_MMA_CHUNK / SMX_DELTA_SUB_CHUNK
 };
-
-static const seqmix_tensor absent;
 
 struct plan
 {
@@ -28,7 +26,6 @@ struct plan
 /* One direction of the scan.  States are [S,H,V,K].  */
 struct pass
 {
-  int variant;
   seqmix_tensor initial, between, final;
   seqmix_tensor kept; /* U or dR */
 };
@@ -131,25 +128,28 @@ wy (struct plan *plan)
   struct smx_launch launch
       = { .kernel = "delta_mma_wy",
           .buffers
-          = { &plan->cuts.table, &in->q, &in->k, &in->q_factor, &in->k_factor,
-              &in->kappa, &in->beta, &in->log_decay, &in->a_log, &in->dt_bias,
-              &plan->q_hat, &plan->minus_k_hat, &plan->k_bar, &plan->k_check,
-              &plan->p_and_t, &plan->decays },
+          = { &plan->cuts.table, SMX_DELTA_VECTOR_BUFFERS (in),
+              SMX_DELTA_DECAY_BUFFERS (in), &plan->q_hat, &plan->minus_k_hat,
+              &plan->k_bar, &plan->k_check, &plan->p_and_t, &plan->decays },
           SMX_PARAMS (p) };
   return launch_sub_chunks (plan, &launch);
 }
 
 static struct pass
-take_pass (const struct plan *plan, int variant, const seqmix_tensor *initial,
-           const seqmix_tensor *final)
+pass_of (const seqmix_tensor *initial, const seqmix_tensor *final)
 {
   static const int values_first[] = { 0, 1, 3, 2 };
+  return (struct pass){ .initial = smx_gpu_permute (initial, values_first),
+                        .final = smx_gpu_permute (final, values_first) };
+}
+
+/* With room for what the backward pass keeps.  */
+static struct pass
+take_pass (const struct plan *plan, const seqmix_tensor *initial,
+           const seqmix_tensor *final)
+{
   const struct smx_delta_shape *shape = &plan->shape;
-  struct pass pass = { .variant = variant,
-                       .initial = smx_gpu_permute (initial, values_first),
-                       .final = smx_gpu_permute (final, values_first) };
-  if (variant == SMX_DELTA_OUTPUTS)
-    return pass;
+  struct pass pass = pass_of (initial, final);
   pass.between = SMX_TAKE_WIDE (plan->call,
                                 shape->chunks.count - shape->chunks.sequences,
                                 shape->H, shape->V, shape->K);
@@ -164,30 +164,48 @@ state_views (const struct pass *pass)
                                   smx_gpu_view (&pass->between) };
 }
 
-static seqmix_status
-scan (const struct plan *plan, const struct pass *pass,
-      const seqmix_tensor *values, const seqmix_tensor *out)
+static struct smx_delta_mma_pass
+pass_views (const struct pass *pass, const seqmix_tensor *values,
+            const seqmix_tensor *out)
 {
+  return (struct smx_delta_mma_pass){
+    state_views (pass), smx_gpu_view (&pass->final), smx_gpu_view (values),
+    smx_gpu_view (out), smx_gpu_offset (&pass->kept)
+  };
+}
+
+/* Finds the outputs, or with GRADS, what both passes keep.  */
+static seqmix_status
+scan (const struct plan *plan, const struct pass *forward,
+      const struct pass *reverse, const struct smx_delta_grads *grads)
+{
+  const struct smx_delta *in = plan->in;
+  const struct smx_delta_shape *shape = &plan->shape;
   struct smx_delta_mma_scan_params p
-      = { .shape = plan->shape,
+      = { .shape = *shape,
           .in = plan->offsets,
-          .states = state_views (pass),
-          .final = smx_gpu_view (&pass->final),
-          .values = smx_gpu_view (values),
-          .out = smx_gpu_view (out),
-          .kept = smx_gpu_offset (&pass->kept) };
+          .forward = pass_views (forward, &in->v, &in->y),
+          .groups
+          = smx_product (smx_product (shape->chunks.sequences, shape->H),
+                         smx_ceil_div (shape->V, SMX_MMA_CHUNK)) };
   struct smx_launch launch
       = { .kernel = "delta_mma_scan",
-          .variant = pass->variant,
-          .buffers
-          = { &plan->cuts.table, &plan->q_hat, &plan->minus_k_hat,
-              &plan->k_bar, &plan->p_and_t, &plan->decays, &pass->initial,
-              &pass->between, &pass->final, values, out, &pass->kept },
+          .buffers = { &plan->cuts.table, &plan->q_hat, &plan->minus_k_hat,
+                       &plan->k_bar, &plan->p_and_t, &plan->decays,
+                       &forward->initial, &forward->final, &in->v, &in->y },
           SMX_PARAMS (p) };
-  return smx_gpu_mma_launch (
-      plan->gpu, plan->call, &launch,
-      smx_product (smx_product (p.shape.chunks.sequences, p.shape.H),
-                   smx_ceil_div (p.shape.V, SMX_MMA_CHUNK)));
+  if (!grads)
+    return smx_gpu_mma_launch (plan->gpu, plan->call, &launch, p.groups);
+  const int shared_buffers = 9;
+  const seqmix_tensor *kept[]
+      = { &forward->between, &forward->kept, &reverse->initial,
+          &reverse->final,   &grads->y,      &grads->v,
+          &reverse->between, &reverse->kept };
+  memcpy (launch.buffers + shared_buffers, kept, sizeof kept);
+  launch.kernel = "delta_mma_states";
+  p.reverse = pass_views (reverse, &grads->y, &grads->v);
+  return smx_gpu_mma_launch (plan->gpu, plan->call, &launch,
+                             smx_product (p.groups, 2));
 }
 
 /* What the last stages pass on.  */
@@ -242,6 +260,9 @@ sub_chunk_grads (const struct plan *plan, const struct score_grads *scores,
                  const struct smx_delta_grads *grads)
 {
   const struct smx_delta *in = plan->in;
+  const seqmix_tensor *dgamma = smx_present (&grads->finished_log_decay)
+                                    ? &grads->finished_log_decay
+                                    : &grads->log_decay;
   struct smx_delta_sub_chunk_grad_params p
       = { .shape = plan->shape,
           .vectors = smx_gpu_delta_vectors (plan->call, in),
@@ -251,15 +272,14 @@ sub_chunk_grads (const struct plan *plan, const struct score_grads *scores,
           .dq = smx_gpu_view (&grads->q),
           .dk = smx_gpu_view (&grads->k),
           .dkappa = smx_gpu_view (&grads->kappa),
-          .dgamma = smx_gpu_offset (&grads->log_decay),
+          .dgamma = smx_gpu_view (dgamma),
           .passing = smx_gpu_offset (&scores->passing) };
   struct smx_launch launch
       = { .kernel = "delta_sub_chunk_grads",
           .buffers
-          = { &plan->cuts.table, &in->q, &in->k, &in->q_factor, &in->k_factor,
-              &in->kappa, &in->beta, &in->log_decay, &in->a_log, &in->dt_bias,
-              &scores->minus_dm, &scores->dq, &scores->passing, &grads->q,
-              &grads->k, &grads->kappa, &grads->log_decay },
+          = { &plan->cuts.table, SMX_DELTA_VECTOR_BUFFERS (in),
+              SMX_DELTA_DECAY_BUFFERS (in), &scores->minus_dm, &scores->dq,
+              &scores->passing, &grads->q, &grads->k, &grads->kappa, dgamma },
           SMX_PARAMS (p) };
   return launch_sub_chunks (plan, &launch);
 }
@@ -272,12 +292,9 @@ backward (struct plan *plan, const struct smx_delta_grads *grads)
   plan->k_bar = grads->q;
   plan->k_check = grads->log_decay;
   SMX_TRY (wy (plan));
-  struct pass forward
-      = take_pass (plan, SMX_DELTA_STATES, &in->state_in, &in->state_out);
-  struct pass reverse = take_pass (plan, SMX_DELTA_REVERSE, &grads->state_out,
-                                   &grads->state_in);
-  SMX_TRY (scan (plan, &forward, &in->v, &absent));
-  SMX_TRY (scan (plan, &reverse, &grads->y, &grads->v));
+  struct pass forward = take_pass (plan, &in->state_in, &in->state_out);
+  struct pass reverse = take_pass (plan, &grads->state_out, &grads->state_in);
+  SMX_TRY (scan (plan, &forward, &reverse, grads));
   struct score_grads scores;
   scores.minus_dm = smx_gpu_take_rows (plan->call, SMX_MMA_CHUNK);
   scores.dq = smx_gpu_take_rows (plan->call, SMX_MMA_CHUNK);
@@ -297,7 +314,6 @@ smx_gpu_delta_mma (struct smx_gpu *gpu, struct smx_call *call,
     return backward (&plan, grads);
   plan.k_bar = smx_gpu_take_rows (call, call->sizes.K);
   SMX_TRY (wy (&plan));
-  struct pass pass = take_pass (&plan, SMX_DELTA_OUTPUTS, &delta->state_in,
-                                &delta->state_out);
-  return scan (&plan, &pass, &delta->v, &delta->y);
+  struct pass pass = pass_of (&delta->state_in, &delta->state_out);
+  return scan (&plan, &pass, NULL, NULL);
 }

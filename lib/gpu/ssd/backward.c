@@ -23,17 +23,28 @@ struct backward
 };
 
 seqmix_status
-smx_gpu_ssd_gate_backward (const struct smx_gpu_ssd *ssd,
-                           const struct smx_gpu_ssd_tensors *grads,
-                           const seqmix_tensor *gated, bool aligned)
+smx_gpu_ssd_sum_d (const struct smx_gpu_ssd *ssd, const seqmix_tensor *dd,
+                   const seqmix_tensor *terms, int64_t count)
+{
+  int64_t H = ssd->shape.H, P = ssd->shape.P;
+  if (dd->rank != 1)
+    return smx_gpu_sum (ssd->gpu, ssd->call, dd, terms, count, H * P);
+  seqmix_tensor columns = SMX_TAKE_WIDE (ssd->call, H, P);
+  SMX_TRY (smx_gpu_sum (ssd->gpu, ssd->call, &columns, terms, count, H * P));
+  return smx_gpu_sum (ssd->gpu, ssd->call, dd, &columns, P, 1);
+}
+
+/* Fills in GATED, dy after the gate, and writes the gradient of d.  */
+static seqmix_status
+gate_backward (const struct smx_gpu_ssd *ssd,
+               const struct smx_gpu_ssd_tensors *grads,
+               const seqmix_tensor *gated)
 {
   const seqmix_tensor *dd = grads->d;
   struct smx_call *call = ssd->call;
   int64_t B = call->sizes.B, T = call->sizes.T;
   int64_t H = ssd->shape.H, P = ssd->shape.P;
   int64_t runs = smx_ceil_div (B * T, SMX_SSD_GATE_RUN);
-  if (!smx_present (gated) && !smx_present (dd))
-    return SEQMIX_OK;
   seqmix_tensor terms = SMX_TAKE_WIDE (call, smx_present (dd), runs, H, P);
   struct smx_ssd_gate_params p = { .x = smx_gpu_view (ssd->args.x),
                                    .z = smx_gpu_view (ssd->args.z),
@@ -45,16 +56,11 @@ smx_gpu_ssd_gate_backward (const struct smx_gpu_ssd *ssd,
                                    .H = H,
                                    .P = P };
   struct smx_launch launch
-      = { .kernel = aligned ? "ssd_aligned_gate_grads" : "ssd_gate_grads",
+      = { .kernel = "ssd_gate_grads",
           .buffers = { ssd->args.x, ssd->args.z, grads->y, gated, &terms },
           SMX_PARAMS (p) };
-  SMX_TRY (smx_gpu_launch_items (ssd->gpu, call, &launch,
-                                 runs * H * P / (aligned ? 4 : 1)));
-  if (dd->rank != 1)
-    return smx_gpu_sum (ssd->gpu, call, dd, &terms, runs, H * P);
-  seqmix_tensor columns = SMX_TAKE_WIDE (call, H, P);
-  SMX_TRY (smx_gpu_sum (ssd->gpu, call, &columns, &terms, runs, H * P));
-  return smx_gpu_sum (ssd->gpu, call, dd, &columns, P, 1);
+  SMX_TRY (smx_gpu_launch_items (ssd->gpu, call, &launch, runs * H * P));
+  return smx_gpu_ssd_sum_d (ssd, dd, &terms, runs);
 }
 
 /* Fills in q_dots, and writes dz.  */
@@ -258,7 +264,7 @@ smx_gpu_ssd_backward (const struct smx_gpu_ssd *ssd,
                            .state_grads.initial = grads->state_out };
   SMX_TRY (smx_gpu_ssd_prepare (ssd, &pass.states, &pass.scores));
   pass.gated = smx_gpu_take_rows (ssd->call, ssd->shape.P);
-  SMX_TRY (smx_gpu_ssd_gate_backward (ssd, grads, &pass.gated, false));
+  SMX_TRY (gate_backward (ssd, grads, &pass.gated));
   SMX_TRY (smx_gpu_ssd_pass_states (ssd, &pass.gated, true, &pass.state_grads,
                                     grads->state_in));
   SMX_TRY (find_output_grads (&pass));

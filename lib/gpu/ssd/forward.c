@@ -148,9 +148,7 @@ smx_gpu_ssd_cumsum (const struct smx_gpu_ssd *ssd)
   struct smx_launch sums = { .kernel = "ssd_chunk_cumsum",
                              .buffers = { &ssd->cuts.table, &ssd->weights },
                              SMX_PARAMS (ssd->shape) };
-  return smx_gpu_launch_items (
-      ssd->gpu, ssd->call, &sums,
-      smx_product (ssd->shape.chunks.count, ssd->shape.H));
+  return smx_gpu_ssd_launch (ssd, &sums, ssd->shape.H);
 }
 
 seqmix_status

@@ -1,4 +1,4 @@
-/* SSD on matrix units.  cl/ssd/mma_scan.cl and mma_backward.cl say how.  */
+/* SSD on matrix units.  cl/ssd/mma_*.cl say how.  */
 
 #include "gpu/common/mma.h"
 #include "gpu/ssd/ssd.h"
@@ -10,8 +10,7 @@ enum
   LEAST_SEGMENT_CHUNKS = 2,
   LEAST_SHARING_HEADS = 8,
   LEAST_STATE_SIZE = 2048,
-  SLICE_HEADS = 8,
-  /* A slice has twice as many if that leaves these for each compute unit.  */
+  /* Slices are halved unless there are so many for each compute unit.  */
   ENOUGH_SLICES = 6
 };
 
@@ -76,14 +75,13 @@ take_segments (const struct smx_gpu_ssd *ssd)
                                            shape->P + 1, shape->N) };
 }
 
-/* What differs from one scan to another.  None is null.  */
+/* What differs from one scan to another.  Each tensor may be absent.  */
 struct scan
 {
   bool reverse;
-  const seqmix_tensor *initial, *between, *final;
-  const seqmix_tensor *values, *out;
-  const seqmix_tensor *z, *dy, *last_grad;
-  const seqmix_tensor *scores;
+  seqmix_tensor initial, between, final;
+  seqmix_tensor values, out, scores;
+  seqmix_tensor z, dy, gated, d_terms, last_grad;
 };
 
 /* Absent if each head had better find its own.  */
@@ -105,19 +103,22 @@ run_scan (const struct smx_gpu_ssd *ssd, const struct segments *segments,
   struct smx_gpu_ssd_keys writers = smx_gpu_ssd_keys_of (ssd, scan->reverse);
   struct smx_ssd_mma_scan_params p
       = { .shape = ssd->shape,
-          .states
-          = { smx_gpu_view (scan->initial), smx_gpu_view (scan->between) },
           .readers = readers.views,
           .writers = writers.views,
-          .values = smx_gpu_view (scan->values),
+          .initial = smx_gpu_view (&scan->initial),
+          .final = smx_gpu_view (&scan->final),
+          .values = smx_gpu_view (&scan->values),
           .d = smx_gpu_view (ssd->args.d),
-          .z = smx_gpu_view (scan->z),
-          .dy = smx_gpu_view (scan->dy),
-          .out = smx_gpu_view (scan->out),
-          .last_grad = smx_gpu_view (scan->last_grad),
-          .scores = smx_gpu_offset (scan->scores),
-          .score_width = scan->scores->shape[3],
-          .score_stride = scan->scores->strides[1],
+          .z = smx_gpu_view (&scan->z),
+          .dy = smx_gpu_view (&scan->dy),
+          .out = smx_gpu_view (&scan->out),
+          .last_grad = smx_gpu_view (&scan->last_grad),
+          .between = smx_gpu_offset (&scan->between),
+          .gated = smx_gpu_offset (&scan->gated),
+          .d_terms = smx_gpu_offset (&scan->d_terms),
+          .scores = smx_gpu_offset (&scan->scores),
+          .score_width = scan->scores.shape[3],
+          .score_stride = scan->scores.strides[1],
           .segment_chunks = segments->chunks,
           .segments_offset = smx_gpu_offset (&segments->states),
           .reverse = scan->reverse,
@@ -125,26 +126,30 @@ run_scan (const struct smx_gpu_ssd *ssd, const struct segments *segments,
   struct smx_launch launch
       = { .kernel = "ssd_mma_states",
           .variant = ssd->rotated,
-          .buffers
-          = { &ssd->cuts.table, &ssd->weights, scan->initial, scan->between,
-              scan->final, &segments->states, scan->values, &ssd->args.phases,
-              writers.rows, writers.bias },
+          .buffers = { &ssd->cuts.table, &ssd->weights, &scan->initial,
+                       &segments->states, &scan->values, &ssd->args.phases,
+                       writers.rows, writers.bias, &absent, &absent, &absent,
+                       &absent, &absent, &absent },
           SMX_PARAMS (p) };
+  const seqmix_tensor *for_states[]
+      = { &scan->between, &scan->final, &scan->z,
+          &scan->dy,      &scan->gated, &scan->d_terms };
   const seqmix_tensor *for_outputs[]
-      = { readers.rows, readers.bias, ssd->args.d, scan->last_grad,
-          scan->z,      scan->dy,     scan->out,   scan->scores };
-  const int for_states = 10;
+      = { readers.rows,     readers.bias, ssd->args.d,
+          &scan->last_grad, &scan->out,   &scan->scores };
+  const int for_first_pass = 8;
   int64_t groups
       = smx_product (p.shape.H, smx_ceil_div (p.shape.P, SMX_MMA_CHUNK));
   if (smx_present (&segments->states))
     SMX_TRY (smx_gpu_mma_launch (ssd->gpu, ssd->call, &launch,
                                  smx_product (segments->count - 1, groups)));
   p.first_pass = false;
-  p.final = smx_gpu_view (scan->final);
-  if (smx_present (scan->out))
+  memcpy (launch.buffers + for_first_pass, for_states, sizeof for_states);
+  if (smx_present (&scan->out))
     {
       launch.kernel = "ssd_mma_scan";
-      memcpy (launch.buffers + for_states, for_outputs, sizeof for_outputs);
+      memcpy (launch.buffers + for_first_pass + SMX_COUNT_OF (for_states),
+              for_outputs, sizeof for_outputs);
     }
   return smx_gpu_mma_launch (ssd->gpu, ssd->call, &launch,
                              smx_product (segments->count, groups));
@@ -155,13 +160,14 @@ smx_gpu_ssd_mma_forward (const struct smx_gpu_ssd *ssd)
 {
   const struct smx_gpu_ssd_tensors *args = &ssd->args;
   struct segments segments = take_segments (ssd);
-  seqmix_tensor scores;
-  SMX_TRY (share_scores (ssd, &scores));
+  struct scan scan = { .initial = *args->state_in,
+                       .final = *args->state_out,
+                       .values = *args->x,
+                       .out = *args->y,
+                       .z = *args->z };
+  SMX_TRY (share_scores (ssd, &scan.scores));
   SMX_TRY (smx_gpu_ssd_cumsum (ssd));
-  return run_scan (ssd, &segments,
-                   &(struct scan){ false, args->state_in, &absent,
-                                   args->state_out, args->x, args->y, args->z,
-                                   &absent, &absent, &scores });
+  return run_scan (ssd, &segments, &scan);
 }
 
 struct backward
@@ -170,7 +176,7 @@ struct backward
   const struct smx_gpu_ssd_tensors *grads;
   struct smx_ssd_slices slices;
   seqmix_tensor dy; /* after the gate */
-  seqmix_tensor states, state_grads, score_grads, weight_grads, k_crosses;
+  seqmix_tensor states, state_grads, score_grads, weight_grads;
   seqmix_tensor terms;
   struct smx_ssd_key_terms offsets;
 };
@@ -197,26 +203,39 @@ scan_both_ways (struct backward *pass)
                              shape->H, shape->P, shape->N };
   pass->states = take_kept (ssd->call, states);
   pass->state_grads = take_kept (ssd->call, states);
-  bool is_gated = smx_present (args->z) || !smx_present (grads->y);
-  pass->dy = is_gated ? take_kept (ssd->call, args->x->shape) : *grads->y;
-  SMX_TRY (smx_gpu_ssd_gate_backward (ssd, grads,
-                                      is_gated ? &pass->dy : &absent, true));
   struct segments segments = take_segments (ssd);
-  seqmix_tensor scores;
-  SMX_TRY (share_scores (ssd, &scores));
+  struct scan forward = { .initial = *args->state_in,
+                          .between = pass->states,
+                          .final = *args->state_out,
+                          .values = *args->x,
+                          .z = *args->z };
   /* Without its own, dy is the gate's zeros.  */
-  const seqmix_tensor *dz = smx_present (grads->y) ? grads->z : &absent;
-  if (!smx_present (grads->y))
+  bool has_dy = smx_present (grads->y);
+  if (smx_present (args->z) || !has_dy)
+    forward.gated = take_kept (ssd->call, args->x->shape);
+  if (smx_present (grads->d))
+    forward.d_terms
+        = SMX_TAKE_WIDE (ssd->call, segments.count, shape->H, shape->P);
+  if (smx_present (args->z) || smx_present (grads->d))
+    forward.dy = *grads->y;
+  if (has_dy)
+    forward.out = *grads->z;
+  else
     SMX_TRY (smx_gpu_assign (ssd->gpu, ssd->call, grads->z, &absent, false));
-  SMX_TRY (run_scan (ssd, &segments,
-                     &(struct scan){ false, args->state_in, &pass->states,
-                                     args->state_out, args->x, dz, args->z,
-                                     grads->y, &absent, &scores }));
+  SMX_TRY (share_scores (ssd, &forward.scores));
+  SMX_TRY (run_scan (ssd, &segments, &forward));
+  SMX_TRY (
+      smx_gpu_ssd_sum_d (ssd, grads->d, &forward.d_terms, segments.count));
+  pass->dy = smx_present (&forward.gated) ? forward.gated : *grads->y;
   return run_scan (ssd, &segments,
-                   &(struct scan){ true, grads->state_out, &pass->state_grads,
-                                   grads->state_in, &pass->dy, grads->x,
-                                   &absent, &absent, &grads->last_x,
-                                   &scores });
+                   &(struct scan){ .reverse = true,
+                                   .initial = *grads->state_out,
+                                   .between = pass->state_grads,
+                                   .final = *grads->state_in,
+                                   .values = pass->dy,
+                                   .out = *grads->x,
+                                   .scores = forward.scores,
+                                   .last_grad = grads->last_x });
 }
 
 static seqmix_status
@@ -257,17 +276,16 @@ take_terms (struct backward *pass)
 {
   const struct smx_ssd_shape *shape = &pass->ssd->shape;
   int64_t places = smx_product (shape->chunks.count, shape->H);
-  int64_t dots
-      = smx_ceil_div (shape->N, SMX_MMA_CHUNK) * SMX_SSD_DOTS * SMX_MMA_CHUNK;
+  int64_t dots = smx_ceil_div (shape->N, SMX_SSD_KEY_COLUMNS) * SMX_SSD_DOTS
+                 * SMX_MMA_CHUNK;
   int64_t bias = pass->ssd->rotated ? shape->N : 0;
-  pass->terms = SMX_TAKE_WIDE (
-      pass->ssd->call, smx_product (places, dots + 2 * bias + shape->R));
+  pass->terms
+      = SMX_TAKE_WIDE (pass->ssd->call, smx_product (places, dots + 2 * bias));
   uint64_t first = (uint64_t)smx_gpu_offset (&pass->terms);
   /* Unsigned, since a call that is only measured may be of any size.  */
   pass->offsets = (struct smx_ssd_key_terms){
     (int64_t)first, (int64_t)(first + (uint64_t)places * (uint64_t)dots),
-    (int64_t)(first + (uint64_t)places * (uint64_t)(dots + bias)),
-    (int64_t)(first + (uint64_t)places * (uint64_t)(dots + 2 * bias))
+    (int64_t)(first + (uint64_t)places * (uint64_t)(dots + bias))
   };
 }
 
@@ -291,7 +309,7 @@ sum_key_grads (const struct backward *pass, const seqmix_tensor *grad,
                             pass->slices.in_group, shape->N);
 }
 
-/* Where ssd_qk_grads puts GRAD, or the slices' parts of it.  */
+/* Where ssd_chunk_grads puts GRAD, or the slices' parts of it.  */
 static seqmix_tensor
 take_parts (const struct backward *pass, const seqmix_tensor *grad)
 {
@@ -303,15 +321,14 @@ take_parts (const struct backward *pass, const seqmix_tensor *grad)
 }
 
 static seqmix_status
-find_qk_grads (struct backward *pass)
+find_chunk_grads (struct backward *pass)
 {
   const struct smx_gpu_ssd *ssd = pass->ssd;
   const struct smx_gpu_ssd_tensors *args = &ssd->args, *grads = pass->grads;
   seqmix_tensor dq = take_parts (pass, grads->q);
   seqmix_tensor dk = take_parts (pass, grads->k);
-  pass->k_crosses = smx_gpu_take_rows (ssd->call, ssd->shape.R);
   take_terms (pass);
-  struct smx_ssd_qk_grad_params p
+  struct smx_ssd_chunk_grad_params p
       = { .shape = ssd->shape,
           .slices = pass->slices,
           .q = smx_gpu_ssd_keys_of (ssd, true).views,
@@ -326,33 +343,20 @@ find_qk_grads (struct backward *pass)
           .score_grads = smx_gpu_offset (&pass->score_grads),
           .between = smx_gpu_offset (&pass->states),
           .between_grads = smx_gpu_offset (&pass->state_grads),
-          .q_crosses = smx_gpu_offset (&grads->phases),
-          .k_crosses = smx_gpu_offset (&pass->k_crosses),
+          .phase_grads = smx_gpu_offset (&grads->phases),
           .terms = pass->offsets };
-  struct smx_launch launch = { .kernel = "ssd_qk_grads",
-                               .variant = ssd->rotated,
-                               .buffers = { &ssd->cuts.table,
-                                            &ssd->weights,
-                                            &args->phases,
-                                            args->q,
-                                            &args->q_bias,
-                                            args->k,
-                                            &args->k_bias,
-                                            args->x,
-                                            &pass->dy,
-                                            &pass->score_grads,
-                                            args->state_in,
-                                            &pass->states,
-                                            grads->state_out,
-                                            &pass->state_grads,
-                                            &grads->last_k,
-                                            &dq,
-                                            &dk,
-                                            &grads->phases,
-                                            &pass->k_crosses,
-                                            &pass->terms },
-                               SMX_PARAMS (p) };
-  int64_t each = 2 * smx_ceil_div (p.shape.N, SMX_MMA_CHUNK) * p.slices.count;
+  struct smx_launch launch
+      = { .kernel = "ssd_chunk_grads",
+          .variant = ssd->rotated,
+          .buffers
+          = { &ssd->cuts.table, &ssd->weights, &args->phases, args->q,
+              &args->q_bias, args->k, &args->k_bias, args->x, &pass->dy,
+              &pass->score_grads, args->state_in, &pass->states,
+              grads->state_out, &pass->state_grads, &grads->last_k, &dq, &dk,
+              &grads->phases, &pass->terms },
+          SMX_PARAMS (p) };
+  int64_t each
+      = smx_ceil_div (p.shape.N, SMX_SSD_KEY_COLUMNS) * p.slices.count;
   SMX_TRY (smx_gpu_mma_launch (ssd->gpu, ssd->call, &launch,
                                smx_product (p.shape.chunks.count, each)));
   SMX_TRY (
@@ -360,33 +364,20 @@ find_qk_grads (struct backward *pass)
   return sum_key_grads (pass, grads->k, &dk, &grads->k_bias, p.terms.k_bias);
 }
 
-/* Finishes the gradients of the weights and the phases.  */
+/* Finishes the gradients of the weights.  */
 static seqmix_status
 add_terms (const struct backward *pass)
 {
   const struct smx_gpu_ssd *ssd = pass->ssd;
-  const seqmix_tensor *phase_grads = &pass->grads->phases;
-  int64_t places = smx_product (ssd->shape.chunks.count, ssd->shape.H);
-  struct smx_ssd_term_params p
-      = { .shape = ssd->shape,
-          .terms = pass->offsets,
-          .grads = smx_gpu_view (&pass->weight_grads),
-          .k_crosses = smx_gpu_offset (&pass->k_crosses) };
-  struct smx_launch weights
+  struct smx_ssd_term_params p = { .shape = ssd->shape,
+                                   .grads = smx_gpu_view (&pass->weight_grads),
+                                   .dots = pass->offsets.dots };
+  struct smx_launch launch
       = { .kernel = "ssd_state_terms",
           .buffers = { &ssd->cuts.table, &ssd->weights, &pass->terms,
                        &pass->weight_grads },
           SMX_PARAMS (p) };
-  SMX_TRY (smx_gpu_mma_launch (ssd->gpu, ssd->call, &weights, places));
-  p.grads = smx_gpu_view (phase_grads);
-  struct smx_launch phases
-      = { .kernel = "ssd_phase_sums",
-          .variant = 1,
-          .buffers = { &ssd->cuts.table, &ssd->weights, &pass->terms,
-                       phase_grads, &pass->k_crosses },
-          SMX_PARAMS (p) };
-  return smx_gpu_launch_items (ssd->gpu, ssd->call, &phases,
-                               smx_product (places, p.shape.R));
+  return smx_gpu_ssd_launch (ssd, &launch, p.shape.H);
 }
 
 seqmix_status
@@ -395,10 +386,10 @@ smx_gpu_ssd_mma_backward (const struct smx_gpu_ssd *ssd,
                           seqmix_tensor *weight_grads)
 {
   int64_t group_heads = ssd->shape.group_heads;
-  int64_t most = (int64_t)2 * SLICE_HEADS;
+  int64_t most = SMX_SSD_MOST_SLICE_HEADS;
   if (smx_product (ssd->shape.chunks.count, ssd->shape.H) / most
       < ENOUGH_SLICES * ssd->gpu->limits.compute_units)
-    most = SLICE_HEADS;
+    most /= 2;
   int64_t in_group = smx_ceil_div (group_heads, most);
   struct backward pass
       = { .ssd = ssd,
@@ -408,7 +399,7 @@ smx_gpu_ssd_mma_backward (const struct smx_gpu_ssd *ssd,
   SMX_TRY (smx_gpu_ssd_cumsum (ssd));
   SMX_TRY (scan_both_ways (&pass));
   SMX_TRY (find_score_grads (&pass));
-  SMX_TRY (find_qk_grads (&pass));
+  SMX_TRY (find_chunk_grads (&pass));
   *weight_grads = pass.weight_grads;
   return add_terms (&pass);
 }

@@ -118,12 +118,10 @@ seqmix_status smx_gpu_ssd_pass_states (const struct smx_gpu_ssd *ssd,
 /* Fills in gamma.  */
 seqmix_status smx_gpu_ssd_cumsum (const struct smx_gpu_ssd *ssd);
 
-/* Fills in GATED, dy after the gate, unless it is absent, and writes the
-   gradient of d.  ALIGNED is for matrix units.  */
-seqmix_status
-smx_gpu_ssd_gate_backward (const struct smx_gpu_ssd *ssd,
-                           const struct smx_gpu_ssd_tensors *grads,
-                           const seqmix_tensor *gated, bool aligned);
+/* Writes the gradient of d, unless it is absent, from TERMS [COUNT,H,P].  */
+seqmix_status smx_gpu_ssd_sum_d (const struct smx_gpu_ssd *ssd,
+                                 const seqmix_tensor *dd,
+                                 const seqmix_tensor *terms, int64_t count);
 
 /* The forward pass up to the outputs.  */
 seqmix_status smx_gpu_ssd_prepare (const struct smx_gpu_ssd *ssd,

@@ -3,7 +3,13 @@
 #define SMX_CL_MMA_PTX_H
 #define ptx_upper_halves(low, high) __byte_perm (low, high, 0x7632)
 #define FORGET(x) ((void)0)
-#define prefetch_line(address) ((void)(address))
+#define prefetch_line(address, wanted) ((void)(address), (void)(wanted))
+
+inline char *
+address_after (char *address, int count, int bytes)
+{
+  return address + int64_t (count) * bytes;
+}
 
 inline uint32_t
 ptx_bf16_pair (float low, float high)

@@ -1,6 +1,6 @@
 /* The vendors' matrix instructions in plain OpenCL C, with each operand's
-   layout as the vendor documents it.  With this in front, cl/mma/check.cl
-   compiles for the host, and threads.c runs it.  */
+   layout from the sources that the vendor's header in cl/mma cites.  With this
+   in front, cl/mma/check.cl compiles for the host, and threads.c runs it.  */
 
 /* From threads.c.  The operands are 16 x 16, for each subgroup.  */
 size_t thread_number (void);
@@ -117,7 +117,6 @@ intel_sub_group_bf16_bf16_matrix_mad_k16 (int8 a, int8 b, float8 c)
 
 #define SMX_CL_MMA_PTX_H
 #define copy_octet(to, from) (*(to) = *(__global const uint4 *)(from))
-#define prefetch_line(address) ((void)0)
 #define commit_copies() ((void)0)
 #define AWAIT_COPIES(pending) ((void)0)
 #define ptx_upper_halves(low, high) ((low) >> 16 | ((high)&0xffff0000))

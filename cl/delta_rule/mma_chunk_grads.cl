@@ -1,39 +1,12 @@
-/* The delta rule on matrix units, backward, once mma_scan.cl has kept U, dR,
-   and the states and their gradients at the edges of the chunks.  These
-   kernels take all chunks in parallel, with the formulas of backward.cl.  As
-   there, a log decay's gradient is the sum of the terms that span its token;
-   here none is found as a difference.  */
+/* The delta rule on matrix units, backward, once mma_scan.cl has kept the
+   states and their gradients: the terms that pass between a chunk's
+   sub-chunks, or its edges.  backward.cl has the formulas.  As there, a log
+   decay's gradient is the sum of the terms that span its token; here none is
+   found as a difference.  */
 
 #if TYPE == 2 || (TYPE != 1 && !defined __CUDACC__)
 
-#include "cl/delta_rule/sub_chunk.h"
-
-#include "cl/delta_rule/diagonal_block.h"
-#include "cl/mma/scores.h"
-
-/* dQ = dY U^T, or -dM = dR U^T.  A work-group owns one of the two, for one
-   head's chunk.  */
-KERNEL_OF_SIZE (delta_score_grads, ITEMS)
-(GLOBAL const int64_t *table, GLOBAL const element *dy, GLOBAL const real *dr,
- GLOBAL const real *u, GLOBAL real *minus_dm, GLOBAL real *dq_matrix,
- struct smx_delta_mma_grad_params p)
-{
-  LOCAL_ARRAY struct score_stage stage;
-  int64_t index = GROUP_ID;
-  bool of_m = peel (&index, 2);
-  int64_t head = peel (&index, p.shape.H);
-  struct chunk chunk = find_chunk (p.shape.chunks, table, index);
-  struct fragment sums[OWN_SCORES];
-  find_scores (
-      sums, &stage,
-      of_m ? head_rows (dr, p.dr, p.shape, chunk, head, p.shape.V)
-           : as_elements (token_rows (dy, p.dy, chunk, head, p.shape.V)),
-      head_rows (u, p.u, p.shape, chunk, head, p.shape.V));
-  store_scores (head_rows (of_m ? minus_dm : dq_matrix,
-                           of_m ? p.minus_dm : p.dq_matrix, p.shape, chunk,
-                           head, TILE),
-                sums);
-}
+#include "cl/delta_rule/fragments.h"
 
 /* The gradients of a sub-chunk's Qhat, -Khat and Kcheck, and what the states
    multiply to give them: dY, dR and U.  */
@@ -289,72 +262,6 @@ KERNEL_OF_SIZE (delta_chunk_grads, ITEMS)
                                      SUB_CHUNKS * index + i / TILE, head)
                     + TILE * tile + i % TILE]
           = sum_run (space.passing[i / TILE][i % TILE], 4);
-}
-
-/* Turns those, in place, into the gradients of q, k and kappa, and writes that
-   of the log decay.  A work-group owns one head's sub-chunk.  */
-KERNEL_OF_SIZE (delta_sub_chunk_grads, CHANNELS)
-(GLOBAL const int64_t *table, GLOBAL const element *q, GLOBAL const element *k,
- GLOBAL const real *q_factor, GLOBAL const real *k_factor,
- GLOBAL const void *kappa, GLOBAL const void *beta,
- GLOBAL const void *log_decay, GLOBAL const real *a_log,
- GLOBAL const real *dt_bias, GLOBAL const real *minus_dm,
- GLOBAL const real *dq_matrix, GLOBAL const real *passing_terms,
- GLOBAL real *dq, GLOBAL real *dk, GLOBAL real *dkappa, GLOBAL real *dgamma,
- struct smx_delta_sub_chunk_grad_params p)
-{
-  LOCAL_ARRAY struct token_factors factors;
-  LOCAL_ARRAY real4 scores[2][SPAN][SPAN / 4];
-  struct place place = find_sub_chunk (p.shape, table);
-  if (place.first >= place.chunk.length)
-    return;
-  struct raw_column given[]
-      = { fetch_column (dq, p.dq, SMX_F32, place),
-          fetch_column (dk, p.dk, SMX_F32, place),
-          fetch_column (dkappa, p.dkappa, SMX_F32, place) };
-  real passing
-      = place.channel < place.channels
-            ? passing_terms[p.passing + GROUP_ID * p.shape.K + LOCAL_ID]
-            : 0;
-  /* A row past the end reads as the last, and is multiplied by zero.  */
-  int of_m = LOCAL_ID / (CHANNELS / 2), row = LOCAL_ID / 4 % SPAN;
-  struct matrix matrix = head_rows (of_m ? minus_dm : dq_matrix,
-                                    of_m ? p.minus_dm : p.dq_matrix, p.shape,
-                                    place.chunk, place.head, TILE);
-  real4 four = *(GLOBAL const real4 *)entry_at (
-      matrix, min (place.first + row, matrix.rows - 1),
-      place.first + LOCAL_ID % 4 * 4);
-  struct inputs in
-      = { q,     k,    q_factor,  k_factor,
-          kappa, beta, p.vectors, quotient (place.head, p.shape.group_heads) };
-  struct decay_inputs decay = { log_decay, a_log, dt_bias, p.log_decays };
-  struct channel c = load_channel (in, decay, place, &factors);
-  scores[of_m][row][LOCAL_ID % 4] = four;
-
-  struct column decays = exponentials (c.log_decays);
-  real rising = 1, falling = 1, leaving;
-  struct column from_start = decays_from_start (decays, &rising);
-  struct column_grads d
-      = { times (column_from (given[0], SMX_F32), from_start),
-          times (column_from (given[1], SMX_F32), from_start),
-          times (column_from (given[2], SMX_F32),
-                 decays_to_end (decays, &falling)) };
-  struct column spanning
-      = add_multiple (crossing_terms (&d, c.q, c.k, c.kappa, &leaving),
-                      passing, column_of (1));
-  BARRIER ();
-  EACH (t, SPAN)
-    add_own_token (&d, &spanning, t, c.q.at[t], c.k.at[t],
-                   local_column ((LOCAL const real *)scores[0][t]),
-                   local_column ((LOCAL const real *)scores[1][t]), &c.kappa,
-                   &decays);
-  if (place.channel >= place.channels)
-    return;
-  store_channel (dgamma, p.dgamma, p.shape, place, spanning);
-  store_channel (dq, p.dq.offset, p.shape, place, d.q);
-  store_channel (dk, p.dk.offset, p.shape, place,
-                 times (d.minus_k, column_of (-1)));
-  store_channel (dkappa, p.dkappa.offset, p.shape, place, d.kappa);
 }
 
 #endif
