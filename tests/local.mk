@@ -35,5 +35,5 @@ check_PROGRAMS += tests/tiles.test
 TESTS += tests/tiles.test
 
 # Run by hand, on a GPU.
-EXTRA_DIST += tests/peers/compare.py tests/peers/worker.py \
-  tests/peers/workloads.py
+EXTRA_DIST += tests/peers/catchments.py tests/peers/compare.py \
+  tests/peers/worker.py tests/peers/workloads.py
