@@ -3,6 +3,7 @@ dist_man1_MANS = doc/seqmix.1
 manual_sources = \
   doc/seqmix.texi \
   doc/manual/accuracy.texi \
+  doc/manual/advice.texi \
   doc/manual/architecture.texi \
   doc/manual/cells.py \
   doc/manual/checkpoints.texi \
