@@ -385,6 +385,7 @@ update_tile (struct held *held, struct smx_mimo_step_params p, struct place at,
     {
       UNROLL
       for (int j = 0; j < WIDTH; j++)
+        // NOLINTNEXTLINE(clang-analyzer-core.*): another work-item wrote it
         state.at[i][j] = stage->decay * held_entry (held[i], j);
     }
   NO_UNROLL

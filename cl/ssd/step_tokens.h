@@ -43,7 +43,9 @@ FUNCTION void
 update_rows (struct held *state, real *sums, struct smx_step_shape p,
              struct place at, LOCAL const struct stage *stage, int t)
 {
-  real last_k[WIDTH], k[WIDTH], q[WIDTH], decay = stage->decays[t];
+  real last_k[WIDTH], k[WIDTH], q[WIDTH];
+  // NOLINTNEXTLINE(clang-analyzer-core.*): other work-items wrote it
+  real decay = stage->decays[t];
   if (HAS_LAST)
     load_key (last_k, stage->keys + k_start (p, t - 1), p, at);
   load_key (k, stage->keys + k_start (p, t), p, at);
@@ -52,14 +54,14 @@ update_rows (struct held *state, real *sums, struct smx_step_shape p,
   for (int i = 0; i < ROWS; i++)
     {
       LOCAL const struct row *row = &stage->rows[t][at.first + i];
-      real entries[WIDTH], input = row->input, last = row->last;
+      real entries[WIDTH];
       UNROLL
       for (int j = 0; j < WIDTH; j++)
         {
           real entry = held_entry (state[i], j);
           if (HAS_LAST)
-            entry += last * last_k[j];
-          entries[j] = decay * entry + input * k[j];
+            entry += row->last * last_k[j];
+          entries[j] = decay * entry + row->input * k[j];
         }
       sums[i] = dot_part (entries, q, p, at);
       state[i] = held_of (entries);

@@ -14,7 +14,7 @@ static inline seqmix_tensor
 smx_take_for_row (struct smx_call *call, const struct smx_tensor_spec *spec)
 {
   int rank;
-  int64_t shape[SEQMIX_MAX_RANK];
+  int64_t shape[SEQMIX_MAX_RANK] = { 0 };
   const char *letters = smx_shape_form (spec, 0, &rank);
   for (int axis = 0; axis < rank; axis++)
     shape[axis] = *smx_size_of (&call->sizes, letters[axis]);

@@ -71,8 +71,8 @@ smx_gpu_ssd_takes_step (const struct smx_gpu *gpu, const struct smx_call *call)
   if (call->op->id != SMX_MIMO_SCAN)
     return (2 * sizes->T + 1) * pitch <= SMX_STEP_KEYS (threads);
   return 3 * sizes->M * pitch <= SMX_MIMO_STEP_KEYS (threads)
-         && smx_round_up (sizes->P, SMX_MIMO_STEP_ROWS)
-                <= SMX_MIMO_STEP_INPUTS (threads) / sizes->M
+         && smx_product (smx_round_up (sizes->P, SMX_MIMO_STEP_ROWS), sizes->M)
+                <= SMX_MIMO_STEP_INPUTS (threads)
          && (sizes->T == 1 || sizes->P <= height);
 }
 
@@ -83,6 +83,7 @@ smx_gpu_ssd_launch_step (struct smx_gpu *gpu, struct smx_call *call,
 {
   const struct smx_sizes *sizes = &call->sizes;
   struct tiling tiling = tiling_of (gpu, call, launch->variant);
+  int height_bits = __builtin_ctzll ((uint64_t)tiling.height);
   *shape = (struct smx_step_shape){
     .state_in = SMX_VIEW4 (*launch->buffers[0]),
     .state_out = SMX_VIEW4 (*launch->buffers[1]),
@@ -92,8 +93,8 @@ smx_gpu_ssd_launch_step (struct smx_gpu *gpu, struct smx_call *call,
     .N = (int32_t)sizes->N,
     .group_heads = (int32_t)(sizes->H / sizes->G),
     .lane_bits = __builtin_ctzll ((uint64_t)tiling.lanes),
-    .height_bits = __builtin_ctzll ((uint64_t)tiling.height),
-    .tiles = (int32_t)smx_ceil_div (sizes->P, tiling.height),
+    .height_bits = height_bits,
+    .tiles = (int32_t)((sizes->P - 1) >> height_bits) + 1,
     .pitch = (int32_t)tiling.pitch
   };
   launch->dtype = call->dtype;
