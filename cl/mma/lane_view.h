@@ -153,18 +153,20 @@ store_aligned (struct lane_view view, struct fragment f)
     }
 }
 
+FUNCTION float
+half_of (uint32_t pair, bool high)
+{
+  return TYPE == SMX_BF16 ? AS_FLOAT (high ? pair & 0xffff0000 : pair << 16)
+                          : from_f16 ((uint16_t)(pair >> 16 * high));
+}
+
 FUNCTION struct fragment
 widened (struct raw_fragment raw)
 {
   struct fragment f;
   EACH (i, ENTRIES)
-    {
-      uint32_t pair = raw.words[i / 2];
-      f.at[i] = !IS_16_BIT || raw.wide ? AS_FLOAT (raw.words[i])
-                : TYPE == SMX_BF16
-                    ? AS_FLOAT (i % 2 ? pair & 0xffff0000 : pair << 16)
-                    : from_f16 ((uint16_t)(pair >> i % 2 * 16));
-    }
+    f.at[i] = !IS_16_BIT || raw.wide ? AS_FLOAT (raw.words[i])
+                                     : half_of (raw.words[i / 2], i % 2);
   return f;
 }
 

@@ -23,8 +23,8 @@ ptx_address (LOCAL const void *address)
 
 #define FORGET(x) asm volatile("" : "+r"(x))
 
-/* In C, the compiler would take the sum apart, and keep its terms in
-   registers of 64 bits.  */
+/* ADDRESS + COUNT BYTES.  In C, the compiler would take the sum apart, and
+   keep its terms in registers of 64 bits.  */
 FUNCTION GLOBAL char *
 address_after (GLOBAL char *address, int count, int bytes)
 {

@@ -64,12 +64,12 @@ FUNCTION struct fragment
 load_phases (struct lane_view view, int row, int column)
 {
   struct fragment f = fragment_of (0);
-  view = shifted_view (view, 16 * row, 8 * column);
   if (ROTATED)
     EACH (i, ENTRIES / 2)
       {
-        struct lane_view pair = shifted_view (view, ROW_DISTANCE (2 * i),
-                                              COLUMN_DISTANCE (2 * i) / 2);
+        struct lane_view pair
+            = shifted_view (shifted_view (view, 16 * row, 8 * column),
+                            ROW_DISTANCE (2 * i), COLUMN_DISTANCE (2 * i) / 2);
         if (has_entry (pair, 0))
           f.at[2 * i] = *(GLOBAL const real *)pair.first;
       }

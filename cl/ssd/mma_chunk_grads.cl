@@ -1,4 +1,4 @@
-/* SSD on matrix units, backward, once mma_scan.cl has kept the states and
+/* SSD on matrix units, backward, once the scans have kept the states and
    their gradients: dq and dk, summed over a slice, and the terms of the other
    gradients that hold a state.  backward.cl and qk_backward.h have the
    formulas.  */
@@ -59,6 +59,46 @@ either (bool first, struct prefetch a, struct prefetch b)
   b.stride = first ? a.stride : b.stride;
   b.exists = first ? a.exists : b.exists;
   return b;
+}
+
+FUNCTION struct prefetch
+state_prefetch_of (struct matrix state, struct matrix grad,
+                   struct smx_ssd_shape shape, int column)
+{
+  int64_t size = shape.P * shape.N;
+  return either (LOCAL_ID < TILE,
+                 prefetch_of (state, size, LOCAL_ID, 16 * column),
+                 prefetch_of (grad, size, LOCAL_ID % TILE, 16 * column));
+}
+
+/* A chunk's work-groups share out the tensors that all of them read.  */
+FUNCTION struct prefetch
+shared_prefetch_of (struct matrix dy, struct matrix x, struct matrix phases,
+                    struct matrix g, struct smx_ssd_chunk_grad_params p,
+                    int panel)
+{
+  if (ROTATED && panel >= 2)
+    return either (panel % 2, token_prefetch_of (g, TILE),
+                   token_prefetch_of (phases, p.shape.R));
+  struct prefetch ahead
+      = either (panel % 2, token_prefetch_of (x, p.x.stride[2]),
+                token_prefetch_of (dy, p.dy.stride[2]));
+  ahead.exists &= panel < 2;
+  return ahead;
+}
+
+/* Heads that share their KEYS take the terms within the chunk at once, from
+   the sum of their G.  */
+FUNCTION void
+add_shared_terms (struct sides *sums, struct sides keys, struct lane_view g,
+                  LOCAL struct key_space *space)
+{
+  struct raw_fragment grads[3];
+  fetch_score_grads (grads, g);
+  put_keys (space, &keys);
+  put_score_grads (space, grads);
+  BARRIER ();
+  add_intra_chunk_terms (sums, space);
 }
 
 /* q and k, as they lie in memory.  */
@@ -126,18 +166,10 @@ KERNEL_OF_SIZE (ssd_chunk_grads, ITEMS)
           { state_data_of (state, initial, p.initial, at, column),
             state_data_of (state_grad, final_grad, p.final_grad, at, column) },
           chunk_weights (weights, p.shape, at) };
-  /* The chunk's work-groups share out the tensors that all of them read.  */
-  int64_t size = p.shape.P * p.shape.N;
-  struct prefetch own_ahead = either (
-      LOCAL_ID < TILE, prefetch_of (state, size, LOCAL_ID, 16 * column),
-      prefetch_of (state_grad, size, LOCAL_ID % TILE, 16 * column));
+  struct prefetch own_ahead
+      = state_prefetch_of (state, state_grad, p.shape, column);
   struct prefetch shared_ahead
-      = either (panel % 2, token_prefetch_of (x_rows, p.x.stride[2]),
-                token_prefetch_of (dy_rows, p.dy.stride[2]));
-  shared_ahead.exists &= panel < 2;
-  if (ROTATED && panel >= 2)
-    shared_ahead = either (panel % 2, token_prefetch_of (g_rows, TILE),
-                           token_prefetch_of (angle_rows, p.shape.R));
+      = shared_prefetch_of (dy_rows, x_rows, angle_rows, g_rows, p, panel);
   struct lane_view key_views[]
       = { aligned_view_of (group_rows (q, p.q.rows, p.shape, at), SUBGROUP_ID,
                            column),
@@ -145,9 +177,6 @@ KERNEL_OF_SIZE (ssd_chunk_grads, ITEMS)
                            column) };
   struct lane_view angles = phase_view_of (angle_rows, SUBGROUP_ID, column);
   struct lane_view g = aligned_view_of (g_rows, 0, 0);
-  struct matrix angle_grads = from_column (
-      phase_rows (phase_grads, p.phase_grads, p.shape, at), PAIRS * panel);
-  bool has_pairs = angle_grads.columns > 0;
   if (ROTATED)
     put_biases (space.biases[0][0], q_bias, p.q.bias, k_bias, p.k.bias, N, at,
                 COLUMNS * panel, COLUMNS);
@@ -173,7 +202,7 @@ KERNEL_OF_SIZE (ssd_chunk_grads, ITEMS)
       prefetch_weights (h.weights, p.shape, h.at);
       prefetch_next (&own_ahead, h.at);
       prefetch_next (&shared_ahead, h.at);
-      if (ROTATED && has_pairs)
+      if (ROTATED && PAIRS * panel < p.shape.R)
         EACH (j, 2)
           share.phases[j] = load_phases (angles, 0, j);
       if (ROTATED && holds_keys)
@@ -187,6 +216,10 @@ KERNEL_OF_SIZE (ssd_chunk_grads, ITEMS)
       struct sides wide_keys = widened_sides (&keys);
       if (ROTATED)
         {
+          struct matrix angle_grads = from_column (
+              phase_rows (phase_grads, p.phase_grads, p.shape, h.at),
+              PAIRS * panel);
+          bool has_pairs = angle_grads.columns > 0;
           struct fragment crosses[2];
           finish_rotated (
               &own, crosses, wide_keys, share,
@@ -201,7 +234,6 @@ KERNEL_OF_SIZE (ssd_chunk_grads, ITEMS)
           store_phase_grads (angle_grads, space.log_decays,
                              &space.large.terms);
           bias_terms += N;
-          angle_grads.offset += p.shape.R;
           move_view (&angles, p.shape.R);
           move_view (&g, TILE);
         }
@@ -220,15 +252,7 @@ KERNEL_OF_SIZE (ssd_chunk_grads, ITEMS)
   while (goes_on);
 
   if (!ROTATED)
-    {
-      struct raw_fragment grads[3];
-      struct sides wide_keys = widened_sides (&keys);
-      fetch_score_grads (grads, g);
-      put_keys (&space, &wide_keys);
-      put_score_grads (&space, grads);
-      BARRIER ();
-      add_intra_chunk_terms (&sums, &space);
-    }
+    add_shared_terms (&sums, widened_sides (&keys), g, &space);
   EACH (j, 2)
     {
       store_fragment (token_rows (dq, p.dq, at.chunk, at.number, N),

@@ -190,7 +190,7 @@ multiply_by_states (struct state_terms *terms, struct fetched_head *fetched,
   NO_UNROLL
   do
     {
-      if (row > 0 || !FETCHES_AHEAD)
+      if (!FETCHES_AHEAD || row > 0)
         fetch_operands (fetched, h, shape, row);
       BARRIER ();
       EACH (j, 2)

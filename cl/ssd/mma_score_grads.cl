@@ -207,7 +207,7 @@ KERNEL_OF_SIZE (ssd_score_grads, ITEMS)
     fetch_rotated_share (&keys, q_view, k_view, angles, 0, (int)p.shape.R);
   else
     values = fetch_score_share (dy_view, x_view, 0);
-  int64_t first = at.head;
+  int member = 0;
   do
     {
       prefetch_weights (weights, p.shape, at);
@@ -218,7 +218,7 @@ KERNEL_OF_SIZE (ssd_score_grads, ITEMS)
           if (PARTS == 1)
             values = fetch_score_share (dy_view, x_view, 0);
           find_rotated_scores (scores, &space.stage, &keys, q_view, k_view,
-                               angles, biases[at.head - first], p.shape);
+                               angles, biases[member++], p.shape);
           if (PARTS > 1)
             values = fetch_score_share (dy_view, x_view, 0);
         }

@@ -58,7 +58,6 @@ put_parameters (LOCAL struct scan_space *space,
   NO_UNROLL
   for (int i = LOCAL_ID; i < SMX_MMA_STATE_COLUMNS; i += ITEMS)
     {
-      int channel = task.row / SUBGROUPS * TILE + i;
       if (ROTATED)
         space->writer_bias[i] = bias_of (task.b.writers.bias, p.writers.bias,
                                          task.head, i, p.shape.N);
@@ -66,7 +65,8 @@ put_parameters (LOCAL struct scan_space *space,
         space->reader_bias[i] = bias_of (task.b.readers.bias, p.readers.bias,
                                          task.head, i, p.shape.N);
       if (OUTPUTS && i < TILE)
-        space->d[i] = bias_of (task.b.d, p.d, task.head, channel, p.shape.P);
+        space->d[i] = bias_of (task.b.d, p.d, task.head,
+                               task.row / SUBGROUPS * TILE + i, p.shape.P);
     }
 }
 
