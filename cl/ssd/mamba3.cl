@@ -262,7 +262,8 @@ tangent_at (GLOBAL const real *words)
 #if TYPE == SMX_F64
   return twofold_of (words[0], words[1]);
 #else
-  float2 both = *(GLOBAL const float2 *)words;
+  typedef float2 real2;
+  real2 both = *(GLOBAL const real2 *)words;
   return twofold_of (both.x, both.y);
 #endif
 }
