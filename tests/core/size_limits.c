@@ -5,7 +5,8 @@
 #include "../memory/arenas.h"
 #include "../trials.h"
 
-/* PROBLEM's call, with indices that are all the same zero.  */
+/* PROBLEM's call, with indices and levels, which the checks read, that are all
+   the same zero.  */
 static struct trial_snapshot
 imagine (struct trial_problem problem)
 {
@@ -38,6 +39,13 @@ imagine (struct trial_problem problem)
           &zero, SEQMIX_I64, 2,
           (int64_t[]){ problem.sizes.B, problem.sizes.T });
       indices->strides[0] = indices->strides[1] = 0;
+    }
+  seqmix_quantile_loss_args *quantile = (void *)&call.args;
+  if (op->id == SMX_QUANTILE_LOSS && smx_present (&quantile->levels))
+    {
+      quantile->levels = seqmix_host_tensor (&zero, quantile->levels.dtype, 3,
+                                             quantile->levels.shape);
+      memset (quantile->levels.strides, 0, sizeof quantile->levels.strides);
     }
   return call;
 }

@@ -76,12 +76,19 @@ test_mixed_broadcast (void)
   config.inputs = config.outputs = layers->width;
   config.blocks = 3;
   config.mixers = 2;
+  config.standardize = 1;
   layers[1].r_min = rank == 0 ? 0.5 : 0.25;
   seqmix_module *own;
   must (seqmix_model_create_mixed (context, &config, layers, &own));
+  double mean = 3 + rank;
+  seqmix_tensor means
+      = seqmix_host_tensor (&mean, SEQMIX_F64, 1, &config.outputs);
+  means.strides[0] = 0;
+  must (seqmix_module_set_parameter (context, own, "output_mean", &means));
   seqmix_module *model = rank == 0 ? own : NULL;
   must (seqmix_mpi_broadcast (context, &model, 0, WORLD));
-  ranks_ok (same_outputs (model, SEQMIX_F32), "a mixed model is broadcast");
+  ranks_ok (same_outputs (model, SEQMIX_F32),
+            "a mixed model is broadcast, with its means");
   seqmix_status status = seqmix_mpi_broadcast (context, &own, 0, WORLD);
   ranks_ok (status == SEQMIX_ERROR_ARGUMENT
                 && strstr (seqmix_last_error (context), "layers[1].r_min"),
