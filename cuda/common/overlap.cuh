@@ -19,8 +19,8 @@ struct Progress
   uint32_t *counts; /* of each task; null: the kernels do not overlap */
   uint32_t needed;  /* once it is finished */
 
-  /* Each of the producer's blocks begins with this.  The kernel before clears
-     the counts.  */
+  /* Each of the producer's blocks begins with this.  It waits for the counts
+   * to be cleared.  */
   SMX_INLINE void
   admit_consumer () const
   {
@@ -130,8 +130,8 @@ publish_worker_tiles ()
 /* Calls WORK (task, the next or COUNT, the parity of its fetch, FETCHING) for
    the worker's share of COUNT tasks.  WORK returns what to post, and calls
    FETCHING () where it would only wait, which is where the last is posted.
-   Without overlap a block has one task, and the first come last, so that the
-   recurrence finds them in the cache.  */
+   Without overlap a block has one task.  They then run in reverse order, so
+   that the recurrence finds the earliest in the cache.  */
 template <typename Work>
 SMX_INLINE void
 each_worker_task (int count, const Progress &progress, Work work)

@@ -292,7 +292,7 @@ Planner::launch_untyped (const void *kernel, const Grid &grid,
   config.dynamicSmemBytes = size_t (grid.shared_bytes);
   config.stream = cuda->stream;
   config.attrs = &early;
-  config.numAttrs = (grid.is_consumer && follows_own_kernel)
+  config.numAttrs = (grid.overlaps_previous && follows_own_kernel)
                     || (grid.starts_early && cuda->launches_early);
   follows_own_kernel = true;
   if (error == cudaSuccess)

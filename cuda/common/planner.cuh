@@ -58,7 +58,7 @@ struct Grid
   int64_t shared_bytes;
   /* For overlap.cuh.  Each worker has THREADS.  */
   int workers = 1;
-  bool is_consumer = false;
+  bool overlaps_previous = false;
   /* It waits for earlier kernels itself, as cl/common/dialect.h describes. */
   bool starts_early = false;
 };
@@ -66,7 +66,9 @@ struct Grid
 View view_of (const seqmix_tensor &tensor);
 
 /* Nothing is queued while the call is measuring, or once a step has failed,
-   so an operator reads as a straight list of steps that ends in finish.  */
+   so an operator reads as a straight list of steps that ends in finish.  What
+   it takes must not depend on an address, which may be null while measuring.
+ */
 class Planner
 {
 public:
@@ -169,7 +171,7 @@ private:
   seqmix_status status = SEQMIX_OK;
   StandIn written[6] = {};
   int written_count = 0;
-  /* A consumer may overlap nothing else, such as a copy that it reads.  */
+  /* A kernel may overlap nothing else, such as a copy that it reads.  */
   bool follows_own_kernel = false;
 
   int64_t chunks_of (int64_t sequence) const;

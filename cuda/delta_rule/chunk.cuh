@@ -155,7 +155,7 @@ public:
   using Planner::Planner;
   Scan scan = {};
 
-  Overlap overlap_wy ();
+  Overlap overlap_wy (bool activates_decay);
   void find_wy (const Overlap &overlap);
   void find_outputs (const Operands &operands, const Overlap &overlap);
   /* These fill Saved.  The reverse direction posts each chunk of each head to

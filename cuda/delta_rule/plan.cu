@@ -51,7 +51,7 @@ go_forward (Plan &plan, const smx_delta &given)
   Operands operands = { view_of (given.state_in).transposed (),
                         view_of (given.state_out).transposed (), plan.scan.v,
                         plan.in_tiles (plan.write_rows (given.y)) };
-  Overlap overlap = plan.overlap_wy ();
+  Overlap overlap = plan.overlap_wy (smx_present (&given.a_log));
   plan.find_wy (overlap);
   plan.find_outputs (operands, overlap);
 }
@@ -74,7 +74,7 @@ go_backward (Plan &plan, const smx_delta &given, const smx_delta_grads &grads)
     gradients.head_decay = view_of (grads.log_decay);
   else
     gradients.log_decay = plan.write_rows (grads.log_decay);
-  Overlap overlap = plan.overlap_wy ();
+  Overlap overlap = plan.overlap_wy (smx_present (&given.a_log));
   plan.find_wy (overlap);
   plan.save_states (forward, overlap);
   plan.find_gradients (gradients, plan.save_state_gradients (

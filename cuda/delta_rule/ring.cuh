@@ -37,6 +37,14 @@ static_assert (sizeof (RingLayout<2>) - 2 * sizeof (Stage<2>)
 /* With TMA, one warp fetches what wy.cu found, and another moves the values.
    Otherwise the first warpgroup does both.  */
 constexpr int movers = SMX_HAS_WGMMA ? 32 : warpgroup_size;
+constexpr int wy_mover = 0, value_mover = 1;
+
+/* A stage is refilled in two parts, between which its values leave.  */
+enum class Refill
+{
+  early,
+  late
+};
 
 template <int panels, Pass pass> struct Ring
 {
@@ -86,7 +94,7 @@ template <int panels, Pass pass> struct Ring
   SMX_INLINE void
   fetch_wy (int step, int stage)
   {
-    if (!is_mover (0))
+    if (!is_mover (wy_mover))
       return;
     bool exists = step < sequence.chunks;
     if (!reverse && exists && step >= prepared_steps)
@@ -118,7 +126,7 @@ template <int panels, Pass pass> struct Ring
   SMX_INLINE void
   fetch_values (int step, int stage) const
   {
-    if (!is_mover (1))
+    if (!is_mover (value_mover))
       return;
     await_sends ();
     fetch<movers> (
@@ -135,7 +143,7 @@ template <int panels, Pass pass> struct Ring
   SMX_INLINE void
   send_values (int step, int stage) const
   {
-    if (pass != Pass::states && is_mover (1))
+    if (pass != Pass::states && is_mover (value_mover))
       each_slice (stage, [&] (Tile &tile, int own) {
         send_tiles (operands.to, chunk_at (step), head, own,
                     reinterpret_cast<Tile (&)[1]> (tile));
@@ -166,24 +174,24 @@ template <int panels, Pass pass> struct Ring
     __syncthreads ();
   }
 
-  /* In two halves, between which the values leave.  With one stage, there is
-     no other to refill meanwhile.  */
+  /* With one stage, there is no other to refill meanwhile.  */
   SMX_INLINE void
-  refill_previous (int step, int stage, int half)
+  refill_previous (int step, int stage, Refill part)
   {
     if (step > 0 && stages > 1)
-      refill (step - 1, (stage > 0 ? stage : stages) - 1, half);
+      refill (step - 1, Slot{ stage, 0 }.previous_stage (stages), part);
   }
 
   SMX_INLINE void
-  refill (int step, int stage, int half)
+  refill (int step, int stage, Refill part)
   {
-    if (half == 0)
+    bool late = part == Refill::late;
+    if (!late)
       send_values (step, stage);
-    /* Two tiles of values must not queue behind it on their way out.  */
-    if (half == (pass != Pass::states && is_paired ()))
+    /* An early fetch would hold up two tiles of values on their way out.  */
+    if (late == (pass != Pass::states && is_paired ()))
       fetch_wy (step + stages, stage);
-    if (half == 1)
+    if (late)
       fetch_values (step + stages, stage);
   }
 };

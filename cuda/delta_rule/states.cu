@@ -163,8 +163,8 @@ struct ChunkRecurrence : Ring<panels, pass>
     Stage<panels> &own = shared.stages[stage];
     static_assert (sizeof (Batch) <= offsetof (Transition<panels>, decay));
     Task task (scan, chunk_at (step), head);
-    refill_previous (step, stage, 0);
-    refill_previous (step, stage, 1);
+    refill_previous (step, stage, Refill::early);
+    refill_previous (step, stage, Refill::late);
     if (saves ())
       {
         SavedState<panels>{ saved (step), reverse }.write_wide (state);
@@ -249,7 +249,7 @@ struct ChunkRecurrence : Ring<panels, pass>
     read_out (own, rounded, 0, residual, y);
     signal_barrier (turn_barrier, 2 * warpgroup_size,
                     SMX_HAS_WGMMA && warpgroup == 0 && is_paired ());
-    refill_previous (step, stage, 0);
+    refill_previous (step, stage, Refill::early);
     /* Stores are slow to leave, so they are spread over the step.  */
     save_rounded (step, 0, rounded[0]);
     if constexpr (panels > at_once)
@@ -285,7 +285,7 @@ struct ChunkRecurrence : Ring<panels, pass>
         end_products ();
       }
     add_to_state (r, reverse ? transition.k : transition.z);
-    refill_previous (step, stage, 1);
+    refill_previous (step, stage, Refill::late);
     if constexpr (!reverse)
       await_products<1> (y);
     Fragment result = reverse ? r : narrow<T> (y);
@@ -335,8 +335,8 @@ struct ChunkRecurrence : Ring<panels, pass>
         if (stages == 1)
           {
             __syncthreads ();
-            Base::refill (step, stage, 0);
-            Base::refill (step, stage, 1);
+            Base::refill (step, stage, Refill::early);
+            Base::refill (step, stage, Refill::late);
           }
         Base::receive (step + 1, stage + 1 == stages ? 0 : stage + 1,
                        parities);

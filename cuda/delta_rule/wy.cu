@@ -546,11 +546,11 @@ wy_shared_bytes (const smx_call &call)
 }
 
 Overlap
-Plan::overlap_wy ()
+Plan::overlap_wy (bool activates_decay)
 {
   return with_shape (*call, [&] (auto, auto panels) {
     double size = (panels () + 1) / 3.0;
-    double preparing = (scan.a_log.data ? 8 : 6.9) * (call->grads ? 1.15 : 1)
+    double preparing = (activates_decay ? 8 : 6.9) * (call->grads ? 1.15 : 1)
                        * size
                        * (panels () > 2 || kappa_needs_room (scan) ? 1.4 : 1);
     OverlapCosts costs = { preparing,

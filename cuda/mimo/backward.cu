@@ -235,11 +235,10 @@ struct Walker : Place
     SMX_UNROLL
     for (int own = 0; own < 8; own++)
       {
-        constexpr uint32_t ones = 0x3f803f80;
         int panel = own / 4, step = own % 4;
         uint4 operand = narrow<T> (gradient[panel]).operand (step);
         key_terms.operands[of_k][panel][step][threadIdx.x] = operand;
-        uint32_t column = lane () >> 2 == own ? ones : 0;
+        uint32_t column = lane () >> 2 == own ? two_ones : 0;
         mma<T> (sums, transpose_operand (operand), column, column);
       }
     SMX_UNROLL

@@ -44,7 +44,8 @@ add_heads (Block (&sums)[operand_count], const KeyTerms *terms, int heads)
   SMX_UNROLL
   for (int stage = 0; stage < stages - 1; stage++)
     refill (stage, stage);
-  /* A product with the identity adds in an eighth of the instructions.  */
+  /* A product with the identity adds in an eighth of the instructions.  An
+     infinite term then spoils 16 of its token's channels.  */
   int diagonal = (lane () >> 2) - own_column (0);
   uint32_t ones = pack<T> (float (diagonal == 0), float (diagonal == 1));
   Slot slot;

@@ -12,6 +12,7 @@ namespace smx::mimo
 {
 
 constexpr float pi = 3.14159265358979F;
+constexpr uint32_t two_ones = 0x3f803f80; /* in bf16 */
 
 /* The blocks of eight columns that may be rotated.  */
 constexpr int rotated_blocks = most_pairs / 8;

@@ -86,12 +86,11 @@ find_keys (Fragment (&keys)[2], Tile (&raw)[2], const Bias &bias,
 {
   keys[0] = load_fragment (raw[0]), keys[1] = load_fragment (raw[1]);
   each_pair ([&] (int j, int h) {
-    constexpr uint32_t ones = 0x3f803f80;
     if (j >= rotated_blocks)
       {
         for (int panel = 0; panel < 2; panel++)
           keys[panel].v[j][h] = fma_pairs (
-              keys[panel].v[j][h], ones,
+              keys[panel].v[j][h], two_ones,
               bias.unrotated[panel][lane () & 3][j - rotated_blocks]);
         return;
       }

@@ -130,7 +130,7 @@ template <typename T, int panels, int rotated> struct GradientSide
 
   /* Writes each row's sums, and makes RESULT, which was key state^T, all of
      the table's but the product with L.  dx counts in the unit of dy.  Returns
-     scale value.  */
+     the values, times the table's scale.  */
   SMX_INLINE Fragment
   add_state_terms (Stage &stage, Accumulator &result, Weighted<T> &weighted,
                    ChunkSums &sums)

@@ -75,8 +75,7 @@ template <int panels, int rotated> struct RotaryGradients
         = column_sums (sums);
   }
 
-  /* Rotates GRADIENT, that of the side's rotated key, back, and adds it to
-   * TOTAL.  */
+  /* Rotates GRADIENT, that of the side's key, back, and adds it to TOTAL.  */
   template <typename T>
   SMX_INLINE void
   rotate_back (int side, int panel, GradientKeys<panels, rotated> &keys,

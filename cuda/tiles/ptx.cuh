@@ -140,8 +140,8 @@ read_if (bool wanted, const uint4 *address)
   return bits;
 }
 
-/* Of global memory that the kernel does not read.  In a branch, the compiler
-   would work out each address afresh.  */
+/* Of global memory that the kernel will not read again.  In a branch, the
+   compiler would work out each address afresh.  */
 SMX_INLINE void
 write_if (bool wanted, uint2 *address, uint2 bits)
 {

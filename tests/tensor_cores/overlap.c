@@ -26,6 +26,28 @@ check_twice (struct tally *tally, seqmix_context *context,
   finish_trial (tally, &trial, passed);
 }
 
+/* A tensor in host memory has no address yet while a call is measured.  These
+   lengths pass the one from which overlap gains.  */
+static void
+test_host_rates (seqmix_context *context, const seqmix_device_info *device)
+{
+  const struct smx_operator *op = &smx_kdn_scan_operator;
+  struct smx_sizes sizes = { .B = 1, .H = 4, .G = 4, .K = 128, .V = 128 };
+  struct tally tally = { 0 };
+  for (sizes.T = 3584; sizes.T <= 5120; sizes.T += 256)
+    {
+      struct trial_problem problem
+          = trial_plain_problem (op, SEQMIX_BF16, sizes);
+      trial_include (&problem, "precision");
+      problem.tensors[trial_index (op, "a_log")].on_host = true;
+      problem.large = true;
+      struct trial trial;
+      start_trial (&trial, context, &problem);
+      finish_trial (&tally, &trial, trial_run (&trial));
+    }
+  report_tally (&tally, device, "a_log in host memory");
+}
+
 static void
 test_device (seqmix_context *context, const seqmix_device_info *device)
 {
@@ -50,6 +72,8 @@ test_device (seqmix_context *context, const seqmix_device_info *device)
   sizes.G = sizes.H / 2;
   check_twice (&tally, context, gated_problem (sizes, 1, false));
   report_tally (&tally, device, "one decay a head");
+  if (!is_slow (device))
+    test_host_rates (context, device);
 }
 
 int

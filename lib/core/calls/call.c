@@ -229,8 +229,9 @@ execute (struct job *job)
       SMX_TRY (
           smx_prepare_transfer (context, smx_operand_name (&operands[i]).text,
                                 &job->replaced[i], job->replaced[i].dtype));
-  SMX_TRY (smx_arena_reserve (context, &context->workspace,
-                              job->call.scratch.used, &job->call.scratch));
+  int64_t measured = job->call.scratch.used;
+  SMX_TRY (smx_arena_reserve (context, &context->workspace, measured,
+                              &job->call.scratch));
   job->call.measuring = false;
   place_stand_ins (job);
 
@@ -242,6 +243,9 @@ execute (struct job *job)
             || (has_slots && smx_is_state (operands[i].spec))))
       SMX_TRY (smx_copy (context, operands[i].tensor, &job->replaced[i]));
   SMX_TRY (run_backend (job));
+  if (job->call.scratch.used > measured)
+    return smx_fail (context, SEQMIX_ERROR_DEVICE,
+                     "the backend took more workspace than it had measured");
   context->path = job->call.path;
   for (int i = 0; i < job->operands.count; i++)
     if (smx_present (&job->replaced[i]) && operands[i].written)
