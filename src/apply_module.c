@@ -58,12 +58,8 @@ fetch (const struct job *job, seqmix_tensor result, const seqmix_tensor *view)
 
 static void
 run_forward (struct job *job, const seqmix_module *module,
-             seqmix_module_args *args, int64_t outputs, seqmix_tape *tape)
+             const seqmix_module_args *args, seqmix_tape *tape)
 {
-  seqmix_tensor form
-      = smx_dense (NULL, SEQMIX_HOST, job->dtype, 3,
-                   (int64_t[]){ args->x.shape[0], args->x.shape[1], outputs });
-  args->y = job_add_output (job, "y", &form);
   job_require (job, seqmix_module_forward (job->context, module, args, tape));
   const char *name;
   for (int64_t i = 0; (name = seqmix_state_name (args->state_out, i)); i++)
@@ -111,19 +107,26 @@ run_module (struct job *job, seqmix_module *module)
   int64_t outputs = model.blocks ? model.vocabulary + model.outputs : shape[2];
   if (job_peek (job, "offsets"))
     sequences = smx_max (job_shape (job, "offsets", 1)[0] - 1, 0);
-  args.x
-      = job_take_input (job, input, tokens ? SMX_INDEX_TYPE : SMX_CALL_TYPE);
+  /* 16 bits are too few for physical units.  */
+  enum smx_type_class type = model.standardize ? SMX_WIDE_TYPE : SMX_CALL_TYPE;
+  args.x = job_take_input (job, input, tokens ? SMX_INDEX_TYPE : type);
+  args.dropout_seed = SEQMIX_SKIP;
   args.offsets = job_take_input (job, "offsets", SMX_INDEX_TYPE);
   args.state_in = create_state (job, module, sequences, job_take_input);
   args.state_out = create_state (job, module, sequences, NULL);
-  grads.y = job_take_gradient (job, "y", SMX_CALL_TYPE);
+  grads.y = job_take_gradient (job, "y", type);
   grads.state_out = create_state (job, module, sequences, job_take_gradient);
   job_refuse_leftovers (job);
 
   seqmix_tape *tape = NULL;
   if (job_has_gradients (job))
     job_require (job, seqmix_tape_create (job->context, &tape));
-  run_forward (job, module, &args, outputs, tape);
+  seqmix_tensor form = smx_dense (
+      NULL, SEQMIX_HOST,
+      model.standardize ? smx_wide_dtype (job->dtype) : job->dtype, 3,
+      (int64_t[]){ args.x.shape[0], args.x.shape[1], outputs });
+  args.y = job_add_output (job, "y", &form);
+  run_forward (job, module, &args, tape);
   if (tape)
     {
       if (!tokens)

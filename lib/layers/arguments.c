@@ -154,6 +154,14 @@ check_dropout (seqmix_context *context, struct smx_request *request)
                  "dropout_seed: the step's number from 1, or -1 for none");
   if (args->dropout_seed <= 0)
     return SEQMIX_OK;
+  bool is_invariant
+      = context->device->options.batch_invariant && !request->tape;
+  if (!has_counters && (is_invariant || smx_present (&args->state_indices)))
+    return SMX_REFUSE (
+        context,
+        "with %s, dropout needs dropout_counters, or a sequence's "
+        "mask would follow its place in the batch",
+        is_invariant ? "batch_invariant" : "state_indices");
   if (!has_counters && smx_capturing (context))
     return smx_fail (context, SEQMIX_ERROR_UNSUPPORTED,
                      "a graph would repeat dropout's mask at every launch; "

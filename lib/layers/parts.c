@@ -78,8 +78,8 @@ choose_limits (const struct smx_pass *pass, struct smx_request *request)
   return SEQMIX_OK;
 }
 
-/* On a device, the copies would cost more than they save.  Dropout counts the
-   tokens where they are.  */
+/* On a device, the copies would cost more than they save.  They would also
+   leave dropout's counters behind.  */
 static bool
 gains_by_dropping (const seqmix_context *context,
                    const struct smx_batch *batch)

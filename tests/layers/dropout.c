@@ -208,17 +208,38 @@ test_parts (const seqmix_device_info *device)
 }
 
 static void
+test_invariance (const seqmix_device_info *device)
+{
+  seqmix_context_options options;
+  seqmix_context_options_init (&options, sizeof options);
+  options.batch_invariant = 1;
+  seqmix_context *context = tap_context_with (device->name, options);
+  struct recipe recipe = dropping (plain_recipe (SEQMIX_F32, 1), 0);
+  struct rig *rig = after_forward (context, &recipe, 1, true);
+  DEVICE_REFUSES (
+      seqmix_module_forward (context, rig->module, &rig->args, NULL),
+      "with batch_invariant, dropout needs dropout_counters");
+  rig_destroy (rig);
+  seqmix_context_destroy (context);
+}
+
+static void
 test_refusals (seqmix_context *context, const seqmix_device_info *device)
 {
   struct recipe recipe = dropping (plain_recipe (SEQMIX_F32, 1), 0);
   struct rig *rig = rig_create (context, &recipe);
   seqmix_module_args args = rig->args;
-  int64_t counter = 0;
+  int64_t counter = 0, slots[] = { 1, 0 };
 #define FORWARD seqmix_module_forward (context, rig->module, &args, rig->tape)
   DEVICE_REFUSES (FORWARD, "a pass with a tape needs a dropout_seed");
   args.dropout_seed = -2;
   DEVICE_REFUSES (FORWARD, "dropout_seed is -2");
   args.dropout_seed = 1;
+  seqmix_module_args slotted = args;
+  slotted.state_out = slotted.state_in;
+  slotted.state_indices = seqmix_host_tensor (slots, SEQMIX_I64, 1, SHAPE (2));
+  DEVICE_REFUSES (seqmix_module_forward (context, rig->module, &slotted, NULL),
+                  "with state_indices, dropout needs dropout_counters");
   args.dropout_counters
       = seqmix_host_tensor (&counter, SEQMIX_I64, 2, SHAPE (1, 1));
   DEVICE_REFUSES (FORWARD,
@@ -247,7 +268,10 @@ test_device (seqmix_context *context, const seqmix_device_info *device)
   test_refusals (context, device);
   /* There every new context builds its kernels anew.  */
   if (!strstr (device->name, "opencl"))
-    test_parts (device);
+    {
+      test_parts (device);
+      test_invariance (device);
+    }
   seqmix_context_destroy (oracle);
 }
 

@@ -155,6 +155,26 @@ class Layers(Case):
         again.config["dropout"] = 0
         self.check_against_library(again, x)
 
+    def test_a_cast_leaves_the_statistics(self):
+        model = Model("mamba2", 64, inputs=1, outputs=1, standardize=True, device=DEVICE)
+        model.output_mean.fill_(101325)
+        for dtype in torch.bfloat16, torch.float16:
+            model.to(dtype).save(self.file)
+            saved = seqmix.Module.load(self.file, context=cpu)
+            self.assertEqual(saved.parameters["output_mean"].tolist(), [101325])
+            x = torch.ones(1, 2, 1)
+            for y in model(x.to(DEVICE)).detach().cpu(), torch.as_tensor(saved(x)):
+                self.assertLess((y - 101325).abs().max(), 10)
+
+    def test_a_load_and_a_save_keep_metadata_and_lineage(self):
+        for kind, config in (Layer, {}), (Model, {"inputs": 1, "outputs": 1}):
+            source = seqmix.Module("mamba2", 64, context=cpu, **config)
+            source.set_metadata("units", "m³/s")
+            source.save(self.file)
+            shaken(kind.load(self.file)).save(self.file)
+            again = seqmix.Module.load(self.file, context=cpu)
+            self.assertEqual((again.metadata, again.lineage), (source.metadata, source.lineage))
+
     def test_mixed_blocks_and_the_names_of_fla(self):
         mixers = [{"mixer": "gdn", "eps": 0.1}, {"mixer": "mamba2", "state_size": 3}]
         config = {"blocks": 3, "vocabulary": 11, "mlp_width": 5, "head_size": 4}

@@ -16,7 +16,7 @@ given () {
     header="$header,\"${tensor%%:*}\":{\"dtype\":\"$type\",\"shape\":[$shape],"
     header="$header\"data_offsets\":[$begin,$end]}"
   done
-  printf '\0\10\0\0\0\0\0\0%-2048s' "$header}" > in
+  printf '\0\20\0\0\0\0\0\0%-4096s' "$header}" > in
   head -c "$end" /dev/zero >> in
 }
 
@@ -190,5 +190,24 @@ given '"op":"gdn_layer","key_heads":"2","gate_activation":"sigmoid"' \
   in.norm.weight:F32:2 in.out_proj.weight:F32:3,8
 ok "Gated DeltaNet's follow from them and the key heads" \
   writes out.state:F32:1,4,5,2
+
+config='{"width":1,"head_size":2,"state_size":1,"blocks":1,"inputs":1,'
+config=$(echo "$config"'"outputs":1,"standardize":1,"dropout":0.5}' \
+  | sed 's/"/\\"/g')
+block=backbone.layers.0
+given '"seqmix.version":"1","seqmix.content":"module",'\
+"\"seqmix.config\":\"$config\"" \
+  input_mean:F32:1 input_scale:F32:1 output_mean:F32:1 output_scale:F32:1 \
+  input_proj.weight:F32:1,1 input_proj.bias:F32:1 output_proj.weight:F32:1,1 \
+  output_proj.bias:F32:1 backbone.norm_f.weight:F32:1 $block.norm.weight:F32:1 \
+  $block.mixer.in_proj.weight:F32:7,1 $block.mixer.conv1d.weight:F32:4,1,4 \
+  $block.mixer.conv1d.bias:F32:4 $block.mixer.dt_bias:F32:1 \
+  $block.mixer.A_log:F32:1 $block.mixer.D:F32:1 $block.mixer.norm.weight:F32:2 \
+  $block.mixer.out_proj.weight:F32:1,2
+mv in model
+given '"op":"model"' in.x:F32:1,5,1 dout.y:F32:1,5,1
+ok 'physical units are f32 in a 16-bit model' \
+  writes out.y:F32:1,5,1 -t f16 -m model
+ok 'and so are their gradients' writes din.x:F32:1,5,1 -t f16 -m model
 
 finish

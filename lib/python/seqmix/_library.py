@@ -85,9 +85,10 @@ _PROTOTYPES = {
     "ip": "synchronize workspace_release",
     "ipp": "context_device context_set_stream tensor_free tape_create state_reset "
     "module_zero_gradients module_check_gradients",
-    "ippl": "workspace_supply state_resize",
+    "ippl": "workspace_supply state_resize module_set_lineage",
     "ipps": "module_save state_save optimizer_save",
-    "ippp": "copy layer_create module_for_inference optimizer_create state_export state_import",
+    "ippp": "copy layer_create module_for_inference module_lineage optimizer_create"
+    " state_export state_import",
     "ipppp": "model_create_mixed module_config module_forward module_backward adamw_step",
     "ipppl": "state_reset_sequences",
     "ipppppl": "state_copy",

@@ -278,6 +278,17 @@ class Module(_Object):
         self.context._call(library.seqmix_module_set_metadata, self._handle, *encoded)
 
     @property
+    def lineage(self) -> int:
+        """Tells its states and optimisers from another model's.  Setting 0 has it derived anew."""
+        lineage = ctypes.c_int64()
+        self.context._call(library.seqmix_module_lineage, self._handle, byref(lineage))
+        return lineage.value
+
+    @lineage.setter
+    def lineage(self, lineage: int) -> None:
+        self.context._call(library.seqmix_module_set_lineage, self._handle, lineage)
+
+    @property
     def parameters(self) -> dict[str, Any]:
         """Views to read, by the authors' names.  Change them with `set_parameter`."""
         return self._views(library.seqmix_module_parameter, self._names, False)
@@ -342,7 +353,8 @@ class Module(_Object):
 
         Sequence s can use the slot `state_indices[s]` of `state`, and after token t leave a copy in
         `snapshot_indices[b, t]`; SKIP is no slot.  `outputs` says which tokens get one: with "last"
-        y is [S,1,features].  With `f32`, a 16-bit module's y has that type.
+        y is [S,1,features].  With `f32`, a 16-bit module's y has that type, as it always does with
+        `standardize`.
 
         A model's dropout applies with a `dropout_seed` above 0, and `dropout_counters[b, t]` can
         number the tokens for it.  With `recompute`, the tape keeps only each block's input.
@@ -364,7 +376,8 @@ class Module(_Object):
                 tensors[name] = Operand(self.context, name, slots_of(name, given))
         if y is None and outputs != "none":
             rows = (*rows, 1) if outputs == "last" else tuple(shape[:2])
-            y = empty(self.context, memory, F32 if f32 else self._dtype, (*rows, self._outputs))
+            own = wide_type(self._dtype) if self._config.get("standardize") else self._dtype
+            y = empty(self.context, memory, F32 if f32 else own, (*rows, self._outputs))
         if y is not None:
             tensors["y"] = Operand(self.context, "y", y, written=True)
         states = state, state if state_out is None else state_out

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from seqmix._errors import ArgumentError
-from seqmix._modules import Path
+from seqmix._modules import Module, Path
 from seqmix.torch import _parameters
 from seqmix.torch._f16 import back_to_f16, beyond_f16
 from seqmix.torch._ops import OPERATORS
@@ -41,15 +41,19 @@ class Layer(nn.Module):
             raise TypeError("the fields of a model are for seqmix.torch.Model")
         self._check_config()
         _parameters.attach(self, _parameters.tensors_of(source, device, dtype))
+        _parameters.inherit(self, None)
 
     @staticmethod
-    def _of(config: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> "Layer":
+    def _of(
+        config: Mapping[str, Any], tensors: Mapping[str, Tensor], source: Module | None = None
+    ) -> "Layer":
         kind = LAYERS[config["mixer"]]
         layer = kind.__new__(kind)
         nn.Module.__init__(layer)
         layer.config = dict(config)
         layer._check_config()
         _parameters.attach(layer, tensors)
+        _parameters.inherit(layer, source)
         return layer
 
     @classmethod
@@ -67,11 +71,11 @@ class Layer(nn.Module):
         config = _parameters.config_of(source)
         if config["mixer"] != getattr(cls, "mixer", config["mixer"]):
             raise ArgumentError(f"{path} has a {config['mixer']} layer, not {cls.mixer}")
-        return cls._of(config, _parameters.tensors_of(source, device, dtype))
+        return cls._of(config, _parameters.tensors_of(source, device, dtype), source)
 
     def save(self, path: Path) -> None:
-        """Writes a file that has the config too, for seqmix_module_load."""
-        _parameters.save(path, self.config, self.state_dict())
+        """Writes a file with the config, `metadata` and `lineage` too, for seqmix_module_load."""
+        _parameters.save(path, self)
 
     def extra_repr(self) -> str:
         sizes = (name for name in ("width", "heads", "head_size") if self.config.get(name))

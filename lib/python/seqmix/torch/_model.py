@@ -1,6 +1,6 @@
 """The library's model, so that one trained here runs from C and Fortran."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -77,7 +77,8 @@ class Model(nn.Module):
     """Blocks of a mixer, for series (`inputs` and `outputs`) or for tokens (`vocabulary`).
 
     The arguments are those of seqmix.Module.  Outside the mixers, the names are mamba_ssm's.  The
-    means and scales of `standardize` are buffers.  Dropout is PyTorch's, and follows `train`.
+    means and scales of `standardize` are buffers, which casts leave in 32 bits at least.
+    Dropout is PyTorch's, and follows `train`.
     """
 
     def __init__(
@@ -93,6 +94,7 @@ class Model(nn.Module):
         if config.get("fla_names"):
             raise UnsupportedError("fla_names is set, but this class has mamba_ssm's names")
         self._adopt(_parameters.create(mixer, width, dtype, {"blocks": 1, **config}), device, dtype)
+        _parameters.inherit(self, None)
 
     @classmethod
     def load(
@@ -105,6 +107,7 @@ class Model(nn.Module):
         model = cls.__new__(cls)
         nn.Module.__init__(model)
         model._adopt(source, device, dtype)
+        _parameters.inherit(model, source)
         return model.eval()
 
     def _adopt(self, source: Module, device: Any, dtype: torch.dtype | None) -> None:
@@ -137,9 +140,18 @@ class Model(nn.Module):
         )
         _parameters.attach(self.backbone, {"norm_f.weight": tensors["backbone.norm_f.weight"]})
 
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        """What `to`, `half` and the like call.  16 bits are too few for physical units."""
+        before = dict(self.named_buffers(recurse=False))
+        super()._apply(fn, recurse)
+        for name, cast in list(self.named_buffers(recurse=False)):
+            if name in _STATISTICS and cast.element_size() < 4:
+                setattr(self, name, before[name].to(cast.device))
+        return self
+
     def save(self, path: Path) -> None:
-        """Writes a file that has the config too, for seqmix_module_load."""
-        _parameters.save(path, self.config, self.state_dict())
+        """Writes a file with the config, `metadata` and `lineage` too, for seqmix_module_load."""
+        _parameters.save(path, self)
 
     def new_state(self, slots: int, dtype: torch.dtype | None = None) -> State:
         """As for a layer."""

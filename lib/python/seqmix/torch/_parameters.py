@@ -40,16 +40,27 @@ def load(
     return Module.load(path, prefix, context=_host(), dtype=_storage(dtype), **options)
 
 
-def save(path: Path, config: Mapping[str, Any], parameters: Mapping[str, Tensor]) -> None:
+def inherit(owner: Any, source: Module | None) -> None:
+    """Gives a layer or a model what its file has beside the weights; None if it is new."""
+    owner.metadata = {} if source is None else dict(source.metadata)
+    owner.lineage = 0 if source is None else source.lineage
+
+
+def save(path: Path, owner: Any) -> None:
+    parameters = owner.state_dict()
     dtypes = (tensor.dtype for tensor in parameters.values() if tensor.dim() == 2)
     dtype = _DTYPE_NAMES[functools.reduce(torch.promote_types, dtypes)]
-    module = Module(**config, dtype=dtype, context=_host())
+    module = Module(**owner.config, dtype=dtype, context=_host())
     if strangers := parameters.keys() ^ module.parameters.keys():
         names = ", ".join(sorted(strangers))
         raise ArgumentError(f"these parameters have been added or removed: {names}")
     for name, tensor in parameters.items():
         module.set_parameter(name, tensor.detach().cpu())
+    for key, text in owner.metadata.items():
+        module.set_metadata(key, text)
+    module.lineage = owner.lineage
     module.save(path)
+    owner.lineage = module.lineage
 
 
 def config_of(module: Module) -> dict[str, Any]:
