@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import itertools
 import os
 import subprocess
 import sys
@@ -104,10 +105,12 @@ class Rank(Case):
         for victim in range(RANKS):
             for moment in ("before", "between", "after"):
                 self.fails(model, x, victim, moment)
-        with self.assertRaisesRegex(seqmix.DeviceError, "passes differ"), split_time(TOKENS):
-            y = model(x)
-            if self.rank != 1:
-                y.sum().backward()
+        for victim, steps in itertools.product(range(RANKS), (1, 2)):
+            with self.assertRaisesRegex(seqmix.DeviceError, "passes differ"), split_time(TOKENS):
+                for _ in range(steps):
+                    y = model(x)
+                    if self.rank != victim:
+                        y.sum().backward()
         with self.assertRaisesRegex(seqmix.Error, "of the whole batch"), split_time(TOKENS):
             model(x[:1], offsets=[0, TOKENS])
         length = 1 if self.rank == 2 else TOKENS

@@ -43,26 +43,28 @@ class Chain:
         self._ended: set[int] = set()
         self._problems: list[str] = []
 
-    def send(self, side: int, data: Tensor) -> None:
-        """DATA is bytes, on the CPU."""
-        for part in (_size(data.numel()), data):
-            dist.send(part, self.peers[side], self.group, _TAG)
-
-    def _next_message(self, side: int) -> Tensor | None:
+    def _next_size(self, side: int) -> int:
         size = _size(_END)
         dist.recv(size, self.peers[side], self.group, _TAG)
         if size == _END:
             self._ended.add(side)
-            return None
-        data = torch.empty(int(size), dtype=torch.uint8, device="cpu")
-        dist.recv(data, self.peers[side], self.group, _TAG)
-        return data
+        return int(size)
 
-    def receive(self, side: int, count: int) -> Tensor:
-        data = None if side in self._ended else self._next_message(side)
-        if data is None or data.numel() != count:
+    def transfer(self, side: int, data: Tensor, sends: bool) -> None:
+        """DATA is bytes, on the CPU.
+
+        The two ranks first swap sizes, of which the receiver's is negative.  So if both send, or
+        both receive, they raise instead of waiting.
+        """
+        size, answer = data.numel() if sends else -data.numel(), _END
+        if side not in self._ended:
+            offer = dist.isend(_size(size), self.peers[side], self.group, _TAG)
+            answer = self._next_size(side)
+            if offer is not None:
+                offer.wait()
+        if answer != -size:
             raise OutOfStepError(f"its passes differ from those of rank {self.rank + side}")
-        return data
+        (dist.send if sends else dist.recv)(data, self.peers[side], self.group, _TAG)
 
     @contextlib.contextmanager
     def _unless_lost(self, side: int) -> Iterator[None]:
@@ -76,12 +78,14 @@ class Chain:
     def _pass_on(self, values: list[Any], source: int, keep: bool) -> list[Any]:
         if source in self.peers:
             with self._unless_lost(source):
-                message: Any = self._next_message(source)
+                message = torch.empty(self._next_size(source), dtype=torch.uint8, device="cpu")
+                dist.recv(message, self.peers[source], self.group, _TAG)
                 values = json.loads(bytes(message.tolist())) + (values if keep else [])
         if -source in self.peers:
             with self._unless_lost(-source):
                 text = bytearray(json.dumps(values), "ascii")
-                self.send(-source, torch.frombuffer(text, dtype=torch.uint8))
+                for part in (_size(len(text)), torch.frombuffer(text, dtype=torch.uint8)):
+                    dist.send(part, self.peers[-source], self.group, _TAG)
         return values
 
     def gather(self, values: list[Any]) -> list[Any]:
@@ -97,7 +101,7 @@ class Chain:
         for side in list(self.peers):
             with self._unless_lost(side):
                 while side not in self._ended:
-                    if self._next_message(side) is not None:
+                    if self._next_size(side) != _END:
                         symptoms.append(f"its passes differ from those of rank {self.rank + side}")
         for side, mark in marks.items():
             with self._unless_lost(side):

@@ -106,10 +106,7 @@ class Segment:
                 (ctypes.c_char * count).from_address(address), dtype=torch.uint8
             )
             try:
-                if sends:
-                    self._chain.send(side, data)
-                else:
-                    data.copy_(self._chain.receive(side, count))
+                self._chain.transfer(side, data, sends)
             except BaseException as error:  # noqa: BLE001 (it cannot pass through C)
                 errors.append(error)
             return len(errors)
