@@ -29,6 +29,8 @@ constexpr int vector_size = 8, slice_vectors = 32;
 constexpr int loads = slice_vectors / 4;
 /* With no more, the next kernel's block fits beside this one on sm_90.  */
 constexpr int most_shared_bytes = 112 << 10;
+/* With fewer elements, the portable kernel is quicker for one row of x.  */
+constexpr int64_t large_weight = 4 << 20;
 
 /* Strides are in elements.  A matrix that is absent has null data.  */
 struct Matrix
@@ -453,7 +455,8 @@ smx_gemv_tiles_take (const smx_cuda *cuda, const smx_call *call)
 {
   const auto &args = *static_cast<const smx_gemv_args *> (call->args);
   const smx_sizes &sizes = call->sizes;
-  if (sizes.M == 1 && !cuda->gpu.device.options.batch_invariant)
+  if (sizes.M == 1 && smx_product (sizes.V, sizes.K) < smx::large_weight
+      && !cuda->gpu.device.options.batch_invariant)
     return false;
   if (call->dtype != SEQMIX_BF16 || !cuda->has_tile_code
       || sizes.K > smx::most_shared_bytes

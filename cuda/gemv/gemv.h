@@ -7,8 +7,7 @@
 
 SEQMIX_BEGIN_DECLS
 
-/* For one row of x the portable kernel is quicker.  With batch_invariant, the
-   number of rows plays no part.  */
+/* With batch_invariant, the number of rows of x plays no part.  */
 bool smx_gemv_tiles_take (const struct smx_cuda *cuda,
                           const struct smx_call *call);
 

@@ -95,18 +95,18 @@ gains_by_dropping (const seqmix_context *context,
 }
 
 /* The cuts follow from the offsets.  Waiting for them costs little beside a
-   call of several parts.  */
+   call of several parts, but a graph must serve any, so it takes the call
+   whole.  */
 static seqmix_status
-fetch_offsets (seqmix_context *context, struct smx_batch *batch)
+fetch_offsets (seqmix_context *context, struct smx_request *request)
 {
-  if (smx_present (&batch->offsets) && batch->offsets.memory != SEQMIX_HOST
-      && smx_capturing (context))
-    return smx_fail (
-        context, SEQMIX_ERROR_UNSUPPORTED,
-        "the call is larger than activation_bytes, so a graph can "
-        "capture it only with offsets in host memory");
-  return smx_fetch_offsets (context, &batch->offsets, batch->T,
-                            &context->fetched);
+  struct smx_batch *batch = &request->batch;
+  if (!smx_present (&batch->offsets) || batch->offsets.memory == SEQMIX_HOST
+      || !smx_capturing (context))
+    return smx_fetch_offsets (context, &batch->offsets, batch->T,
+                              &context->fetched);
+  request->most_tokens = request->most_sequences = 0;
+  return SEQMIX_OK;
 }
 
 seqmix_status
@@ -116,7 +116,7 @@ smx_choose_parts (const struct smx_pass *pass, struct smx_request *request)
   const struct smx_batch *batch = &request->batch;
   SMX_TRY (choose_limits (pass, request));
   if (request->most_tokens)
-    SMX_TRY (fetch_offsets (context, &request->batch));
+    SMX_TRY (fetch_offsets (context, request));
   request->drops_skipped = gains_by_dropping (context, batch);
   int64_t sequences = request->most_tokens
                           ? smx_min (batch->S, request->most_sequences)
