@@ -33,22 +33,15 @@ state_data_of (struct matrix inner, GLOBAL const real *end,
   return data;
 }
 
-/* If it also fetches the operands, the last head stays.  */
 FUNCTION void
-to_next_head (struct head_data *h, struct fetched_head *fetched,
-              struct smx_ssd_chunk_grad_params p)
+to_next_head (struct head_data *h, struct smx_ssd_chunk_grad_params p)
 {
-  if (!FETCHES_AHEAD || has_next (h->at))
-    {
-      h->at.head++;
-      h->weights += p.shape.weights.stride[2];
-      move_view (&h->values[Q_SIDE], p.dy.stride[2]);
-      move_view (&h->values[K_SIDE], p.x.stride[2]);
-      move_view (&h->states[Q_SIDE].between, p.shape.P * p.shape.N);
-      move_view (&h->states[K_SIDE].between, p.shape.P * p.shape.N);
-    }
-  if (FETCHES_AHEAD)
-    fetch_operands (fetched, *h, p.shape, 0);
+  h->at.head++;
+  h->weights += p.shape.weights.stride[2];
+  move_view (&h->values[Q_SIDE], p.dy.stride[2]);
+  move_view (&h->values[K_SIDE], p.x.stride[2]);
+  move_view (&h->states[Q_SIDE].between, p.shape.P * p.shape.N);
+  move_view (&h->states[K_SIDE].between, p.shape.P * p.shape.N);
 }
 
 /* A if FIRST, or else B.  */
@@ -190,13 +183,8 @@ KERNEL_OF_SIZE (ssd_chunk_grads, ITEMS)
   if (holds_keys)
     fetch_keys (&keys, key_views);
   struct sides sums = { { { { { 0 } } } } };
-  struct fetched_head fetched;
-  if (FETCHES_AHEAD)
-    fetch_operands (&fetched, h, p.shape, 0);
-  bool goes_on;
   do
     {
-      goes_on = has_next (h.at);
       struct state_terms own;
       struct rotated_share share;
       prefetch_weights (h.weights, p.shape, h.at);
@@ -207,7 +195,7 @@ KERNEL_OF_SIZE (ssd_chunk_grads, ITEMS)
           share.phases[j] = load_phases (angles, 0, j);
       if (ROTATED && holds_keys)
         fetch_score_grads (share.score_grads, g);
-      multiply_by_states (&own, &fetched, h, p.shape, &space, &scratch);
+      multiply_by_states (&own, h, p.shape, &space, &scratch);
       if (!holds_keys)
         {
           fetch_keys (&keys, key_views);
@@ -226,7 +214,6 @@ KERNEL_OF_SIZE (ssd_chunk_grads, ITEMS)
               space.biases[h.at.head - at.head],
               last_row (last_grad, p.last_grad, at.chunk, h.at.head, N), h,
               has_pairs, &space, &scratch);
-          to_next_head (&h, &fetched, p);
           sum_stretches (&space.large.terms, &own, crosses, has_pairs);
           store_bias_terms (bias_terms + p.terms.q_bias,
                             bias_terms + p.terms.k_bias, N - COLUMNS * panel,
@@ -239,7 +226,6 @@ KERNEL_OF_SIZE (ssd_chunk_grads, ITEMS)
         }
       else
         {
-          to_next_head (&h, &fetched, p);
           weigh_state_terms (&own, &wide_keys, &space);
           BARRIER ();
         }
@@ -248,8 +234,9 @@ KERNEL_OF_SIZE (ssd_chunk_grads, ITEMS)
       EACH (side, 2)
         EACH (j, 2)
           sums.at[side][j] = sum_of (sums.at[side][j], own.grads.at[side][j]);
+      to_next_head (&h, p);
     }
-  while (goes_on);
+  while (h.at.head < at.end);
 
   if (!ROTATED)
     add_shared_terms (&sums, widened_sides (&keys), g, &space);
