@@ -34,6 +34,10 @@ static_assert (sizeof (Shared) <= shared_room);
 struct Walker : Place
 {
   Shared &shared = shared_memory<Shared> ();
+  /* An absent z reads as zero.  Shifted to 64 it gives a gate of exactly that,
+     which `down' takes out again, so that no element needs a choice.  */
+  float z_shift = scan.z.width > 0 ? 0 : 64;
+  float gate_unit = scan.z.width > 0 ? 1 : 0x1p-6F;
   Accumulator state[2] = {};
 
   SMX_INLINE explicit Walker (const Scan &scan) : Place (scan)
@@ -44,7 +48,8 @@ struct Walker : Place
       {
         shared.mimo_z[m][p]
             = scan.mimo_z.data ? parameter (scan.mimo_z, p, scan.P) : 1;
-        shared.down[m][p] = parameter (scan.mimo_o, p, scan.P) * weight (p);
+        shared.down[m][p]
+            = parameter (scan.mimo_o, p, scan.P) * weight (p) * gate_unit;
       }
   }
 
@@ -70,13 +75,13 @@ struct Walker : Place
   SMX_INLINE Accumulator
   read_out (Fragment (&q)[2], const RunScalars &scalars)
   {
-    Accumulator scores = {}, o = {};
-    begin_products (q, scores, o);
+    Accumulator scores, o;
+    begin_products (q);
     SMX_UNROLL
     for (int panel = 0; panel < 2; panel++)
       {
-        multiply<T, true> (scores, q[panel], shared.k[panel]);
-        multiply<T, true> (o, q[panel], shared.state[panel]);
+        multiply<T, true> (scores, q[panel], shared.k[panel], panel > 0);
+        multiply<T, true> (o, q[panel], shared.state[panel], panel > 0);
       }
     end_products ();
     Mask<false> mask (scalars);
@@ -223,13 +228,11 @@ struct Gate
 {
   float value, slope;
 
-  /* One that is not PRESENT is open.  */
-  SMX_INLINE
-  Gate (bool present, float z)
+  SMX_INLINE explicit Gate (float z)
   {
     float share = fast_sigmoid (z);
-    value = choose (present, z * share, 1);
-    slope = choose (present, share + z * share * (1 - share), 0);
+    value = z * share;
+    slope = fmaf (value, 1 - share, share);
   }
 };
 
@@ -243,7 +246,6 @@ __launch_bounds__ (warpgroup_size, 2)
 #if SMX_HAS_TILES
   Walker walker (scan);
   Shared &shared = walker.shared;
-  bool gated = scan.z.width > 0;
   walker.enter (in);
   walker.walk (y, nullptr, [&] (int run, const Accumulator &o) {
     Fragment terms = load_rows (shared.z[run & 1]);
@@ -251,9 +253,11 @@ __launch_bounds__ (warpgroup_size, 2)
       float2 z = unpack<T> (terms.v[j][h]);
       float2 up = column_values (shared.mimo_z[own_warp ()], j);
       float2 down = column_values (shared.down[own_warp ()], j);
-      terms.v[j][h] = pack<T> (
-          o.v[j][2 * h] * down.x * Gate (gated, up.x * z.x).value,
-          o.v[j][2 * h + 1] * down.y * Gate (gated, up.y * z.y).value);
+      terms.v[j][h]
+          = pack<T> (o.v[j][2 * h] * down.x
+                         * Gate (fmaf (up.x, z.x, walker.z_shift)).value,
+                     o.v[j][2 * h + 1] * down.y
+                         * Gate (fmaf (up.y, z.y, walker.z_shift)).value);
     });
     store_fragment (shared.terms, terms);
   });
@@ -273,7 +277,6 @@ struct GateGradients
   through_gate (const Accumulator &o, Fragment &terms, int run)
   {
     Shared &shared = walker.shared;
-    bool gated = walker.scan.z.width > 0;
     Fragment d_y = load_rows (shared.dy[run & 1]);
     terms = load_rows (shared.z[run & 1]);
     Accumulator d_o;
@@ -282,7 +285,8 @@ struct GateGradients
       float2 z = unpack<T> (terms.v[j][h]), dy = unpack<T> (d_y.v[j][h]);
       float2 up = column_values (shared.mimo_z[own_warp ()], j);
       float2 down = column_values (shared.down[own_warp ()], j);
-      Gate even (gated, up.x * z.x), odd (gated, up.y * z.y);
+      Gate even (fmaf (up.x, z.x, walker.z_shift)),
+          odd (fmaf (up.y, z.y, walker.z_shift));
       float2 both = { dy.x * o.v[j][2 * h], dy.y * o.v[j][2 * h + 1] };
       float2 d_gate
           = { both.x * down.x * even.slope, both.y * down.y * odd.slope };
@@ -301,7 +305,10 @@ struct GateGradients
   write (const Backward &backward) const
   {
     walker.write_terms (backward.mimo_z, d_mimo_z, walker.scan.P);
-    walker.write_terms (backward.mimo_o, d_down, walker.scan.P);
+    walker.write_terms (
+        backward.mimo_o,
+        { d_down.x * walker.gate_unit, d_down.y * walker.gate_unit },
+        walker.scan.P);
   }
 };
 
