@@ -88,6 +88,9 @@ test_device (seqmix_context *context, const seqmix_device_info *device)
               && workspaces[1] == workspaces[0],
           "%s: a block costs one h", device->name);
 
+  /* CUDA's buffers have no limit, and cuBLAS needs a large one.  */
+  if (strncmp (device->name, "cuda", 4) == 0)
+    return;
   struct recipe recipe = plain_recipe (SEQMIX_F32, 6);
   recipe.B = 8;
   recipe.T = 40;
