@@ -57,9 +57,7 @@ struct Walker : Place
   Shared &shared = shared_memory<Shared> ();
   RunGradients &terms = shared.terms[own_warp ()];
   Accumulator d_state[2] = {};
-  /* Of c and of b: 16 columns as the rows of a product, and a step of a panel
-     as each of its columns.  */
-  float d_bias[2][4] = {};
+  float2 d_bias[2][2] = {}; /* [c or b][panel] */
   float2 d_mimo_x = {}, d_skip = {};
 
   SMX_INLINE
@@ -231,19 +229,21 @@ struct Walker : Place
       u[0] = first.x, u[1] = first.y, w[0] = second.x, w[1] = second.y;
     });
     KeyTerms &key_terms = to.key_terms[index_of (run)];
-    float sums[4] = {};
     SMX_UNROLL
-    for (int own = 0; own < 8; own++)
+    for (int panel = 0; panel < 2; panel++)
       {
-        int panel = own / 4, step = own % 4;
-        uint4 operand = narrow<T> (gradient[panel]).operand (step);
-        key_terms.operands[of_k][panel][step][threadIdx.x] = operand;
-        uint32_t column = lane () >> 2 == own ? two_ones : 0;
-        mma<T> (sums, transpose_operand (operand), column, column);
+        const Accumulator &half = gradient[panel];
+        Fragment narrowed = narrow<T> (half);
+        SMX_UNROLL
+        for (int step = 0; step < 4; step++)
+          key_terms.operands[of_k][panel][step][threadIdx.x]
+              = narrowed.operand (step);
+        ColumnSums sums;
+        each_pair ([&] (int j, int h) {
+          sums.add (j, h, half.v[j][2 * h], half.v[j][2 * h + 1]);
+        });
+        sums.add_to (d_bias[of_k][panel]);
       }
-    SMX_UNROLL
-    for (int i = 0; i < 4; i++)
-      d_bias[of_k][i] += sums[i];
   }
 
   SMX_INLINE void
@@ -309,14 +309,11 @@ struct Walker : Place
   {
     Fragment state[] = { load_fragment (shared.saved.state[0]),
                          load_fragment (shared.saved.state[1]) };
-    Block products = {};
+    float dot = 0, d_phases[8] = {};
     SMX_UNROLL
-    for (int panel = 0; panel < 2; panel++)
-      block_product<T> (products.v, state[panel],
-                        load_fragment (shared.d_state[panel]));
-    float dot = lane_sum<4, 16> (diagonal_of (products, 0)
-                                 + diagonal_of (products, 1));
-    float d_phases[8] = {};
+    for (int i = 0; i < 4; i++)
+      dot += row_dot<T> (d_state[i / 2], state[i / 2], i % 2);
+    dot = lane_sum<4, 16> (dot);
     if (lane () == 0)
       terms.decay = run_decay (scalars) * dot;
     advance_state<false> (d_state, shared.saved.d_o, shared.q, scalars);
@@ -401,16 +398,12 @@ struct Walker : Place
   SMX_INLINE void
   write_parameter_terms () const
   {
-    int half = scan.N / 2, m = own_warp ();
+    int half = scan.N / 2;
     SMX_UNROLL
-    for (int i = 0; i < 8; i++)
+    for (int panel = 0; panel < 2; panel++)
       {
-        const View &bias = i < 4 ? to.c_bias : to.b_bias;
-        int own = own_column (0) + i % 2;
-        int column = block_size * (own % 4) + row_token (i / 2 % 2);
-        if (m < scan.M && column < half)
-          bias.set (bias.at (sequence.index, head, m, own / 4 * half + column),
-                    d_bias[i / 4][i % 4]);
+        write_terms (to.c_bias, d_bias[0][panel], half, panel * half);
+        write_terms (to.b_bias, d_bias[1][panel], half, panel * half);
       }
     write_terms (to.mimo_x, d_mimo_x, scan.P);
     write_terms (to.d, d_skip, scan.P);

@@ -242,10 +242,10 @@ struct Place
 
   /* SUMS are a ColumnSums' of the warp's rank.  */
   SMX_INLINE void
-  write_terms (const View &to, float2 sums, int columns) const
+  write_terms (const View &to, float2 sums, int columns, int first = 0) const
   {
     int column = 2 * lane ();
-    int64_t at = to.at (sequence.index, head, own_warp (), column);
+    int64_t at = to.at (sequence.index, head, own_warp (), first + column);
     if (own_warp () < scan.M && column < columns)
       to.set (at, sums.x);
     if (own_warp () < scan.M && column + 1 < columns)
