@@ -1,5 +1,6 @@
 /* The scans' steps at sizes on both sides of what a work-group holds at once,
-   of one token and of several, with every state updated in place.  */
+   of one token and of several, with every state updated in place or with
+   none.  */
 
 #include "../trials.h"
 
@@ -7,6 +8,7 @@ struct step
 {
   int64_t T, rows, columns; /* the last two are the state's */
   seqmix_dtype dtype, state_dtype;
+  bool is_stateless;
 };
 
 static void
@@ -40,6 +42,8 @@ check_step (struct tally *tally, seqmix_context *context,
   problem.backward = false;
   problem.in_place = true;
   problem.state_dtype = step.state_dtype;
+  if (step.is_stateless)
+    exclude_states (&problem);
   check_problem (tally, context, &problem);
 }
 
@@ -54,10 +58,12 @@ test_device (seqmix_context *context, const seqmix_device_info *device)
                                             { SEQMIX_BF16, SEQMIX_BF16 },
                                             { SEQMIX_F16, SEQMIX_F16 } };
   /* For these a slow device need not build the chunked kernels.  */
-  static const struct step few[] = { { 1, 64, 128, SEQMIX_F32, 0 },
-                                     { 1, 70, 62, SEQMIX_F32, 0 },
-                                     { 8, 20, 24, SEQMIX_F32, 0 },
-                                     { 3, 30, 22, SEQMIX_F32, 0 } };
+  static const struct step few[] = {
+    { 1, 64, 128, SEQMIX_F32, 0, false }, { 1, 70, 62, SEQMIX_F32, 0, false },
+    { 8, 20, 24, SEQMIX_F32, 0, false },  { 3, 30, 22, SEQMIX_F32, 0, false },
+    { 1, 5, 6, SEQMIX_F32, 0, true },     { 3, 6, 7, SEQMIX_F32, 0, true },
+    { 3, 5, 10, SEQMIX_F32, 0, true }
+  };
   for (int id = 0; id < SMX_OPERATOR_COUNT; id++)
     {
       const struct smx_operator *op = smx_operators[id];
@@ -71,8 +77,8 @@ test_device (seqmix_context *context, const seqmix_device_info *device)
           check_step (&tally, context, op,
                       (struct step){ j % 2 ? 2 + (int64_t)(i + j) % 7 : 1,
                                      shapes[j / 2][0], shapes[j / 2][1],
-                                     dtypes[i][0], dtypes[i][1] });
-      report_tally (&tally, device, "steps of %s in place", op->name);
+                                     dtypes[i][0], dtypes[i][1], false });
+      report_tally (&tally, device, "steps of %s", op->name);
     }
 }
 

@@ -64,6 +64,9 @@ common_type (const seqmix_tensor *in, const seqmix_tensor *out)
 int
 smx_gpu_step_variant (const struct smx_launch *launch, int count)
 {
+  /* Without a state, nothing shows that its rows are whole vectors.  */
+  if (!smx_present (launch->buffers[0]) && !smx_present (launch->buffers[1]))
+    return 0;
   seqmix_dtype dtype = common_type (launch->buffers[0], launch->buffers[1]);
   return dtype == SEQMIX_BF16  ? SMX_BF16_STATE
          : dtype == SEQMIX_F16 ? SMX_F16_STATE
