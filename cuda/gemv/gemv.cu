@@ -459,6 +459,7 @@ smx_gemv_tiles_take (const smx_cuda *cuda, const smx_call *call)
       && !cuda->gpu.device.options.batch_invariant)
     return false;
   if (call->dtype != SEQMIX_BF16 || !cuda->has_tile_code
+      || smx_min (sizes.M, smx_min (sizes.V, sizes.K)) == 0
       || sizes.K > smx::most_shared_bytes
       || smx_max (sizes.M, sizes.V) > INT32_MAX / 2)
     return false;
