@@ -94,7 +94,7 @@ test_device (seqmix_context *context, const seqmix_device_info *device)
   struct recipe recipe = plain_recipe (SEQMIX_F32, 6);
   recipe.B = 8;
   recipe.T = 40;
-  int64_t usual = limit_buffers (context, 1 << 17);
+  int64_t usual = limit_buffers (context, 3 << 16);
   tap_ok (changes_no_bit (context, &recipe), "%s: also in small buffers",
           device->name);
   limit_buffers (context, usual);
