@@ -61,8 +61,8 @@ test_device (seqmix_context *context, const seqmix_device_info *device)
   static const struct step few[] = {
     { 1, 64, 128, SEQMIX_F32, 0, false }, { 1, 70, 62, SEQMIX_F32, 0, false },
     { 8, 20, 24, SEQMIX_F32, 0, false },  { 3, 30, 22, SEQMIX_F32, 0, false },
-    { 1, 5, 6, SEQMIX_F32, 0, true },     { 3, 6, 7, SEQMIX_F32, 0, true },
-    { 3, 5, 10, SEQMIX_F32, 0, true }
+    { 1, 6, 6, SEQMIX_F32, 0, true },     { 3, 6, 7, SEQMIX_F32, 0, true },
+    { 3, 6, 10, SEQMIX_F32, 0, true }
   };
   for (int id = 0; id < SMX_OPERATOR_COUNT; id++)
     {
