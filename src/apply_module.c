@@ -121,10 +121,11 @@ run_module (struct job *job, seqmix_module *module)
   seqmix_tape *tape = NULL;
   if (job_has_gradients (job))
     job_require (job, seqmix_tape_create (job->context, &tape));
-  seqmix_tensor form = smx_dense (
-      NULL, SEQMIX_HOST,
-      model.standardize ? smx_wide_dtype (job->dtype) : job->dtype, 3,
-      (int64_t[]){ args.x.shape[0], args.x.shape[1], outputs });
+  seqmix_dtype dtype
+      = model.standardize ? smx_wide_dtype (job->dtype) : job->dtype;
+  seqmix_tensor form
+      = smx_dense (NULL, SEQMIX_HOST, dtype, 3,
+                   (int64_t[]){ args.x.shape[0], args.x.shape[1], outputs });
   args.y = job_add_output (job, "y", &form);
   run_forward (job, module, &args, tape);
   if (tape)

@@ -371,7 +371,7 @@ add_model_variants (struct bench_case **end, const struct bench_case *step)
   add_variant (end, step, "batch8")->sizes.B = 8;
   for (int tokens = 2; tokens <= 8; tokens *= 2)
     {
-      char suffix[16];
+      char suffix[32];
       snprintf (suffix, sizeof suffix, "draft%d", tokens);
       struct bench_case *draft = add_variant (end, step, suffix);
       draft->sizes.T = tokens;

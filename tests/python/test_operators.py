@@ -154,7 +154,7 @@ class Contexts(unittest.TestCase):
             cpu.set_stream(0)
 
     def test_the_workspace_can_be_released(self):
-        seqmix.mamba2_scan(**draw(seqmix.tables["mamba2_scan"], random), context=cpu)
+        seqmix.mamba2_scan(**draw(seqmix.tables["mamba2_scan"], random, T=40), context=cpu)
         self.assertEqual(cpu.last_path, "chunked")
         self.assertGreater(cpu.workspace_bytes, 0)
         cpu.release_workspace()

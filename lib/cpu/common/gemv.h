@@ -142,8 +142,8 @@ gemv_multiply (const struct gemv *job, struct gemv_strip *strip, int64_t m,
           uintptr_t next = (uintptr_t)strip->rows[i].data + (uintptr_t)ahead;
           UNROLL
           for (int j = 0; j < step_bytes; j += CACHE_LINE)
-            // NOLINTNEXTLINE(performance-no-int-to-ptr): it may be past the
-            // end
+            /* An integer, since it may be past the end.
+               NOLINTNEXTLINE(performance-no-int-to-ptr) */
             __builtin_prefetch ((const void *)(next + (uintptr_t)j), 0, 2);
           vec pair[2] = { 0 };
           gemv_load (pair, strip->rows[i].data, dtype, k);
