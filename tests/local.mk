@@ -27,7 +27,7 @@ tests_libtap_la_SOURCES = tests/tap.c tests/tap.h
 
 # Unless its folder says otherwise, NAME.test is made from NAME.c and these.
 check_LTLIBRARIES += tests/libhelpers.la
-tests_libhelpers_la_SOURCES = tests/trials.c tests/trials.h
+tests_libhelpers_la_SOURCES = tests/kernel_paths.c tests/trials.c tests/trials.h
 LDADD = tests/libhelpers.la tests/libtap.la src/trial/libtrial.la \
   lib/formats/libformats.la lib/operators/liboperators.la lib/libseqmix.la
 
