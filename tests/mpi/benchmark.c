@@ -1,5 +1,6 @@
-/* Times one sequence through a layer, with backward, cut evenly across the
-   ranks, against ranks that each run their segment as a sequence of its own.
+/* Times one sequence through a layer, with backward and without, cut evenly
+   across the ranks, against ranks that each run their segment as a sequence of
+   its own.  A single rank plays one between two others that answer at once.
 
      mpirun -n 2 benchmark DEVICE TYPE TOKENS WIDTH RUNS [MIXER...]
 
@@ -66,15 +67,54 @@ layer_destroy (struct layer *layer)
   seqmix_module_destroy (layer->module);
 }
 
+static int
+send_nowhere (void *data, int side, const void *buffer, int64_t bytes)
+{
+  (void)data, (void)side, (void)buffer, (void)bytes;
+  return 0;
+}
+
+static int
+receive_zeros (void *data, int side, void *buffer, int64_t bytes)
+{
+  (void)data, (void)side;
+  memset (buffer, 0, (size_t)bytes);
+  return 0;
+}
+
+static void
+run_as_middle (const struct layer *layer, seqmix_tape *tape)
+{
+  seqmix_neighbors neighbors;
+  seqmix_neighbors_init (&neighbors, sizeof neighbors);
+  neighbors.has_previous = neighbors.has_next = 1;
+  neighbors.send = send_nowhere;
+  neighbors.receive = receive_zeros;
+  must (seqmix_segment_forward (context, layer->module, &layer->args, tape,
+                                &neighbors));
+  if (tape)
+    must (seqmix_segment_backward (context, layer->module, tape, &layer->grads,
+                                   &neighbors));
+}
+
+static void
+run_on (MPI_Comm comm, const struct layer *layer, seqmix_tape *tape)
+{
+  must (seqmix_mpi_forward (context, layer->module, &layer->args, tape, comm));
+  if (tape)
+    must (seqmix_mpi_backward (context, layer->module, tape, &layer->grads,
+                               comm));
+}
+
 static double
-seconds_of (const struct layer *layer, MPI_Comm comm)
+seconds_of (const struct layer *layer, seqmix_tape *tape, bool split)
 {
   MPI_Barrier (WORLD);
   double start = MPI_Wtime ();
-  must (seqmix_mpi_forward (context, layer->module, &layer->args, layer->tape,
-                            comm));
-  must (seqmix_mpi_backward (context, layer->module, layer->tape,
-                             &layer->grads, comm));
+  if (split && ranks == 1)
+    run_as_middle (layer, tape);
+  else
+    run_on (split ? WORLD : MPI_COMM_SELF, layer, tape);
   must (seqmix_synchronize (context));
   MPI_Barrier (WORLD);
   return MPI_Wtime () - start;
@@ -88,20 +128,21 @@ by_value (const void *a, const void *b)
 }
 
 static void
-measure (const char *name, const struct layer *layer, int64_t runs)
+measure (const char *name, const struct layer *layer, seqmix_tape *tape,
+         int64_t runs)
 {
   double *alone = zeroed (2 * runs, sizeof *alone), *split = alone + runs;
-  seconds_of (layer, WORLD);
+  seconds_of (layer, tape, true);
   for (int64_t i = 0; i < runs; i++)
     {
-      alone[i] = seconds_of (layer, MPI_COMM_SELF);
-      split[i] = seconds_of (layer, WORLD);
+      alone[i] = seconds_of (layer, tape, false);
+      split[i] = seconds_of (layer, tape, true);
     }
   qsort (alone, (size_t)runs, sizeof *alone, by_value);
   qsort (split, (size_t)runs, sizeof *split, by_value);
   if (rank == 0)
-    printf ("%-10s alone %8.4f  split %8.4f  ratio %.2f\n", name,
-            alone[runs / 2], split[runs / 2],
+    printf ("%-10s %-9s alone %8.4f  split %8.4f  ratio %.2f\n", name,
+            tape ? "training" : "inference", alone[runs / 2], split[runs / 2],
             split[runs / 2] / alone[runs / 2]);
   fflush (stdout);
   free (alone);
@@ -133,7 +174,8 @@ main (int argc, char **argv)
             config_of (form, seqmix_dtype_from_name (argv[2]),
                        strtoll (argv[4], NULL, 10)),
             tokens * (rank + 1) / ranks - tokens * rank / ranks);
-        measure (mixer_name (form), &layer, runs);
+        measure (mixer_name (form), &layer, layer.tape, runs);
+        measure (mixer_name (form), &layer, NULL, runs);
         layer_destroy (&layer);
       }
   seqmix_context_destroy (context);

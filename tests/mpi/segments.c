@@ -1,10 +1,12 @@
 /* Ranks that each have a segment of time get what the oracle gets from the
    whole, and fail together.  The argument, if any, names their device.  */
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "../layers/rig.h"
+#include "layers/module.h"
 #include "ranks.h"
 
 /* MPI lets a program put its own function in front of the library's.  */
@@ -277,8 +279,10 @@ costs_of (MPI_Comm comm, int64_t T, int64_t sequences)
   bytes_sent = 0;
   must (forward (rig, &share, true));
   must (backward (rig, &share));
+  struct costs costs = { bytes_sent, seqmix_workspace_held (context)
+                                         + rig->tape->arena.bytes };
   rig_destroy (rig);
-  return (struct costs){ bytes_sent, seqmix_workspace_held (context) };
+  return costs;
 }
 
 static void
@@ -289,7 +293,13 @@ test_costs (void)
   struct costs whole = costs_of (MPI_COMM_SELF, 4000, 7);
   ranks_ok (brief.sent > 0 && split.sent == brief.sent,
             "traffic grows neither with the tokens nor with the sequences");
-  ranks_ok ((double)split.held < 1.3 * (double)whole.held / ranks,
+  /* Some memory does not depend on the tokens, such as cuBLAS's 32 MiB.  */
+  if (rank == 0)
+    tap_note ("bytes held: %" PRId64 " for few tokens, %" PRId64
+              " for a share, %" PRId64 " for all",
+              brief.held, split.held, whole.held);
+  ranks_ok ((double)(split.held - brief.held)
+                < 1.3 * (double)(whole.held - brief.held) / ranks,
             "memory falls with the number of ranks");
 }
 
