@@ -45,11 +45,13 @@ Plan::ends_of (const seqmix_tensor &first, const seqmix_tensor &last) const
 seqmix_status
 Plan::forward (smx_delta &delta)
 {
-  delta.kappa = smx_take (&call->scratch, call->dtype, 4, delta.k.shape);
-  delta.beta = smx_take (&call->scratch, SEQMIX_F32, 3, delta.k.shape);
   find_maps ();
   scan_maps (ends_of (gain.args.variance_in, gain.args.variance_out),
              scan.edges);
+  if (smx_kdn_wants_only_variance (call))
+    return finish ();
+  delta.kappa = smx_take (&call->scratch, call->dtype, 4, delta.k.shape);
+  delta.beta = smx_take (&call->scratch, SEQMIX_F32, 3, delta.k.shape);
   find_gains (write_rows (delta.kappa), view_of (delta.beta));
   return finish ();
 }
@@ -85,6 +87,8 @@ Plan::backward (const smx_delta_grads &given, const smx_gain_tensors &grads)
   ends.reverse = true;
   find_gradient_maps (backward);
   scan_maps (ends, backward.edges);
+  if (call->states_only)
+    return finish ();
   find_gradients (backward);
   SMX_TRY (finish ());
   smx_gpu *gpu = &cuda->gpu;
@@ -107,6 +111,13 @@ smx_kdn_tiles_take (const smx_call *call)
          && args.retention.dtype == args.omega.dtype;
 }
 
+static smx_gain_tensors
+gain_grads (const smx_call *call)
+{
+  return smx_gpu_kdn_gain_tensors (
+      static_cast<const seqmix_kdn_scan_args *> (call->grads));
+}
+
 seqmix_status
 smx_kdn_tiles (smx_cuda *cuda, smx_call *call)
 {
@@ -114,11 +125,13 @@ smx_kdn_tiles (smx_cuda *cuda, smx_call *call)
   smx_gpu_gain gain = smx_gpu_kdn_gain (&cuda->gpu, call);
   kalman::Plan plan (cuda, call, gain);
   SMX_TRY (plan.forward (delta));
+  if (smx_kdn_wants_only_variance (call))
+    return call->grads ? plan.backward ({}, gain_grads (call)) : SEQMIX_OK;
   if (!call->grads)
     return smx_delta_tiles (&cuda->gpu, call, &delta, nullptr);
   smx_delta_grads grads = smx_gpu_kdn_delta_grads (call);
   SMX_TRY (smx_delta_tiles (&cuda->gpu, call, &delta, &grads));
-  return plan.backward (
-      grads, smx_gpu_kdn_gain_tensors (
-                 static_cast<const seqmix_kdn_scan_args *> (call->grads)));
+  return smx_kdn_wants_only_dstate (call)
+             ? SEQMIX_OK
+             : plan.backward (grads, gain_grads (call));
 }

@@ -176,6 +176,30 @@ struct smx_call
   const char *path; /* set by the backend: a literal that names the kernels */
 };
 
+/* Whether a call of kdn_scan needs no delta rule, but only the variance or its
+   gradient.  */
+static inline bool
+smx_kdn_wants_only_variance (const struct smx_call *call)
+{
+  const seqmix_kdn_scan_args *args = (const seqmix_kdn_scan_args *)call->args;
+  const seqmix_kdn_scan_args *grads
+      = (const seqmix_kdn_scan_args *)call->grads;
+  return call->states_only && !call->step
+         && (grads
+                 ? !smx_present (&grads->y) && !smx_present (&grads->state_out)
+                       && !smx_present (&grads->state_in)
+                 : !smx_present (&args->state_out));
+}
+
+/* Whether a backward call of kdn_scan needs no gradient of the gain.  */
+static inline bool
+smx_kdn_wants_only_dstate (const struct smx_call *call)
+{
+  const seqmix_kdn_scan_args *grads
+      = (const seqmix_kdn_scan_args *)call->grads;
+  return call->states_only && grads && !smx_present (&grads->variance_in);
+}
+
 /* The rows [start, start + length) of batch entry BATCH.  */
 struct smx_sequence
 {

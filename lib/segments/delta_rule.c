@@ -3,7 +3,8 @@
      M state + its state from zero
 
    The K by K transition M is the last state from the identity, where v is
-   zero.  */
+   zero.  The columns of a state do not mix, so one run with K more of them
+   gives both.  */
 
 #include "segments/segment.h"
 
@@ -14,21 +15,42 @@ transition_size (const struct smx_segment *segment)
   return smx_product (smx_product (sizes->H, sizes->K), sizes->K);
 }
 
+static seqmix_tensor *
+values_of (struct smx_segment *segment)
+{
+  seqmix_delta_scan_args *delta = (void *)&segment->args;
+  seqmix_kdn_scan_args *kdn = (void *)&segment->args;
+  return segment->op->id == SMX_KDN_SCAN ? &kdn->v : &delta->v;
+}
+
+/* Copies COUNT columns of each of the probe's last states, from FIRST, to the
+   dense array TO.  */
+static seqmix_status
+copy_columns (const struct smx_probe *probe, const seqmix_tensor *to,
+              int64_t first, int64_t count)
+{
+  seqmix_tensor from = smx_slice (probe->out.of[0], 3, first, count);
+  seqmix_tensor shaped
+      = smx_dense (smx_data (to), SEQMIX_HOST, to->dtype, 4, from.shape);
+  return smx_copy (probe->segment.context, &shaped, &from);
+}
+
 static seqmix_status
 summarize (const struct smx_segment *segment, const struct smx_round *round,
            const struct smx_summary *summary)
 {
   struct smx_probe probe = { .segment = *segment };
-  seqmix_delta_scan_args *delta = (void *)&probe.segment.args;
-  seqmix_kdn_scan_args *kdn = (void *)&probe.segment.args;
-  int64_t K = probe.segment.sizes.V = segment->sizes.K;
-  SMX_TRY (smx_prepare_probe (
-      &probe, round, segment->op->id == SMX_KDN_SCAN ? &kdn->v : &delta->v));
-  for (int64_t row = 0; row < probe.in.all.shape[0] / K; row++)
-    smx_put (&probe.in.all, row * K + row % K, 1);
+  int64_t K = segment->sizes.K, V = segment->sizes.V;
+  seqmix_tensor *values = values_of (&probe.segment), v = *values;
+  probe.segment.sizes.V = V + K;
+  SMX_TRY (smx_prepare_probe (&probe, round, values));
+  seqmix_tensor own = smx_slice (*values, 3, 0, V);
+  SMX_TRY (smx_copy (segment->context, &own, &v));
+  for (int64_t row = 0; row < probe.in.all.shape[0] / (V + K); row++)
+    smx_put (&probe.in.all, row * (V + K) + V + row % K, 1);
   SMX_TRY (smx_run_probe (&probe));
-  SMX_TRY (smx_copy (segment->context, &summary->transition, &probe.out.all));
-  return smx_run_from_zero (segment, round, summary);
+  SMX_TRY (copy_columns (&probe, &summary->from_zero.all, 0, V));
+  return copy_columns (&probe, &summary->transition, V, K);
 }
 
 static seqmix_tensor

@@ -55,13 +55,6 @@ summarize (const struct smx_segment *segment, const struct smx_round *round,
 {
   struct smx_probe probe = { .segment = *segment };
   struct smx_segment *own = &probe.segment;
-  if (segment->op->id == SMX_KDN_SCAN)
-    {
-      /* The values do not reach the variance.  */
-      seqmix_kdn_scan_args *args = (void *)&own->args;
-      args->v.shape[3] = own->sizes.V
-          = smx_min (own->sizes.V, SMX_PROBED_SIZE);
-    }
   SMX_TRY (smx_prepare_probe (&probe, round, NULL));
   const seqmix_tensor *first = &probe.in.all;
   SMX_TRY (run_with (&probe, first, 0, summary->from_zero.all));

@@ -278,6 +278,7 @@ smx_cpu_delta_scan (const struct smx_device *device, struct smx_call *call)
   struct delta_scan_job job
       = { .delta
           = { .call = call,
+              .only_dstate = call->states_only,
               .args = DELTA_TENSORS (args),
               .q_norm = { .scale = smx_query_scale (args->scale, &call->sizes),
                           .eps = args->qk_norm_eps },

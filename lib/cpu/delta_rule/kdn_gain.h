@@ -1,5 +1,6 @@
 /* kdn_scan's gain on the scan of worker.h, apart from the delta rule, for when
-   there are too few heads to occupy the threads.  */
+   there are too few heads to occupy the threads, or a segment's summary needs
+   only one of the two.  */
 
 #ifndef SMX_CPU_DELTA_RULE_KDN_GAIN_H
 #define SMX_CPU_DELTA_RULE_KDN_GAIN_H
@@ -108,15 +109,19 @@ kdn_plan_gain (struct kdn_gain_job *job, const struct smx_device *device,
                                  .dkappa = &job->dkappa,
                                  .pack = kdn_gain_pack,
                                  .unpack = kdn_gain_unpack };
-  gain_cut_time (&job->scan);
+  bool alone = smx_kdn_wants_only_variance (call);
+  bool only_dstate = smx_kdn_wants_only_dstate (call);
+  gain_cut_time (&job->scan, alone || only_dstate);
   if (call->grads)
     job->sums = kdn_take_sums (call, call->sizes.S * job->scan.segments);
   if (job->scan.segments == 1)
     return false;
-  job->kappa = smx_take (&call->scratch, REAL_DTYPE, 4, args->k.shape);
-  if (call->grads)
+  if (!alone)
+    job->kappa = smx_take (&call->scratch, REAL_DTYPE, 4, args->k.shape);
+  if (call->grads && !alone && !only_dstate)
+    job->dkappa = smx_take (&call->scratch, REAL_DTYPE, 4, args->k.shape);
+  if (call->grads && !call->states_only)
     {
-      job->dkappa = smx_take (&call->scratch, REAL_DTYPE, 4, args->k.shape);
       job->dk = smx_take (&call->scratch, REAL_DTYPE, 4, args->k.shape);
       job->dlog_decay
           = smx_take (&call->scratch, REAL_DTYPE, 4, args->k.shape);

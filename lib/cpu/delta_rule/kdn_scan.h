@@ -148,24 +148,28 @@ smx_cpu_kdn_scan (const struct smx_device *device, struct smx_call *call)
     {
       job.delta.streams[1] = &job.gain.kappa;
       job.delta.grads.k = &absent; /* the gain finishes it */
+      job.delta.only_dstate = smx_kdn_wants_only_dstate (call);
     }
-  delta_plan (&job.delta, device, call, kdn_task);
+  bool has_delta = !job.scanned || !smx_kdn_wants_only_variance (call);
+  if (has_delta)
+    delta_plan (&job.delta, device, call, kdn_task);
   if (call->measuring)
     return;
 
   if (job.scanned)
-    {
-      gain_run (&job.gain.scan, GAIN_MOEBIUS);
-      gain_run (&job.gain.scan, GAIN_FORWARD);
-    }
-  smx_parallel_for (&job.delta.loop, kdn_task, &job);
-  if (job.scanned && grads)
+    gain_run (&job.gain.scan, GAIN_MOEBIUS);
+  if (job.scanned && (has_delta || !grads))
+    gain_run (&job.gain.scan, GAIN_FORWARD);
+  if (has_delta)
+    smx_parallel_for (&job.delta.loop, kdn_task, &job);
+  if (!grads || job.delta.only_dstate)
+    return;
+  if (job.scanned)
     {
       gain_run (&job.gain.scan, GAIN_AFFINE);
       gain_run (&job.gain.scan, GAIN_BACKWARD);
     }
-  if (grads)
-    kdn_add_sums (call, &job.gain.sums);
+  kdn_add_sums (call, &job.gain.sums);
 }
 
 #endif

@@ -34,6 +34,7 @@ struct delta_job
   struct delta_tensors args, grads;
   struct l2norm q_norm, k_norm;
   bool has_row;                    /* then a head has one split */
+  bool only_dstate;                /* no other gradient is wanted */
   const seqmix_tensor *streams[2]; /* its [B,T,H,K] inputs, to prefetch */
   /* Fills the chunk's kappa, log_decay and decay, once k is in place, and
      takes the operator's row from FROM to TO, which may be the same.  */
@@ -262,8 +263,6 @@ delta_walk_forward (struct delta_worker *worker, int64_t chunks)
   for (int64_t index = 0; index < chunks; index++)
     {
       delta_enter_chunk (worker, index, worker->state, worker->state, with_y);
-      if (!with_y && !smx_present (args->state_out))
-        continue; /* only the operator's row is wanted */
       delta_load_v (worker);
       delta_clear_prefetches (worker);
       delta_prefetch (worker, index, &args->y, with_y);
@@ -359,10 +358,7 @@ static void
 delta_walk_backward (struct delta_worker *worker, int64_t chunks)
 {
   const struct delta_job *job = worker->job;
-  /* The gradient of KDN's first variance needs that of kappa.  */
-  int64_t owned = job->call->states_only && job->call->op->id == SMX_DELTA_SCAN
-                      ? 0
-                      : chunks;
+  int64_t owned = job->only_dstate ? 0 : chunks;
   int64_t first = smx_ceil_div (owned * worker->split, job->splits);
   int64_t end = smx_ceil_div (owned * (worker->split + 1), job->splits);
   if (first == end && worker->split > 0)

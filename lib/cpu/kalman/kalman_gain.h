@@ -104,7 +104,7 @@ smx_cpu_kalman_gain (const struct smx_device *device, struct smx_call *call)
                                       .pack = kalman_pack,
                                       .unpack = kalman_unpack } };
   call->path = call->step ? "step" : "chunked";
-  gain_cut_time (&job.scan);
+  gain_cut_time (&job.scan, call->states_only);
   int64_t runs = call->sizes.S * job.scan.segments, H = call->sizes.H;
   if (grads)
     job.dlog_info = take_tile (&call->scratch, runs, H);

@@ -27,7 +27,7 @@ struct gain_job
 {
   /* From the operator.  */
   const struct smx_call *call;
-  const seqmix_tensor *kappa, *dkappa;
+  const seqmix_tensor *kappa, *dkappa; /* either may be absent */
   /* Fills the chunk's k, variance_decay, omega and r.  */
   void (*pack) (struct gain_worker *worker);
   /* Runs gain_backward, once dkappa is in place, and stores the results.  */
@@ -124,6 +124,8 @@ static void
 gain_forward_pass (struct gain_worker *worker)
 {
   const struct gain_chunk *gain = &worker->gain;
+  if (!smx_present (worker->job->kappa) && !gain_in_last_segment (worker))
+    return;
   gain_find_start (worker);
   for (int64_t index = 0; index < worker->chunks; index++)
     {
@@ -244,14 +246,16 @@ gain_walk (struct gain_worker *worker)
   passes[worker->job->pass](worker);
 }
 
-/* The maps nearly double the work, so they must bring many more items.  */
+/* The maps nearly double the work, so they must bring many more items, unless
+   the call WANTS_MAPS.  */
 static void
-gain_cut_time (struct gain_job *job)
+gain_cut_time (struct gain_job *job, bool wants_maps)
 {
   const int64_t enough_heads = 8, wanted_items = 32, shortest = 128;
   const struct smx_sizes *sizes = &job->call->sizes;
   int64_t heads = sizes->S * sizes->H, longest = longest_sequence (job->call);
-  int64_t wanted = heads < enough_heads ? wanted_items / heads : 1;
+  int64_t wanted
+      = heads < enough_heads ? wanted_items / heads : 1 + wants_maps;
   job->segment_length
       = smx_min (longest, smx_max (shortest, smx_ceil_div (longest, wanted)));
   job->segments = smx_ceil_div (longest, job->segment_length);

@@ -196,12 +196,24 @@ kdn_scan_backward (const struct plan *plan, struct smx_gpu_gain *gain)
 {
   struct smx_delta_grads delta_grads = smx_gpu_kdn_delta_grads (plan->call);
   SMX_TRY (run_chunked (plan, &delta_grads));
+  if (smx_kdn_wants_only_dstate (plan->call))
+    return SEQMIX_OK;
   struct smx_gain_tensors gain_grads
       = smx_gpu_kdn_gain_tensors (plan->call->grads);
   gain_grads.kappa = delta_grads.kappa;
   gain->delta_dk = delta_grads.k;
   gain->delta_dlog_decay = delta_grads.log_decay;
   return smx_gpu_gain_backward (gain, &gain_grads);
+}
+
+static seqmix_status
+scan_variance (struct smx_gpu_gain *gain)
+{
+  SMX_TRY (smx_gpu_gain_forward (gain));
+  if (!gain->call->grads)
+    return SEQMIX_OK;
+  struct smx_gain_tensors grads = smx_gpu_kdn_gain_tensors (gain->call->grads);
+  return smx_gpu_gain_backward (gain, &grads);
 }
 
 static seqmix_status
@@ -214,6 +226,8 @@ kdn_scan (struct plan *plan)
     return smx_gpu_delta_step (plan->gpu, call, &plan->delta, &gain);
   SMX_TRY (smx_gpu_delta_l2norm (plan->gpu, call, &plan->delta));
   gain.k_factor = plan->delta.k_factor;
+  if (smx_kdn_wants_only_variance (call))
+    return scan_variance (&gain);
   gain.args.kappa = plan->delta.kappa
       = smx_gpu_take_rows (call, call->sizes.K);
   SMX_TRY (smx_gpu_gain_forward (&gain));

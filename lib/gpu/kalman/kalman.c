@@ -205,6 +205,8 @@ smx_gpu_gain_backward (const struct smx_gpu_gain *gain,
           SMX_PARAMS (p.walk) };
   SMX_TRY (launch_heads (gain, &maps, chunks));
   SMX_TRY (scan_backward (gain, grads, &edge_grads));
+  if (call->states_only)
+    return SEQMIX_OK;
   struct smx_launch walk
       = { .kernel = "kalman_grads",
           .buffers
