@@ -15,7 +15,8 @@ struct smx_request
   bool has_state; /* whether forward has, or had, a state_in */
   int64_t most_tokens, most_sequences; /* of a part; 0: the call is whole */
   struct smx_chain *chain;             /* null: the sequences are whole */
-  bool drops_skipped; /* sequences, before the network sees them */
+  seqmix_tensor stream; /* absent, or [B,T,D]: h between two blocks */
+  bool drops_skipped;   /* sequences, before the network sees them */
 };
 
 /* Given the first three members of REQUEST, checks them and the caller's

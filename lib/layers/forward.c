@@ -88,6 +88,7 @@ run_part (struct smx_pass *pass, const struct smx_part *part,
   pass->batch = part->batch;
   pass->state_in = part->in;
   pass->state_out = part->out;
+  pass->stream = part->stream;
   SMX_TRY (stage_input (pass, part, &body.x));
   /* Operators cut a call only at the snapshots that they can see.  */
   if (pass->copies_all)
@@ -201,20 +202,34 @@ forward_unskipped (struct smx_pass *pass, struct smx_part part)
   return smx_copy_out (pass, (struct smx_staged){ 0 }, &out.rows);
 }
 
-seqmix_status
-smx_forward (struct smx_pass *pass, const struct smx_request *request)
+static seqmix_status
+run_and_release (struct smx_pass *pass, struct smx_part part, bool drops)
 {
   int64_t kept = pass->kept.scratch.used;
   int64_t temporary = pass->temporary.scratch.used;
+  SMX_TRY (drops ? forward_unskipped (pass, part) : forward_part (pass, part));
+  pass->kept.scratch.used = kept;
+  pass->temporary.scratch.used = temporary;
+  return SEQMIX_OK;
+}
+
+seqmix_status
+smx_forward_part (struct smx_pass *pass, struct smx_part part)
+{
+  return run_and_release (pass, part, false);
+}
+
+seqmix_status
+smx_forward (struct smx_pass *pass, const struct smx_request *request)
+{
+  if (request->chain && request->most_tokens)
+    return smx_forward_blockwise (pass, request);
   for (struct smx_part part = { 0 };
        smx_next_part (pass->context, request, &part);)
     {
       bool drops = request->drops_skipped && part.starts && part.ends
                    && part.batch.T > 0;
-      SMX_TRY (drops ? forward_unskipped (pass, part)
-                     : forward_part (pass, part));
-      pass->kept.scratch.used = kept;
-      pass->temporary.scratch.used = temporary;
+      SMX_TRY (run_and_release (pass, part, drops));
     }
   return SEQMIX_OK;
 }

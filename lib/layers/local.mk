@@ -1,6 +1,7 @@
 lib_libseqmix_la_SOURCES += \
   lib/layers/arguments.c \
   lib/layers/arguments.h \
+  lib/layers/blockwise.c \
   lib/layers/config.c \
   lib/layers/deltanet.c \
   lib/layers/deltanet.h \

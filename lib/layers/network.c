@@ -214,8 +214,10 @@ model_forward (struct smx_pass *pass, seqmix_tensor x, seqmix_tensor y)
   int64_t start = pass->kept.scratch.used;
   int64_t mark = pass->temporary.scratch.used;
   struct visit visit;
-  SMX_TRY (smx_stem_forward (pass, x, stream));
-  for (int64_t i = 0;; i++)
+  seqmix_tensor tokens = smx_tokens (pass, stream);
+  SMX_TRY (pass->first_stage ? smx_pass_copy (pass, tokens, pass->stream)
+                             : smx_stem_forward (pass, x, stream));
+  for (int64_t i = pass->first_stage;; i++)
     {
       /* Without a tape, the stages coincide.  */
       if (!pass->taped)
@@ -227,6 +229,8 @@ model_forward (struct smx_pass *pass, seqmix_tensor x, seqmix_tensor y)
       if (pass->taped && i % stages_per_stream (pass) == 0)
         stream = take_kept_stream (pass);
       SMX_TRY (stage_forward (pass, &visit, stream));
+      if (i + 1 == pass->end_stage)
+        return smx_pass_copy (pass, pass->stream, tokens);
     }
   if (!smx_present (&y))
     return SEQMIX_OK;

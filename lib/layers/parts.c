@@ -53,6 +53,21 @@ sequence_bytes (const struct smx_plan *plan)
   return 2 * largest * smx_dtype_size (plan->wide);
 }
 
+/* A segment that runs whole has a copy of all its sequences' states.  One in
+   parts has it only of those at its ends.  */
+static bool
+has_too_many_sequences (const struct smx_plan *plan,
+                        const struct smx_request *request, int64_t allowed)
+{
+  const struct smx_batch *batch = &request->batch;
+  if (!request->chain)
+    return batch->S > request->most_sequences;
+  int64_t elements = plan->states.elements + plan->states.narrow_elements;
+  return smx_present (&batch->offsets)
+         && smx_product (batch->S - 1, elements)
+                > allowed / smx_dtype_size (plan->wide);
+}
+
 static seqmix_status
 choose_limits (const struct smx_pass *pass, struct smx_request *request)
 {
@@ -62,7 +77,7 @@ choose_limits (const struct smx_pass *pass, struct smx_request *request)
   bool is_step = batch->T == 1 && !packed;
   bool apart = context->device->options.batch_invariant && !is_step;
   int64_t allowed = allowed_bytes (context), token_bytes = 1;
-  if (request->tape || request->chain || batch->B == 0 || batch->T == 0
+  if (request->tape || batch->B == 0 || batch->T == 0
       || (!apart && batch->B * batch->T <= GRAIN && batch->S <= GRAIN))
     return SEQMIX_OK;
   SMX_TRY (count_token_bytes (*pass, request, &token_bytes));
@@ -73,7 +88,7 @@ choose_limits (const struct smx_pass *pass, struct smx_request *request)
             ? 1
             : smx_max (allowed / smx_max (sequence_bytes (pass->plan), 1), 1);
   if (!apart && batch->B * batch->T <= request->most_tokens
-      && batch->S <= request->most_sequences)
+      && !has_too_many_sequences (pass->plan, request, allowed))
     request->most_tokens = request->most_sequences = 0;
   return SEQMIX_OK;
 }
@@ -188,6 +203,7 @@ narrow_tensors (const struct smx_request *request, struct smx_part *part,
   const seqmix_module_args *args = &request->args;
   struct smx_batch *batch = &part->batch;
   part->x = tokens_in (request, part, start, args->x);
+  part->stream = tokens_in (request, part, start, request->stream);
   batch->snapshots = tokens_in (request, part, start, batch->snapshots);
   batch->dropout.counters
       = tokens_in (request, part, start, batch->dropout.counters);
@@ -232,11 +248,13 @@ smx_next_part (seqmix_context *context, const struct smx_request *request,
     {
       int64_t left = tokens_before (whole, part->first + 1)
                      - tokens_before (whole, part->first) - start;
+      int64_t rows = request->chain ? whole->B : 1;
+      int64_t longest = smx_max (request->most_tokens / rows, 1);
       part->batch.B = part->batch.S
-          = start ? 1 : count_sequences (request, part->first);
-      part->batch.T = smx_min (left, request->most_tokens);
+          = start || rows > 1 ? rows : count_sequences (request, part->first);
+      part->batch.T = smx_min (left, longest);
       part->batch.offsets = (seqmix_tensor){ 0 };
-      part->ends = left <= request->most_tokens;
+      part->ends = left <= longest;
       part->next_token = start + part->batch.T;
       if (part->batch.S > 1 && smx_present (&whole->offsets))
         renumber_offsets (context, whole, part);

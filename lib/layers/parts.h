@@ -1,5 +1,6 @@
 /* A forward call without a tape runs in parts, so that its memory is bounded.
-   A part is a run of whole sequences, or a stretch of one long one.  */
+   A part is a run of whole sequences, or a stretch of one long one.  The rows
+   of a segment share their stretches, as they share one summary.  */
 
 #ifndef SMX_PARTS_H
 #define SMX_PARTS_H
@@ -9,7 +10,7 @@
 struct smx_part
 {
   struct smx_batch batch;
-  seqmix_tensor x, y;
+  seqmix_tensor x, y, stream;
   struct smx_states in, out;
   int64_t first; /* of the call's sequences */
   /* Of a stretch: whether it has its sequence's first token, and its last.  */
@@ -34,8 +35,12 @@ bool smx_next_part (seqmix_context *context, const struct smx_request *request,
 struct smx_selection smx_select_unskipped (seqmix_context *context,
                                            const struct smx_batch *batch);
 
-/* forward.c: all the parts, in the phase of PASS.  */
+/* forward.c: one part, and all of them, in the phase of PASS.  */
+seqmix_status smx_forward_part (struct smx_pass *pass, struct smx_part part);
 seqmix_status smx_forward (struct smx_pass *pass,
                            const struct smx_request *request);
+/* blockwise.c: the latter, for a segment that has limits.  */
+seqmix_status smx_forward_blockwise (struct smx_pass *pass,
+                                     const struct smx_request *request);
 
 #endif

@@ -35,7 +35,13 @@ struct smx_pass
   bool last_only;            /* y has a row for each sequence */
   struct smx_repeat *repeat; /* null, or what is remembered of such calls */
   struct smx_chain *chain;   /* null, or the other segments */
+  struct smx_sweep *sweep;   /* null, or the summary that the pass is for */
   bool copies_all;           /* of the caller's tensors, for a recording */
+  /* A pass may have only some of a model's stages.  It then reads h from
+     STREAM unless FIRST_STAGE is 0, and writes it there unless END_STAGE is.
+   */
+  int64_t first_stage, end_stage;
+  seqmix_tensor stream;
 
   enum smx_phase phase;
   /* Backward finds what forward has kept by taking the same again.  */

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "layers/staging.h"
-#include "segments/segment.h"
 
 static seqmix_status
 check_forward (seqmix_context *context, const struct smx_request *request)
@@ -16,6 +15,10 @@ check_forward (seqmix_context *context, const struct smx_request *request)
   if (context->device->options.batch_invariant)
     return smx_fail (context, SEQMIX_ERROR_UNSUPPORTED,
                      "a segment cannot be batch_invariant");
+  if (batch->dropout.seed && !smx_present (&batch->dropout.counters)
+      && batch->B * batch->T > 0)
+    return SMX_REFUSE (context, "a segment's dropout needs dropout_counters, "
+                                "or all segments would repeat one mask");
   return smx_check_segment_offsets (context, &batch->offsets);
 }
 
@@ -108,11 +111,29 @@ find_summary (struct smx_chain *chain, const struct smx_segment *segment,
   return SEQMIX_OK;
 }
 
+static seqmix_status
+visit_in_sweep (struct smx_pass *pass, const struct smx_operator *op,
+                const void *args)
+{
+  struct smx_sweep *sweep = pass->sweep;
+  struct smx_segment part;
+  if (!smx_round_of (op, 0) || pass->phase != SMX_RUNNING
+      || sweep->passed++ < sweep->target)
+    return SEQMIX_OK;
+  sweep->passed = 0;
+  pass->phase = SMX_COUNTING;
+  SMX_TRY (smx_open_segment (pass->context, op, args, NULL, true, &part));
+  SMX_TRY (smx_extend_summary (&part, sweep->round, sweep->summary));
+  return smx_run_earlier_rounds (&part, sweep->round);
+}
+
 seqmix_status
-smx_exchange_for (const struct smx_pass *pass, const struct smx_operator *op,
+smx_exchange_for (struct smx_pass *pass, const struct smx_operator *op,
                   const void *args, const void *grads)
 {
   struct smx_chain *chain = pass->chain;
+  if (pass->sweep)
+    return visit_in_sweep (pass, op, args);
   /* What backward runs forward again has its first states already.  */
   if (!chain || !smx_round_of (op, 0) || chain->backward != (grads != NULL)
       || (pass->phase != SMX_RUNNING && pass->phase != SMX_RELAYING))
@@ -122,7 +143,10 @@ smx_exchange_for (const struct smx_pass *pass, const struct smx_operator *op,
   SMX_TRY (smx_open_segment (pass->context, op, args, grads, true, &segment));
   if (smx_is_crossed (&segment, &chain->neighbors))
     SMX_TRY (find_summary (chain, &segment, &summary));
-  return smx_exchange_states (&segment, &chain->neighbors, &summary);
+  SMX_TRY (smx_exchange_states (&segment, &chain->neighbors, &summary,
+                                chain->tokens));
+  chain->exchanges++;
+  return SEQMIX_OK;
 }
 
 seqmix_status

@@ -89,5 +89,17 @@ apply_backward (const struct smx_segment *segment,
   return apply (segment, summary, d_out, d_in);
 }
 
-const struct smx_round smx_decay_round
-    = { 0, 1, transition_size, summarize, apply, apply_backward, NULL };
+static seqmix_status
+compose (const struct smx_segment *segment, const struct smx_summary *summary,
+         const struct smx_summary *later)
+{
+  (void)segment;
+  const seqmix_tensor *decays = &summary->transition;
+  for (int64_t i = 0; i < decays->shape[0]; i++)
+    smx_put (decays, i, smx_get (decays, i) * smx_get (&later->transition, i));
+  return SEQMIX_OK;
+}
+
+const struct smx_round smx_decay_round = { 0,         1,     transition_size,
+                                           summarize, apply, apply_backward,
+                                           compose,   NULL };

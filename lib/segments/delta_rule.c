@@ -105,5 +105,21 @@ apply_backward (const struct smx_segment *segment,
                        &d_out->all);
 }
 
-const struct smx_round smx_delta_rule_round
-    = { 0, 1, transition_size, summarize, apply, apply_backward, NULL };
+static seqmix_status
+compose (const struct smx_segment *segment, const struct smx_summary *summary,
+         const struct smx_summary *later)
+{
+  seqmix_context *context = segment->context;
+  struct smx_segment square = *segment;
+  struct smx_host_states product;
+  square.sizes.V = square.sizes.K;
+  SMX_TRY (smx_take_host_states (&square, &smx_delta_rule_round,
+                                 &context->probed, &product, 1));
+  SMX_TRY (add_products (&square, &product.all, &later->transition, false,
+                         &summary->transition));
+  return smx_copy (context, &summary->transition, &product.all);
+}
+
+const struct smx_round smx_delta_rule_round = {
+  0, 1, transition_size, summarize, apply, apply_backward, compose, NULL
+};

@@ -93,7 +93,8 @@ exchange (const struct smx_segment *segment, const struct request *request)
       smx_import_neighbors (segment->context, request->neighbors, &neighbors));
   if (smx_is_crossed (segment, &neighbors))
     SMX_TRY (check_summary (segment, request->summary));
-  return smx_exchange_states (segment, &neighbors, request->summary);
+  return smx_exchange_states (segment, &neighbors, request->summary,
+                              (struct smx_token_source){ 0 });
 }
 
 static seqmix_status

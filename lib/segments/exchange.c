@@ -70,6 +70,7 @@ struct exchange
 {
   const seqmix_neighbors *neighbors;
   const seqmix_tensor *summary; /* null unless a sequence crosses */
+  struct smx_token_source more;
   /* Forward, states come from PREVIOUS and go to NEXT.  */
   int to;
   bool receives, sends;
@@ -139,6 +140,9 @@ run_round (const struct exchange *exchange, const struct smx_round *round,
     SMX_TRY (find_own_gradient (segment, round, all, &out));
   else if (summary)
     SMX_TRY (smx_summarize (segment, round, summary));
+  if (summary && exchange->more.extend)
+    SMX_TRY (
+        exchange->more.extend (exchange->more.data, segment, round, summary));
 
   if (exchange->receives)
     SMX_TRY (transfer (exchange, -exchange->to, &in));
@@ -205,7 +209,8 @@ prepare (struct exchange *exchange, const struct smx_segment *segment,
 seqmix_status
 smx_exchange_states (const struct smx_segment *segment,
                      const seqmix_neighbors *neighbors,
-                     const seqmix_tensor *summary)
+                     const seqmix_tensor *summary,
+                     struct smx_token_source more)
 {
   bool backward = segment->backward;
   const struct smx_round *first = smx_round_of (segment->op, 0);
@@ -213,6 +218,7 @@ smx_exchange_states (const struct smx_segment *segment,
   struct exchange exchange = {
     .neighbors = neighbors,
     .summary = smx_is_crossed (segment, neighbors) ? summary : NULL,
+    .more = more,
     .to = backward ? PREVIOUS : NEXT,
     .receives = backward ? neighbors->has_next : neighbors->has_previous,
     .sends = backward ? neighbors->has_previous : neighbors->has_next,

@@ -129,7 +129,27 @@ apply_backward (const struct smx_segment *segment,
   return SEQMIX_OK;
 }
 
+static seqmix_status
+compose (const struct smx_segment *segment, const struct smx_summary *summary,
+         const struct smx_summary *later)
+{
+  (void)segment;
+  seqmix_tensor at_low = coefficients (summary, AT_LOW);
+  seqmix_tensor at_high = coefficients (summary, AT_HIGH);
+  seqmix_tensor slopes = coefficients (summary, SLOPE);
+  for (int64_t i = 0; i < slopes.shape[0]; i++)
+    {
+      struct image of_low = image_of (later, i, smx_get (&at_low, i));
+      smx_put (&at_low, i, of_low.value);
+      smx_put (&slopes, i, smx_get (&slopes, i) * of_low.slope);
+      smx_put (&at_high, i, image_of (later, i, smx_get (&at_high, i)).value);
+    }
+  return SEQMIX_OK;
+}
+
 const struct smx_round smx_gain_round
-    = { 0, 1, transition_size, summarize, apply, apply_backward, drop_marks };
+    = { 0,       1,         transition_size, summarize, apply, apply_backward,
+        compose, drop_marks };
 const struct smx_round smx_kdn_gain_round
-    = { 1, 1, transition_size, summarize, apply, apply_backward, drop_marks };
+    = { 1,       1,         transition_size, summarize, apply, apply_backward,
+        compose, drop_marks };

@@ -289,5 +289,20 @@ apply_backward (const struct smx_segment *segment,
   return SEQMIX_OK;
 }
 
+/* The decay and the weights all take the later decay.  */
+static seqmix_status
+compose (const struct smx_segment *segment, const struct smx_summary *summary,
+         const struct smx_summary *later)
+{
+  const seqmix_tensor *transition = &summary->transition;
+  int64_t each = head_transition_size (segment);
+  for (int64_t i = 0; i < transition->shape[0]; i++)
+    smx_put (transition, i,
+             smx_get (transition, i)
+                 * smx_get (&later->transition, i - i % each));
+  return SEQMIX_OK;
+}
+
 const struct smx_round smx_mamba3_round
-    = { 0, STATES, transition_size, summarize, apply, apply_backward, NULL };
+    = { 0,     STATES,         transition_size, summarize,
+        apply, apply_backward, compose,         NULL };

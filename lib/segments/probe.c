@@ -114,3 +114,22 @@ smx_find_far_states (const struct smx_segment *segment,
     }
   return run (&part);
 }
+
+seqmix_status
+smx_run_earlier_rounds (const struct smx_segment *segment,
+                        const struct smx_round *round)
+{
+  const struct smx_round *each;
+  for (int i = 0; (each = smx_round_of (segment->op, i)) != round; i++)
+    {
+      const struct smx_round later = { .count = each->first };
+      struct smx_segment own = *segment;
+      struct smx_host_states last;
+      for (int j = 0; j < each->count; j++)
+        last.of[j] = *smx_state_of (own.op, &own.args, each->first + j,
+                                    SMX_STATE_OUT);
+      smx_bind_states (&own, &later, &own.args, SMX_STATE_IN, NULL);
+      SMX_TRY (smx_find_far_states (&own, each, &last));
+    }
+  return SEQMIX_OK;
+}

@@ -43,7 +43,7 @@ struct smx_round
 {
   int first, count; /* among the operator's states */
   int64_t (*transition_size) (const struct smx_segment *segment);
-  /* None of these three gets an empty segment.  */
+  /* None of these four gets an empty segment.  */
   seqmix_status (*summarize) (const struct smx_segment *segment,
                               const struct smx_round *round,
                               const struct smx_summary *summary);
@@ -58,6 +58,11 @@ struct smx_round
                                    const struct smx_host_states *in,
                                    const struct smx_host_states *d_out,
                                    const struct smx_host_states *d_in);
+  /* Optional where there is no transition.  Makes that of SUMMARY the one of
+     its tokens followed by those of LATER.  */
+  seqmix_status (*compose) (const struct smx_segment *segment,
+                            const struct smx_summary *summary,
+                            const struct smx_summary *later);
   /* Optional.  Zeroes the gradients of first states that only mark a sequence
      as new, as the operator has given those to its parameters.  */
   void (*drop_marks) (const struct smx_segment *segment,
@@ -161,6 +166,9 @@ seqmix_status smx_run_from_zero (const struct smx_segment *segment,
 seqmix_status smx_find_far_states (const struct smx_segment *segment,
                                    const struct smx_round *round,
                                    const struct smx_host_states *states);
+/* Writes the last states of the rounds before ROUND where SEGMENT has them. */
+seqmix_status smx_run_earlier_rounds (const struct smx_segment *segment,
+                                      const struct smx_round *round);
 
 /* summary.c */
 
@@ -169,10 +177,14 @@ const struct smx_round *smx_round_of (const struct smx_operator *op,
                                       int64_t index);
 /* The elements of the array that holds the summaries of all the rounds.  */
 int64_t smx_summary_size (const struct smx_segment *segment);
-/* These three take that ARRAY.  */
+/* These four take that ARRAY.  */
 seqmix_status smx_summarize (const struct smx_segment *segment,
                              const struct smx_round *round,
                              const seqmix_tensor *array);
+/* Appends the tokens of SEGMENT, which has some.  */
+seqmix_status smx_extend_summary (const struct smx_segment *segment,
+                                  const struct smx_round *round,
+                                  const seqmix_tensor *array);
 seqmix_status smx_apply_summary (const struct smx_segment *segment,
                                  const struct smx_round *round,
                                  const seqmix_tensor *array,
@@ -194,9 +206,22 @@ seqmix_status smx_import_neighbors (seqmix_context *context,
 /* Whether a sequence both enters and leaves.  Only then is there a summary. */
 bool smx_is_crossed (const struct smx_segment *segment,
                      const seqmix_neighbors *neighbors);
-/* As seqmix_exchange_states.  */
+
+/* Tokens that follow a segment's own, but are not at hand all at once.  Null
+   stands for none.  */
+struct smx_token_source
+{
+  /* Calls smx_extend_summary on them.  */
+  seqmix_status (*extend) (void *data, const struct smx_segment *segment,
+                           const struct smx_round *round,
+                           const seqmix_tensor *summary);
+  void *data;
+};
+
+/* As seqmix_exchange_states.  MORE is only for a segment that is crossed.  */
 seqmix_status smx_exchange_states (const struct smx_segment *segment,
                                    const seqmix_neighbors *neighbors,
-                                   const seqmix_tensor *summary);
+                                   const seqmix_tensor *summary,
+                                   struct smx_token_source more);
 
 #endif

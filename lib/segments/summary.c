@@ -80,6 +80,30 @@ smx_summarize (const struct smx_segment *segment,
 }
 
 seqmix_status
+smx_extend_summary (const struct smx_segment *segment,
+                    const struct smx_round *round, const seqmix_tensor *array)
+{
+  seqmix_context *context = segment->context;
+  struct smx_summary summary = summary_in (segment, round, array);
+  if (changes_nothing (&summary))
+    return smx_summarize (segment, round, array);
+  SMX_TRY (
+      smx_host_reserve (context, &context->part_summary, smx_bytes (array)));
+  seqmix_tensor own = smx_dense (context->part_summary.data, SEQMIX_HOST,
+                                 array->dtype, 1, array->shape);
+  struct smx_summary later = summary_in (segment, round, &own);
+  SMX_TRY (smx_summarize (segment, round, &own));
+  SMX_TRY (
+      round->apply (segment, &later, &summary.from_zero, &later.from_zero));
+  SMX_TRY (smx_copy (context, &summary.from_zero.all, &later.from_zero.all));
+  smx_put (&summary.tokens, 0,
+           fmin (smx_get (&summary.tokens, 0) + smx_get (&later.tokens, 0),
+                 SMX_MOST_COUNTED));
+  return round->compose ? round->compose (segment, &summary, &later)
+                        : SEQMIX_OK;
+}
+
+seqmix_status
 smx_apply_summary (const struct smx_segment *segment,
                    const struct smx_round *round, const seqmix_tensor *array,
                    const struct smx_host_states *in,

@@ -16,6 +16,7 @@ layer_tests = \
   tests/layers/ranges.test \
   tests/layers/recompute.test \
   tests/layers/refusals.test \
+  tests/layers/segment_parts.test \
   tests/layers/sequences.test \
   tests/layers/skipping.test \
   tests/layers/states.test \

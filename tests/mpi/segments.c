@@ -173,15 +173,18 @@ agrees (const struct recipe *recipe, const struct share *share, bool taped)
   return right;
 }
 
+static uint64_t
+count_cases (void)
+{
+  const char *given = getenv ("SEQMIX_TEST_CASES");
+  return given ? strtoull (given, NULL, 10) : tap_is_full () ? 24 : 2;
+}
+
 static void
 test_random (seqmix_mixer mixer, const seqmix_device_info *device)
 {
-  const char *given = getenv ("SEQMIX_TEST_CASES");
-  uint64_t cases = given            ? strtoull (given, NULL, 10)
-                   : tap_is_full () ? 24
-                                    : 2;
   bool right = true;
-  for (uint64_t i = 0; i < cases; i++)
+  for (uint64_t i = 0; i < count_cases (); i++)
     {
       uint64_t seed = 1000 * (uint64_t)ranks + i;
       bool wide = i % 2 && supports (device, SEQMIX_F64);
@@ -240,6 +243,36 @@ test_form (seqmix_mixer form)
   share = even_share (group, recipe.T, rank % 2, 1);
   ranks_ok (agrees (&recipe, &share, true), "%s: with data parallelism", name);
   MPI_Comm_free (&group);
+}
+
+/* Without a tape, in a context whose parts have 64 tokens.  Many rows share
+   those, so that the first states are not forgotten within a part.  */
+static void
+test_parts (seqmix_mixer form)
+{
+  bool right = true;
+  for (uint64_t i = 0; i < count_cases (); i++)
+    {
+      uint64_t seed = 1000 * (uint64_t)ranks + 50 * (uint64_t)form + i;
+      struct recipe recipe = form <= RIG_LAST_MIXER
+                                 ? random_recipe (form, SEQMIX_F32, seed, 40)
+                                 : plain_recipe_of (form, SEQMIX_F32, 2);
+      if (i % 4 >= 2)
+        recipe = with_extras (recipe, (int)(seed / 4 % 8));
+      recipe.model.dropout = seed % 5 == 0 ? 0.25 : 0;
+      recipe.B = i % 2 ? 1 : 13 + 11 * (int64_t)(i % 8);
+      recipe.T = (int64_t)(i % 2 ? 150 : 10) * ranks;
+      recipe.packed = i % 2 ? 6 : 0;
+      recipe.carried &= !recipe.packed;
+      recipe.device_offsets &= recipe.packed > 0;
+      memcpy (recipe.offsets,
+              SHAPE (0, 5, 75, 75, 90, recipe.T - 70, recipe.T),
+              7 * sizeof (int64_t));
+      struct share share = i < 2 ? even_share (WORLD, recipe.T, 0, recipe.B)
+                                 : random_share (&recipe, seed);
+      right &= agrees (&recipe, &share, false);
+    }
+  ranks_ok (right, "%s: in parts", mixer_name (form));
 }
 
 /* At the sizes of tensor cores.  */
@@ -301,6 +334,32 @@ test_costs (void)
   ranks_ok ((double)(split.held - brief.held)
                 < 1.3 * (double)(whole.held - brief.held) / ranks,
             "memory falls with the number of ranks");
+}
+
+static int64_t
+held_without_tape (int64_t blocks, int64_t tokens)
+{
+  struct recipe recipe
+      = plain_recipe_of (SEQMIX_MIXER_GDN, SEQMIX_F32, blocks);
+  recipe.B = 1;
+  recipe.T = tokens * ranks;
+  struct rig *rig = rig_create (context, &recipe);
+  struct share share = even_share (WORLD, recipe.T, 0, 1);
+  must (seqmix_workspace_release (context));
+  must (forward (rig, &share, false));
+  rig_destroy (rig);
+  return seqmix_workspace_held (context);
+}
+
+static void
+test_memory_of_parts (void)
+{
+  int64_t width = plain_recipe (SEQMIX_F32, 0).layer.width;
+  ranks_ok (held_without_tape (0, 448) == held_without_tape (0, 192),
+            "without a tape, a layer's memory does not grow with the tokens");
+  ranks_ok (held_without_tape (2, 448) - held_without_tape (2, 192)
+                == 256 * width * (int64_t)sizeof (float),
+            "and a model's grows only by h");
 }
 
 static void
@@ -398,5 +457,14 @@ main (int argc, char **argv)
     }
   test_costs ();
   test_failures ();
+
+  seqmix_context_destroy (context);
+  context = tap_context_with (
+      device.name,
+      (seqmix_context_options){ .size = sizeof (seqmix_context_options),
+                                .activation_bytes = 1 });
+  for (seqmix_mixer form = 1; form <= RIG_LAST_FORM; form++)
+    test_parts (form);
+  test_memory_of_parts ();
   return ranks_done ();
 }
