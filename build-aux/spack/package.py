@@ -1,5 +1,7 @@
 """The recipe for Spack 1.0 and later.  The manual's chapter Installing shows its use."""
 
+import os
+
 from spack.package import conflicts, depends_on, license, variant, version
 from spack_repo.builtin.build_systems.autotools import AutotoolsPackage
 from spack_repo.builtin.build_systems.cuda import CudaPackage
@@ -8,6 +10,8 @@ from spack_repo.builtin.build_systems.cuda import CudaPackage
 class Seqmix(AutotoolsPackage, CudaPackage):  # type: ignore[misc]
     """Recurrent sequence mixers for CPUs and GPUs, from C and Fortran."""
 
+    # Spack wants a URL even for a tarball that the user brings.
+    url = f"file://{os.getcwd()}/seqmix-0.2.0.tar.gz"
     manual_download = True
 
     license("Apache-2.0")
@@ -28,7 +32,7 @@ class Seqmix(AutotoolsPackage, CudaPackage):  # type: ignore[misc]
     depends_on("pkgconfig", type="build")
 
     depends_on("json-c")
-    depends_on("openblas")
+    depends_on("openblas~ilp64 symbol_suffix=none")
     depends_on("mpi@3:", when="+mpi")
     depends_on("cuda@11.8:", when="+cuda")
     depends_on("opencl@1.2:", when="+opencl")
@@ -36,7 +40,8 @@ class Seqmix(AutotoolsPackage, CudaPackage):  # type: ignore[misc]
 
     conflicts("cuda_arch=none", when="+cuda", msg="name the GPUs, as in cuda_arch=90a")
 
-    def configure_args(self) -> list[str]:
+    # Quoted, since Spack runs on Python 3.6.
+    def configure_args(self) -> "list[str]":
         spec = self.spec
         args = [
             f"CBLAS_CFLAGS={spec['openblas'].headers.cpp_flags}",
