@@ -277,18 +277,19 @@ test_parts (seqmix_mixer form)
 
 /* At the sizes of tensor cores.  */
 static void
-test_bf16 (seqmix_mixer form)
+test_bf16 (seqmix_mixer form, bool in_parts)
 {
   struct recipe recipe = plain_recipe_of (form, SEQMIX_BF16, 0);
   recipe.B = 1;
-  recipe.T = (int64_t)20 * ranks;
+  recipe.T = (int64_t)(in_parts ? 140 : 20) * ranks;
   recipe.layer.width = 32;
   if (recipe.layer.mixer != SEQMIX_MIXER_MAMBA1)
     recipe.layer.head_size = 32;
   if (!is_delta_mixer ((seqmix_mixer)recipe.layer.mixer))
     recipe.layer.state_size = 16;
   struct share share = even_share (WORLD, recipe.T, 0, 1);
-  ranks_ok (agrees (&recipe, &share, true), "%s: in bf16", mixer_name (form));
+  ranks_ok (agrees (&recipe, &share, !in_parts), "%s: in bf16%s",
+            mixer_name (form), in_parts ? ", in parts" : "");
 }
 
 struct costs
@@ -451,7 +452,7 @@ main (int argc, char **argv)
     {
       test_form (form);
       if (device.is_gpu || tap_is_full ())
-        test_bf16 (form);
+        test_bf16 (form, false);
       if (form <= RIG_LAST_MIXER)
         test_random (form, &device);
     }
@@ -464,7 +465,11 @@ main (int argc, char **argv)
       (seqmix_context_options){ .size = sizeof (seqmix_context_options),
                                 .activation_bytes = 1 });
   for (seqmix_mixer form = 1; form <= RIG_LAST_FORM; form++)
-    test_parts (form);
+    {
+      test_parts (form);
+      if (device.is_gpu || tap_is_full ())
+        test_bf16 (form, true);
+    }
   test_memory_of_parts ();
   return ranks_done ();
 }
