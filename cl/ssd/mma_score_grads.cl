@@ -88,18 +88,18 @@ add_masked (struct fragment *sum, struct fragment dy_x, struct fragment scores,
 {
   if (!has_score (n))
     return;
+  /* With these inside it, NVIDIA's OpenCL does not unroll the loop.  */
+  int row = 16 * score_row (n), column = 16 * score_column (n);
   EACH (i, ENTRIES)
     {
-      int t = 16 * score_row (n) + fragment_row (i);
-      int u = 16 * score_column (n) + fragment_column (i);
+      int t = row + fragment_row (i), u = column + fragment_column (i);
       struct token_weights of_u = tokens[u];
       real pair = quick_exp (log_decay_between (of_u, tokens[t])) * dy_x.at[i];
       bool counts = u <= (t < length ? t : -1);
       scores.at[i] = counts ? pair * scores.at[i] : 0;
       sum->at[i] += counts ? pair * (u == t ? of_u.own : of_u.past) : 0;
     }
-  put_entries (&terms[16 * score_row (n)][16 * score_column (n)], PITCH,
-               scores);
+  put_entries (&terms[row][column], PITCH, scores);
 }
 
 /* Column U of F becomes w_u times its sums from each row on.  Returns the

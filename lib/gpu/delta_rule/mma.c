@@ -238,8 +238,8 @@ chunk_grads (const struct plan *plan, const struct pass *forward,
           .buffers = { &plan->cuts.table, &grads->y, &reverse->kept,
                        &forward->kept, &scores->minus_dm, &scores->dq },
           SMX_PARAMS (p) };
-  SMX_TRY (smx_gpu_mma_launch (plan->gpu, plan->call, &first,
-                               smx_product (plan->chunk_heads, 2)));
+  SMX_TRY (
+      smx_gpu_mma_launch (plan->gpu, plan->call, &first, plan->chunk_heads));
   struct smx_launch second
       = { .kernel = "delta_chunk_grads",
           .buffers
