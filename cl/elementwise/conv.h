@@ -12,8 +12,13 @@
 #include "cl/elementwise/params.h"
 
 #define WINDOW SMX_CONV_WINDOW
-/* The rows that are loaded together.  */
+/* The rows that are loaded together.  Unless they are aligned, AMD's compiler
+   holds an address for each entry.  */
+#if defined __AMDGCN__ && !ALIGNED
+#define AHEAD 2
+#else
 #define AHEAD 4
+#endif
 
 struct place
 {

@@ -11,10 +11,11 @@
 #define SMX_CL_KALMAN_CHUNK_H
 
 #include "cl/common/activations.h"
+#include "cl/common/tiling.h"
 
 #include "cl/kalman/params.h"
 
-#define TILE SMX_KALMAN_TILE
+#define TILE (SMX_DEVICE_CLASS == SMX_LEAN_GPU ? 4 : 8)
 /* Of a row of partial sums.  The padding spreads the rows over the banks.  */
 #define PITCH (SMX_KALMAN_THREADS (TYPE) + 4)
 

@@ -5,9 +5,7 @@
 
 #include "cl/common/chunks.h"
 
-/* A chunk is walked in tiles of a few tokens.  */
 #define SMX_KALMAN_CHUNK 64
-#define SMX_KALMAN_TILE 8
 
 /* The most work-items in a group that walks a chunk.  */
 #define SMX_KALMAN_THREADS(dtype) ((dtype) == SMX_F64 ? 64 : 128)

@@ -20,6 +20,17 @@
 #define FORWARD_ROUND 8
 #define BACKWARD_ROUND 4
 
+/* The history is the state before each token, in registers.  A lean GPU has
+   too few.  It keeps only the state before each round, in local memory, and
+   finds the others again.  */
+#if LEAN
+#define HISTORY_STEP BACKWARD_ROUND
+#define UNROLL_ROUNDS NO_UNROLL
+#else
+#define HISTORY_STEP 1
+#define UNROLL_ROUNDS UNROLL
+#endif
+
 /* The next chunk is fetched once half of the history's registers are free.
    AMD's compiler needs them all.  */
 #ifdef __AMDGCN__
@@ -124,7 +135,22 @@ recompute_token (struct tile *state, struct tile rates, struct staged chunk,
   put4 (chunk.terms + place * ROW_PITCH + PAIR * STATES + 4 * LANE, d_c);
 }
 
-/* Likewise those of b, x and dt.  */
+/* The states BEFORE the tokens of the round from FIRST, which starts
+   with STATE.  */
+FUNCTION void
+recall_round (struct tile *before, struct tile state, struct tile rates,
+              struct staged chunk, int first)
+{
+  UNROLL
+  for (int i = 0; i < BACKWARD_ROUND; i++)
+    {
+      struct token token = read_token (chunk, first + i);
+      before[i] = state;
+      advance (&state, rates, token.cells, token.b);
+    }
+}
+
+/* Leaves the terms of b, x and dt, as recompute_token does.  */
 FUNCTION void
 token_backward (struct tile *d_state, struct tile *d_rates, struct tile rates,
                 struct tile before, struct staged chunk, struct token token,
@@ -163,11 +189,14 @@ FUNCTION void
 sum_rows (GLOBAL real *to, struct smx_mamba1_params p, struct share share,
           LOCAL const real *terms, int first, int count, int workers)
 {
+  int id = LOCAL_ID;
+  FORGET_ON_AMD (id);
+  id &= THREADS - 1;
   UNROLL
   for (int i = 0; i < (count * STATES + workers - 1) / workers; i++)
     {
-      int place = (i * workers + LOCAL_ID) / STATES;
-      int n = (i * workers + LOCAL_ID) % STATES;
+      int place = (i * workers + id) / STATES;
+      int n = (i * workers + id) % STATES;
       bool exists = n < (int)p.states && first + place < share.tokens;
       if (!COMPUTES (exists))
         continue;
@@ -319,6 +348,12 @@ KERNEL_OF_SIZE (mamba1_backward, THREADS)
   LOCAL_ARRAY real inputs[2 * CELLS], gated_d_y[CELLS], terms[ALL_TERMS];
   LOCAL_ARRAY real b_rows[CHUNK * STATES], c_rows[CHUNK * STATES];
   LOCAL_ARRAY real biases[CHANNELS], skips[CHANNELS];
+#if LEAN
+  LOCAL_ARRAY struct tile histories[THREADS][CHUNK / HISTORY_STEP];
+  LOCAL struct tile *history = histories[LOCAL_ID];
+#else
+  struct tile history[CHUNK];
+#endif
   struct smx_mamba1_params p = params.scan;
   struct staged chunk
       = { inputs, gated_d_y, b_rows, c_rows, terms, biases, skips };
@@ -326,7 +361,8 @@ KERNEL_OF_SIZE (mamba1_backward, THREADS)
   struct block block = find_block (p, table);
   int start = (block.segment.length + CHUNK - 1) / CHUNK * CHUNK - CHUNK;
   struct upcoming next;
-  fetch_chunk (&next, p, block, start, from);
+  if (!LEAN)
+    fetch_chunk (&next, p, block, start, from);
   stage_channels (biases, dt_bias, p.dt_bias, block);
   stage_channels (skips, d, p.d, block);
   struct tile rates = load_rates (p, block, a), d_rates = { { { 0 } } };
@@ -347,10 +383,12 @@ KERNEL_OF_SIZE (mamba1_backward, THREADS)
   for (; start >= 0; start -= CHUNK)
     {
       struct share share = find_share (p, block, start);
-      struct tile state = next.state, history[CHUNK];
+      if (LEAN)
+        fetch_chunk (&next, p, block, start, from);
+      struct tile state = next.state;
       stage_chunk (chunk, &next, p, share);
       BARRIER ();
-      UNROLL
+      UNROLL_ROUNDS
       for (int first = 0; first < CHUNK; first += FORWARD_ROUND)
         {
           struct token ahead = read_token (chunk, first);
@@ -358,8 +396,10 @@ KERNEL_OF_SIZE (mamba1_backward, THREADS)
           for (int i = 0;
                i < FORWARD_ROUND && COMPUTES (first + i < share.tokens); i++)
             {
-              history[first + i] = state;
-              struct token token = ahead;
+              if (i % HISTORY_STEP == 0)
+                history[(first + i) / HISTORY_STEP] = state;
+              struct token token
+                  = LEAN ? read_token (chunk, first + i) : ahead;
               if (i + 1 < FORWARD_ROUND)
                 ahead = read_token (chunk, first + i + 1);
               recompute_token (&state, rates, chunk, token, i);
@@ -369,22 +409,30 @@ KERNEL_OF_SIZE (mamba1_backward, THREADS)
                     FORWARD_ROUND, THREADS);
           BARRIER ();
         }
-      UNROLL
+      UNROLL_ROUNDS
       for (int first = CHUNK - BACKWARD_ROUND; first >= 0;
            first -= BACKWARD_ROUND)
         {
+#if LEAN
+          struct tile before[BACKWARD_ROUND];
+          recall_round (before, history[first / HISTORY_STEP], rates, chunk,
+                        first);
+#else
+          const struct tile *before = history + first;
+#endif
           struct token ahead = read_token (chunk, first + BACKWARD_ROUND - 1);
           UNROLL
           for (int i = BACKWARD_ROUND - 1; i >= 0; i--)
             {
-              struct token token = ahead;
+              struct token token
+                  = LEAN ? read_token (chunk, first + i) : ahead;
               if (i > 0)
                 ahead = read_token (chunk, first + i - 1);
               if (COMPUTES (first + i < share.tokens))
-                token_backward (&d_state, &d_rates, rates, history[first + i],
-                                chunk, token, i);
+                token_backward (&d_state, &d_rates, rates, before[i], chunk,
+                                token, i);
             }
-          if (first == FETCHING_ROUND)
+          if (!LEAN && first == FETCHING_ROUND)
             fetch_chunk (&next, p, block, start - CHUNK, from);
           BARRIER ();
           finish_round (&totals, row_terms, p, share, chunk, first);

@@ -28,6 +28,9 @@
 #define PITCH (CHANNELS + 2)
 #define CELLS (CHUNK * PITCH)
 
+/* It has no registers for what could be fetched ahead.  */
+#define LEAN (SMX_DEVICE_CLASS == SMX_LEAN_GPU)
+
 #define VECTORS (VARIANT % 2 == 1)
 #define HAS_KERNELS (IS_16_BIT || !VECTORS)
 #define VECTOR_LANES (CHANNELS / SHARE)

@@ -133,7 +133,8 @@ KERNEL_OF_SIZE (mamba1_forward, THREADS)
   struct smx_mamba1_params p = params.scan;
   struct block block = find_block (p, table);
   struct upcoming next;
-  fetch_chunk (&next, p, block, 0, x, dt, b, c, z, d_y);
+  if (!LEAN)
+    fetch_chunk (&next, p, block, 0, x, dt, b, c, z, d_y);
   stage_channels (biases, dt_bias, p.dt_bias, block);
   stage_channels (skips, d, p.d, block);
   struct tile rates = load_rates (p, block, a);
@@ -144,6 +145,8 @@ KERNEL_OF_SIZE (mamba1_forward, THREADS)
     {
       struct share share = find_share (p, block, start);
       real y[SHARE], factors[SHARE], deltas[SHARE], scaled[SHARE];
+      if (LEAN)
+        fetch_chunk (&next, p, block, start, x, dt, b, c, z, d_y);
       find_factors (factors, &next, p, share);
       find_deltas (deltas, p, share, &next.dt, biases);
       widen_cells (scaled, &next.x);
@@ -156,7 +159,8 @@ KERNEL_OF_SIZE (mamba1_forward, THREADS)
       put_double_cells (inputs, share, deltas, scaled);
       stage_rows (b_rows, next.b);
       stage_rows (c_rows, next.c);
-      fetch_chunk (&next, p, block, start + CHUNK, x, dt, b, c, z, d_y);
+      if (!LEAN)
+        fetch_chunk (&next, p, block, start + CHUNK, x, dt, b, c, z, d_y);
       if (FOR_BACKWARD)
         save_tile (p, block, checkpoints + p.checkpoints,
                    checkpoint_slot (p, block, start), state);
