@@ -179,6 +179,33 @@ store_aligned_pair (GLOBAL void *c, struct smx_gemm_params p, int64_t index,
                 : bf16_pair (first, second);
 }
 
+/* Intel's compiler will not unroll the stores, and an index would put the sums
+   in memory.  So they are taken from the front, and the rest move up.  */
+#if SUBGROUP < 32
+#define UNROLL_STORES NO_UNROLL
+#else
+#define UNROLL_STORES UNROLL_IF_REAL
+#endif
+
+/* A fragment, from entry (M, N) of c on.  */
+FUNCTION void
+store_sums (GLOBAL void *c, struct smx_gemm_params p, int64_t m, int64_t n,
+            struct fragment sums, bool whole)
+{
+  UNROLL_STORES
+  for (int i = 0; i < ENTRIES; i += 2)
+    {
+      int64_t r = m + stored_index (fragment_row (i));
+      int64_t s = n + stored_index (fragment_column (i));
+      if (whole)
+        store_aligned_pair (c, p, AT1 (p.c, r) + s, sums.at[0], sums.at[1]);
+      else if (r < p.M && s < p.N)
+        store_pair (c, p, AT2 (p.c, r, s), p.N - s, sums.at[0], sums.at[1]);
+      EACH (j, ENTRIES - 2)
+        sums.at[j] = sums.at[j + 2];
+    }
+}
+
 KERNEL_OF_SIZE (mma_gemm, ITEMS)
 (GLOBAL const element *a, GLOBAL const element *b, GLOBAL void *c,
  struct smx_gemm_params p)
@@ -194,9 +221,9 @@ KERNEL_OF_SIZE (mma_gemm, ITEMS)
   struct source right = source_of (
       b, p.b, n, p.N, p.K, VARIANT & SMX_GEMM_B_TRANSPOSED, p.b_aligned);
   int row = SUBGROUP_ID / 2 * SPAN, column = SUBGROUP_ID % 2 * SPAN;
-  struct fragment sums[SPAN][SPAN];
+  struct fragment sums[SPAN * SPAN];
   EACH (i, SPAN * SPAN)
-    sums[i / SPAN][i % SPAN] = fragment_of (0);
+    sums[i] = fragment_of (0);
   EACH (stage, STAGES - 1)
     {
       copy_panel (&panels[stage][0], &left);
@@ -224,7 +251,7 @@ KERNEL_OF_SIZE (mma_gemm, ITEMS)
               struct mma_operand one = operand_at (
                   &panels[stage][0], false, left.transposed, row + i, k);
               EACH (j, SPAN)
-                mma (&sums[i][j], &one, &rights[j]);
+                mma (&sums[SPAN * i + j], &one, &rights[j]);
             }
         }
       stage = stage + 1 < STAGES ? stage + 1 : 0;
@@ -232,19 +259,13 @@ KERNEL_OF_SIZE (mma_gemm, ITEMS)
   while (left.depth > -DEPTH * (STAGES - 1));
 
   bool whole = p.c_aligned && left.width == TILE && right.width == TILE;
-  m += 16 * row;
-  n += 16 * column;
-  EACH (f, SPAN * SPAN)
-    EACH (i, ENTRIES / 2)
-      {
-        int64_t r = m + f / SPAN * 16 + stored_index (fragment_row (2 * i));
-        int64_t s = n + f % SPAN * 16 + stored_index (fragment_column (2 * i));
-        const float *pair = sums[f / SPAN][f % SPAN].at + 2 * i;
-        if (whole)
-          store_aligned_pair (c, p, AT1 (p.c, r) + s, pair[0], pair[1]);
-        else if (r < p.M && s < p.N)
-          store_pair (c, p, AT2 (p.c, r, s), p.N - s, pair[0], pair[1]);
-      }
+  UNROLL_STORES
+  for (int f = 0; f < SPAN * SPAN; f++)
+    {
+      store_sums (c, p, m + 16 * (row + f / SPAN),
+                  n + 16 * (column + f % SPAN), sums[0], whole);
+      shift_in (sums, SPAN * SPAN, sums[0]);
+    }
 }
 
 #endif

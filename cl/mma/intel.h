@@ -36,11 +36,16 @@ void __attribute__ ((overloadable, convergent))
 sub_group_barrier (cl_mem_fence_flags);
 #if SMX_MMA == SMX_DPAS_16
 float8 __attribute__ ((overloadable)) INSTRUCTION (short8, int8, float8);
-#define EIGHT_ROWS(words, i) as_short8 (vload4 (i, words))
+typedef uint4 row_words;
+#define AS_ROWS as_short8
 #else
 float8 __attribute__ ((overloadable)) INSTRUCTION (int8, int8, float8);
-#define EIGHT_ROWS(words, i) as_int8 (vload8 (i, words))
+typedef uint8 row_words;
+#define AS_ROWS as_int8
 #endif
+
+/* What a lane has of eight rows of A.  */
+#define ROW_WORDS (ENTRIES / 4)
 
 struct mma_operand
 {
@@ -75,10 +80,21 @@ mma (struct fragment *sum, const struct mma_operand *left,
      const struct mma_operand *right)
 {
   EACH (i, ENTRIES / 8)
-    vstore8 (INSTRUCTION (EIGHT_ROWS (right->at, i % 2),
-                          as_int8 (vload8 (i / 2, left->at)),
-                          vload8 (i, sum->at)),
-             i, sum->at);
+    {
+      row_words rows;
+      int8 column;
+      float8 d;
+      EACH (j, ROW_WORDS)
+        rows[j] = right->at[ROW_WORDS * (i % 2) + j];
+      EACH (j, 8)
+        {
+          column[j] = left->at[i / 2 * 8 + j];
+          d[j] = sum->at[8 * i + j];
+        }
+      d = INSTRUCTION (AS_ROWS (rows), column, d);
+      EACH (j, 8)
+        sum->at[8 * i + j] = d[j];
+    }
 }
 
 #endif

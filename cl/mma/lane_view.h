@@ -300,17 +300,6 @@ prefetch_row (struct matrix m, int row, int column)
     prefetch_line (entry + 128, true);
 }
 
-/* Moves COUNT fragments along by one.  So a loop over them need not be
-   unrolled, which keeps rare code from costing a kernel registers.  */
-FUNCTION void
-shift_in (struct fragment *fragments, int count, struct fragment last)
-{
-  EACH (j, count - 1)
-    EACH (i, ENTRIES)
-      fragments[j].at[i] = fragments[j + 1].at[i];
-  fragments[count - 1] = last;
-}
-
 /* A subgroup's 16 rows of a state, from block ROW, at the end of a sequence.
  */
 

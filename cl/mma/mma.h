@@ -171,6 +171,17 @@ fragment_of (float value)
   return f;
 }
 
+/* Moves COUNT fragments along by one.  So a loop over them need not be
+   unrolled, which keeps rare code from costing a kernel registers.  */
+FUNCTION void
+shift_in (struct fragment *fragments, int count, struct fragment last)
+{
+  EACH (j, count - 1)
+    EACH (i, ENTRIES)
+      fragments[j].at[i] = fragments[j + 1].at[i];
+  fragments[count - 1] = last;
+}
+
 FUNCTION uint32_t
 upper_halves (uint32_t low, uint32_t high)
 {
