@@ -139,8 +139,8 @@ typedef ulong uint64_t;
 #define KERNEL_PREFETCHING KERNEL
 #endif
 
-/* Keeps AMD's compiler from finding ahead of a loop all that follows from the
-   int X, and then spilling it.  */
+/* Keeps AMD's compiler from finding ahead of a loop all that follows from X,
+   or putting X off and holding all that it follows from.  X has 32 bits.  */
 #ifdef __AMDGCN__
 #define FORGET_ON_AMD(x) asm volatile("" : "+v"(x))
 #else

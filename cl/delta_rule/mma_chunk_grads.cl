@@ -61,6 +61,7 @@ add_decayed (struct by_run *sums, struct by_run terms,
         if (b >= first && b < end)
           terms.at[run] *= decays[b].at[run];
       sums->at[run] += terms.at[run];
+      FORGET_ON_AMD (sums->at[run]);
     }
 }
 

@@ -60,10 +60,21 @@ KERNEL_OF_SIZE (delta_sub_chunk_grads, CHANNELS)
                       passing, column_of (1));
   BARRIER ();
   EACH (t, SPAN)
-    add_own_token (&d, &spanning, t, c.q.at[t], c.k.at[t],
-                   local_column ((LOCAL const real *)scores[0][t]),
-                   local_column ((LOCAL const real *)scores[1][t]), &c.kappa,
-                   &decays);
+    {
+      add_own_token (&d, &spanning, t, c.q.at[t], c.k.at[t],
+                     local_column ((LOCAL const real *)scores[0][t]),
+                     local_column ((LOCAL const real *)scores[1][t]), &c.kappa,
+                     &decays);
+      /* Or AMD's compiler would put off the sums, and hold all of their terms.
+       */
+      EACH (u, SPAN)
+        {
+          FORGET_ON_AMD (d.kappa.at[u]);
+          FORGET_ON_AMD (spanning.at[u]);
+        }
+      FORGET_ON_AMD (d.q.at[t]);
+      FORGET_ON_AMD (d.minus_k.at[t]);
+    }
   if (place.channel >= place.channels)
     return;
   if (!IS_16_BIT || p.dgamma.dtype == SMX_F32)

@@ -86,6 +86,11 @@ mma (struct fragment *sum, const struct mma_operand *left,
     d[i] = sum->at[i];
   d = INSTRUCTION (__builtin_astype (right->at, entry_vector),
                    __builtin_astype (left->at, entry_vector), d);
+#if SAVES_REGISTERS
+  /* Neither the product nor the next one's loads may move.  */
+  asm volatile("" : "+v"(d) : : "memory");
+  __builtin_amdgcn_sched_barrier (0);
+#endif
   EACH (i, ENTRIES)
     sum->at[i] = d[i];
 }

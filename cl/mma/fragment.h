@@ -23,6 +23,18 @@ struct operand
   struct mma_operand part[PARTS];
 };
 
+/* Two numbers in bf16, for an operand.  Where no instruction rounds them, ties
+   go away from zero, which takes less than half as long.  */
+FUNCTION uint32_t
+operand_pair (float low, float high)
+{
+  if (HAS_PTX)
+    return bf16_pair (low, high);
+  low += AS_FLOAT (AS_UINT (low) & 0xff800000) * 0x1p-8F;
+  high += AS_FLOAT (AS_UINT (high) & 0xff800000) * 0x1p-8F;
+  return upper_halves (AS_UINT (low), AS_UINT (high));
+}
+
 /* Takes the leading part out of REST.  Cutting off bits is cheaper than
    rounding, and cannot overflow, but is unbiased only if nothing is left.  */
 FUNCTION struct packed
@@ -37,7 +49,7 @@ take_part (struct fragment *rest)
         words.at[i] = upper_halves (low, high);
       else
         {
-          high = words.at[i] = bf16_pair (pair[0], pair[1]);
+          high = words.at[i] = operand_pair (pair[0], pair[1]);
           low = high << 16;
         }
       pair[0] -= AS_FLOAT (low & 0xffff0000);
@@ -53,7 +65,7 @@ as_multiplied (struct fragment f)
   if (PARTS == 1)
     EACH (i, ENTRIES / 2)
       {
-        uint32_t pair = bf16_pair (f.at[2 * i], f.at[2 * i + 1]);
+        uint32_t pair = operand_pair (f.at[2 * i], f.at[2 * i + 1]);
         f.at[2 * i] = AS_FLOAT (pair << 16);
         f.at[2 * i + 1] = AS_FLOAT (pair & 0xffff0000);
       }
@@ -104,7 +116,13 @@ multiply_add (struct fragment *sum, struct operand left, struct operand right)
 }
 
 /* The same for two SUMS at once.  A product waits for the one before it in its
-   own sum, and the unit meanwhile takes the other's.  */
+   own sum, and the unit meanwhile takes the other's.  That takes registers for
+   both pairs of operands.  */
+#if SAVES_REGISTERS
+#define multiply_add_two(sums, left_0, right_0, left_1, right_1)              \
+  (multiply_add (sums, left_0, right_0),                                      \
+   multiply_add ((sums) + 1, left_1, right_1))
+#else
 FUNCTION void
 multiply_add_two (struct fragment *sums, struct operand left_0,
                   struct operand right_0, struct operand left_1,
@@ -118,6 +136,7 @@ multiply_add_two (struct fragment *sums, struct operand left_0,
           mma (sums + 1, &left_1.part[i], &right_1.part[PARTS - 1 - step - i]);
         }
 }
+#endif
 
 /* Matrix units round their sums towards zero, which in a state would add up.
    So in f32 its update is summed apart from what is KEPT of it.  These give

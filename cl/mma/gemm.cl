@@ -8,6 +8,7 @@
 #if !defined __CUDACC__ && (TYPE == 3 || TYPE == 4)
 
 #define MMA_F16 (TYPE == SMX_F16)
+#define SAVES_REGISTERS 0
 
 #include "cl/mma/mma.h"
 

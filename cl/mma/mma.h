@@ -37,10 +37,41 @@
 #define SUBGROUP SMX_MMA_WIDTH (SMX_MMA)
 #define SUBGROUPS SMX_MMA_SUBGROUPS
 #define ITEMS SMX_MMA_ITEMS (SMX_MMA)
-#define LANE (LOCAL_ID % SUBGROUP)
-#define SUBGROUP_ID (LOCAL_ID / SUBGROUP)
 /* What a lane has of a fragment.  */
 #define ENTRIES (256 / SUBGROUP)
+
+/* RDNA has no more registers than the scans need, so its compiler must spend
+   none on work done early.  A file that has enough defines this as 0.  */
+#ifndef SAVES_REGISTERS
+#define SAVES_REGISTERS                                                       \
+  (!SMX_MMA_EMULATED && (SMX_MMA == SMX_WMMA_11 || SMX_MMA == SMX_WMMA_12))
+#endif
+
+#if SAVES_REGISTERS
+/* What follows from it cannot be found ahead of a loop.  */
+FUNCTION int
+local_id_now (void)
+{
+  int id = LOCAL_ID;
+  FORGET_ON_AMD (id);
+  return id & (ITEMS - 1);
+}
+
+/* In a scalar register.  */
+FUNCTION int
+uniform_subgroup_id (void)
+{
+  return __builtin_amdgcn_readfirstlane (LOCAL_ID / SUBGROUP)
+         & (SUBGROUPS - 1);
+}
+
+#undef LOCAL_ID
+#define LOCAL_ID local_id_now ()
+#define SUBGROUP_ID uniform_subgroup_id ()
+#else
+#define SUBGROUP_ID (LOCAL_ID / SUBGROUP)
+#endif
+#define LANE (LOCAL_ID % SUBGROUP)
 
 /* Unrolling an emulation only slows its compiler.  */
 #if SMX_MMA_EMULATED

@@ -83,9 +83,8 @@ instructions_of (cl_device_id device)
   return major >= 8 ? SMX_MMA_SYNC : SMX_NO_MMA;
 }
 
-/* On RDNA, and in Intel's subgroups of 8, the scans have too few registers and
-   spill hundreds.  They run on RDNA only if the user names its instructions.
- */
+/* Intel's GPUs have too few registers for the scans, which would keep their
+   fragments in memory.  They run there only if the user names dpas16.  */
 static struct choice
 choice_for (cl_device_id device)
 {
@@ -95,8 +94,7 @@ choice_for (cl_device_id device)
     {
       int mma = instructions_of (device);
       return (struct choice){ mma, false,
-                              mma != SMX_WMMA_11 && mma != SMX_WMMA_12
-                                  && mma != SMX_DPAS_8 };
+                              mma != SMX_DPAS_16 && mma != SMX_DPAS_8 };
     }
   struct choice choice
       = { SMX_COUNT_OF (names), starts_with (wanted, prefix), false };

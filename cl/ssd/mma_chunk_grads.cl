@@ -177,8 +177,8 @@ KERNEL_OF_SIZE (ssd_chunk_grads, ITEMS)
   GLOBAL real *dots
       = terms + p.terms.dots + (place * panels + panel) * SMX_SSD_DOTS * TILE;
   GLOBAL real *bias_terms = terms + place * N + COLUMNS * panel;
-  /* In f32 there are not registers enough to hold them with the rotations.  */
-  bool holds_keys = !ROTATED | (PARTS == 1);
+  /* There may not be registers enough to hold them with the rotations.  */
+  bool holds_keys = !ROTATED | ((PARTS == 1) & !SAVES_REGISTERS);
   struct raw_sides keys;
   if (holds_keys)
     fetch_keys (&keys, key_views);

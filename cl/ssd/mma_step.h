@@ -462,7 +462,10 @@ take_step (struct fragment *state, struct fetched_operands *fetched,
                        decay, has_scores, &space->panels[panel % 2], scratch);
     }
 
-  struct gate gate = fetch_gate (views, task, step);
+  bool gates_early = !SAVES_REGISTERS | (PARTS == 1);
+  struct gate gate;
+  if (gates_early)
+    gate = fetch_gate (views, task, step);
   if (FINDS_FACTORS)
     find_factors (&space->factors[!parity], next.length, task.reverse);
   else if (OUTPUTS)
@@ -489,6 +492,8 @@ take_step (struct fragment *state, struct fetched_operands *fetched,
                       p.shape.P),
             0, task.row);
     }
+  if (!gates_early)
+    gate = fetch_gate (views, task, step);
   apply_gate (y, &gate, views, task, step, space);
   if (OUTPUTS)
     store_step (views.out, step, y);

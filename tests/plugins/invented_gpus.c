@@ -234,9 +234,7 @@ main (void)
                "opencl:3: it does not support f64");
   test_matrix_units ("gfx1030", "");
   test_matrix_units ("gfx942:xnack-", ", with mfma if it passes its check");
-  test_matrix_units ("gfx1100",
-                     ", with wmma11 for products only if it passes its check");
-  test_matrix_units ("gfx1201",
-                     ", with wmma12 for products only if it passes its check");
+  test_matrix_units ("gfx1100", ", with wmma11 if it passes its check");
+  test_matrix_units ("gfx1201", ", with wmma12 if it passes its check");
   return tap_done ();
 }

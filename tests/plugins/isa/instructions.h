@@ -13,15 +13,8 @@ __global float *shared_operands (int subgroup, int which);
 #define __builtin_amdgcn_fence(order, scope) ((void)0)
 #define __builtin_amdgcn_wave_barrier wait_for_group
 #define isnan __builtin_isnan
-#define VECTOR_AT(count, i, data)                                             \
-  (*({                                                                        \
-    typedef __typeof__ (+*(data)) unaligned                                   \
-        __attribute__ ((ext_vector_type (count), aligned (4)));               \
-    (unaligned *)(data) + (i);                                                \
-  }))
-#define vload4(i, data) VECTOR_AT (4, i, data)
-#define vload8(i, data) VECTOR_AT (8, i, data)
-#define vstore8(vector, i, data) (VECTOR_AT (8, i, data) = (vector))
+/* That only orders AMD's instructions, by means that the host lacks.  */
+#define SAVES_REGISTERS 0
 
 void __attribute__ ((overloadable, convergent))
 sub_group_barrier (cl_mem_fence_flags flags)
