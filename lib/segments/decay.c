@@ -62,11 +62,7 @@ add_decayed (const seqmix_tensor *to, const seqmix_tensor *decays,
 {
   int64_t size = to->shape[0] / decays->shape[0];
   for (int64_t j = 0; j < decays->shape[0]; j++)
-    {
-      double decay = smx_get (decays, j);
-      for (int64_t i = j * size; i < (j + 1) * size; i++)
-        smx_add_to (to, i, decay * smx_get (from, i));
-    }
+    smx_add_multiple (to, j * size, smx_get (decays, j), from, j * size, size);
 }
 
 static seqmix_status

@@ -159,9 +159,9 @@ static int64_t
 row_start (const struct head *head, int64_t row)
 {
   const struct smx_sizes *sizes = &head->segment->sizes;
-  int64_t H = sizes->H, s = head->index / H, h = head->index % H;
   if (row < head->P)
     return (head->index * head->P + row) * head->N;
+  int64_t H = sizes->H, s = head->index / H, h = head->index % H;
   return sizes->S * H * (head->P * head->N + head->R)
          + ((s * head->M + row - head->P) * H + h) * head->N;
 }
@@ -216,15 +216,12 @@ apply_to_head (const struct head *head, const struct smx_host_states *in,
     {
       int64_t row = row_start (head, p);
       double x = smx_get (&in->of[LAST_X], head->index * head->P + p);
-      for (int64_t n = 0; n < head->N; n++)
-        smx_add_to (&out->all, row + n, decay * smx_get (&in->all, row + n));
+      smx_add_multiple (&out->all, row, decay, &in->all, row, head->N);
       for (int64_t m = 0; m < head->M; m++)
         {
           int64_t key = row_start (head, head->P + m);
           double value = coefficient (head, 1 + m * head->P + p) * x;
-          for (int64_t n = 0; n < head->N; n++)
-            smx_add_to (&out->all, row + n,
-                        value * smx_get (&in->all, key + n));
+          smx_add_multiple (&out->all, row, value, &in->all, key, head->N);
         }
     }
 }
@@ -256,19 +253,14 @@ head_backward (const struct head *head, const struct smx_host_states *in,
     {
       int64_t row = row_start (head, p), channel = head->index * head->P + p;
       double x = smx_get (&in->of[LAST_X], channel), d_x = 0;
-      for (int64_t n = 0; n < head->N; n++)
-        smx_add_to (&d_in->all, row + n,
-                    decay * smx_get (&d_out->all, row + n));
+      smx_add_multiple (&d_in->all, row, decay, &d_out->all, row, head->N);
       for (int64_t m = 0; m < head->M; m++)
         {
           int64_t key = row_start (head, head->P + m);
           double weight = coefficient (head, 1 + m * head->P + p);
-          for (int64_t n = 0; n < head->N; n++)
-            {
-              double gradient = weight * smx_get (&d_out->all, row + n);
-              d_x += gradient * smx_get (&in->all, key + n);
-              smx_add_to (&d_in->all, key + n, gradient * x);
-            }
+          d_x += weight * smx_dot (&d_out->all, row, &in->all, key, head->N);
+          smx_add_multiple (&d_in->all, key, weight * x, &d_out->all, row,
+                            head->N);
         }
       smx_add_to (&d_in->of[LAST_X], channel, d_x);
     }

@@ -2,6 +2,53 @@
 
 #include "segments/segment.h"
 
+/* The next segment waits for these, so each type has a loop of its own.  */
+
+static inline void
+add_multiple (void *to, double factor, const void *from, int64_t count,
+              seqmix_dtype dtype)
+{
+  for (int64_t i = 0; i < count; i++)
+    smx_store (to, dtype, i,
+               smx_load (to, dtype, i) + factor * smx_load (from, dtype, i));
+}
+
+static inline double
+dot (const void *a, const void *b, int64_t count, seqmix_dtype dtype)
+{
+  double sum = 0;
+  for (int64_t i = 0; i < count; i++)
+    sum += smx_load (a, dtype, i) * smx_load (b, dtype, i);
+  return sum;
+}
+
+static void *
+address_of (const seqmix_tensor *tensor, int64_t i)
+{
+  return (char *)smx_data (tensor) + i * smx_dtype_size (tensor->dtype);
+}
+
+void
+smx_add_multiple (const seqmix_tensor *to, int64_t i, double factor,
+                  const seqmix_tensor *from, int64_t j, int64_t count)
+{
+  if (to->dtype == SEQMIX_F32)
+    add_multiple (address_of (to, i), factor, address_of (from, j), count,
+                  SEQMIX_F32);
+  else
+    add_multiple (address_of (to, i), factor, address_of (from, j), count,
+                  SEQMIX_F64);
+}
+
+double
+smx_dot (const seqmix_tensor *a, int64_t i, const seqmix_tensor *b, int64_t j,
+         int64_t count)
+{
+  return a->dtype == SEQMIX_F32
+             ? dot (address_of (a, i), address_of (b, j), count, SEQMIX_F32)
+             : dot (address_of (a, i), address_of (b, j), count, SEQMIX_F64);
+}
+
 static seqmix_status
 check_kind (const struct smx_segment *segment, const struct smx_routes *routes)
 {

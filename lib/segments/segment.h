@@ -95,6 +95,12 @@ smx_add_to (const seqmix_tensor *tensor, int64_t i, double value)
 
 /* segment.c */
 
+/* These two take COUNT elements of such tensors, from I and from J.  */
+void smx_add_multiple (const seqmix_tensor *to, int64_t i, double factor,
+                       const seqmix_tensor *from, int64_t j, int64_t count);
+double smx_dot (const seqmix_tensor *a, int64_t i, const seqmix_tensor *b,
+                int64_t j, int64_t count);
+
 /* GRADS may be null.  */
 seqmix_status smx_open_segment (seqmix_context *context,
                                 const struct smx_operator *op,

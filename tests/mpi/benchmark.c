@@ -39,18 +39,27 @@ layer_create (seqmix_layer_config config, int64_t tokens)
   seqmix_module_args_init (&layer.args, sizeof layer.args);
   layer.grads = layer.args;
   struct trial_random random = { (uint64_t)rank };
-  float *values = zeroed (tokens * config.width, sizeof *values);
-  for (int64_t i = 0; i < tokens * config.width; i++)
+  /* Drawing every token would take longer than a GPU's run.  */
+  const int64_t drawn = 1024;
+  float *values = zeroed (drawn * config.width, sizeof *values);
+  for (int64_t i = 0; i < drawn * config.width; i++)
     values[i] = (float)trial_uniform (&random, -1.7, 1.7);
   seqmix_tensor host = seqmix_host_tensor (values, SEQMIX_F32, 3,
-                                           SHAPE (1, tokens, config.width));
+                                           SHAPE (1, drawn, config.width));
   seqmix_tensor *all[]
       = { &layer.args.x, &layer.args.y, &layer.grads.x, &layer.grads.y };
   for (int i = 0; i < 4; i++)
     {
       must (seqmix_tensor_allocate (context, (seqmix_dtype)config.dtype, 3,
-                                    host.shape, all[i]));
-      must (seqmix_copy (context, all[i], &host));
+                                    SHAPE (1, tokens, config.width), all[i]));
+      for (int64_t t = 0; t < tokens; t += drawn)
+        {
+          seqmix_tensor to
+              = smx_slice (*all[i], 1, t, smx_min (drawn, tokens - t));
+          seqmix_tensor from
+              = smx_slice (t ? *all[i] : host, 1, 0, to.shape[1]);
+          must (seqmix_copy (context, &to, &from));
+        }
     }
   free (values);
   return layer;
