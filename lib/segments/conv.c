@@ -48,6 +48,6 @@ apply_backward (const struct smx_segment *segment,
   return SEQMIX_OK;
 }
 
-const struct smx_round smx_conv_round
-    = { 0,    1,   transition_size, smx_run_from_zero, apply, apply_backward,
-        NULL, NULL };
+const struct smx_round smx_conv_round = {
+  0, 1, transition_size, smx_run_from_zero, apply, apply_backward, NULL
+};

@@ -39,8 +39,8 @@ prepare_mamba2 (struct smx_probe *probe, const struct smx_round *round)
 }
 
 static seqmix_status
-summarize (const struct smx_segment *segment, const struct smx_round *round,
-           const struct smx_summary *summary)
+extend (const struct smx_segment *segment, const struct smx_round *round,
+        const struct smx_summary *summary)
 {
   struct smx_probe probe = { .segment = *segment };
   SMX_TRY (has_heads (segment) ? prepare_mamba2 (&probe, round)
@@ -51,8 +51,12 @@ summarize (const struct smx_segment *segment, const struct smx_round *round,
     smx_put (&probe.in.all, i, 1);
   SMX_TRY (smx_run_probe (&probe));
   for (int64_t i = 0; i < decays; i++)
-    smx_put (&summary->transition, i,
-             smx_get (&probe.out.all, i * (elements / decays)));
+    {
+      double before
+          = smx_has_tokens (summary) ? smx_get (&summary->transition, i) : 1;
+      smx_put (&summary->transition, i,
+               before * smx_get (&probe.out.all, i * (elements / decays)));
+    }
   return smx_run_from_zero (segment, round, summary);
 }
 
@@ -85,17 +89,5 @@ apply_backward (const struct smx_segment *segment,
   return apply (segment, summary, d_out, d_in);
 }
 
-static seqmix_status
-compose (const struct smx_segment *segment, const struct smx_summary *summary,
-         const struct smx_summary *later)
-{
-  (void)segment;
-  const seqmix_tensor *decays = &summary->transition;
-  for (int64_t i = 0; i < decays->shape[0]; i++)
-    smx_put (decays, i, smx_get (decays, i) * smx_get (&later->transition, i));
-  return SEQMIX_OK;
-}
-
-const struct smx_round smx_decay_round = { 0,         1,     transition_size,
-                                           summarize, apply, apply_backward,
-                                           compose,   NULL };
+const struct smx_round smx_decay_round
+    = { 0, 1, transition_size, extend, apply, apply_backward, NULL };

@@ -23,21 +23,30 @@ values_of (struct smx_segment *segment)
   return segment->op->id == SMX_KDN_SCAN ? &kdn->v : &delta->v;
 }
 
-/* Copies COUNT columns of each of the probe's last states, from FIRST, to the
-   dense array TO.  */
+/* Copies from SUMMARY to the probe's states WIDE, or BACK.  */
 static seqmix_status
-copy_columns (const struct smx_probe *probe, const seqmix_tensor *to,
-              int64_t first, int64_t count)
+copy_columns (const struct smx_segment *segment,
+              const struct smx_summary *summary, const seqmix_tensor *wide,
+              bool back)
 {
-  seqmix_tensor from = smx_slice (probe->out.of[0], 3, first, count);
-  seqmix_tensor shaped
-      = smx_dense (smx_data (to), SEQMIX_HOST, to->dtype, 4, from.shape);
-  return smx_copy (probe->segment.context, &shaped, &from);
+  const seqmix_tensor *arrays[]
+      = { &summary->from_zero.all, &summary->transition };
+  int64_t edges[] = { 0, segment->sizes.V, wide->shape[3] };
+  for (int i = 0; i < 2; i++)
+    {
+      seqmix_tensor columns
+          = smx_slice (*wide, 3, edges[i], edges[i + 1] - edges[i]);
+      seqmix_tensor own = smx_dense (smx_data (arrays[i]), SEQMIX_HOST,
+                                     wide->dtype, 4, columns.shape);
+      SMX_TRY (smx_copy (segment->context, back ? &own : &columns,
+                         back ? &columns : &own));
+    }
+  return SEQMIX_OK;
 }
 
 static seqmix_status
-summarize (const struct smx_segment *segment, const struct smx_round *round,
-           const struct smx_summary *summary)
+extend (const struct smx_segment *segment, const struct smx_round *round,
+        const struct smx_summary *summary)
 {
   struct smx_probe probe = { .segment = *segment };
   int64_t K = segment->sizes.K, V = segment->sizes.V;
@@ -46,11 +55,13 @@ summarize (const struct smx_segment *segment, const struct smx_round *round,
   SMX_TRY (smx_prepare_probe (&probe, round, values));
   seqmix_tensor own = smx_slice (*values, 3, 0, V);
   SMX_TRY (smx_copy (segment->context, &own, &v));
-  for (int64_t row = 0; row < probe.in.all.shape[0] / (V + K); row++)
-    smx_put (&probe.in.all, row * (V + K) + V + row % K, 1);
+  if (smx_has_tokens (summary))
+    SMX_TRY (copy_columns (segment, summary, probe.in.of, false));
+  else
+    for (int64_t row = 0; row < probe.in.all.shape[0] / (V + K); row++)
+      smx_put (&probe.in.all, row * (V + K) + V + row % K, 1);
   SMX_TRY (smx_run_probe (&probe));
-  SMX_TRY (copy_columns (&probe, &summary->from_zero.all, 0, V));
-  return copy_columns (&probe, &summary->transition, V, K);
+  return copy_columns (segment, summary, probe.out.of, true);
 }
 
 static seqmix_tensor
@@ -105,21 +116,5 @@ apply_backward (const struct smx_segment *segment,
                        &d_out->all);
 }
 
-static seqmix_status
-compose (const struct smx_segment *segment, const struct smx_summary *summary,
-         const struct smx_summary *later)
-{
-  seqmix_context *context = segment->context;
-  struct smx_segment square = *segment;
-  struct smx_host_states product;
-  square.sizes.V = square.sizes.K;
-  SMX_TRY (smx_take_host_states (&square, &smx_delta_rule_round,
-                                 &context->probed, &product, 1));
-  SMX_TRY (add_products (&square, &product.all, &later->transition, false,
-                         &summary->transition));
-  return smx_copy (context, &summary->transition, &product.all);
-}
-
-const struct smx_round smx_delta_rule_round = {
-  0, 1, transition_size, summarize, apply, apply_backward, compose, NULL
-};
+const struct smx_round smx_delta_rule_round
+    = { 0, 1, transition_size, extend, apply, apply_backward, NULL };

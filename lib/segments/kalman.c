@@ -38,35 +38,57 @@ coefficients (const struct smx_summary *summary, enum coefficient which)
   return smx_run_of (&summary->transition, which * count, count);
 }
 
-/* Runs PROBE with all of VARIANCES at VALUE, and copies its result.  */
-static seqmix_status
-run_with (const struct smx_probe *probe, const seqmix_tensor *variances,
-          double value, seqmix_tensor result)
+/* The map that changes nothing.  */
+static void
+start_transition (const struct smx_summary *summary)
 {
-  for (int64_t i = 0; i < variances->shape[0]; i++)
-    smx_put (variances, i, value);
+  const double values[] = { [AT_LOW] = low, [AT_HIGH] = high, [SLOPE] = 1 };
+  int64_t count = summary->from_zero.all.shape[0];
+  for (int64_t i = 0; i < COEFFICIENTS * count; i++)
+    smx_put (&summary->transition, i, values[i / count]);
+}
+
+/* Takes the VARIANCES through PROBE, from LEAST at the least.  That keeps one
+   that has underflowed from standing for a new one.  */
+static seqmix_status
+advance (const struct smx_probe *probe, seqmix_tensor variances, double least)
+{
+  for (int64_t i = 0; i < variances.shape[0]; i++)
+    {
+      double variance = smx_get (&variances, i);
+      smx_put (&probe->in.all, i, variance < least ? least : variance);
+    }
   SMX_TRY (smx_run_probe (probe));
-  return smx_copy (probe->segment.context, &result, &probe->out.all);
+  return smx_copy (probe->segment.context, &variances, &probe->out.all);
+}
+
+/* Multiplies SUMMARY's slopes by those of PROBE at its first variances.  */
+static seqmix_status
+extend_slopes (struct smx_probe probe, const struct smx_round *round,
+               const struct smx_summary *summary)
+{
+  struct smx_segment *own = &probe.segment;
+  struct smx_host_states slopes = smx_states_at (
+      own, round, &summary->transition, SLOPE * probe.in.all.shape[0]);
+  own->backward = true;
+  smx_bind_states (own, round, &own->grads, SMX_STATE_OUT, &slopes);
+  smx_bind_states (own, round, &own->grads, SMX_STATE_IN, &probe.out);
+  SMX_TRY (smx_run_probe (&probe));
+  return smx_copy (own->context, &slopes.all, &probe.out.all);
 }
 
 static seqmix_status
-summarize (const struct smx_segment *segment, const struct smx_round *round,
-           const struct smx_summary *summary)
+extend (const struct smx_segment *segment, const struct smx_round *round,
+        const struct smx_summary *summary)
 {
   struct smx_probe probe = { .segment = *segment };
-  struct smx_segment *own = &probe.segment;
+  if (!smx_has_tokens (summary))
+    start_transition (summary);
   SMX_TRY (smx_prepare_probe (&probe, round, NULL));
-  const seqmix_tensor *first = &probe.in.all;
-  SMX_TRY (run_with (&probe, first, 0, summary->from_zero.all));
-  SMX_TRY (run_with (&probe, first, high, coefficients (summary, AT_HIGH)));
-  SMX_TRY (run_with (&probe, first, low, coefficients (summary, AT_LOW)));
-
-  struct smx_host_states ones = smx_states_at (
-      own, round, &summary->transition, SLOPE * first->shape[0]);
-  own->backward = true;
-  smx_bind_states (own, round, &own->grads, SMX_STATE_OUT, &ones);
-  smx_bind_states (own, round, &own->grads, SMX_STATE_IN, &probe.out);
-  return run_with (&probe, &ones.all, 1, ones.all);
+  SMX_TRY (advance (&probe, summary->from_zero.all, 0));
+  SMX_TRY (advance (&probe, coefficients (summary, AT_HIGH), low));
+  SMX_TRY (advance (&probe, coefficients (summary, AT_LOW), low));
+  return extend_slopes (probe, round, summary);
 }
 
 static void
@@ -129,27 +151,7 @@ apply_backward (const struct smx_segment *segment,
   return SEQMIX_OK;
 }
 
-static seqmix_status
-compose (const struct smx_segment *segment, const struct smx_summary *summary,
-         const struct smx_summary *later)
-{
-  (void)segment;
-  seqmix_tensor at_low = coefficients (summary, AT_LOW);
-  seqmix_tensor at_high = coefficients (summary, AT_HIGH);
-  seqmix_tensor slopes = coefficients (summary, SLOPE);
-  for (int64_t i = 0; i < slopes.shape[0]; i++)
-    {
-      struct image of_low = image_of (later, i, smx_get (&at_low, i));
-      smx_put (&at_low, i, of_low.value);
-      smx_put (&slopes, i, smx_get (&slopes, i) * of_low.slope);
-      smx_put (&at_high, i, image_of (later, i, smx_get (&at_high, i)).value);
-    }
-  return SEQMIX_OK;
-}
-
 const struct smx_round smx_gain_round
-    = { 0,       1,         transition_size, summarize, apply, apply_backward,
-        compose, drop_marks };
+    = { 0, 1, transition_size, extend, apply, apply_backward, drop_marks };
 const struct smx_round smx_kdn_gain_round
-    = { 1,       1,         transition_size, summarize, apply, apply_backward,
-        compose, drop_marks };
+    = { 1, 1, transition_size, extend, apply, apply_backward, drop_marks };

@@ -105,25 +105,34 @@ copy_mimo_x (const struct smx_segment *segment,
   return SEQMIX_OK;
 }
 
+/* Ones, and mimo_x: the factors that do not come from the tokens.  */
 static seqmix_status
-summarize (const struct smx_segment *segment, const struct smx_round *round,
-           const struct smx_summary *summary)
+start_transition (const struct smx_segment *segment,
+                  const seqmix_tensor *transition)
+{
+  for (int64_t i = 0; i < transition->shape[0]; i++)
+    smx_put (transition, i, 1);
+  return is_mimo (segment) ? copy_mimo_x (segment, transition) : SEQMIX_OK;
+}
+
+static seqmix_status
+extend (const struct smx_segment *segment, const struct smx_round *round,
+        const struct smx_summary *summary)
 {
   const int64_t size = SMX_PROBED_SIZE, each = head_transition_size (segment);
   const seqmix_tensor *transition = &summary->transition;
+  bool is_first = !smx_has_tokens (summary);
   struct smx_probe probe;
   SMX_TRY (run_small_head (segment, round, &probe));
-  if (is_mimo (segment))
-    SMX_TRY (copy_mimo_x (segment, transition));
-  for (int64_t head = 0; head < segment->sizes.S * segment->sizes.H; head++)
+  if (is_first)
+    SMX_TRY (start_transition (segment, transition));
+  for (int64_t i = 0; i < transition->shape[0]; i++)
     {
-      const seqmix_tensor *state = &probe.out.of[STATE];
-      double weight = smx_get (state, (head * size + 1) * size);
-      smx_put (transition, head * each, smx_get (state, head * size * size));
-      for (int64_t i = head * each + 1; i < (head + 1) * each; i++)
-        smx_put (transition, i,
-                 is_mimo (segment) ? weight * smx_get (transition, i)
-                                   : weight);
+      /* Later tokens only decay the weights.  */
+      int64_t row = is_first && i % each > 0;
+      double factor
+          = smx_get (&probe.out.of[STATE], (i / each * size + row) * size);
+      smx_put (transition, i, factor * smx_get (transition, i));
     }
   return smx_run_from_zero (segment, round, summary);
 }
@@ -281,20 +290,5 @@ apply_backward (const struct smx_segment *segment,
   return SEQMIX_OK;
 }
 
-/* The decay and the weights all take the later decay.  */
-static seqmix_status
-compose (const struct smx_segment *segment, const struct smx_summary *summary,
-         const struct smx_summary *later)
-{
-  const seqmix_tensor *transition = &summary->transition;
-  int64_t each = head_transition_size (segment);
-  for (int64_t i = 0; i < transition->shape[0]; i++)
-    smx_put (transition, i,
-             smx_get (transition, i)
-                 * smx_get (&later->transition, i - i % each));
-  return SEQMIX_OK;
-}
-
 const struct smx_round smx_mamba3_round
-    = { 0,     STATES,         transition_size, summarize,
-        apply, apply_backward, compose,         NULL };
+    = { 0, STATES, transition_size, extend, apply, apply_backward, NULL };

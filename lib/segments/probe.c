@@ -85,6 +85,8 @@ smx_run_from_zero (const struct smx_segment *segment,
   struct smx_probe probe = { .segment = *segment };
   drop_far_tokens (&probe.segment);
   SMX_TRY (smx_prepare_probe (&probe, round, NULL));
+  smx_bind_states (segment, round, &probe.segment.args, SMX_STATE_IN,
+                   &summary->from_zero);
   smx_bind_states (segment, round, &probe.segment.args, SMX_STATE_OUT,
                    &summary->from_zero);
   return smx_run_probe (&probe);

@@ -43,10 +43,11 @@ struct smx_round
 {
   int first, count; /* among the operator's states */
   int64_t (*transition_size) (const struct smx_segment *segment);
-  /* None of these four gets an empty segment.  */
-  seqmix_status (*summarize) (const struct smx_segment *segment,
-                              const struct smx_round *round,
-                              const struct smx_summary *summary);
+  /* None of these three gets an empty segment.  This one appends its tokens to
+     SUMMARY, which is all zeros if it has none yet.  */
+  seqmix_status (*extend) (const struct smx_segment *segment,
+                           const struct smx_round *round,
+                           const struct smx_summary *summary);
   /* OUT holds the states from zero, and becomes the states from IN.  */
   seqmix_status (*apply) (const struct smx_segment *segment,
                           const struct smx_summary *summary,
@@ -58,11 +59,6 @@ struct smx_round
                                    const struct smx_host_states *in,
                                    const struct smx_host_states *d_out,
                                    const struct smx_host_states *d_in);
-  /* Optional where there is no transition.  Makes that of SUMMARY the one of
-     its tokens followed by those of LATER.  */
-  seqmix_status (*compose) (const struct smx_segment *segment,
-                            const struct smx_summary *summary,
-                            const struct smx_summary *later);
   /* Optional.  Zeroes the gradients of first states that only mark a sequence
      as new, as the operator has given those to its parameters.  */
   void (*drop_marks) (const struct smx_segment *segment,
@@ -91,6 +87,12 @@ static inline void
 smx_add_to (const seqmix_tensor *tensor, int64_t i, double value)
 {
   smx_put (tensor, i, smx_get (tensor, i) + value);
+}
+
+static inline bool
+smx_has_tokens (const struct smx_summary *summary)
+{
+  return smx_get (&summary->tokens, 0) != 0;
 }
 
 /* segment.c */
@@ -163,7 +165,7 @@ seqmix_status smx_prepare_probe (struct smx_probe *probe,
                                  const struct smx_round *round,
                                  seqmix_tensor *zeros);
 seqmix_status smx_run_probe (const struct smx_probe *probe);
-/* Fills in SUMMARY's states from zero.  */
+/* Takes SUMMARY's states from zero through SEGMENT.  */
 seqmix_status smx_run_from_zero (const struct smx_segment *segment,
                                  const struct smx_round *round,
                                  const struct smx_summary *summary);
@@ -187,7 +189,7 @@ int64_t smx_summary_size (const struct smx_segment *segment);
 seqmix_status smx_summarize (const struct smx_segment *segment,
                              const struct smx_round *round,
                              const seqmix_tensor *array);
-/* Appends the tokens of SEGMENT, which has some.  */
+/* Appends the tokens of SEGMENT.  */
 seqmix_status smx_extend_summary (const struct smx_segment *segment,
                                   const struct smx_round *round,
                                   const seqmix_tensor *array);

@@ -61,7 +61,7 @@ summary_in (const struct smx_segment *segment, const struct smx_round *round,
 static bool
 changes_nothing (const struct smx_summary *summary)
 {
-  return smx_get (&summary->tokens, 0) == 0
+  return !smx_has_tokens (summary)
          || smx_elements (&summary->from_zero.all) == 0;
 }
 
@@ -71,36 +71,22 @@ smx_summarize (const struct smx_segment *segment,
 {
   static const seqmix_tensor zero;
   struct smx_summary summary = summary_in (segment, round, array);
-  smx_put (&summary.tokens, 0,
-           (double)smx_min (segment->sizes.T, SMX_MOST_COUNTED));
-  if (!changes_nothing (&summary))
-    return round->summarize (segment, round, &summary);
+  smx_put (&summary.tokens, 0, 0);
   SMX_TRY (smx_copy (segment->context, &summary.from_zero.all, &zero));
-  return smx_copy (segment->context, &summary.transition, &zero);
+  SMX_TRY (smx_copy (segment->context, &summary.transition, &zero));
+  return smx_extend_summary (segment, round, array);
 }
 
 seqmix_status
 smx_extend_summary (const struct smx_segment *segment,
                     const struct smx_round *round, const seqmix_tensor *array)
 {
-  seqmix_context *context = segment->context;
   struct smx_summary summary = summary_in (segment, round, array);
-  if (changes_nothing (&summary))
-    return smx_summarize (segment, round, array);
-  SMX_TRY (
-      smx_host_reserve (context, &context->part_summary, smx_bytes (array)));
-  seqmix_tensor own = smx_dense (context->part_summary.data, SEQMIX_HOST,
-                                 array->dtype, 1, array->shape);
-  struct smx_summary later = summary_in (segment, round, &own);
-  SMX_TRY (smx_summarize (segment, round, &own));
-  SMX_TRY (
-      round->apply (segment, &later, &summary.from_zero, &later.from_zero));
-  SMX_TRY (smx_copy (context, &summary.from_zero.all, &later.from_zero.all));
-  smx_put (&summary.tokens, 0,
-           fmin (smx_get (&summary.tokens, 0) + smx_get (&later.tokens, 0),
-                 SMX_MOST_COUNTED));
-  return round->compose ? round->compose (segment, &summary, &later)
-                        : SEQMIX_OK;
+  double tokens = smx_get (&summary.tokens, 0) + (double)segment->sizes.T;
+  if (segment->sizes.T > 0 && smx_elements (&summary.from_zero.all) > 0)
+    SMX_TRY (round->extend (segment, round, &summary));
+  smx_put (&summary.tokens, 0, fmin (tokens, SMX_MOST_COUNTED));
+  return SEQMIX_OK;
 }
 
 seqmix_status

@@ -151,7 +151,6 @@ seqmix_context_destroy (seqmix_context *context)
   free (context->exchanged.data);
   free (context->probed.data);
   free (context->summary.data);
-  free (context->part_summary.data);
   free (context);
 }
 

@@ -54,7 +54,6 @@ struct seqmix_context
   struct smx_host_buffer stage_starts; /* in the tape of a backward pass */
   struct smx_host_buffer exchanged, probed; /* a segment's states */
   struct smx_host_buffer summary;           /* its summary, without a tape */
-  struct smx_host_buffer part_summary;      /* that of one of its parts */
 
   bool timing;
   double timer_started;
