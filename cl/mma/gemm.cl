@@ -111,12 +111,19 @@ copy_ragged (LOCAL struct panel *panel, struct source from)
     }
 }
 
-/* Starts to copy the next DEPTH values of k, if there are any.  */
+/* Whether its next DEPTH values of k need no tests.  */
+FUNCTION bool
+is_whole (struct source from)
+{
+  return from.aligned && from.width == TILE && from.depth >= DEPTH;
+}
+
+/* Starts to copy those, if there are any.  They may be known to be WHOLE.  */
 FUNCTION void
-copy_panel (LOCAL struct panel *panel, struct source *from)
+copy_panel (LOCAL struct panel *panel, struct source *from, bool whole)
 {
   bool transposed = from->transposed;
-  if (from->aligned && from->width == TILE && from->depth >= DEPTH)
+  if (whole || is_whole (*from))
     {
       int column = octet_column (transposed);
       GLOBAL const element *entry
@@ -135,13 +142,122 @@ copy_panel (LOCAL struct panel *panel, struct source *from)
   from->depth -= DEPTH;
 }
 
-FUNCTION struct mma_operand
-operand_at (LOCAL struct panel *panel, bool right, bool transposed, int block,
-            int k)
+/* For a and b.  */
+FUNCTION void
+copy_stage (LOCAL struct panel *panels, struct source *sources, bool whole)
 {
-  return mma_get_staged (panel->at, WIDTH (transposed), transposed ? k : block,
-                         transposed ? block : k, right, transposed);
+  copy_panel (panels, sources, whole);
+  copy_panel (panels + 1, sources + 1, whole);
+  commit_copies ();
 }
+
+/* The subgroup's block I of a, or of b, for block K of a stage's PANELS.  */
+FUNCTION struct mma_operand
+operand_at (LOCAL struct panel *panels, bool right, int i, int k)
+{
+  bool transposed
+      = VARIANT & (right ? SMX_GEMM_B_TRANSPOSED : SMX_GEMM_A_TRANSPOSED);
+  int block = (right ? SUBGROUP_ID % 2 : SUBGROUP_ID / 2) * SPAN + i;
+  return mma_get_staged (panels[right].at, WIDTH (transposed),
+                         transposed ? k : block, transposed ? block : k, right,
+                         transposed);
+}
+
+#if SMX_MMA == SMX_MMA_SYNC
+
+/* All of those for one K.  */
+struct operands
+{
+  struct mma_operand at[2][SPAN];
+};
+
+FUNCTION void
+get_operands (struct operands *to, LOCAL struct panel *panels, int k)
+{
+  EACH (right, 2)
+    EACH (i, SPAN)
+      to->at[right][i] = operand_at (panels, right, i, k);
+}
+
+FUNCTION void
+multiply_operands (struct fragment *sums, const struct operands *operands)
+{
+  EACH (f, SPAN * SPAN)
+    mma (&sums[f], &operands->at[0][f / SPAN], &operands->at[1][f % SPAN]);
+}
+
+/* Multiplies the STAGE, whose first OPERANDS these are, and fills it anew.
+   Returns the next stage, and leaves its first operands.  The barrier lies
+   between two products, so that the matrix units have work during it.  */
+FUNCTION int
+take_stage (struct fragment *sums, struct operands *operands,
+            LOCAL struct panel (*panels)[2], int stage, struct source *sources,
+            bool whole)
+{
+  int next = stage + 1 < STAGES ? stage + 1 : 0;
+  multiply_operands (sums, operands);
+  get_operands (operands, panels[stage], 1);
+  AWAIT_COPIES (STAGES - 2);
+  BARRIER ();
+  copy_stage (panels[stage], sources, whole);
+  multiply_operands (sums, operands);
+  get_operands (operands, panels[next], 0);
+  return next;
+}
+
+FUNCTION void
+multiply (struct fragment *sums, LOCAL struct panel (*panels)[2],
+          struct source *sources)
+{
+  EACH (stage, STAGES)
+    copy_stage (panels[stage], sources, false);
+  AWAIT_COPIES (STAGES - 1);
+  BARRIER ();
+  struct operands operands;
+  get_operands (&operands, panels[0], 0);
+  int stage = 0;
+  /* An emulation's compiler is spared the first loop.  */
+  NO_UNROLL
+  while (!SMX_MMA_EMULATED && is_whole (sources[0]) && is_whole (sources[1]))
+    stage = take_stage (sums, &operands, panels, stage, sources, true);
+  NO_UNROLL
+  do
+    stage = take_stage (sums, &operands, panels, stage, sources, false);
+  while (sources->depth > -DEPTH * STAGES);
+}
+
+#else
+
+/* The others have no registers to hold all the operands.  */
+FUNCTION void
+multiply (struct fragment *sums, LOCAL struct panel (*panels)[2],
+          struct source *sources)
+{
+  int stage = 0;
+  copy_stage (panels[stage], sources, false);
+  do
+    {
+      BARRIER ();
+      copy_stage (panels[!stage], sources, false);
+      EACH (k, DEPTH / 16)
+        {
+          struct mma_operand rights[SPAN];
+          EACH (j, SPAN)
+            rights[j] = operand_at (panels[stage], true, j, k);
+          EACH (i, SPAN)
+            {
+              struct mma_operand left
+                  = operand_at (panels[stage], false, i, k);
+              EACH (j, SPAN)
+                mma (&sums[SPAN * i + j], &left, &rights[j]);
+            }
+        }
+      stage = !stage;
+    }
+  while (sources->depth > -DEPTH);
+}
+
+#endif
 
 /* Two neighbours in a row of c, of which COUNT exist.  */
 FUNCTION void
@@ -217,49 +333,19 @@ KERNEL_OF_SIZE (mma_gemm, ITEMS)
   int64_t rows = min ((p.M + TILE - 1) / TILE - BAND * band, (int64_t)BAND);
   int64_t m = (BAND * band + peel (&n, rows)) * TILE;
   n *= TILE;
-  struct source left = source_of (
-      a, p.a, m, p.M, p.K, VARIANT & SMX_GEMM_A_TRANSPOSED, p.a_aligned);
-  struct source right = source_of (
-      b, p.b, n, p.N, p.K, VARIANT & SMX_GEMM_B_TRANSPOSED, p.b_aligned);
+  struct source sources[]
+      = { source_of (a, p.a, m, p.M, p.K, VARIANT & SMX_GEMM_A_TRANSPOSED,
+                     p.a_aligned),
+          source_of (b, p.b, n, p.N, p.K, VARIANT & SMX_GEMM_B_TRANSPOSED,
+                     p.b_aligned) };
   int row = SUBGROUP_ID / 2 * SPAN, column = SUBGROUP_ID % 2 * SPAN;
   struct fragment sums[SPAN * SPAN];
   EACH (i, SPAN * SPAN)
     sums[i] = fragment_of (0);
-  EACH (stage, STAGES - 1)
-    {
-      copy_panel (&panels[stage][0], &left);
-      copy_panel (&panels[stage][1], &right);
-      commit_copies ();
-    }
+  multiply (sums, panels, sources);
 
-  int stage = 0;
-  do
-    {
-      AWAIT_COPIES (STAGES - 2);
-      BARRIER ();
-      int spare = stage ? stage - 1 : STAGES - 1;
-      copy_panel (&panels[spare][0], &left);
-      copy_panel (&panels[spare][1], &right);
-      commit_copies ();
-      EACH (k, DEPTH / 16)
-        {
-          struct mma_operand rights[SPAN];
-          EACH (j, SPAN)
-            rights[j] = operand_at (&panels[stage][1], true, right.transposed,
-                                    column + j, k);
-          EACH (i, SPAN)
-            {
-              struct mma_operand one = operand_at (
-                  &panels[stage][0], false, left.transposed, row + i, k);
-              EACH (j, SPAN)
-                mma (&sums[SPAN * i + j], &one, &rights[j]);
-            }
-        }
-      stage = stage + 1 < STAGES ? stage + 1 : 0;
-    }
-  while (left.depth > -DEPTH * (STAGES - 1));
-
-  bool whole = p.c_aligned && left.width == TILE && right.width == TILE;
+  bool whole
+      = p.c_aligned && sources[0].width == TILE && sources[1].width == TILE;
   UNROLL_STORES
   for (int f = 0; f < SPAN * SPAN; f++)
     {
