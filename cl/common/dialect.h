@@ -140,7 +140,7 @@ typedef ulong uint64_t;
 #endif
 
 /* Keeps AMD's compiler from finding ahead of a loop all that follows from X,
-   or putting X off and holding all that it follows from.  X has 32 bits.  */
+   or putting X off and holding all that it follows from.  */
 #ifdef __AMDGCN__
 #define FORGET_ON_AMD(x) asm volatile("" : "+v"(x))
 #else

@@ -83,7 +83,7 @@ multiply_by_states (struct fragment (*grads)[SUB_CHUNKS],
         grads[v][b] = fragment_of (0);
     }
   EACH (i, 2)
-    edges[i] = gather_fragment (states[i], row, 0);
+    edges[i] = gather_view (paired_view (states[i], row, 0));
   int column = 0;
   do
     {
@@ -99,7 +99,7 @@ multiply_by_states (struct fragment (*grads)[SUB_CHUNKS],
       EACH (i, 2)
         {
           left[i] = operand_of (edges[i], LEFT, scratch);
-          edges[i] = gather_fragment (states[i], row, column);
+          edges[i] = gather_view (paired_view (states[i], row, column));
         }
       BARRIER ();
       EACH (v, VECTORS)
@@ -127,11 +127,11 @@ add_other_sub_chunks (struct fragment (*grads)[SUB_CHUNKS],
   EACH (v, VECTORS)
     {
       int b = v == K_CHECK ? SUB_CHUNKS - 1 : 0;
-      scatter_fragment (outs[v], row, b, grads[v][b]);
+      store_paired (outs[v], row, b, grads[v][b]);
     }
   EACH (u, SUB_CHUNKS - 1)
     {
-      struct fragment k_check = gather_fragment (vectors[K_CHECK], row, u);
+      struct fragment k_check = load_paired (vectors[K_CHECK], row, u);
       struct by_run terms = row_products (zeros, k_check, grads[K_CHECK][u]);
       EACH (b, SUB_CHUNKS)
         if (b > u)
@@ -142,7 +142,7 @@ add_other_sub_chunks (struct fragment (*grads)[SUB_CHUNKS],
     EACH (v, 2)
       {
         int t = SUB_CHUNKS - 1 - step;
-        struct fragment reader = gather_fragment (vectors[v], row, t);
+        struct fragment reader = load_paired (vectors[v], row, t);
         struct operand left = operand_of (reader, LEFT, scratch);
         EACH (u, SUB_CHUNKS - 1)
           if (u < t)
@@ -160,16 +160,16 @@ add_other_sub_chunks (struct fragment (*grads)[SUB_CHUNKS],
               multiply_add (&grads[K_CHECK][u], left,
                             get_block (scores, RIGHT, true));
             }
-        scatter_fragment (outs[v], row, t, grads[v][t]);
+        store_paired (outs[v], row, t, grads[v][t]);
         if (v == 1)
-          scatter_fragment (outs[K_CHECK], row, t - 1, grads[K_CHECK][t - 1]);
+          store_paired (outs[K_CHECK], row, t - 1, grads[K_CHECK][t - 1]);
       }
 }
 
 /* The gradients of each sub-chunk's Qhat, -Khat and Kcheck, in DQ, DK and
    DKAPPA, and the sum of the terms PASSING over it.  A work-group owns 64 of
    the K channels of one head's chunk, and a subgroup 16, which are the rows of
-   its fragments.  */
+   its fragments, as paired_row has them.  */
 KERNEL_OF_SIZE (delta_chunk_grads, ITEMS)
 (GLOBAL const int64_t *table, GLOBAL const element *dy, GLOBAL const real *dr,
  GLOBAL const real *u, GLOBAL const real *minus_dm,
@@ -221,7 +221,7 @@ KERNEL_OF_SIZE (delta_chunk_grads, ITEMS)
   EACH (b, SUB_CHUNKS)
     EACH (run, RUNS)
       {
-        int channel = 16 * row + fragment_row (4 * run);
+        int channel = 16 * row + paired_row (4 * run);
         int64_t at = chunk_decays_at (p.in.decays, p.shape,
                                       SUB_CHUNKS * index + b, head);
         decays[b].at[run] = SPAN * b < chunk.length && channel < K
@@ -253,7 +253,7 @@ KERNEL_OF_SIZE (delta_chunk_grads, ITEMS)
   BARRIER ();
   EACH (b, SUB_CHUNKS)
     EACH (run, RUNS)
-      space.passing[b][16 * SUBGROUP_ID + fragment_row (4 * run)]
+      space.passing[b][16 * SUBGROUP_ID + paired_row (4 * run)]
                    [fragment_column (4 * run) / 4]
           = passing[b].at[run];
   BARRIER ();

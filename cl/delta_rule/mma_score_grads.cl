@@ -12,8 +12,8 @@ FUNCTION void
 multiply_by_u (struct matrix to, struct matrix left, struct matrix u,
                LOCAL struct score_stage *stage)
 {
-  struct lane_view rows = aligned_view_of (left, SUBGROUP_ID, 0);
-  struct lane_view columns = aligned_view_of (u, SUBGROUP_ID, 0);
+  struct lane_view rows = share_view_of (left);
+  struct lane_view columns = share_view_of (u);
   struct fragment sums[OWN_SCORES];
   find_scores (sums, stage, fetch_score_share (rows, columns, 0), rows,
                columns, u.columns);

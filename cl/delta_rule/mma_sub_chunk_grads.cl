@@ -9,6 +9,28 @@
 
 #include "cl/delta_rule/diagonal_block.h"
 
+/* What a work-item prefetches for the work-group of that NUMBER, or the last:
+   16 channels of one token.  */
+FUNCTION struct place
+find_lines (struct smx_delta_shape shape, GLOBAL const int64_t *table,
+            int64_t number)
+{
+  struct place place
+      = find_sub_chunk (shape, table, min (number, GROUP_COUNT - 1));
+  place.first += LOCAL_ID / (CHANNELS / SPAN);
+  place.channel = LOCAL_ID % (CHANNELS / SPAN) * SPAN;
+  return place;
+}
+
+FUNCTION void
+prefetch_place (GLOBAL const void *data, struct smx_view view,
+                struct place place)
+{
+  int64_t bytes = view.dtype == SMX_F32 ? sizeof (real) : sizeof (element);
+  prefetch_line ((GLOBAL const char *)data + index_at (view, place) * bytes,
+                 view.dtype && tokens_at (place) > 0);
+}
+
 KERNEL_OF_SIZE (delta_sub_chunk_grads, CHANNELS)
 (GLOBAL const int64_t *table, GLOBAL const element *q, GLOBAL const element *k,
  GLOBAL const real *q_factor, GLOBAL const real *k_factor,
@@ -21,7 +43,7 @@ KERNEL_OF_SIZE (delta_sub_chunk_grads, CHANNELS)
 {
   LOCAL_ARRAY struct token_factors factors;
   LOCAL_ARRAY real4 scores[2][SPAN][SPAN / 4];
-  struct place place = find_sub_chunk (p.shape, table);
+  struct place place = find_sub_chunk (p.shape, table, GROUP_ID);
   if (place.first >= place.chunk.length)
     return;
   struct raw_column given[]
@@ -46,6 +68,16 @@ KERNEL_OF_SIZE (delta_sub_chunk_grads, CHANNELS)
   struct decay_inputs decay = { log_decay, a_log, dt_bias, p.log_decays };
   struct channel c = load_channel (in, decay, place, &factors);
   scores[of_m][row][LOCAL_ID % 4] = four;
+  /* There are too few work-groups at once to hide the wait for memory.  */
+  struct place later = find_lines (p.shape, table, GROUP_ID + p.lead);
+  prefetch_place (dq, p.dq, later);
+  prefetch_place (dk, p.dk, later);
+  prefetch_place (dkappa, p.dkappa, later);
+  prefetch_place (kappa, p.vectors.kappa, later);
+  prefetch_place (log_decay, p.log_decays.log_decay, later);
+  later.head = quotient (later.head, p.shape.group_heads);
+  prefetch_place (q, p.vectors.q, later);
+  prefetch_place (k, p.vectors.k, later);
 
   struct column decays = exponentials (c.log_decays);
   real rising = 1, falling = 1, leaving;
@@ -65,8 +97,7 @@ KERNEL_OF_SIZE (delta_sub_chunk_grads, CHANNELS)
                      local_column ((LOCAL const real *)scores[0][t]),
                      local_column ((LOCAL const real *)scores[1][t]), &c.kappa,
                      &decays);
-      /* Or AMD's compiler would put off the sums, and hold all of their terms.
-       */
+      /* Or AMD's compiler would hold all the terms of these sums.  */
       EACH (u, SPAN)
         {
           FORGET_ON_AMD (d.kappa.at[u]);

@@ -139,7 +139,7 @@ KERNEL_OF_SIZE (delta_mma_wy, CHANNELS)
   LOCAL_ARRAY union wy_space space;
   LOCAL_ARRAY real scores[2][SPAN][SPAN];
   LOCAL_ARRAY struct token_factors factors;
-  struct place place = find_sub_chunk (p.shape, table);
+  struct place place = find_sub_chunk (p.shape, table, GROUP_ID);
   if (place.first >= place.chunk.length)
     return;
   struct inputs in = { q_in,      k_in,

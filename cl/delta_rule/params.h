@@ -157,6 +157,7 @@ struct smx_delta_sub_chunk_grad_params
   struct smx_delta_decays log_decays;
   struct smx_view dq, dk, dkappa, dgamma;
   int64_t minus_dm, dq_matrix, passing; /* as above */
+  int64_t lead; /* a work-group prefetches for that many later */
 };
 
 /* The tokens of one column that a work-item of delta_gates owns, and how many

@@ -9,11 +9,12 @@
 
 #define CHANNELS SMX_MMA_STATE_COLUMNS
 
-/* Work-groups are in the order of a tensor [4 chunks,H].  */
+/* Work-groups, as INDEX, are in the order of a tensor [4 chunks,H].  */
 FUNCTION struct place
-find_sub_chunk (struct smx_delta_shape shape, GLOBAL const int64_t *table)
+find_sub_chunk (struct smx_delta_shape shape, GLOBAL const int64_t *table,
+                int64_t index)
 {
-  int64_t index = GROUP_ID, head = peel (&index, shape.H);
+  int64_t head = peel (&index, shape.H);
   struct place place
       = { find_chunk (shape.chunks, table, index / SUB_CHUNKS), head,
           (int)(index % SUB_CHUNKS) * SPAN, LOCAL_ID, (int)shape.K };

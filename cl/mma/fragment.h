@@ -16,6 +16,9 @@
 struct block
 {
   union plane part[PARTS];
+#if PARTS == 1
+  uint4 padding[2]; /* spreads a strip (strips.h) over the banks */
+#endif
 };
 
 struct operand
@@ -92,6 +95,18 @@ get_block (LOCAL const struct block *block, enum side side, bool transposed)
   EACH (i, PARTS)
     operand.part[i] = mma_get (&block->part[i], side == RIGHT, transposed);
   return operand;
+}
+
+/* What was put in a block of one part.  */
+FUNCTION struct fragment
+take_block (LOCAL const struct block *block, bool transposed)
+{
+  struct packed words = mma_take (block->part, transposed);
+  struct fragment f;
+  EACH (i, ENTRIES)
+    f.at[i] = AS_FLOAT (i % 2 ? words.at[i / 2] & 0xffff0000
+                              : words.at[i / 2] << 16);
+  return f;
 }
 
 /* The whole work-group must call this.  */

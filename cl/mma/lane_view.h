@@ -18,7 +18,24 @@ struct lane_view
   int row_stride, column_stride, bytes;
   int rows, columns;   /* from the first on */
   bool aligned, fresh; /* constants: see aligned_view_of and fresh_view */
+  /* A constant.  Unless it is 0, the lane's runs lie below each other, so many
+     rows apart, and not as in a fragment.  */
+  int run_rows;
 };
+
+/* From the lane's first entry to entry I.  */
+
+FUNCTION int
+row_distance (struct lane_view view, int i)
+{
+  return view.run_rows ? i / 4 * view.run_rows : ROW_DISTANCE (i);
+}
+
+FUNCTION int
+column_distance (struct lane_view view, int i)
+{
+  return view.run_rows ? i % 4 : COLUMN_DISTANCE (i);
+}
 
 /* Were a loop to assign a whole view, NVIDIA's compiler would no longer see
    which of its members are constants.  */
@@ -47,8 +64,10 @@ view_at (struct lane_view view, int row, int column)
   return shifted_view (view, 16 * row, 16 * column);
 }
 
+/* For a lane whose first entry is at ROW and COLUMN, which count in entries.
+ */
 FUNCTION struct lane_view
-any_view_of (struct matrix m, int row, int column, bool aligned)
+view_from (struct matrix m, int row, int column, bool aligned)
 {
   struct lane_view view = { entry_at (m, 0, 0),
                             (int)m.row_stride,
@@ -56,8 +75,7 @@ any_view_of (struct matrix m, int row, int column, bool aligned)
                             (int)entry_bytes (m),
                             m.rows,
                             m.columns };
-  view = shifted_view (view, 16 * row + fragment_row (0),
-                       16 * column + fragment_column (0));
+  view = shifted_view (view, row, column);
   view.aligned = aligned;
   return view;
 }
@@ -65,14 +83,16 @@ any_view_of (struct matrix m, int row, int column, bool aligned)
 FUNCTION struct lane_view
 lane_view_of (struct matrix m, int row, int column)
 {
-  return any_view_of (m, row, column, false);
+  return view_from (m, 16 * row + fragment_row (0),
+                    16 * column + fragment_column (0), false);
 }
 
 /* For an M whose rows are contiguous, in whole, aligned fours.  */
 FUNCTION struct lane_view
 aligned_view_of (struct matrix m, int row, int column)
 {
-  return any_view_of (m, row, column, true);
+  return view_from (m, 16 * row + fragment_row (0),
+                    16 * column + fragment_column (0), true);
 }
 
 FUNCTION GLOBAL char *
@@ -80,15 +100,18 @@ lane_entry (struct lane_view view, int i)
 {
   if (view.fresh)
     return view.first
-           + (int64_t)view.row_stride * (ROW_DISTANCE (i) * view.bytes)
-           + (int64_t)view.column_stride * (COLUMN_DISTANCE (i) * view.bytes);
-  return shifted_view (view, ROW_DISTANCE (i), COLUMN_DISTANCE (i)).first;
+           + (int64_t)view.row_stride * (row_distance (view, i) * view.bytes)
+           + (int64_t)view.column_stride
+                 * (column_distance (view, i) * view.bytes);
+  return shifted_view (view, row_distance (view, i), column_distance (view, i))
+      .first;
 }
 
 FUNCTION bool
 has_entry (struct lane_view view, int i)
 {
-  return (ROW_DISTANCE (i) < view.rows) & (COLUMN_DISTANCE (i) < view.columns);
+  return (row_distance (view, i) < view.rows)
+         & (column_distance (view, i) < view.columns);
 }
 
 FUNCTION bool
@@ -168,6 +191,15 @@ widened (struct raw_fragment raw)
     f.at[i] = !IS_16_BIT || raw.wide ? AS_FLOAT (raw.words[i])
                                      : half_of (raw.words[i / 2], i % 2);
   return f;
+}
+
+/* The same, but not sooner than this is reached.  */
+FUNCTION struct fragment
+widened_now (struct raw_fragment *raw)
+{
+  EACH (i, IS_16_BIT ? ENTRIES / 2 : 0)
+    FORGET (raw->words[i]);
+  return widened (*raw);
 }
 
 /* With one part, a fragment in bf16 is an operand as it is.  */
@@ -282,6 +314,62 @@ FUNCTION void
 scatter_fragment (struct matrix m, int row, int column, struct fragment f)
 {
   scatter_view (fresh_view (m, row, column, false), f);
+}
+
+/* A kernel that never transposes its fragments may number their rows as it
+   likes.  Where a lane has two, these make them neighbours, which move
+   together if the matrix's columns are contiguous.  */
+
+#define HAS_ROW_PAIRS (SMX_MMA == SMX_MMA_SYNC)
+
+FUNCTION int
+paired_row (int i)
+{
+  return HAS_ROW_PAIRS ? LANE / 4 * 2 + i / 4 : fragment_row (i);
+}
+
+FUNCTION struct lane_view
+paired_view (struct matrix m, int row, int column)
+{
+  struct lane_view view = fresh_view (m, row, column, false);
+  int shift = paired_row (0) - fragment_row (0);
+  view.first += shift * view.row_stride * view.bytes;
+  view.rows -= shift;
+  view.run_rows = HAS_ROW_PAIRS;
+  return view;
+}
+
+/* These two need a wide M with contiguous columns, in whole, aligned pairs. */
+
+FUNCTION struct fragment
+load_paired (struct matrix m, int row, int column)
+{
+  struct lane_view view = paired_view (m, row, column);
+  if (!HAS_ROW_PAIRS)
+    return gather_view (view);
+  struct fragment f = fragment_of (0);
+  EACH (i, ENTRIES / 2)
+    if (has_entry (view, i))
+      {
+        float2 pair = *(GLOBAL const float2 *)lane_entry (view, i);
+        f.at[i] = pair.x;
+        f.at[ENTRIES / 2 + i] = pair.y;
+      }
+  return f;
+}
+
+FUNCTION void
+store_paired (struct matrix m, int row, int column, struct fragment f)
+{
+  struct lane_view view = paired_view (m, row, column);
+  if (!HAS_ROW_PAIRS)
+    scatter_view (view, f);
+  else
+    EACH (i, ENTRIES / 2)
+      if (has_entry (view, i))
+        *(GLOBAL uint64_t *)lane_entry (view, i)
+            = AS_UINT (f.at[i])
+              | (uint64_t)AS_UINT (f.at[ENTRIES / 2 + i]) << 32;
 }
 
 /* Asks the cache for 64 entries of a ROW of M from COLUMN on, if there are

@@ -147,6 +147,8 @@ fragment_column (int i)
    mma_keep            which then makes it
    SUBGROUP_BARRIER    which otherwise orders its way through local memory
    mma_put, mma_get    a plane from a fragment, and an operand from a plane
+   mma_put_run         four neighbours of a plane's row, from any lane
+   mma_take            a fragment from a plane
    mma                 the product
    prefetch_line       asks the cache for 128 bytes
    address_after       an address, plus a product of two ints

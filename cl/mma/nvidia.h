@@ -45,6 +45,15 @@ mma_put (LOCAL union plane *plane, struct packed words)
         = words.at[i];
 }
 
+FUNCTION void
+mma_put_run (LOCAL union plane *plane, int row, int column,
+             const uint32_t *words)
+{
+  EACH (side, 2)
+    plane->pairs[4 * octet_slot (stored_index (row), side) + column / 4]
+        = words[side];
+}
+
 /* Which row of 16, and which half of it, a lane gives to ldmatrix.  */
 
 FUNCTION int
@@ -67,6 +76,16 @@ mma_get (LOCAL const union plane *plane, bool right, bool transposed)
                          lane_side (right, transposed));
   ptx_ldmatrix (operand.at, &plane->octets[slot], transposed);
   return operand;
+}
+
+FUNCTION struct packed
+mma_take (LOCAL const union plane *plane, bool transposed)
+{
+  struct mma_operand operand = mma_get (plane, true, transposed);
+  struct packed words;
+  EACH (i, 4)
+    words.at[i] = operand.at[i];
+  return words;
 }
 
 /* A panel is plain rows, with each 128 bytes swizzled against bank conflicts.

@@ -49,6 +49,14 @@ mma_put (LOCAL union plane *plane, struct packed words)
         = words.at[i];
 }
 
+FUNCTION void
+mma_put_run (LOCAL union plane *plane, int row, int column,
+             const uint32_t *words)
+{
+  EACH (i, 2)
+    plane->pairs[8 * row + column / 2 + i] = words[i];
+}
+
 /* An operand's entries K, which is even, and K + 1 of a row.  */
 FUNCTION uint32_t
 pair_along (LOCAL const union plane *plane, int row, int k, bool transposed)
@@ -57,6 +65,16 @@ pair_along (LOCAL const union plane *plane, int row, int k, bool transposed)
     return plane->pairs[8 * row + k / 2];
   return plane->at[16 * k + row]
          | (uint32_t)plane->at[16 * k + 16 + row] << 16;
+}
+
+FUNCTION struct packed
+mma_take (LOCAL const union plane *plane, bool transposed)
+{
+  struct packed words;
+  EACH (i, ENTRIES / 2)
+    words.at[i] = pair_along (plane, fragment_row (2 * i),
+                              fragment_column (2 * i), transposed);
+  return words;
 }
 
 #endif

@@ -4,7 +4,7 @@
 #ifndef SMX_CL_MMA_SCORES_H
 #define SMX_CL_MMA_SCORES_H
 
-#include "cl/mma/lane_view.h"
+#include "cl/mma/strips.h"
 
 #define OWN_SCORES 3
 
@@ -38,11 +38,17 @@ score_column (int i)
   return SUBGROUP_ID + SUBGROUPS * i - score_row (i) * (score_row (i) + 1) / 2;
 }
 
-/* A subgroup's 16 tokens of both operands.  */
+/* A subgroup's 16 tokens of both operands, as strips.  */
 struct score_share
 {
   struct raw_fragment left[SHARE_BLOCKS], right[SHARE_BLOCKS];
 };
+
+FUNCTION struct lane_view
+share_view_of (struct matrix m)
+{
+  return strip_view_of (m, 16 * SUBGROUP_ID, 0);
+}
 
 FUNCTION struct score_share
 fetch_score_share (struct lane_view left, struct lane_view right, int column)
@@ -52,8 +58,10 @@ fetch_score_share (struct lane_view left, struct lane_view right, int column)
   right = view_at (right, 0, column);
   EACH (k, SHARE_BLOCKS)
     {
-      share.left[k] = fetch_aligned (view_at (left, 0, k));
-      share.right[k] = fetch_aligned (view_at (right, 0, k));
+      share.left[k] = fetch_aligned (
+          shifted_view (left, row_of_strip (k), 16 * block_of_strip (k)));
+      share.right[k] = fetch_aligned (
+          shifted_view (right, row_of_strip (k), 16 * block_of_strip (k)));
     }
   return share;
 }
@@ -75,8 +83,8 @@ add_scores (struct fragment *sums, LOCAL const struct score_stage *stage)
           get_block (&stage->right[score_column (2)][k], RIGHT, false));
 }
 
-/* SUMS = LEFT RIGHT^T, of COLUMNS.  The views have the subgroup's own tokens,
-   and SHARE the start of those.  */
+/* SUMS = LEFT RIGHT^T, of COLUMNS.  The views are from share_view_of, and
+   SHARE has their start.  */
 FUNCTION void
 find_scores (struct fragment *sums, LOCAL struct score_stage *stage,
              struct score_share share, struct lane_view left,
@@ -95,8 +103,10 @@ find_scores (struct fragment *sums, LOCAL struct score_stage *stage,
           BARRIER ();
           EACH (k, STAGE_BLOCKS)
             {
-              put_raw (&stage->left[SUBGROUP_ID][k], share.left[first + k]);
-              put_raw (&stage->right[SUBGROUP_ID][k], share.right[first + k]);
+              put_raw_strip (&stage->left[SUBGROUP_ID][block_of_strip (k)],
+                             row_of_strip (k), share.left[first + k]);
+              put_raw_strip (&stage->right[SUBGROUP_ID][block_of_strip (k)],
+                             row_of_strip (k), share.right[first + k]);
             }
           if (first + STAGE_BLOCKS == SHARE_BLOCKS && 16 * column < columns)
             share = fetch_score_share (left, right, column);

@@ -7,7 +7,7 @@
 #define PARTS (TYPE == SMX_BF16 ? 1 : TYPE == SMX_F16 ? 2 : 3)
 
 #include "cl/common/quick_math.h"
-#include "cl/mma/lane_view.h"
+#include "cl/mma/strips.h"
 #include "cl/ssd/chunk.h"
 
 /* In the workspace, only bf16 is not widened.  */
@@ -59,17 +59,26 @@ phase_view_of (struct matrix phases, int row, int column)
                        8 * column - fragment_column (0) / 2);
 }
 
-/* Each pair's phase, in its first entry, from so many blocks further on.  */
+/* The same for strip_view_of.  */
+FUNCTION struct lane_view
+phase_strip_view_of (struct matrix phases, int row, int column)
+{
+  return shifted_view (strip_view_of (as_reals (phases), row, 0), 0,
+                       8 * column - strip_column (0) / 2);
+}
+
+/* Each pair's phase, in its first entry, from so many ROWS of entries and
+   COLUMNS of blocks further on.  */
 FUNCTION struct fragment
-load_phases (struct lane_view view, int row, int column)
+load_phases (struct lane_view view, int rows, int columns)
 {
   struct fragment f = fragment_of (0);
   if (ROTATED)
     EACH (i, ENTRIES / 2)
       {
-        struct lane_view pair
-            = shifted_view (shifted_view (view, 16 * row, 8 * column),
-                            ROW_DISTANCE (2 * i), COLUMN_DISTANCE (2 * i) / 2);
+        struct lane_view pair = shifted_view (
+            shifted_view (view, rows, 8 * columns), row_distance (view, 2 * i),
+            column_distance (view, 2 * i) / 2);
         if (has_entry (pair, 0))
           f.at[2 * i] = *(GLOBAL const real *)pair.first;
       }
@@ -133,12 +142,12 @@ bias_of (GLOBAL const real *bias, struct smx_view view, int64_t head, int n,
   return view.dtype && n < N ? bias[AT2 (view, head, n)] : 0;
 }
 
-/* A fragment of q or k, from that block of columns, with its BIAS.  Rows past
+/* A strip of q or k, from that block of columns, with its BIAS.  Rows past
    the end get it too, and are multiplied by zero.  */
 FUNCTION struct fragment
 biased (struct fragment f, LOCAL const real *bias, int column)
 {
-  return sum_of (f, repeated_row (bias + 16 * column));
+  return sum_of (f, repeated_strip_row (bias + 16 * column));
 }
 
 /* F, with that block of columns of LAST's only row added to its ROW.  */
@@ -157,7 +166,7 @@ with_last_row (struct fragment f, struct matrix last, int row, int column)
   return f;
 }
 
-/* Rotates matching fragments of q and k.  */
+/* Rotates matching strips of q and k.  */
 FUNCTION void
 rotate_both (struct fragment *a, struct fragment *b, struct fragment phases)
 {

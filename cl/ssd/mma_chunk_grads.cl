@@ -33,15 +33,34 @@ state_data_of (struct matrix inner, GLOBAL const real *end,
   return data;
 }
 
+/* What a head needs first.  */
+FUNCTION void
+fetch_head (struct fetched_head *fetched, struct rotated_share *share,
+            const struct head_data *h, struct smx_ssd_shape shape)
+{
+  if (ROTATED && 8 * h->column < shape.R)
+    EACH (j, 2)
+      share->phases[j] = load_phases (h->angles, 0, j);
+  if (ROTATED && HOLDS_KEYS)
+    fetch_score_grads (share->score_grads, h->score_grads);
+  if (FETCHES_AHEAD)
+    fetch_operands (fetched, h, shape, 0);
+}
+
+/* Unless this is the last.  */
 FUNCTION void
 to_next_head (struct head_data *h, struct smx_ssd_chunk_grad_params p)
 {
+  if (!has_next (h->at))
+    return;
   h->at.head++;
   h->weights += p.shape.weights.stride[2];
   move_view (&h->values[Q_SIDE], p.dy.stride[2]);
   move_view (&h->values[K_SIDE], p.x.stride[2]);
   move_view (&h->states[Q_SIDE].between, p.shape.P * p.shape.N);
   move_view (&h->states[K_SIDE].between, p.shape.P * p.shape.N);
+  move_view (&h->angles, p.shape.R);
+  move_view (&h->score_grads, ROTATED ? TILE : 0);
 }
 
 /* A if FIRST, or else B.  */
@@ -100,18 +119,14 @@ struct raw_sides
   struct raw_fragment at[2][2];
 };
 
+/* From head to head they are held at half the size.  */
 FUNCTION struct sides
 widened_sides (struct raw_sides *raw)
 {
   struct sides sides;
   EACH (side, 2)
     EACH (j, 2)
-      {
-        /* Or they would be held at twice the size.  */
-        EACH (i, IS_16_BIT ? ENTRIES / 2 : 0)
-          FORGET (raw->at[side][j].words[i]);
-        sides.at[side][j] = widened (raw->at[side][j]);
-      }
+      sides.at[side][j] = widened_now (&raw->at[side][j]);
   return sides;
 }
 
@@ -158,7 +173,9 @@ KERNEL_OF_SIZE (ssd_chunk_grads, ITEMS)
             aligned_view_of (x_rows, SUBGROUP_ID, 0) },
           { state_data_of (state, initial, p.initial, at, column),
             state_data_of (state_grad, final_grad, p.final_grad, at, column) },
-          chunk_weights (weights, p.shape, at) };
+          chunk_weights (weights, p.shape, at),
+          phase_view_of (angle_rows, SUBGROUP_ID, column),
+          aligned_view_of (g_rows, 0, 0) };
   struct prefetch own_ahead
       = state_prefetch_of (state, state_grad, p.shape, column);
   struct prefetch shared_ahead
@@ -168,8 +185,6 @@ KERNEL_OF_SIZE (ssd_chunk_grads, ITEMS)
                            column),
           aligned_view_of (group_rows (k, p.k.rows, p.shape, at), SUBGROUP_ID,
                            column) };
-  struct lane_view angles = phase_view_of (angle_rows, SUBGROUP_ID, column);
-  struct lane_view g = aligned_view_of (g_rows, 0, 0);
   if (ROTATED)
     put_biases (space.biases[0][0], q_bias, p.q.bias, k_bias, p.k.bias, N, at,
                 COLUMNS * panel, COLUMNS);
@@ -177,29 +192,29 @@ KERNEL_OF_SIZE (ssd_chunk_grads, ITEMS)
   GLOBAL real *dots
       = terms + p.terms.dots + (place * panels + panel) * SMX_SSD_DOTS * TILE;
   GLOBAL real *bias_terms = terms + place * N + COLUMNS * panel;
-  /* There may not be registers enough to hold them with the rotations.  */
-  bool holds_keys = !ROTATED | ((PARTS == 1) & !SAVES_REGISTERS);
   struct raw_sides keys;
-  if (holds_keys)
+  if (HOLDS_KEYS)
     fetch_keys (&keys, key_views);
   struct sides sums = { { { { { 0 } } } } };
+  struct fetched_head fetched;
+  struct rotated_share share = { 0 };
+  if (FETCHES_AHEAD)
+    fetch_head (&fetched, &share, &h, p.shape);
+  bool goes_on;
   do
     {
+      goes_on = has_next (h.at);
       struct state_terms own;
-      struct rotated_share share;
       prefetch_weights (h.weights, p.shape, h.at);
       prefetch_next (&own_ahead, h.at);
       prefetch_next (&shared_ahead, h.at);
-      if (ROTATED && PAIRS * panel < p.shape.R)
-        EACH (j, 2)
-          share.phases[j] = load_phases (angles, 0, j);
-      if (ROTATED && holds_keys)
-        fetch_score_grads (share.score_grads, g);
-      multiply_by_states (&own, h, p.shape, &space, &scratch);
-      if (!holds_keys)
+      if (!FETCHES_AHEAD)
+        fetch_head (&fetched, &share, &h, p.shape);
+      multiply_by_states (&own, &fetched, &h, p.shape, &space, &scratch);
+      if (!HOLDS_KEYS)
         {
           fetch_keys (&keys, key_views);
-          fetch_score_grads (share.score_grads, g);
+          fetch_score_grads (share.score_grads, h.score_grads);
         }
       struct sides wide_keys = widened_sides (&keys);
       if (ROTATED)
@@ -212,8 +227,11 @@ KERNEL_OF_SIZE (ssd_chunk_grads, ITEMS)
           finish_rotated (
               &own, crosses, wide_keys, share,
               space.biases[h.at.head - at.head],
-              last_row (last_grad, p.last_grad, at.chunk, h.at.head, N), h,
+              last_row (last_grad, p.last_grad, at.chunk, h.at.head, N), &h,
               has_pairs, &space, &scratch);
+          to_next_head (&h, p);
+          if (FETCHES_AHEAD)
+            fetch_head (&fetched, &share, &h, p.shape);
           sum_stretches (&space.large.terms, &own, crosses, has_pairs);
           store_bias_terms (bias_terms + p.terms.q_bias,
                             bias_terms + p.terms.k_bias, N - COLUMNS * panel,
@@ -221,11 +239,10 @@ KERNEL_OF_SIZE (ssd_chunk_grads, ITEMS)
           store_phase_grads (angle_grads, space.log_decays,
                              &space.large.terms);
           bias_terms += N;
-          move_view (&angles, p.shape.R);
-          move_view (&g, TILE);
         }
       else
         {
+          to_next_head (&h, p);
           weigh_state_terms (&own, &wide_keys, &space);
           BARRIER ();
         }
@@ -234,12 +251,11 @@ KERNEL_OF_SIZE (ssd_chunk_grads, ITEMS)
       EACH (side, 2)
         EACH (j, 2)
           sums.at[side][j] = sum_of (sums.at[side][j], own.grads.at[side][j]);
-      to_next_head (&h, p);
     }
-  while (h.at.head < at.end);
+  while (goes_on);
 
   if (!ROTATED)
-    add_shared_terms (&sums, widened_sides (&keys), g, &space);
+    add_shared_terms (&sums, widened_sides (&keys), h.score_grads, &space);
   EACH (j, 2)
     {
       store_fragment (token_rows (dq, p.dq, at.chunk, at.number, N),

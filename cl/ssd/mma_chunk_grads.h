@@ -26,9 +26,11 @@ struct sides
 
 /* For the sums over the tokens.  The extra columns spread the rows over the
    banks.  */
+#define GRAD_PITCH (2 * COLUMNS + 16)
+
 struct token_terms
 {
-  real grads[TILE][2 * COLUMNS + 4], grad_sums[STRETCHES][2 * COLUMNS];
+  real grads[TILE][GRAD_PITCH], grad_sums[STRETCHES][2 * COLUMNS];
   real crosses[2][TILE][PAIRS + 2], cross_sums[2][STRETCHES][PAIRS];
 };
 
@@ -66,6 +68,7 @@ struct head_data
   struct lane_view values[2];
   struct state_data states[2];
   GLOBAL const real *weights;
+  struct lane_view angles, score_grads;
 };
 
 /* What passes from the products with the states to the rest.  */
@@ -109,22 +112,27 @@ as_if_kept (struct fragment f)
 /* The subgroup's fragments of a state, from block ROW on.  */
 FUNCTION void
 fetch_state (struct raw_fragment *raw, struct state_data state,
-             struct smx_ssd_shape shape, struct head_data h, int row)
+             struct smx_ssd_shape shape, const struct head_data *h, int row)
 {
   if (state.end)
     {
-      int head = (int)h.at.head;
+      int head = (int)h->at.head, column = h->column;
       FORGET (head);
-      FORGET (h.column);
+      FORGET (column);
       EACH (j, 2)
         raw[j] = as_if_kept (gather_fragment (
-            end_state (state.end, state.end_view, shape, h.at.chunk, head),
-            row + SUBGROUP_ID, h.column + j));
+            end_state (state.end, state.end_view, shape, h->at.chunk, head),
+            row + SUBGROUP_ID, column + j));
     }
   else
     EACH (j, 2)
       raw[j] = fetch_aligned (view_at (state.between, row, j));
 }
+
+/* Whether there are registers to hold q and k from head to head, and with
+   rotations, to fetch the next head during the sums over the tokens.  */
+#define HOLDS_KEYS (!ROTATED || (PARTS == 1 && !SAVES_REGISTERS))
+#define FETCHES_AHEAD (ROTATED && HOLDS_KEYS)
 
 /* What the products with the states need, for four blocks of P.  */
 struct fetched_head
@@ -135,18 +143,19 @@ struct fetched_head
 };
 
 FUNCTION void
-fetch_operands (struct fetched_head *fetched, struct head_data h,
+fetch_operands (struct fetched_head *fetched, const struct head_data *h,
                 struct smx_ssd_shape shape, int row)
 {
   EACH (side, 2)
-    fetch_state (fetched->states[side], h.states[side], shape, h, row);
+    fetch_state (fetched->states[side], h->states[side], shape, h, row);
   EACH (side, 2)
     EACH (i, 4)
       fetched->values[side][i]
-          = fetch_aligned (view_at (view_at (h.values[side], 0, row), 0, i));
-  fetched->token = token_at (h.weights, shape, h.at, LOCAL_ID);
-  fetched->last = token_at (h.weights, shape, h.at, h.at.chunk.length - 1);
-  fetched->log_decay = LOCAL_ID < h.at.chunk.length ? h.weights[LOCAL_ID] : 0;
+          = fetch_aligned (view_at (view_at (h->values[side], 0, row), 0, i));
+  fetched->token = token_at (h->weights, shape, h->at, LOCAL_ID);
+  fetched->last = token_at (h->weights, shape, h->at, h->at.chunk.length - 1);
+  fetched->log_decay
+      = LOCAL_ID < h->at.chunk.length ? h->weights[LOCAL_ID] : 0;
 }
 
 FUNCTION void
@@ -167,10 +176,12 @@ put_factors (LOCAL struct key_space *space, struct token_weights token,
     space->decay = quick_exp (last.high + last.low);
 }
 
-/* dy S and x dS.  It also puts the head's factors in SPACE.  */
+/* dy S and x dS.  FETCHED has the first of the head's operands.  This also
+   puts its factors in SPACE.  */
 FUNCTION void
-multiply_by_states (struct state_terms *terms, struct head_data h,
-                    struct smx_ssd_shape shape, LOCAL struct key_space *space,
+multiply_by_states (struct state_terms *terms, struct fetched_head *fetched,
+                    const struct head_data *h, struct smx_ssd_shape shape,
+                    LOCAL struct key_space *space,
                     LOCAL struct mma_scratch *scratch)
 {
   EACH (j, 2)
@@ -185,21 +196,21 @@ multiply_by_states (struct state_terms *terms, struct head_data h,
   NO_UNROLL
   do
     {
-      struct fetched_head fetched;
-      fetch_operands (&fetched, h, shape, row);
+      if (!FETCHES_AHEAD || row > 0)
+        fetch_operands (fetched, h, shape, row);
       BARRIER ();
       EACH (j, 2)
         {
-          struct fragment state = widened (fetched.states[Q_SIDE][j]);
-          struct fragment grad = widened (fetched.states[K_SIDE][j]);
+          struct fragment state = widened (fetched->states[Q_SIDE][j]);
+          struct fragment grad = widened (fetched->states[K_SIDE][j]);
           add_dots (terms->through, state, grad);
           terms->crosses[j] = add_crosses (terms->crosses[j], state, grad);
           EACH (side, 2)
             put_raw (&space->large.blocks.sides[side][SUBGROUP_ID][j],
-                     fetched.states[side][j]);
+                     fetched->states[side][j]);
         }
-      put_factors (space, fetched.token, fetched.last, fetched.log_decay,
-                   h.at.chunk.length);
+      put_factors (space, fetched->token, fetched->last, fetched->log_decay,
+                   h->at.chunk.length);
       BARRIER ();
       EACH (i, 4)
         EACH (side, 2)
@@ -207,7 +218,7 @@ multiply_by_states (struct state_terms *terms, struct head_data h,
             LOCAL const struct block *state
                 = space->large.blocks.sides[side][i];
             struct operand left
-                = raw_operand (fetched.values[side][i], LEFT, scratch);
+                = raw_operand (fetched->values[side][i], LEFT, scratch);
             multiply_add_two (terms->grads.at[side], left,
                               get_block (state, RIGHT, true), left,
                               get_block (state + 1, RIGHT, true));

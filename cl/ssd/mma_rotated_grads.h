@@ -62,14 +62,15 @@ FUNCTION void
 finish_rotated (struct state_terms *terms, struct fragment *crosses,
                 struct sides keys, struct rotated_share share,
                 LOCAL const real (*biases)[COLUMNS], struct matrix last_grad,
-                struct head_data h, bool has_pairs,
+                const struct head_data *h, bool has_pairs,
                 LOCAL struct key_space *space,
                 LOCAL struct mma_scratch *scratch)
 {
   struct fragment rotations[2];
   EACH (side, 2)
     EACH (j, 2)
-      keys.at[side][j] = biased (keys.at[side][j], biases[side], j);
+      keys.at[side][j]
+          = sum_of (keys.at[side][j], repeated_row (biases[side] + 16 * j));
   if (has_pairs)
     {
       EACH (j, 2)
@@ -104,7 +105,7 @@ finish_rotated (struct state_terms *terms, struct fragment *crosses,
     EACH (j, 2)
       terms->grads.at[K_SIDE][j] = with_last_row (
           terms->grads.at[K_SIDE][j], last_grad,
-          h.at.chunk.length - 1 - 16 * SUBGROUP_ID, h.column + j);
+          h->at.chunk.length - 1 - 16 * SUBGROUP_ID, h->column + j);
   if (has_pairs)
     rotate_sides (&terms->grads, rotations, true);
 }
@@ -129,7 +130,7 @@ sum_stretches (LOCAL struct token_terms *sums, const struct state_terms *terms,
   EACH (side, 2)
     EACH (j, 2)
       put_entries (&sums->grads[16 * SUBGROUP_ID][COLUMNS * side + 16 * j],
-                   2 * COLUMNS + 4, terms->grads.at[side][j]);
+                   GRAD_PITCH, terms->grads.at[side][j]);
   if (has_pairs)
     {
       put_crosses (sums->crosses[BY_TOKEN], crosses);

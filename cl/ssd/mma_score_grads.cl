@@ -34,7 +34,8 @@ fetch_rotated_share (struct rotated_share *share, struct lane_view q,
   share->keys = fetch_score_share (q, k, column);
   if (8 * column < pairs)
     EACH (j, SHARE_BLOCKS)
-      share->phases[j] = load_phases (phases, 0, column + j);
+      share->phases[j] = load_phases (phases, row_of_strip (j),
+                                      column + block_of_strip (j));
 }
 
 /* As find_scores, with the BIASES added and then the PHASES applied.  */
@@ -57,15 +58,17 @@ find_rotated_scores (struct fragment *sums, LOCAL struct score_stage *stage,
           BARRIER ();
           EACH (j, STAGE_BLOCKS)
             {
-              int n = first + j;
-              struct fragment left = biased (widened (share->keys.left[n]),
-                                             biases[0], column + n);
-              struct fragment right = biased (widened (share->keys.right[n]),
-                                              biases[1], column + n);
-              if (8 * (column + n) < (int)shape.R)
+              int n = first + j, block = column + block_of_strip (n);
+              struct fragment left
+                  = biased (widened (share->keys.left[n]), biases[0], block);
+              struct fragment right
+                  = biased (widened (share->keys.right[n]), biases[1], block);
+              if (8 * block < (int)shape.R)
                 rotate_both (&left, &right, share->phases[n]);
-              put_block (&stage->left[SUBGROUP_ID][j], left);
-              put_block (&stage->right[SUBGROUP_ID][j], right);
+              put_strip (&stage->left[SUBGROUP_ID][block_of_strip (j)],
+                         row_of_strip (j), left);
+              put_strip (&stage->right[SUBGROUP_ID][block_of_strip (j)],
+                         row_of_strip (j), right);
             }
           if (first + STAGE_BLOCKS == SHARE_BLOCKS
               && 16 * (column + SHARE_BLOCKS) < shape.N)
@@ -178,13 +181,14 @@ KERNEL_OF_SIZE (ssd_score_grads, ITEMS)
   struct prefetch ahead[] = { token_prefetch_of (dy_rows, p.dy.stride[2]),
                               token_prefetch_of (x_rows, p.x.stride[2]),
                               token_prefetch_of (angle_rows, p.shape.R) };
-  struct lane_view q_view = aligned_view_of (
-      group_rows (q, p.q.rows, p.shape, at), SUBGROUP_ID, 0);
-  struct lane_view k_view = aligned_view_of (
-      group_rows (k, p.k.rows, p.shape, at), SUBGROUP_ID, 0);
-  struct lane_view angles = phase_view_of (angle_rows, SUBGROUP_ID, 0);
-  struct lane_view dy_view = aligned_view_of (dy_rows, SUBGROUP_ID, 0);
-  struct lane_view x_view = aligned_view_of (x_rows, SUBGROUP_ID, 0);
+  struct lane_view q_view
+      = share_view_of (group_rows (q, p.q.rows, p.shape, at));
+  struct lane_view k_view
+      = share_view_of (group_rows (k, p.k.rows, p.shape, at));
+  struct lane_view angles
+      = phase_strip_view_of (angle_rows, 16 * SUBGROUP_ID, 0);
+  struct lane_view dy_view = share_view_of (dy_rows);
+  struct lane_view x_view = share_view_of (x_rows);
   struct lane_view out = aligned_view_of (
       score_grads_of (score_grads, p.score_grads, p.shape, p.slices, at), 0,
       0);
@@ -205,7 +209,7 @@ KERNEL_OF_SIZE (ssd_score_grads, ITEMS)
   struct score_share values;
   if (ROTATED)
     fetch_rotated_share (&keys, q_view, k_view, angles, 0, (int)p.shape.R);
-  else
+  if (!ROTATED || PARTS == 1)
     values = fetch_score_share (dy_view, x_view, 0);
   int member = 0;
   do
@@ -215,8 +219,6 @@ KERNEL_OF_SIZE (ssd_score_grads, ITEMS)
         prefetch_next (&ahead[i], at);
       if (ROTATED)
         {
-          if (PARTS == 1)
-            values = fetch_score_share (dy_view, x_view, 0);
           find_rotated_scores (scores, &space.stage, &keys, q_view, k_view,
                                angles, biases[member++], p.shape);
           if (PARTS > 1)
@@ -236,7 +238,7 @@ KERNEL_OF_SIZE (ssd_score_grads, ITEMS)
       token = token_at (weights, p.shape, at, LOCAL_ID);
       if (ROTATED)
         fetch_rotated_share (&keys, q_view, k_view, angles, 0, (int)p.shape.R);
-      else
+      if (!ROTATED || PARTS == 1)
         values = fetch_score_share (dy_view, x_view, 0);
       BARRIER ();
       EACH (n, OWN_SCORES)

@@ -74,7 +74,7 @@ FUNCTION struct lane_view
 key_view (GLOBAL const void *data, struct smx_view view,
           struct smx_ssd_shape shape, struct task task, struct piece piece)
 {
-  return aligned_view_of (
+  return strip_view_of (
       piece_rows (data, view, task.group, shape.N, piece, task.reverse),
       KEY_ROW, KEY_COLUMN);
 }
@@ -120,24 +120,25 @@ views_of (struct smx_ssd_mma_scan_params p, struct task task,
 {
   struct scan_buffers b = task.b;
   struct smx_ssd_shape shape = p.shape;
-  struct piece_views views
-      = { key_view (b.readers.rows, p.readers.rows, shape, task, piece),
-          key_view (b.writers.rows, p.writers.rows, shape, task, piece),
-          phase_view_of (piece_rows (b.writers.phases, shape.phases, task.head,
+  struct piece_views views = {
+    key_view (b.readers.rows, p.readers.rows, shape, task, piece),
+    key_view (b.writers.rows, p.writers.rows, shape, task, piece),
+    phase_strip_view_of (piece_rows (b.writers.phases, shape.phases, task.head,
                                      shape.R, piece, task.reverse),
                          KEY_ROW, KEY_COLUMN),
-          channel_view (b.values, p.values, has_wide_values (p.values), shape,
-                        task, piece),
-          channel_view (b.z, p.z, false, shape, task, piece),
-          channel_view (b.dy, p.dy, false, shape, task, piece),
-          channel_view (b.gated,
-                        dense_view (p.gated, shape.chunks, shape.H, shape.P),
-                        KEEPS_WIDE, shape, task, piece),
-          channel_view (b.out, p.out, false, shape, task, piece),
-          score_view (p, task, piece),
-          b.weights
-              + AT4 (shape.weights, piece.chunk.batch, piece.start, task.head,
-                     field_of_member (LOCAL_ID % 4)) };
+    channel_view (b.values, p.values, has_wide_values (p.values), shape, task,
+                  piece),
+    channel_view (b.z, p.z, false, shape, task, piece),
+    channel_view (b.dy, p.dy, false, shape, task, piece),
+    channel_view (b.gated,
+                  dense_view (p.gated, shape.chunks, shape.H, shape.P),
+                  KEEPS_WIDE, shape, task, piece),
+    channel_view (b.out, p.out, false, shape, task, piece),
+    score_view (p, task, piece),
+    b.weights
+        + AT4 (shape.weights, piece.chunk.batch, piece.start, task.head,
+               field_of_member (LOCAL_ID % 4))
+  };
   return views;
 }
 
@@ -158,20 +159,19 @@ scan_piece (struct fragment *state, struct smx_ssd_mma_scan_params p,
                               : quotient (piece.origin, p.segment_chunks));
   struct piece_views views = views_of (p, task, piece);
   struct step step = first_step (piece, task.reverse);
-  struct fetched_operands fetched = { 0 };
   struct lane_view kept
       = aligned_view_of (kept_state (task.b.between, p.between, p.shape,
                                      piece.chunk, task.head, !task.reverse),
                          task.row, 0);
   int64_t boundary = p.shape.H * p.shape.P * p.shape.N;
-  begin_piece (&fetched, p, task, views, piece, step, space);
+  begin_piece (p, task, views, piece, step, space);
 
   real decay = 1;
   int parity = 0;
   do
     {
-      decay *= take_step (state, &fetched, p, task, views, piece, step, parity,
-                          space, scratch);
+      decay *= take_step (state, p, task, views, piece, step, parity, space,
+                          scratch);
       parity = !parity;
       step = next_step (step, piece);
       int edge = task.reverse ? piece.length - step.first : step.first;
@@ -219,7 +219,8 @@ scan (LOCAL struct scan_space *space, LOCAL struct mma_scratch *scratch,
   if (first_pass)
     position = max (position, find_piece (p, b.table, end - 1, end).origin);
   put_parameters (space, p, task);
-  put_entries (&space->d_terms[0][16 * SUBGROUP_ID], PITCH, fragment_of (0));
+  put_entries (&space->d_terms[0][16 * SUBGROUP_ID], TERM_PITCH,
+               fragment_of (0));
 
   do
     {

@@ -1,8 +1,9 @@
 /* One step of mma_segment.h, with the formulas of states.cl and outputs.h.
 
    The keys pass through local memory in panels of a few blocks of columns.
-   While the state takes in one panel, the next is put there, and the one after
-   that is on its way.  The values and the weights come a step ahead.  */
+   While the state takes in one panel, the next is on its way, and is then put
+   there.  The values and the weights come a step ahead.  No load is under way
+   when the next starts: NVIDIA's compiler would wait for both.  */
 
 #ifndef SMX_CL_SSD_MMA_STEP_H
 #define SMX_CL_SSD_MMA_STEP_H
@@ -11,10 +12,12 @@
 
 #define PANEL_BLOCKS (PARTS == 1 || !OUTPUTS ? 4 : 2)
 #define PANELS (STATE_BLOCKS / PANEL_BLOCKS)
-/* A subgroup brings so many blocks of tokens, in one block of columns.  */
+/* A subgroup brings so many strips, below each other, from that token and that
+   block of columns on.  */
 #define OWN_KEYS (2 * PANEL_BLOCKS / SUBGROUPS)
-#define KEY_ROW (SUBGROUP_ID / PANEL_BLOCKS)
-#define KEY_COLUMN (SUBGROUP_ID % PANEL_BLOCKS)
+#define STRIPS_ACROSS (PANEL_BLOCKS / STRIP_BLOCKS)
+#define KEY_ROW (SUBGROUP_ID / STRIPS_ACROSS * OWN_KEYS * STRIP_ROWS)
+#define KEY_COLUMN (SUBGROUP_ID % STRIPS_ACROSS * STRIP_BLOCKS)
 
 /* Each subgroup has one of the four fragments of the scores.  That above the
    diagonal is not needed, so its subgroup finds the next step's factors.  */
@@ -24,8 +27,9 @@
 #define WEIGHTS (4 * (STEP + 1))
 #define OWN_WEIGHTS ((WEIGHTS + ITEMS - 1) / ITEMS)
 
-/* The extra columns spread the values' rows over the banks.  */
+/* The extra columns spread the rows over the banks.  */
 #define PITCH (TILE + 4)
+#define TERM_PITCH (TILE + 16)
 
 /* Only outputs need the readers.  */
 enum
@@ -52,7 +56,12 @@ struct scan_space
 {
   struct key_panel panels[2];
   struct block scores[3];
-  real values[STEP][PITCH], d_terms[16][PITCH];
+#if PARTS == 1
+  struct block values[2][SUBGROUPS];
+#else
+  real values[STEP][PITCH];
+#endif
+  real d_terms[16][TERM_PITCH];
   struct step_factors factors[2];
   real reader_bias[SMX_MMA_STATE_COLUMNS], writer_bias[SMX_MMA_STATE_COLUMNS];
   real d[TILE];
@@ -71,14 +80,6 @@ struct fetched_keys
   struct fragment phases[OWN_KEYS];
 };
 
-/* What is on its way.  */
-struct fetched_operands
-{
-  struct fetched_keys keys;
-  struct raw_fragment values[2];
-  real weights[OWN_WEIGHTS];
-};
-
 FUNCTION void
 fetch_keys (struct fetched_keys *keys, struct piece_views views,
             struct step step, int panel, int pairs)
@@ -87,45 +88,49 @@ fetch_keys (struct fetched_keys *keys, struct piece_views views,
   EACH (i, OWN_KEYS)
     {
       if (OUTPUTS)
-        keys->readers[i] = fetch_aligned (
-            view_at (in_step (views.readers, step), i, column));
-      keys->writers[i]
-          = fetch_aligned (view_at (in_step (views.writers, step), i, column));
+        keys->readers[i] = fetch_aligned (shifted_view (
+            in_step (views.readers, step), STRIP_ROWS * i, 16 * column));
+      keys->writers[i] = fetch_aligned (shifted_view (
+          in_step (views.writers, step), STRIP_ROWS * i, 16 * column));
     }
   if (8 * column < pairs)
     EACH (i, OWN_KEYS)
-      keys->phases[i] = load_phases (in_step (views.phases, step), i, column);
+      keys->phases[i]
+          = load_phases (in_step (views.phases, step), STRIP_ROWS * i, column);
 }
 
 FUNCTION void
-put_rotated_keys (LOCAL struct scan_space *space,
-                  const struct fetched_keys *keys, int panel, int pairs)
+put_rotated_keys (LOCAL struct scan_space *space, struct fetched_keys *keys,
+                  int panel, int pairs)
 {
   LOCAL struct key_panel *to = &space->panels[panel % 2];
   int column = PANEL_BLOCKS * panel + KEY_COLUMN;
   struct fragment readers[OWN_KEYS], writers[OWN_KEYS];
   EACH (i, OWN_KEYS)
     {
-      readers[i] = OUTPUTS ? biased (widened (keys->readers[i]),
+      readers[i] = OUTPUTS ? biased (widened_now (&keys->readers[i]),
                                      space->reader_bias, column)
                            : fragment_of (0);
-      writers[i]
-          = biased (widened (keys->writers[i]), space->writer_bias, column);
+      writers[i] = biased (widened_now (&keys->writers[i]), space->writer_bias,
+                           column);
     }
   if (8 * column < pairs)
     EACH (i, OWN_KEYS)
       rotate_both (&readers[i], &writers[i], keys->phases[i]);
   EACH (i, OWN_KEYS)
     {
+      int row = KEY_ROW + STRIP_ROWS * i;
       if (OUTPUTS)
-        put_block (&to->blocks[READERS][KEY_ROW + i][KEY_COLUMN], readers[i]);
-      put_block (&to->blocks[WRITERS][KEY_ROW + i][KEY_COLUMN], writers[i]);
+        put_strip (&to->blocks[READERS][row / 16][KEY_COLUMN], row % 16,
+                   readers[i]);
+      put_strip (&to->blocks[WRITERS][row / 16][KEY_COLUMN], row % 16,
+                 writers[i]);
     }
 }
 
 FUNCTION void
-put_keys (LOCAL struct scan_space *space, const struct fetched_keys *keys,
-          int panel, int pairs)
+put_keys (LOCAL struct scan_space *space, struct fetched_keys *keys, int panel,
+          int pairs)
 {
   LOCAL struct key_panel *to = &space->panels[panel % 2];
   if (ROTATED)
@@ -133,11 +138,12 @@ put_keys (LOCAL struct scan_space *space, const struct fetched_keys *keys,
   else
     EACH (i, OWN_KEYS)
       {
+        int row = KEY_ROW + STRIP_ROWS * i;
         if (OUTPUTS)
-          put_raw (&to->blocks[READERS][KEY_ROW + i][KEY_COLUMN],
-                   keys->readers[i]);
-        put_raw (&to->blocks[WRITERS][KEY_ROW + i][KEY_COLUMN],
-                 keys->writers[i]);
+          put_raw_strip (&to->blocks[READERS][row / 16][KEY_COLUMN], row % 16,
+                         keys->readers[i]);
+        put_raw_strip (&to->blocks[WRITERS][row / 16][KEY_COLUMN], row % 16,
+                       keys->writers[i]);
       }
 }
 
@@ -156,18 +162,28 @@ store_step (struct lane_view view, struct step step, const struct fragment *f)
     store_aligned (view_at (in_step (view, step), t, 0), f[t]);
 }
 
-/* The subgroup's values for that block of tokens.  */
-FUNCTION LOCAL real *
-own_values (LOCAL struct scan_space *space, int t)
-{
-  return &space->values[16 * t][16 * SUBGROUP_ID];
-}
-
 FUNCTION void
 put_values (LOCAL struct scan_space *space, const struct raw_fragment *values)
 {
   EACH (t, 2)
-    put_entries (own_values (space, t), PITCH, widened (values[t]));
+#if PARTS == 1
+    put_raw (&space->values[t][SUBGROUP_ID], values[t]);
+#else
+    put_entries (&space->values[16 * t][16 * SUBGROUP_ID], PITCH,
+                 widened (values[t]));
+#endif
+}
+
+/* The subgroup's, for block T of the tokens.  */
+FUNCTION struct fragment
+get_values (LOCAL const struct scan_space *space, int t, bool transposed)
+{
+#if PARTS == 1
+  return take_block (&space->values[t][SUBGROUP_ID], transposed);
+#else
+  LOCAL const real *own = &space->values[16 * t][16 * SUBGROUP_ID];
+  return transposed ? get_transposed (own, PITCH) : get_entries (own, PITCH);
+#endif
 }
 
 FUNCTION void
@@ -360,56 +376,80 @@ apply_gate (struct fragment *y, const struct gate *gate,
   if (!task.b.d_terms)
     return;
   LOCAL real *terms = &space->d_terms[0][16 * SUBGROUP_ID];
-  struct fragment sum = get_entries (terms, PITCH);
+  struct fragment sum = get_entries (terms, TERM_PITCH);
   EACH (t, 2)
-    sum = fused (dy[t], get_entries (own_values (space, t), PITCH), sum);
-  put_entries (terms, PITCH, sum);
+    sum = fused (dy[t], get_values (space, t, false), sum);
+  put_entries (terms, TERM_PITCH, sum);
 }
 
-/* Asks the cache for each tensor about a step before it is fetched.  Loads
-   return in order, so one that waits for memory holds up the keys.  */
+/* Asks the cache for COUNT columns of the STEP's tokens, a token to each lane.
+   The lane's own entry of the VIEW is at ROW and COLUMN of those.  */
+FUNCTION void
+prefetch_lines (struct lane_view view, struct step step, int row, int column,
+                int count)
+{
+  view = shifted_view (in_step (view, step), LANE - row, -column);
+  EACH (line, count * 4 / 128)
+    if (128 * line < count * view.bytes)
+      {
+        struct lane_view start
+            = shifted_view (view, 0, is_wide (view) ? 32 * line : 64 * line);
+        prefetch_line (start.first, has_entry (start, 0));
+      }
+}
+
+/* Asks the cache for each tensor about a step before it is fetched.  The
+   subgroups deal them out, as a request costs the cache as much as a load.  */
 FUNCTION void
 prefetch_step (struct piece_views views, struct task task, struct piece piece,
                struct step step)
 {
   struct step next = next_step (step, piece), later = next_step (next, piece);
-  struct step after = next_step (later, piece);
-  prefetch_entry (in_step (views.values, later), LANE, 0);
-  prefetch_line (views.weights + earliest_of (after, piece, task.reverse)
-                     + LOCAL_ID / 4,
-                 LOCAL_ID / 4 < after.length);
-  if (task.b.z)
-    prefetch_entry (in_step (views.z, step), LANE, 0);
-  if (task.b.dy)
-    prefetch_entry (in_step (views.dy, step), LANE, 0);
   struct step of_keys = PANELS > 2 ? next : later;
-  int row = LANE - 16 * KEY_ROW, column = 32 * SUBGROUP_ID - 16 * KEY_COLUMN;
-  if (OUTPUTS)
-    prefetch_entry (in_step (views.readers, of_keys), row, column);
-  prefetch_entry (in_step (views.writers, of_keys), row, column);
-  if (ROTATED)
-    prefetch_entry (in_step (views.phases, of_keys), row,
-                    16 * SUBGROUP_ID - 8 * KEY_COLUMN);
+  prefetch_line (views.weights + earliest_of (later, piece, task.reverse)
+                     + LOCAL_ID / 4,
+                 LOCAL_ID / 4 < later.length);
+  int row = fragment_row (0), column = 16 * SUBGROUP_ID + fragment_column (0);
+  int key_row = KEY_ROW + strip_row (0),
+      key_column = 16 * KEY_COLUMN + strip_column (0);
+  if (SUBGROUP_ID == 0)
+    {
+      prefetch_lines (views.values, later, row, column, TILE);
+      if (ROTATED)
+        prefetch_lines (views.phases, of_keys, key_row, key_column / 2,
+                        SMX_MMA_STATE_COLUMNS / 2);
+    }
+  else if (SUBGROUP_ID == 1)
+    {
+      if (task.b.z)
+        prefetch_lines (views.z, step, row, column, TILE);
+      if (task.b.dy)
+        prefetch_lines (views.dy, step, row, column, TILE);
+    }
+  else if (SUBGROUP_ID == 2)
+    prefetch_lines (views.writers, of_keys, key_row, key_column,
+                    SMX_MMA_STATE_COLUMNS);
+  else if (OUTPUTS)
+    prefetch_lines (views.readers, of_keys, key_row, key_column,
+                    SMX_MMA_STATE_COLUMNS);
 }
 
 /* Leaves everything as take_step wants it for the piece's first STEP.  */
 FUNCTION void
-begin_piece (struct fetched_operands *fetched,
-             struct smx_ssd_mma_scan_params p, struct task task,
+begin_piece (struct smx_ssd_mma_scan_params p, struct task task,
              struct piece_views views, struct piece piece, struct step step,
              LOCAL struct scan_space *space)
 {
-  struct step next = next_step (step, piece);
-  fetch_keys (&fetched->keys, views, step, 0, (int)p.shape.R);
-  fetch_step (fetched->values, views.values, step);
-  fetch_weights (fetched->weights, views, piece, step, task.reverse);
+  struct fetched_keys keys = { 0 };
+  struct raw_fragment values[2];
+  real weights[OWN_WEIGHTS];
+  fetch_keys (&keys, views, step, 0, (int)p.shape.R);
+  fetch_step (values, views.values, step);
+  fetch_weights (weights, views, piece, step, task.reverse);
   BARRIER ();
-  put_keys (space, &fetched->keys, 0, (int)p.shape.R);
-  put_values (space, fetched->values);
-  put_weights (space->factors, fetched->weights);
-  fetch_keys (&fetched->keys, views, step, 1, (int)p.shape.R);
-  fetch_step (fetched->values, views.values, next);
-  fetch_weights (fetched->weights, views, piece, next, task.reverse);
+  put_keys (space, &keys, 0, (int)p.shape.R);
+  put_values (space, values);
+  put_weights (space->factors, weights);
   BARRIER ();
   if (FINDS_FACTORS)
     find_factors (space->factors, step.length, task.reverse);
@@ -418,13 +458,12 @@ begin_piece (struct fetched_operands *fetched,
 /* Steps take the two sets of factors by turns, and this one has that of
    PARITY.  Returns the step's decay.  */
 FUNCTION real
-take_step (struct fragment *state, struct fetched_operands *fetched,
-           struct smx_ssd_mma_scan_params p, struct task task,
-           struct piece_views views, struct piece piece, struct step step,
-           int parity, LOCAL struct scan_space *space,
+take_step (struct fragment *state, struct smx_ssd_mma_scan_params p,
+           struct task task, struct piece_views views, struct piece piece,
+           struct step step, int parity, LOCAL struct scan_space *space,
            LOCAL struct mma_scratch *scratch)
 {
-  struct step next = next_step (step, piece), later = next_step (next, piece);
+  struct step next = next_step (step, piece);
   LOCAL const struct step_factors *factors = &space->factors[parity];
   int pairs = (int)p.shape.R;
   struct fragment y[2] = { fragment_of (0), fragment_of (0) };
@@ -434,38 +473,42 @@ take_step (struct fragment *state, struct fetched_operands *fetched,
   prefetch_step (views, task, piece, step);
 
   BARRIER ();
-  put_weights (&space->factors[!parity], fetched->weights);
-  fetch_weights (fetched->weights, views, piece, later, task.reverse);
+  real weights[OWN_WEIGHTS];
+  fetch_weights (weights, views, piece, next, task.reverse);
   real decay = factors->decay[0];
   struct operand written[2];
   EACH (u, 2)
-    written[u] = operand_of (
-        scaled_columns (get_transposed (own_values (space, u), PITCH),
-                        factors->writing + 16 * u),
-        LEFT, scratch);
+    written[u] = operand_of (scaled_columns (get_values (space, u, true),
+                                             factors->writing + 16 * u),
+                             LEFT, scratch);
   UNROLL
   for (int panel = 0; panel < PANELS; panel++)
     {
       if (panel > 0)
         BARRIER ();
-      put_keys (space, &fetched->keys, (panel + 1) % PANELS, pairs);
-      fetch_keys (&fetched->keys, views, panel + 2 < PANELS ? step : next,
-                  (panel + 2) % PANELS, pairs);
+      struct fetched_keys keys = { 0 };
+      fetch_keys (&keys, views, panel + 1 < PANELS ? step : next,
+                  (panel + 1) % PANELS, pairs);
       if (has_scores && panel == PANELS - 1)
         scores = load_scores (views.scores, step,
                               earliest_of (step, piece, task.reverse),
                               p.score_stride, task.reverse);
-      /* An emulation has barriers in operand_of, which must not be skipped. */
-      if (SMX_MMA_EMULATED || panel == 0
-          || 16 * PANEL_BLOCKS * panel < p.shape.N)
+      /* Testing the first panel too keeps NVIDIA's compiler from waiting for
+         the keys before it.  An emulation has barriers in operand_of, which
+         must not be skipped.  */
+      if (SMX_MMA_EMULATED || 16 * PANEL_BLOCKS * panel < p.shape.N)
         advance_panel (state + PANEL_BLOCKS * panel, y, &scores, written,
                        decay, has_scores, &space->panels[panel % 2], scratch);
+      put_keys (space, &keys, (panel + 1) % PANELS, pairs);
+      if (panel == 0)
+        put_weights (&space->factors[!parity], weights);
     }
 
-  bool gates_early = !SAVES_REGISTERS | (PARTS == 1);
-  struct gate gate;
-  if (gates_early)
-    gate = fetch_gate (views, task, step);
+  bool fetches_early = !SAVES_REGISTERS | (PARTS == 1);
+  struct gate gate = fetch_gate (views, task, step);
+  struct raw_fragment next_values[2];
+  if (fetches_early)
+    fetch_step (next_values, views.values, next);
   if (FINDS_FACTORS)
     find_factors (&space->factors[!parity], next.length, task.reverse);
   else if (OUTPUTS)
@@ -476,14 +519,14 @@ take_step (struct fragment *state, struct fetched_operands *fetched,
       EACH (t, 2)
         {
           y[t] = scaled_rows (y[t], factors->reading + 16 * t);
-          values[t] = get_transposed (own_values (space, t), PITCH);
+          values[t] = get_values (space, t, true);
         }
       BARRIER ();
       add_intra_step_term (y, values, space->scores, scratch);
       if (task.b.d)
         EACH (t, 2)
           y[t] = fused (repeated_row (space->d + 16 * SUBGROUP_ID),
-                        get_entries (own_values (space, t), PITCH), y[t]);
+                        get_values (space, t, false), y[t]);
       if (ROTATED && task.b.last_grad && piece.enters && step.first == 0)
         y[0] = with_last_row (
             y[0],
@@ -492,13 +535,12 @@ take_step (struct fragment *state, struct fetched_operands *fetched,
                       p.shape.P),
             0, task.row);
     }
-  if (!gates_early)
-    gate = fetch_gate (views, task, step);
+  if (!fetches_early)
+    fetch_step (next_values, views.values, next);
   apply_gate (y, &gate, views, task, step, space);
   if (OUTPUTS)
     store_step (views.out, step, y);
-  put_values (space, fetched->values);
-  fetch_step (fetched->values, views.values, later);
+  put_values (space, next_values);
   return decay;
 }
 

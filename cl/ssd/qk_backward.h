@@ -220,6 +220,11 @@ qk_backward (LOCAL struct stage *stage, LOCAL real *factors,
           FORGET_ON_AMD (p.crosses.stride[1]);
           FORGET_ON_AMD (p.out.stride[1]);
         }
+      if (RANKED)
+        {
+          FORGET_ON_AMD (p.shape.row_bits);
+          FORGET_ON_AMD (p.own.bias.stride[2]);
+        }
       add_inter_chunk_term (&tile, stage, factors, buffers, p, at, reverse);
       if (ROTATED)
         finish_rotated (&tile, stage, buffers, p, at, reverse);

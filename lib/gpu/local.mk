@@ -97,6 +97,7 @@ gpu_kernel_headers = \
   cl/mma/planes.h \
   cl/mma/ptx.h \
   cl/mma/scores.h \
+  cl/mma/strips.h \
   cl/ssd/chunk.h \
   cl/ssd/fragments.h \
   cl/ssd/mamba2_rates.h \

@@ -273,6 +273,7 @@ sub_chunk_grads (const struct plan *plan, const struct score_grads *scores,
           .dk = smx_gpu_view (&grads->k),
           .dkappa = smx_gpu_view (&grads->kappa),
           .dgamma = smx_gpu_view (dgamma),
+          .lead = plan->gpu->limits.compute_units,
           .passing = smx_gpu_offset (&scores->passing) };
   struct smx_launch launch
       = { .kernel = "delta_sub_chunk_grads",
