@@ -41,8 +41,9 @@ run (struct smx_device *device, struct smx_call *call)
     kernel = smx_cpu_choose_gemm;
   call->path = "simd";
   if (call->step && (call->sizes.T > 1 || smx_present (&call->snapshots)))
-    return smx_cpu_run_tokens (device, call, kernel);
-  kernel (device, call);
+    smx_cpu_run_tokens (device, call, kernel);
+  else
+    kernel (device, call);
   return SEQMIX_OK;
 }
 

@@ -12,8 +12,7 @@ bool smx_cpu_steps_in_place (struct smx_device *device,
                              const struct smx_call *call, bool has_snapshots);
 
 /* Runs the step CALL as a call of KERNEL for each token.  */
-seqmix_status smx_cpu_run_tokens (struct smx_device *device,
-                                  struct smx_call *call,
-                                  smx_cpu_operator *kernel);
+void smx_cpu_run_tokens (const struct smx_device *device,
+                         struct smx_call *call, smx_cpu_operator *kernel);
 
 #endif
