@@ -5,12 +5,15 @@
 #include "layers/arguments.h"
 #include "layers/ends.h"
 
-/* Whether GEMM can take the [B,T,C] tensor where it lies, as *ROWS.  */
+/* Whether GEMM can take the [B,T,C] tensor where it lies, as *ROWS.  The
+   products choose their kernels by its layout, which for one row differs from
+   that of a batch.  */
 static bool
 lies_as_rows (const struct smx_pass *pass, const seqmix_tensor *tensor,
               seqmix_tensor *rows)
 {
-  if (pass->copies_all || smx_needs_staging (pass->context, tensor))
+  if (pass->copies_all || smx_needs_staging (pass->context, tensor)
+      || (pass->context->device->options.batch_invariant && !pass->taped))
     return false;
   int64_t B = tensor->shape[0], T = tensor->shape[1], C = tensor->shape[2];
   int64_t down = B * T == 1 ? C : tensor->strides[T == 1 ? 0 : 1];

@@ -133,6 +133,13 @@ test_invariance (const seqmix_device_info *device, seqmix_dtype dtype)
       memcpy (recipe.offsets, SHAPE (0, 30, 31, 100), 4 * sizeof (int64_t));
       good &= is_invariant (context, &recipe);
     }
+  /* A lone layer multiplies x itself, of which a few rows are aligned.  */
+  struct recipe lone = plain_recipe (dtype, 0);
+  lone.layer.width = 48;
+  lone.layout = RIG_SLICED;
+  lone.T = 1;
+  for (lone.B = 2; lone.B < 10; lone.B++)
+    good &= is_invariant (context, &lone);
   tap_ok (good, "%s %s: with batch_invariant, the batch changes no bit",
           device->name, seqmix_dtype_name (dtype));
   seqmix_context_destroy (context);

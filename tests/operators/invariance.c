@@ -44,23 +44,69 @@ run_alone (struct trial *trial, int64_t s)
   REQUIRE (seqmix_call (context, op->name, &args, NULL));
 }
 
+/* For every STEP'th sequence.  */
+static bool
+has_same_bits_alone (struct trial *trial, int64_t step)
+{
+  const struct smx_operator *op = trial->problem.op;
+  struct trial_snapshot together = run_and_capture (trial), alone;
+  for (int64_t s = 0; s < trial->problem.sizes.S; s += step)
+    run_alone (trial, s);
+  require_trial (trial, trial_capture (trial, &alone));
+  bool same = same_snapshots (op, &together, &alone);
+  trial_free_snapshot (op, &together);
+  trial_free_snapshot (op, &alone);
+  return same;
+}
+
 static void
 check_batch (struct tally *tally, seqmix_context *context,
              const struct trial_problem *problem)
 {
   struct trial trial;
-  struct trial_snapshot together, alone;
   start_trial (&trial, context, problem);
+  finish_trial (tally, &trial,
+                trial_check (&trial)
+                    && has_same_bits_alone (
+                        &trial, smx_max (trial.problem.sizes.S / 7, 1)));
+}
+
+/* Of such rows a few are aligned, as the batch is not.  In 16 bits, that would
+   choose another kernel for the step.  */
+static void
+check_odd_rows (struct tally *tally, seqmix_context *context,
+                struct trial_problem problem)
+{
+  resize_problem (&problem, 14, 1);
+  problem.backward = false;
+  if (smx_is_16_bit (problem.dtype) && is_scan (problem.op))
+    problem.state_dtype = problem.dtype;
+  struct trial trial;
+  start_trial (&trial, context, &problem);
   bool good = trial_check (&trial);
-  require_trial (&trial, trial_capture (&trial, &together));
-  int64_t S = trial.problem.sizes.S;
-  for (int64_t s = 0; s < S; s += smx_max (S / 7, 1))
-    run_alone (&trial, s);
-  require_trial (&trial, trial_capture (&trial, &alone));
-  good &= same_snapshots (problem->op, &together, &alone);
-  trial_free_snapshot (problem->op, &together);
-  trial_free_snapshot (problem->op, &alone);
-  finish_trial (tally, &trial, good);
+  seqmix_tensor wide[SMX_MAX_TENSORS] = { 0 };
+  for (size_t i = 0; i < problem.op->tensor_count; i++)
+    {
+      const struct smx_tensor_spec *spec = &problem.op->tensors[i];
+      seqmix_tensor *tensor = smx_tensor_in (&trial.args, spec);
+      if (!smx_present (tensor) || spec->role != SMX_INPUT
+          || !smx_is_per_token (spec))
+        continue;
+      int64_t shape[]
+          = { tensor->shape[0], smx_elements (tensor) / tensor->shape[0] + 1 };
+      REQUIRE (
+          seqmix_tensor_allocate (context, tensor->dtype, 2, shape, &wide[i]));
+      seqmix_tensor spaced
+          = smx_dense (wide[i].handle, wide[i].memory, tensor->dtype,
+                       tensor->rank, tensor->shape);
+      spaced.offset = wide[i].offset;
+      spaced.strides[0] = shape[1];
+      REQUIRE (seqmix_copy (context, &spaced, tensor));
+      *tensor = spaced;
+    }
+  finish_trial (tally, &trial, good && has_same_bits_alone (&trial, 1));
+  for (size_t i = 0; i < problem.op->tensor_count; i++)
+    REQUIRE (seqmix_tensor_free (context, &wide[i]));
 }
 
 static void
@@ -77,6 +123,7 @@ test_batches (struct tally *tally, seqmix_context *context,
   check_batch (tally, context, &varied);
   if (is_costly (context, problem.op))
     return;
+  check_odd_rows (tally, context, problem);
   resize_problem (&problem, 3, 66);
   check_batch (tally, context, &problem);
   if (!has_states (problem.op))

@@ -161,12 +161,45 @@ run_empty (struct job *job)
   return SEQMIX_OK;
 }
 
+/* Whether TENSOR's rows are as well aligned as in a dense copy, for vectors of
+   four elements or of 16 bytes.  */
+static bool
+lies_as_if_dense (const seqmix_tensor *tensor)
+{
+  int last = tensor->rank - 1;
+  int64_t length = tensor->shape[last], size = smx_dtype_size (tensor->dtype);
+  if (length % 4)
+    return length == 1 || tensor->strides[last] == 1;
+  int64_t count = size == 2 && length % 8 == 0 ? 8 : 4;
+  uint64_t start = (uint64_t)tensor->offset;
+  if (tensor->memory != SEQMIX_OPENCL)
+    start += (uintptr_t)tensor->handle;
+  bool is_aligned = (start & (uint64_t)(count * size - 1)) == 0;
+  for (int axis = 0; axis < last; axis++)
+    is_aligned &= tensor->strides[axis] % count == 0;
+  return is_aligned && tensor->strides[last] == 1;
+}
+
+/* A GPU chooses its kernels by alignment, which a sequence may have alone and
+   lack in a batch.  A module aligns its own tensors.  */
+static bool
+could_choose_kernels (const struct job *job, const struct smx_operand *operand)
+{
+  const struct smx_device *device = job->context->device;
+  return device->options.batch_invariant && !job->call.for_layer
+         && device->backend->memory != SEQMIX_HOST
+         && (smx_is_per_token (operand->spec) || smx_is_state (operand->spec))
+         && smx_present (operand->tensor)
+         && !lies_as_if_dense (operand->tensor);
+}
+
 /* Host memory is staged.  So is a state that is updated in place, except in a
    step: chunked kernels may read it after they have written the new one.  */
 static bool
 needs_stand_in (const struct job *job, const struct smx_operand *operand)
 {
-  if (smx_needs_staging (job->context, operand->tensor))
+  if (smx_needs_staging (job->context, operand->tensor)
+      || could_choose_kernels (job, operand))
     return true;
   if (job->call.step || operand->written || !smx_is_state (operand->spec)
       || smx_copies_states (job->context, &job->call, &job->routes))
@@ -284,15 +317,19 @@ gather_offsets (struct job *job)
 }
 
 /* A step's kernels treat all sequences alike, and so do those of an operator
-   without states.  A module takes its sequences apart itself.  */
+   without states.  But a step of several tokens may be cut at every
+   sequence's snapshots.  A module takes its sequences apart itself.  */
 static bool
 takes_sequences_apart (const struct job *job)
 {
   bool packed = smx_present (&job->offsets);
   if (packed && smx_present (&job->routes.snapshots))
     return true;
+  bool is_one_step
+      = job->call.step
+        && (job->call.sizes.T == 1 || !smx_present (&job->routes.snapshots));
   return job->context->device->options.batch_invariant && !job->call.for_layer
-         && smx_slots_row (job->call.op) && !job->call.step
+         && smx_slots_row (job->call.op) && !is_one_step
          && (packed || job->call.sizes.B > 1);
 }
 
