@@ -64,6 +64,12 @@ struct smx_move_params
   int64_t parts; /* the work-groups of a sequence */
 };
 
+struct smx_clip_params
+{
+  struct smx_view offsets, clipped, indices;
+  int64_t sequences, tokens, start, count;
+};
+
 struct smx_offsets_params
 {
   int64_t dtype, offset, stride;

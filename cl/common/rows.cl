@@ -75,4 +75,31 @@ KERNEL (move_chosen_rows)
     }
 }
 
+FUNCTION int64_t
+clipped_offset (int64_t offset, struct smx_clip_params p)
+{
+  return offset < p.start             ? 0
+         : offset < p.start + p.count ? offset - p.start
+                                      : p.count;
+}
+
+/* A work-item owns an offset.  */
+KERNEL (clip_offsets)
+(GLOBAL const void *offsets, GLOBAL int64_t *clipped, GLOBAL int64_t *indices,
+ struct smx_clip_params p)
+{
+  int64_t s = GLOBAL_ID;
+  if (s > p.sequences)
+    return;
+  int64_t own = entry_of (offsets, p.offsets, s);
+  bool is_last = s == p.sequences;
+  int64_t next = is_last ? own : entry_of (offsets, p.offsets, s + 1);
+  bool is_good
+      = own <= next && (s > 0 || own == 0) && (!is_last || own == p.tokens);
+  clipped[AT1 (p.clipped, s)] = is_good ? clipped_offset (own, p) : -1;
+  if (!is_last)
+    indices[AT1 (p.indices, s)]
+        = clipped_offset (own, p) < clipped_offset (next, p) ? s : -1;
+}
+
 #endif

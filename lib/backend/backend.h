@@ -230,7 +230,11 @@ enum smx_move_kind
      become zeros, and NaN if it is otherwise not one of the SLOTS.  */
   SMX_MASK,
   /* rows[s] = table[offsets[s+1] - 1], or NaN if the sequence is empty.  */
-  SMX_LAST
+  SMX_LAST,
+  /* Only on a GPU.  ROWS, i64 [S+1], gets the offsets of the COUNT tokens from
+     START, of SLOTS in all; bad offsets stay bad.  indices[s] becomes s if the
+     sequence has some of them, or else SEQMIX_SKIP.  */
+  SMX_WINDOW
 };
 
 /* For S sequences.  All is in the backend's memory, with up to four axes.  */
@@ -240,7 +244,7 @@ struct smx_move
   seqmix_tensor table, rows;    /* of any floating-point types */
   seqmix_tensor indices, guard; /* [S] */
   seqmix_tensor offsets;        /* [S+1], or in a mask, absent */
-  int64_t slots;
+  int64_t slots, start, count;
 };
 
 static inline int64_t

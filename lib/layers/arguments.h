@@ -16,7 +16,10 @@ struct smx_request
   int64_t most_tokens, most_sequences; /* of a part; 0: the call is whole */
   struct smx_chain *chain;             /* null: the sequences are whole */
   seqmix_tensor stream; /* absent, or [B,T,D]: h between two blocks */
-  bool drops_skipped;   /* sequences, before the network sees them */
+  /* Absent, or the device's offsets, if a graph could take it in windows.  */
+  seqmix_tensor graph_offsets;
+  bool in_windows;
+  bool drops_skipped; /* sequences, before the network sees them */
 };
 
 /* Given the first three members of REQUEST, checks them and the caller's

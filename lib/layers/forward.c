@@ -159,7 +159,7 @@ forward_part (struct smx_pass *pass, struct smx_part part)
   if (part.batch.B == 0 || part.batch.T == 0)
     return pass_through (pass, &part);
   if (is_stretch && !smx_has_states (&part.out))
-    carry = smx_take_states (pass, &pass->temporary, 1);
+    carry = smx_take_states (pass, &pass->temporary, part.batch.S);
   SMX_TRY (smx_stage_indices (pass, &part.batch.indices));
   seqmix_tensor indices = part.batch.indices;
   if (is_stretch)
@@ -224,6 +224,8 @@ smx_forward (struct smx_pass *pass, const struct smx_request *request)
 {
   if (request->chain && request->most_tokens)
     return smx_forward_blockwise (pass, request);
+  if (request->in_windows)
+    return smx_forward_windows (pass, request);
   for (struct smx_part part = { 0 };
        smx_next_part (pass->context, request, &part);)
     {

@@ -136,6 +136,19 @@ compute (struct smx_pass *pass, const struct smx_request *request)
   return status;
 }
 
+/* Memory cannot grow during a capture, so the call that comes before one finds
+   that of the windows too.  */
+static seqmix_status
+prepare_graph (struct smx_pass pass, struct smx_request request)
+{
+  struct smx_scratch fresh = pass.temporary.scratch;
+  request.batch.offsets = request.graph_offsets;
+  request.in_windows = true;
+  SMX_TRY (find_memory (&pass, &request, NULL));
+  return smx_arena_reserve (pass.context, &pass.context->workspace,
+                            pass.workspace, &fresh);
+}
+
 static seqmix_status
 run (seqmix_context *context, struct smx_request *request,
      struct smx_arena *recording)
@@ -156,6 +169,8 @@ run (seqmix_context *context, struct smx_request *request,
                            .temporary.scratch = fresh,
                            .path = "empty" };
   SMX_TRY (smx_choose_parts (&pass, request));
+  if (smx_present (&request->graph_offsets) && !request->in_windows)
+    SMX_TRY (prepare_graph (pass, *request));
   pass.repeat = smx_find_repeat (context, request);
   pass.copies_all = pass.repeat && pass.repeat->records;
   SMX_TRY (find_memory (&pass, request, recording));

@@ -58,4 +58,5 @@ lib_libseqmix_la_SOURCES += \
   lib/layers/state_moves.c \
   lib/layers/tape.c \
   lib/layers/trainable.c \
-  lib/layers/training.c
+  lib/layers/training.c \
+  lib/layers/windows.c

@@ -2,6 +2,8 @@
 
 #include "layers/parts.h"
 
+#include <inttypes.h>
+
 enum
 {
   /* A stretch is a multiple of every kernel's chunk.  */
@@ -109,19 +111,45 @@ gains_by_dropping (const seqmix_context *context,
   return skipped * DROPPED_SHARE > batch->S;
 }
 
-/* The cuts follow from the offsets.  Waiting for them costs little beside a
-   call of several parts, but a graph must serve any, so it takes the call
-   whole.  */
-static seqmix_status
-fetch_offsets (seqmix_context *context, struct smx_request *request)
+/* A window works on the states of all the sequences, and without a state_out
+   it must carry them too.  */
+static int64_t
+window_state_bytes (const struct smx_plan *plan,
+                    const struct smx_request *request)
 {
+  int64_t carried = request->args.state_out
+                        ? 0
+                        : plan->states.elements + plan->states.narrow_elements;
+  return smx_product (request->batch.S,
+                      sequence_bytes (plan)
+                          + carried * smx_dtype_size (plan->wide));
+}
+
+/* The cuts follow from the offsets.  Waiting for them costs little beside a
+   call of several parts, but a graph cannot, and takes windows.  */
+static seqmix_status
+fetch_offsets (const struct smx_pass *pass, struct smx_request *request)
+{
+  seqmix_context *context = pass->context;
   struct smx_batch *batch = &request->batch;
-  if (!smx_present (&batch->offsets) || batch->offsets.memory == SEQMIX_HOST
-      || !smx_capturing (context))
+  if (!smx_present (&batch->offsets) || batch->offsets.memory == SEQMIX_HOST)
+    return SEQMIX_OK;
+  int64_t needed = window_state_bytes (pass->plan, request);
+  if (context->device->backend->capturing && !request->chain
+      && needed <= allowed_bytes (context))
+    request->graph_offsets = batch->offsets;
+  if (!smx_capturing (context))
     return smx_fetch_offsets (context, &batch->offsets, batch->T,
                               &context->fetched);
-  request->most_tokens = request->most_sequences = 0;
-  return SEQMIX_OK;
+  request->in_windows = true;
+  return smx_present (&request->graph_offsets)
+             ? SEQMIX_OK
+             : smx_fail (
+                 context, SEQMIX_ERROR_UNSUPPORTED,
+                 "with offsets in the device's memory, a graph works on "
+                 "the states of all %" PRId64 " sequences at once, which "
+                 "needs an activation_bytes of %" PRId64,
+                 batch->S, needed);
 }
 
 seqmix_status
@@ -131,7 +159,7 @@ smx_choose_parts (const struct smx_pass *pass, struct smx_request *request)
   const struct smx_batch *batch = &request->batch;
   SMX_TRY (choose_limits (pass, request));
   if (request->most_tokens)
-    SMX_TRY (fetch_offsets (context, request));
+    SMX_TRY (fetch_offsets (pass, request));
   request->drops_skipped = gains_by_dropping (context, batch);
   int64_t sequences = request->most_tokens
                           ? smx_min (batch->S, request->most_sequences)

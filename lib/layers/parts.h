@@ -42,5 +42,8 @@ seqmix_status smx_forward (struct smx_pass *pass,
 /* blockwise.c: the latter, for a segment that has limits.  */
 seqmix_status smx_forward_blockwise (struct smx_pass *pass,
                                      const struct smx_request *request);
+/* windows.c: and for a request that is in_windows.  */
+seqmix_status smx_forward_windows (struct smx_pass *pass,
+                                   const struct smx_request *request);
 
 #endif

@@ -36,10 +36,33 @@ merge_axes (struct smx_move_params *p, int first)
     }
 }
 
+static seqmix_status
+clip_offsets (struct smx_gpu *gpu, const struct smx_move *move)
+{
+  struct smx_clip_params p = { .offsets = smx_gpu_view (&move->offsets),
+                               .clipped = smx_gpu_view (&move->rows),
+                               .indices = smx_gpu_view (&move->indices),
+                               .sequences = smx_moved_sequences (move),
+                               .tokens = move->slots,
+                               .start = move->start,
+                               .count = move->count };
+  int64_t size = smx_gpu_group_size (gpu, SMX_MAX_GROUP_SIZE);
+  struct smx_launch launch
+      = { .kernel = "clip_offsets",
+          .dtype = SEQMIX_F32,
+          .groups = smx_ceil_div (p.sequences + 1, size),
+          .group_size = size,
+          .buffers = { &move->offsets, &move->rows, &move->indices },
+          SMX_PARAMS (p) };
+  return smx_gpu_launch (gpu, NULL, &launch);
+}
+
 seqmix_status
 smx_gpu_move_rows (struct smx_device *device, const struct smx_move *move)
 {
   struct smx_gpu *gpu = (struct smx_gpu *)device;
+  if (move->kind == SMX_WINDOW)
+    return clip_offsets (gpu, move);
   bool masks = move->kind == SMX_MASK;
   const seqmix_tensor *shaped = masks ? &move->rows : &move->table;
   struct smx_move_params p
