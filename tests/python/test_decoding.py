@@ -7,16 +7,21 @@ from pathlib import Path
 import numpy
 
 import seqmix
-from problems import MIXERS, error, small_config
+from problems import DEVICE, MIXERS, error, small_config
 from seqmix import SKIP
 
-cpu = seqmix.Context("cpu")
+context = seqmix.Context(DEVICE)
 random = numpy.random.default_rng(0)
 x = random.normal(size=(3, 4, 8))
 
 
 def layer_of(mixer, dtype="f64"):
-    return seqmix.Module(mixer, 8, dtype=dtype, context=cpu, **small_config(mixer))
+    return seqmix.Module(mixer, 8, dtype=dtype, context=context, **small_config(mixer))
+
+
+def values(tensor):
+    """A state in a GPU's memory is no NumPy array."""
+    return tensor.numpy() if isinstance(tensor, seqmix.Tensor) else tensor
 
 
 class Decoding(unittest.TestCase):
@@ -36,8 +41,8 @@ class Decoding(unittest.TestCase):
 
     def test_an_operator_steps_slots(self):
         weight, pool = random.normal(size=(8, 4)), numpy.zeros((5, 3, 8))
-        whole, states = seqmix.conv(x, weight, return_states=True, context=cpu)
-        in_place = {"history_in": pool, "history_out": pool, "context": cpu}
+        whole, states = seqmix.conv(x, weight, return_states=True, context=context)
+        in_place = {"history_in": pool, "history_out": pool, "context": context}
         for t in range(4):
             y, _ = seqmix.conv(x[:, t : t + 1], weight, state_indices=[3, 0, SKIP], **in_place)
         self.assertLess(error(y[:2], whole[:2, 3:]), 1e-12)
@@ -64,7 +69,7 @@ class Decoding(unittest.TestCase):
         with tempfile.TemporaryDirectory() as folder:
             state.save(Path(folder) / "state")
             again = seqmix.State.load(layer, Path(folder) / "state")
-        self.assertEqual(again.tensors["state"].dtype, "f2")
+        self.assertEqual(values(again.tensors["state"]).dtype, "f2")
         y = layer(single[:, 3:], state)
         self.assertTrue((layer(single[:, 3:], again) == y).all())
         self.assertLess(error(y, layer(single)[:, 3:]), 2e-3)
@@ -73,7 +78,8 @@ class Decoding(unittest.TestCase):
         layer = layer_of("mamba3")
         whole, state = layer(x), seqmix.State(layer, 1)
         layer(x[:1, :1], state)
-        view = state.tensors["state"][0]
+        view = state.tensors["state"]
+        view = view if isinstance(view, seqmix.Tensor) else view[0]
         self.assertRaisesRegex(BufferError, "views", state.resize, 2)
         del view
         state.resize(2)
@@ -92,6 +98,6 @@ class Decoding(unittest.TestCase):
         ]:
             with self.subTest(arguments), self.assertRaisesRegex(seqmix.ArgumentError, words):
                 layer(x, state, **arguments)
-        self.assertFalse(any(tensor.any() for tensor in state.tensors.values()))
+        self.assertFalse(any(values(tensor).any() for tensor in state.tensors.values()))
         with self.assertRaisesRegex(seqmix.Error, "inference"):
             seqmix.Optimizer(layer.for_inference())
