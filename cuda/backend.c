@@ -89,12 +89,27 @@ choose_kernels (struct smx_cuda *cuda, struct smx_call *call)
   return smx_gpu_run (&cuda->gpu.device, call);
 }
 
+/* With fewer rows, a model's kernels take little shared memory, and gain more
+   from a large L1 cache.  */
+static bool
+is_drafting (const struct smx_call *call)
+{
+  const int64_t least_rows = 3;
+  const struct smx_sizes *sizes = &call->sizes;
+  if (call->op->id == SMX_GEMV)
+    return sizes->M >= least_rows;
+  return !call->grads && sizes->T > 0 && sizes->T <= SMX_MOST_STEP_TOKENS
+         && sizes->B * sizes->T >= least_rows;
+}
+
 static seqmix_status
 run (struct smx_device *device, struct smx_call *call)
 {
   struct smx_cuda_plugin *plugin = smx_cuda_plugin_of (device);
   CUcontext callers = smx_cuda_enter (plugin);
+  plugin->cuda.is_drafting = is_drafting (call);
   seqmix_status status = choose_kernels (&plugin->cuda, call);
+  plugin->cuda.is_drafting = false;
   if (status == SEQMIX_OK)
     status = smx_gpu_spoil_results (&plugin->cuda.gpu, call);
   return smx_cuda_leave (plugin, callers, status);

@@ -61,6 +61,32 @@ buffer_of (const seqmix_tensor *tensor)
             - smx_gpu_offset (tensor) * smx_dtype_size (tensor->dtype));
 }
 
+/* Kernels that divide the L1 cache from shared memory in different ways cannot
+   share a multiprocessor, so those of a few tokens ask for one carveout.  With
+   many blocks, occupancy matters more.  */
+unsigned
+smx_cuda_start_early (const struct smx_cuda *cuda, int64_t blocks,
+                      cudaLaunchAttribute attributes[2])
+{
+  attributes[0] = (cudaLaunchAttribute){
+    .id = cudaLaunchAttributeProgrammaticStreamSerialization,
+    .val.programmaticStreamSerializationAllowed = 1
+  };
+#if CUDART_VERSION >= 13000
+  const int64_t most_blocks_each = 6;
+  const unsigned carveout_percent = 44;
+  attributes[1] = (cudaLaunchAttribute){
+    .id = cudaLaunchAttributePreferredSharedMemoryCarveout,
+    .val.sharedMemCarveout = carveout_percent
+  };
+  if (cuda->is_drafting && blocks <= most_blocks_each * cuda->multiprocessors)
+    return 2;
+#else
+  (void)cuda, (void)blocks;
+#endif
+  return 1;
+}
+
 seqmix_status
 smx_plugin_launch (struct smx_gpu *gpu, const struct smx_launch *launch,
                    int buffer_count)
@@ -78,15 +104,14 @@ smx_plugin_launch (struct smx_gpu *gpu, const struct smx_launch *launch,
       arguments[i] = &buffers[i];
     }
   arguments[buffer_count] = (void *)launch->params;
-  cudaLaunchAttribute early
-      = { .id = cudaLaunchAttributeProgrammaticStreamSerialization,
-          .val.programmaticStreamSerializationAllowed = 1 };
+  cudaLaunchAttribute early[2];
   cudaLaunchConfig_t config
       = { .gridDim = { (unsigned)launch->groups, 1, 1 },
           .blockDim = { (unsigned)launch->group_size, 1, 1 },
           .stream = cuda->stream,
-          .attrs = &early,
-          .numAttrs = cuda->launches_early && !launch->waits_for_room };
+          .attrs = early };
+  if (cuda->launches_early && !launch->waits_for_room)
+    config.numAttrs = smx_cuda_start_early (cuda, launch->groups, early);
   return smx_cuda_check (cuda,
                          cudaLaunchKernelExC (&config, function, arguments),
                          launch->kernel);

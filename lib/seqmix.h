@@ -215,7 +215,7 @@ seqmix_status seqmix_timer_stop (seqmix_context *context,
    GPU's make every result NaN.  A state's NAME_out may be the very same view
    as its NAME_in; outputs overlap nothing else.
 
-   Forward, `state' may be bf16 or f16, unless the call is f64.
+   Forward, `state' and `history' may be bf16 or f16, unless the call is f64.
 
    With `state_indices', the states have any number of slots in place of S, and
    each NAME_out is its NAME_in or absent.  Sequence s continues the slot

@@ -7,7 +7,8 @@
 #include "cl/common/fetched.h"
 #include "cl/common/quick_math.h"
 
-/* kdn_scan's floor, ln 1e-6, for the state's decay but not the variance's.  */
+/* kdn_scan's floor, for the state's decay but not the variance's.  */
+#define LEAST_DECAY REAL (1e-6)
 #define LEAST_LOG_DECAY REAL (-13.815510557964274)
 /* Of kdn_scan's norms.  */
 #define LARGEST_FACTOR REAL (1e12)

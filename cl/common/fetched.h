@@ -22,6 +22,14 @@ fetch_bits (GLOBAL const void *data, int64_t dtype, int64_t index)
   return ((GLOBAL const element *)data)[index];
 }
 
+/* Where entry INDEX of such a tensor lies.  */
+FUNCTION GLOBAL const void *
+either_entry (GLOBAL const void *data, int64_t dtype, int64_t index)
+{
+  int size = dtype == TYPE ? sizeof (element) : sizeof (real);
+  return (GLOBAL const char *)data + index * size;
+}
+
 FUNCTION real
 value_of (fetched bits, int64_t dtype)
 {

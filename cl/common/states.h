@@ -1,6 +1,7 @@
 /* How a step moves its large state: WIDTH neighbouring entries at a time.
-   Variants 0 and 1 of a file are those of vec4.h.  In the other two the state
-   is aligned too, and has 16 bits.
+   Variants 0 and 1 of a file are those of vec4.h.  In the next two the state
+   is aligned too, and has 16 bits.  The last is variant 1 for one token
+   without snapshots, whose time is that of its instructions one after another.
 
    A struct held is such entries in their own type.  They stay so between
    tokens, so a 16-bit state takes half the registers, and is rounded just as
@@ -11,6 +12,10 @@
 
 #define WIDTH SMX_STEP_WIDTH (VARIANT)
 #define VECTOR_WIDTH WIDTH
+#define IS_NARROW SMX_IS_NARROW (VARIANT)
+#define ONE_TOKEN (VARIANT == SMX_ONE_TOKEN)
+/* f64 has only the first two variants.  */
+#define HAS_STEP (VARIANT < 2 || TYPE != SMX_F64)
 
 #include "cl/common/raw_vector.h"
 #include "cl/common/slots.h"
@@ -23,10 +28,67 @@
 #define FORGET(x) ((void)(x))
 #endif
 
-#define IS_NARROW (VARIANT >= SMX_BF16_STATE)
+/* Shows the compiler what the variant knows of SLOTS.  */
+FUNCTION struct smx_slots
+known_slots (struct smx_slots slots)
+{
+  slots.tokens = ONE_TOKEN ? 1 : slots.tokens;
+  slots.snapshot_dtype = ONE_TOKEN ? 0 : slots.snapshot_dtype;
+  return slots;
+}
 
-/* No call in f64 has such a state.  */
-#define HAS_STEP (!IS_NARROW || TYPE != SMX_F64)
+/* INDEX, which the compiler must find here, and not where it is used.  Before
+   the wait for earlier kernels, that costs no time.  */
+FUNCTION int64_t
+found_early (int64_t index)
+{
+  uint32_t low = (uint32_t)index, high = (uint32_t)((uint64_t)index >> 32);
+  FORGET (low);
+  FORGET (high);
+  return (int64_t)((uint64_t)high << 32 | low);
+}
+
+/* DATA + INDEX, unless DATA is null.  */
+FUNCTION GLOBAL const real *
+prefetched (GLOBAL const real *data, int64_t index)
+{
+  if (!data)
+    return data;
+  PREFETCH (data + index);
+  return data + index;
+}
+
+/* A work-item's share of a table [tokens,entries] that its group stages: one
+   ENTRY, of every STEP'th token from TOKEN on.  */
+struct share
+{
+  int entry, token, step;
+};
+
+/* For work-item ID, of 2^BITS entries.  The group has at least as many.  */
+FUNCTION struct share
+share_of (int id, int bits)
+{
+  struct share share
+      = { id & ((1 << bits) - 1), id >> bits, LOCAL_SIZE >> bits };
+  return share;
+}
+
+/* The same if only COUNT of them exist.  The others have no token.  */
+FUNCTION struct share
+share_below (int id, int bits, int count)
+{
+  struct share share = share_of (id, bits);
+  share.token = share.entry < count ? share.token : SMX_STEP_TOKENS;
+  return share;
+}
+
+/* The one after T.  Where there can be none, the compiler sees that.  */
+FUNCTION int
+later_token (struct share share, int t)
+{
+  return ONE_TOKEN ? SMX_STEP_TOKENS : t + share.step;
+}
 
 #if IS_NARROW && HAS_STEP
 
@@ -210,6 +272,14 @@ patch_of (struct smx_view4 state, int slot, uint32_t head, int row, int column,
               + (uint32_t)column * (ALIGNED ? 1 : state.stride[3]),
           state.stride[2], state.stride[3], slot < 0 ? 0 : height - row,
           length - column };
+  return patch;
+}
+
+/* The same part of the STATE so many SLOTS further on.  */
+FUNCTION struct patch
+moved_patch (struct patch patch, struct smx_view4 state, int slots)
+{
+  patch.first += slots * state.stride[0];
   return patch;
 }
 

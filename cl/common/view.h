@@ -71,7 +71,10 @@ struct smx_slots
    see states.h.  */
 #define SMX_BF16_STATE 2
 #define SMX_F16_STATE 3
-#define SMX_STEP_WIDTH(variant) ((variant) >= SMX_BF16_STATE ? 8 : 4)
+#define SMX_ONE_TOKEN 4
+#define SMX_IS_NARROW(variant)                                                \
+  ((variant) == SMX_BF16_STATE || (variant) == SMX_F16_STATE)
+#define SMX_STEP_WIDTH(variant) (SMX_IS_NARROW (variant) ? 8 : 4)
 
 /* A number of the wide type, as bits: a device may have no double.  */
 typedef uint64_t smx_real_bits;

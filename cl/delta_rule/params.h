@@ -4,6 +4,7 @@
 #ifndef SMX_CL_DELTA_RULE_PARAMS_H
 #define SMX_CL_DELTA_RULE_PARAMS_H
 
+#include "cl/common/tiling.h"
 #include "cl/kalman/params.h"
 #include "cl/ssd/params.h"
 
@@ -212,6 +213,12 @@ struct smx_delta_row_grad_params
 #define SMX_DELTA_STEP_K 256
 #define SMX_DELTA_STEP_THREADS(dtype, variant)                                \
   (((dtype) == SMX_F64 ? 256 : 1024) / SMX_STEP_WIDTH (variant))
+/* The channels that it has room for, of all the tokens of a run.  */
+#define SMX_DELTA_STEP_CHANNELS(class, dtype)                                 \
+  (SMX_DELTA_STEP_K                                                           \
+   * ((class) != SMX_LARGE_GPU ? 1                                            \
+      : (dtype) == SMX_F64     ? 2                                            \
+                               : 4))
 
 struct smx_delta_step_params
 {
@@ -222,8 +229,10 @@ struct smx_delta_step_params
   struct smx_view precision, variance_in, variance_out;
   struct smx_slots slots; /* none in delta_wide_step */
   int32_t H, K, V, group_heads;
-  int32_t lane_bits; /* log2 of the work-items that share a row */
-  int32_t splits;    /* work-groups for one head */
+  int32_t lane_bits;    /* log2 of the work-items that share a row */
+  int32_t splits;       /* work-groups for one head */
+  int32_t channel_bits; /* log2 of those that stage one token */
+  int32_t run_tokens;
   int32_t has_gain, zero_is_new;
   smx_real_bits scale, eps, decay_limit, beta_max;
 };

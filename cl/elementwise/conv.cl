@@ -4,6 +4,7 @@
 
 #define VARIANTS 2
 
+#include "cl/common/fetched.h"
 #include "cl/common/slots.h"
 #include "cl/elementwise/conv.h"
 
@@ -85,23 +86,26 @@ KERNEL (conv_history)
 
 #if VARIANT == 0
 
+/* In a step, the history may also have the call's type.  */
+
 /* INPUTS has the last WINDOW - 1.  */
 FUNCTION void
-store_history (GLOBAL real *history, struct smx_conv_params p, int slot,
+store_history (GLOBAL void *history, struct smx_conv_params p, int slot,
                int64_t c, const real *inputs)
 {
   int missing = WINDOW - (int)p.W;
   UNROLL
   for (int i = 0; i < WINDOW - 1; i++)
     if (i >= missing && slot >= 0 && p.history_out.dtype)
-      history[AT3 (p.history_out, slot, i - missing, c)] = inputs[i];
+      store_either (history, p.history_out.dtype,
+                    AT3 (p.history_out, slot, i - missing, c), inputs[i]);
 }
 
 /* A step, for W up to WINDOW.  A work-item owns one channel of one sequence,
    and reads its history first, so that may be updated in place.  */
 KERNEL_PREFETCHING (conv_step)
 (GLOBAL const element *x, GLOBAL element *y, GLOBAL const real *weight,
- GLOBAL const real *bias, GLOBAL const real *history, GLOBAL real *history_out,
+ GLOBAL const real *bias, GLOBAL const void *history, GLOBAL void *history_out,
  GLOBAL const void *indices, GLOBAL const void *snapshots,
  struct smx_conv_params p)
 {
@@ -117,7 +121,8 @@ KERNEL_PREFETCHING (conv_step)
   UNROLL
   for (int i = 0; i < WINDOW - 1; i++)
     if (i >= missing && reads)
-      PREFETCH (history + AT3 (p.history_in, slot, i - missing, c));
+      PREFETCH (either_entry (history, p.history_in.dtype,
+                              AT3 (p.history_in, slot, i - missing, c)));
   AWAIT_EARLIER_KERNELS ();
   if (slot < 0)
     return;
@@ -130,15 +135,20 @@ KERNEL_PREFETCHING (conv_step)
         coming[t] = t < T ? x[t * p.x.stride[1]] : (element)0;
     }
   real taps[WINDOW], inputs[WINDOW];
+  fetched past[WINDOW];
   real start = p.bias.dtype ? bias[AT1 (p.bias, c)] : 0;
   UNROLL
   for (int i = 0; i < WINDOW; i++)
     {
       taps[i] = i >= missing ? weight[AT2 (p.weight, c, i - missing)] : 0;
-      inputs[i] = i >= missing && i < WINDOW - 1 && reads
-                      ? history[AT3 (p.history_in, slot, i - missing, c)]
-                      : 0;
+      past[i] = i >= missing && i < WINDOW - 1 && reads
+                    ? fetch_bits (history, p.history_in.dtype,
+                                  AT3 (p.history_in, slot, i - missing, c))
+                    : 0;
     }
+  UNROLL
+  for (int i = 0; i < WINDOW; i++)
+    inputs[i] = value_of (past[i], p.history_in.dtype);
   NO_UNROLL
   for (int t = 0; t < T; t++, y += p.y.stride[1])
     {
@@ -165,7 +175,7 @@ KERNEL_PREFETCHING (conv_step)
    it has read it.  */
 KERNEL_PREFETCHING (conv_wide_step)
 (GLOBAL const element *x, GLOBAL element *y, GLOBAL const real *weight,
- GLOBAL const real *bias, GLOBAL const real *history, GLOBAL real *history_out,
+ GLOBAL const real *bias, GLOBAL const void *history, GLOBAL void *history_out,
  GLOBAL const void *indices, struct smx_conv_params p)
 {
   int64_t s = GLOBAL_ID, c = peel (&s, p.C);
@@ -175,7 +185,8 @@ KERNEL_PREFETCHING (conv_wide_step)
   if (p.bias.dtype)
     PREFETCH (bias + AT1 (p.bias, c));
   for (int j = 0; reads && j < p.W - 1 && j < AHEAD; j++)
-    PREFETCH (history + AT3 (p.history_in, slot, j, c));
+    PREFETCH (either_entry (history, p.history_in.dtype,
+                            AT3 (p.history_in, slot, j, c)));
   AWAIT_EARLIER_KERNELS ();
   if (slot < 0)
     return;
@@ -192,7 +203,8 @@ KERNEL_PREFETCHING (conv_wide_step)
           taps[i] = j < p.W ? weight[AT2 (p.weight, c, j)] : 0;
           inputs[i] = j == p.W - 1 ? newest : 0;
           if (j < p.W - 1 && reads)
-            inputs[i] = history[AT3 (p.history_in, slot, j, c)];
+            inputs[i] = load_either (history, p.history_in.dtype,
+                                     AT3 (p.history_in, slot, j, c));
         }
       UNROLL
       for (int i = 0; i < AHEAD; i++)
@@ -200,7 +212,8 @@ KERNEL_PREFETCHING (conv_wide_step)
           int64_t j = first + i;
           sum += taps[i] * inputs[i];
           if (j > 0 && j < p.W && p.history_out.dtype)
-            history_out[AT3 (p.history_out, slot, j - 1, c)] = inputs[i];
+            store_either (history_out, p.history_out.dtype,
+                          AT3 (p.history_out, slot, j - 1, c), inputs[i]);
         }
     }
   store (y, AT3 (p.y, s, 0, c), p.silu ? silu (sum) : sum);

@@ -19,10 +19,10 @@
 #define SMX_MAMBA1_CHANNELS(class, dtype)                                     \
   (SMX_MAMBA1_THREADS (class, dtype) / 2)
 
-/* The work-items that share a channel in a step, and their sequences.  */
+/* The work-items that share a channel in a step, and its rows of x.  */
 #define SMX_MAMBA1_STEP_LANES(variant)                                        \
   (SMX_MAMBA1_STATES / SMX_STEP_WIDTH (variant))
-#define SMX_MAMBA1_STEP_SEQUENCES 4
+#define SMX_MAMBA1_STEP_ROWS 4
 #define SMX_MAMBA1_STEP_THREADS 128
 
 /* A tensor [C].  Whole views would take the arguments past 1024 bytes.  */
@@ -94,6 +94,7 @@ struct smx_mamba1_step_params
   struct smx_slots slots;
   int64_t B, C, N, group_channels;
   int64_t flags;
+  int64_t rows_are_tokens;
 };
 
 #endif

@@ -3,43 +3,27 @@
        state = exp (log decay) state + Delta x (x) b
        y = (state . c + d x) silu (z)
 
-   A work-group owns one tile of step.h.  Loads come before the arithmetic that
-   needs none of them, so that their waits overlap.  */
+   A work-group owns one tile of step.h.  Its work-items find their addresses
+   while earlier kernels run, and load before any arithmetic, so that their
+   waits overlap.  */
 
-#define VARIANTS 4
-#define RESIDENT_GROUPS (VARIANT >= SMX_BF16_STATE ? 2 : 4)
+#define VARIANTS 5
+#define RESIDENT_GROUPS (SMX_IS_NARROW (VARIANT) ? 2 : 4)
 #define ROWS SMX_MAMBA2_STEP_ROWS (VARIANT)
 #define HEIGHT SMX_MAMBA2_STEP_HEIGHT (THREADS, ROWS)
-#define ITEMS SMX_MAMBA2_STEP_ITEMS (THREADS)
+#define PARTS SMX_MAMBA2_STEP_PARTS (THREADS)
 #define HAS_LAST false
 
-#include "cl/common/quick_math.h"
 #include "cl/ssd/mamba2_rates.h"
 #include "cl/ssd/step_tokens.h"
 
 #if HAS_STEP
 
-/* The first work-items stage a row each, and the last ones a vector of the
-   keys.  Those that have the same row or vector share out the tokens.  They
-   find their addresses while earlier kernels run.  */
-
-struct row_reader
-{
-  GLOBAL const element *x, *z;
-  GLOBAL const char *dt;
-  int token;
-  bool is_inside;
-};
-
-struct row_inputs
-{
-  fetched x, z, dt;
-};
-
+/* Reads a vector of b and c, for its share of the tokens.  */
 struct key_reader
 {
   GLOBAL const element *b, *c;
-  int token, left;
+  struct share share;
 };
 
 struct key_inputs
@@ -47,52 +31,34 @@ struct key_inputs
   struct raw_vector b, c;
 };
 
-FUNCTION int
-dt_size (struct smx_mamba2_step_params p)
+FUNCTION struct key_reader
+start_keys (struct smx_mamba2_step_params p, struct place at,
+            GLOBAL const element *b, GLOBAL const element *c)
 {
-  return p.rates.dt.dtype == TYPE ? sizeof (element) : sizeof (real);
-}
-
-FUNCTION struct row_inputs
-read_row (struct smx_mamba2_step_params p, struct row_reader from)
-{
-  struct row_inputs given = { 0, 0, 0 };
-  if (from.token >= p.shape.slots.tokens)
-    return given;
-  given.dt = fetch_bits (from.dt, p.rates.dt.dtype, 0);
-  if (from.is_inside)
-    given.x = *from.x;
-  if (from.is_inside && from.z)
-    given.z = *from.z;
-  return given;
-}
-
-FUNCTION void
-advance_row (struct row_reader *reader, struct smx_mamba2_step_params p)
-{
-  uint32_t by = LOCAL_SIZE >> p.shape.height_bits;
-  reader->token += (int)by;
-  reader->x += by * p.x.stride[1];
-  reader->z += by * p.z.stride[1];
-  reader->dt += by * dt_size (p) * p.rates.dt.stride[1];
+  struct key_reader reader
+      = { b, c, share_of (id_from (3), p.shape.lane_bits) };
+  uint32_t t = reader.share.token, column = WIDTH * reader.share.entry;
+  if ((int)column >= p.shape.N)
+    reader.share.token = p.shape.slots.tokens;
+  if (reader.share.token < p.shape.slots.tokens)
+    {
+      reader.b += found_early (AT3 (p.b, at.batch, t, at.group)
+                               + column * (ALIGNED ? 1 : p.b.stride[3]));
+      reader.c += found_early (AT3 (p.c, at.batch, t, at.group)
+                               + column * (ALIGNED ? 1 : p.c.stride[3]));
+    }
+  return reader;
 }
 
 FUNCTION struct key_inputs
 read_keys (struct smx_mamba2_step_params p, struct key_reader from)
 {
-  int left = from.token < p.shape.slots.tokens ? from.left : 0;
+  int left = from.share.token < p.shape.slots.tokens
+                 ? p.shape.N - WIDTH * from.share.entry
+                 : 0;
   struct key_inputs given = { load_vector (from.b, 0, p.b.stride[3], left),
                               load_vector (from.c, 0, p.c.stride[3], left) };
   return given;
-}
-
-FUNCTION void
-advance_keys (struct key_reader *reader, struct smx_mamba2_step_params p)
-{
-  uint32_t by = LOCAL_SIZE >> p.shape.lane_bits;
-  reader->token += (int)by;
-  reader->b += by * p.b.stride[1];
-  reader->c += by * p.c.stride[1];
 }
 
 FUNCTION void
@@ -108,43 +74,37 @@ stage_vector (LOCAL real *key, struct smx_step_shape p, int column,
     }
 }
 
+/* GIVEN is of the reader's first token.  */
 FUNCTION void
-stage_keys (LOCAL real *keys, struct smx_mamba2_step_params p, int column,
+stage_keys (LOCAL real *keys, struct smx_mamba2_step_params p,
             struct key_reader reader, struct key_inputs given)
 {
   NO_UNROLL
-  while (reader.token < p.shape.slots.tokens && reader.left > 0)
+  while (reader.share.token < p.shape.slots.tokens)
     {
-      stage_vector (keys + k_start (p.shape, reader.token), p.shape, column,
-                    given.b);
-      stage_vector (keys + q_start (p.shape, reader.token), p.shape, column,
-                    given.c);
-      advance_keys (&reader, p);
-      given = read_keys (p, reader);
+      int t = reader.share.token, column = WIDTH * reader.share.entry;
+      reader.share.token = later_token (reader.share, reader.share.token);
+      reader.b += (uint32_t)reader.share.step * p.b.stride[1];
+      reader.c += (uint32_t)reader.share.step * p.c.stride[1];
+      struct key_inputs next = read_keys (p, reader);
+      stage_vector (keys + k_start (p.shape, t), p.shape, column, given.b);
+      stage_vector (keys + q_start (p.shape, t), p.shape, column, given.c);
+      given = next;
     }
 }
 
-/* HEAD has all but dt.  */
 FUNCTION void
 stage_rows (LOCAL struct stage *stage, struct smx_mamba2_step_params p,
-            int own, struct row_reader reader, struct row_inputs given,
-            struct rate_inputs head, bool has_skip, real skip)
+            struct row_reader reader, struct row_inputs given, bool has_z)
 {
   NO_UNROLL
-  while (reader.token < p.shape.slots.tokens)
+  while (reader.share.token < p.shape.slots.tokens)
     {
-      int t = reader.token;
-      real x = value_of (given.x, TYPE), z = value_of (given.z, TYPE);
-      head.dt = given.dt;
-      advance_row (&reader, p);
-      given = read_row (p, reader);
-      struct rates rates = find_rates (p.rates, head);
-      struct row row = { rates.delta * x, 0, has_skip ? skip * x : 0,
-                         reader.z ? z * quick_sigmoid (z) : 1 };
-      stage->rows[t][own] = row;
-      real decay = exp (-rates.decay_rate * rates.delta);
-      if (own == 0)
-        stage->decays[t] = decay;
+      struct share share = reader.share;
+      reader = next_row (reader, p.x, p.z);
+      struct row_inputs next = read_row (p.shape, reader, has_z);
+      stage_row (stage, p.shape, share, given, has_z);
+      given = next;
     }
 }
 
@@ -157,59 +117,65 @@ KERNEL_PREFETCHING (mamba2_step)
  struct smx_mamba2_step_params p)
 {
   LOCAL_ARRAY struct stage stage;
-  uint32_t unit = (uint32_t)GROUP_ID / (uint32_t)p.shape.tiles;
+  p.shape.slots = known_slots (p.shape.slots);
+  uint32_t tiles = ((p.shape.P - 1) >> p.shape.height_bits) + 1;
+  uint32_t unit = (uint32_t)GROUP_ID / tiles;
   struct place at = find_place (p.shape, indices, unit);
   if (MAY_LEAVE && at.slot < 0)
     return;
-  at.top = (int)((uint32_t)GROUP_ID - unit * p.shape.tiles)
-           << p.shape.height_bits;
+  at.top = (int)((uint32_t)GROUP_ID - unit * tiles) << p.shape.height_bits;
   struct patch patch = own_patch (p.shape, p.shape.state_in, at, at.slot);
   prefetch_patch (state_in, patch, ROWS);
 
-  int own = LOCAL_ID & (tile_height (p.shape) - 1), column = WIDTH * at.lane;
-  struct row_reader rows
-      = { x, z, (GLOBAL const char *)dt, LOCAL_ID >> p.shape.height_bits,
-          at.top + own < p.shape.P };
-  struct key_reader keys
-      = { b, c, (LOCAL_SIZE - 1 - LOCAL_ID) >> p.shape.lane_bits,
-          p.shape.N - column };
-  bool has_row = rows.token < p.shape.slots.tokens;
-  bool has_skip = d && has_row && rows.is_inside;
-  if (has_row)
+  struct row_reader rows = start_rows (p.shape, at, LOCAL_ID, x, p.x, z, p.z);
+  struct key_reader keys = start_keys (p, at, b, c);
+  struct results results = find_results (p.shape, at, state_out, y, p.y, d);
+  bool has_d = d && rows.is_inside && rows.share.token == 0;
+  if (has_d)
     {
-      uint32_t t = rows.token, row = at.top + own;
-      rows.x += AT4 (p.x, at.batch, t, at.head, row);
-      rows.z += AT4 (p.z, at.batch, t, at.head, row);
-      rows.dt += dt_size (p) * AT3 (p.rates.dt, at.batch, t, at.head);
-      a_log += AT1 (p.rates.a_log, at.head);
-      dt_bias += AT1 (p.rates.dt_bias, at.head);
-      d += AT2 (p.d, at.head, row);
-      PREFETCH (a_log);
-      if (dt_bias)
-        PREFETCH (dt_bias);
-      if (has_skip)
-        PREFETCH (d);
+      d += AT2 (p.d, at.head, (uint32_t)(at.top + LOCAL_ID));
+      PREFETCH (d);
     }
-  if (keys.token < p.shape.slots.tokens)
+  int token = id_from (2); /* whose weights it finds */
+  bool weighs = token < p.shape.slots.tokens;
+  if (weighs)
     {
-      uint32_t t = keys.token, first = column;
-      keys.b += AT3 (p.b, at.batch, t, at.group)
-                + first * (ALIGNED ? 1 : p.b.stride[3]);
-      keys.c += AT3 (p.c, at.batch, t, at.group)
-                + first * (ALIGNED ? 1 : p.c.stride[3]);
+      dt = either_entry (
+          dt, p.rates.dt.dtype,
+          found_early (AT3 (p.rates.dt, at.batch, (uint32_t)token, at.head)));
+      a_log += AT1 (p.rates.a_log, at.head);
+      PREFETCH (a_log);
+      dt_bias = prefetched (dt_bias, AT1 (p.rates.dt_bias, at.head));
     }
   AWAIT_EARLIER_KERNELS ();
 
-  struct row_inputs row_given = read_row (p, rows);
-  struct rate_inputs head
-      = { has_row ? *a_log : 0, has_row && dt_bias ? *dt_bias : 0, 0 };
-  real skip = has_skip ? *d : 0;
+  struct rate_inputs rate_given = { 0, 0, 0 };
+  struct weights weights = { 0, 0, 0, -1 };
+  if (weighs)
+    {
+      rate_given.dt = fetch_bits (dt, p.rates.dt.dtype, 0);
+      rate_given.a_log = *a_log;
+      rate_given.dt_bias = dt_bias ? *dt_bias : 0;
+      weights.marked = marked_slot (p.shape, at, snapshots, token);
+    }
+  struct row_inputs row_given = read_row (p.shape, rows, z);
+  real skip = has_d ? *d : 0;
   struct key_inputs key_given = read_keys (p, keys);
   struct held state[ROWS];
   load_patch (state, state_in, patch, ROWS);
-  stage_keys (stage.keys, p, column, keys, key_given);
-  stage_rows (&stage, p, own, rows, row_given, head, has_skip, skip);
-  take_tokens (state, p.shape, at, &stage, snapshots, state_out, y, p.y);
+
+  stage_keys (stage.keys, p, keys, key_given);
+  stage_rows (&stage, p, rows, row_given, z);
+  if (has_d)
+    stage.d[LOCAL_ID] = skip;
+  if (weighs)
+    {
+      struct rates rates = find_rates (p.rates, rate_given);
+      weights.decay = exp (-rates.decay_rate * rates.delta);
+      weights.input = rates.delta;
+      stage.weights[token] = weights;
+    }
+  take_tokens (state, p.shape, at, &stage, results);
 }
 
 #endif

@@ -95,4 +95,15 @@ phase_step (real angle, real delta)
   return wrapped (tanh (angle) * (delta / 2));
 }
 
+/* The sum of the STEPS up to token T's, which lie STRIDE apart.  */
+FUNCTION real
+phase_after (LOCAL const real *steps, int stride, int t)
+{
+  real turns = wrapped (*steps);
+  NO_UNROLL
+  for (int i = 1; i <= t; i++)
+    turns = wrapped (turns + steps[i * stride]);
+  return turns;
+}
+
 #endif

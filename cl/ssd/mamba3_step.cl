@@ -6,19 +6,18 @@
 
    Every row needs the old phase and last_k, which may be replaced in place, so
    a work-group owns a whole head.  It takes that in the tiles of step.h; usual
-   sizes have only one.  While the state is on its way, the first work-items
-   stage a pair of columns each, and the last ones a row.  They alone read and
-   write those entries of the small states.  */
+   sizes, and the variant for one token, have only one.  While the state is on
+   its way, the group stages the keys and the steps of the phase, and then
+   rotates the keys where they lie. It writes the small states last, from what
+   it has staged.  */
 
-#define VARIANTS 4
+#define VARIANTS 5
 #define RESIDENT_GROUPS 2
 #define ROWS SMX_MAMBA3_STEP_ROWS
 #define HEIGHT SMX_MAMBA3_STEP_HEIGHT (THREADS)
-#define ITEMS THREADS
+#define PARTS SMX_MAMBA3_STEP_PARTS (THREADS, VARIANT)
 #define HAS_LAST true
 
-#include "cl/common/fetched.h"
-#include "cl/common/quick_math.h"
 #include "cl/ssd/mamba3_discretize.h"
 #include "cl/ssd/step_tokens.h"
 
@@ -34,25 +33,10 @@ struct tensors
 };
 
 /* Where entry I of the head's row lies, or null if the tensor is absent.  */
-#define PARAMETER(name, i)                                                    \
-  (from.name ? from.name + AT2 (p.name, at.head, i) : 0)
-#define SMALL_STATE(name, slot, i)                                            \
-  (from.name ? from.name + AT3 (p.name, (uint32_t)(slot), at.head, i) : 0)
-
-/* In a tensor of DTYPE, the call's type or the wide one.  */
-FUNCTION GLOBAL const void *
-either_entry (GLOBAL const void *data, int64_t dtype, int64_t index)
-{
-  int size = dtype == TYPE ? sizeof (element) : sizeof (real);
-  return (GLOBAL const char *)data + index * size;
-}
-
-FUNCTION void
-prefetch_present (GLOBAL const void *entry)
-{
-  if (entry)
-    PREFETCH (entry);
-}
+#define PARAMETER(name, i) prefetched (from.name, AT2 (p.name, at.head, i))
+#define OLD_STATE(name, i)                                                    \
+  prefetched (has_slot (at) ? from.name : 0,                                  \
+              AT3 (p.name, (uint32_t)at.slot, at.head, i))
 
 FUNCTION real
 real_or_zero (GLOBAL const real *entry, int64_t index)
@@ -60,260 +44,389 @@ real_or_zero (GLOBAL const real *entry, int64_t index)
   return entry ? entry[index] : 0;
 }
 
-/* What a pair of columns needs of one token, and what it has for all.  */
+/* A work-item has a share of the tokens for a pair of columns, for a phase,
+   and for a row.  Of these, it has at most one token's weights.  */
 
-struct pair_inputs
+FUNCTION struct share
+pair_share (struct smx_mamba3_step_params p, int id)
 {
-  fetched b[2], c[2], angle, dt;
-};
-
-struct pair_values
-{
-  real b_bias[2], c_bias[2], last_k[2], phase;
-};
-
-/* With WAITS, this and fetch_row find their addresses while earlier kernels
-   run.  */
-FUNCTION struct pair_inputs
-fetch_pair (struct smx_mamba3_step_params p, struct tensors from,
-            struct place at, uint32_t t, uint32_t column, bool waits)
-{
-  GLOBAL const element *b = from.b + AT4 (p.b, at.batch, t, at.group, column);
-  GLOBAL const element *c = from.c + AT4 (p.c, at.batch, t, at.group, column);
-  GLOBAL const void *dt
-      = either_entry (from.dt, p.dt_type, AT3 (p.dt, at.batch, t, at.head));
-  GLOBAL const void *angle
-      = either_entry (from.angle, p.angle.dtype,
-                      AT4 (p.angle, at.batch, t, at.head, column / 2));
-  bool rotates = (int)column / 2 < p.R;
-  if (waits)
-    {
-      PREFETCH (b);
-      PREFETCH (c);
-      PREFETCH (dt);
-      if (rotates)
-        PREFETCH (angle);
-      AWAIT_EARLIER_KERNELS ();
-    }
-  struct pair_inputs given = { { 0 } };
-  if (rotates)
-    {
-      given.dt = fetch_bits (dt, p.dt_type, 0);
-      given.angle = fetch_bits (angle, p.angle.dtype, 0);
-    }
-  UNROLL
-  for (int i = 0; i < 2; i++)
-    if ((int)column + i < p.shape.N)
-      {
-        given.b[i] = b[i * p.b.stride[3]];
-        given.c[i] = c[i * p.c.stride[3]];
-      }
-  return given;
+  return share_below (id, p.pair_bits, p.shape.pitch / 2);
 }
 
-/* *FIRST gets the first token's inputs.  */
-FUNCTION struct pair_values
-await_pair (struct smx_mamba3_step_params p, struct tensors from,
-            struct place at, uint32_t column, struct pair_inputs *first)
+FUNCTION struct share
+phase_share (struct smx_mamba3_step_params p)
 {
-  GLOBAL const real *b_bias = PARAMETER (b_bias, column);
-  GLOBAL const real *c_bias = PARAMETER (c_bias, column);
-  GLOBAL const real *last_k = SMALL_STATE (last_k_in, at.slot, column);
-  GLOBAL const real *phase = (int)column / 2 < p.R
-                                 ? SMALL_STATE (phase_in, at.slot, column / 2)
-                                 : 0;
-  prefetch_present (b_bias);
-  prefetch_present (c_bias);
-  prefetch_present (last_k);
-  prefetch_present (phase);
-  *first = fetch_pair (p, from, at, 0, column, true);
+  return share_below (id_from (1), p.phase_bits, p.R);
+}
 
-  struct pair_values values = { { 0 } };
-  values.phase = real_or_zero (phase, 0);
-  UNROLL
-  for (int i = 0; i < 2; i++)
-    if (i == 0 || ALIGNED || (int)column + i < p.shape.N)
-      {
-        values.b_bias[i] = real_or_zero (b_bias, i * p.b_bias.stride[1]);
-        values.c_bias[i] = real_or_zero (c_bias, i * p.c_bias.stride[1]);
-        values.last_k[i] = real_or_zero (last_k, i * p.last_k_in.stride[2]);
-      }
-  return values;
+/* What changes from token to token.  */
+struct readers
+{
+  struct share pair, phase;
+  GLOBAL const element *b, *c;
+  GLOBAL const void *dt, *angle;
+  struct row_reader row;
+};
+
+struct inputs
+{
+  fetched b[2], c[2], dt, angle;
+  struct row_inputs row;
+};
+
+/* What it reads only once.  Null is for zero.  */
+struct sources
+{
+  GLOBAL const real *b_bias, *c_bias, *last_k, *dt_bias, *phase, *last_x, *d;
+  GLOBAL const void *dt, *a, *trap; /* for the weights */
+};
+
+struct values
+{
+  real b_bias[2], c_bias[2], last_k[2], dt_bias, phase, last_x, d;
+  fetched dt, a, trap;
+  int marked;
+};
+
+FUNCTION int
+weighed_token (void)
+{
+  return LOCAL_SIZE - 1 - LOCAL_ID;
 }
 
 FUNCTION void
-stage_pair (LOCAL real *key, struct pair pair)
+find_pair (struct readers *readers, struct sources *sources,
+           struct smx_mamba3_step_params p, struct tensors from,
+           struct place at)
 {
-  key[0] = pair.x;
-  key[1] = pair.y;
-}
-
-FUNCTION void
-store_pair (struct smx_mamba3_step_params p, struct tensors from,
-            struct place at, int slot, uint32_t column, real phase,
-            struct pair k)
-{
-  if (slot < 0 || (int)column >= p.shape.N)
+  uint32_t t = readers->pair.token, column = 2 * readers->pair.entry;
+  if (readers->pair.token >= p.shape.slots.tokens || (int)column >= p.shape.N)
     return;
-  if (from.phase_out && (int)column / 2 < p.R)
-    from.phase_out[AT3 (p.phase_out, (uint32_t)slot, at.head, column / 2)]
-        = phase;
-  GLOBAL real *last_k = SMALL_STATE (last_k_out, slot, column);
-  if (last_k)
-    last_k[0] = k.x;
-  if (last_k && (int)column + 1 < p.shape.N)
-    last_k[p.last_k_out.stride[2]] = k.y;
+  readers->b = from.b + AT4 (p.b, at.batch, t, at.group, column);
+  readers->c = from.c + AT4 (p.c, at.batch, t, at.group, column);
+  PREFETCH (readers->b);
+  PREFETCH (readers->c);
+  sources->b_bias = PARAMETER (b_bias, column);
+  sources->c_bias = PARAMETER (c_bias, column);
+  if (t == 0)
+    sources->last_k = OLD_STATE (last_k_in, column);
 }
 
-/* Every token's k and q, rotated by its phase.  GIVEN is of the first. Returns
- * the last phase.  */
-FUNCTION real
-stage_pairs (LOCAL real *keys, struct smx_mamba3_step_params p,
-             struct tensors from, struct place at, uint32_t column,
-             struct pair_values values, struct pair_inputs given, real dt_bias)
+FUNCTION void
+find_phase (struct readers *readers, struct sources *sources,
+            struct smx_mamba3_step_params p, struct tensors from,
+            struct place at)
 {
-  struct pair k = { values.last_k[0], values.last_k[1] };
-  keys += key_index (p.shape, (int)column);
-  stage_pair (keys + k_start (p.shape, -1), k);
-  NO_UNROLL
-  for (int t = 0; t < p.shape.slots.tokens; t++)
-    {
-      forget_place (&at);
-      FORGET (column);
-      struct pair q = { value_of (given.c[0], TYPE) + values.c_bias[0],
-                        value_of (given.c[1], TYPE) + values.c_bias[1] };
-      k.x = value_of (given.b[0], TYPE) + values.b_bias[0];
-      k.y = value_of (given.b[1], TYPE) + values.b_bias[1];
-      real raw = value_of (given.dt, p.dt_type) + dt_bias;
-      real angle = value_of (given.angle, p.angle.dtype);
-      if (t + 1 < p.shape.slots.tokens)
-        given = fetch_pair (p, from, at, t + 1, column, false);
-      if ((int)column / 2 < p.R)
-        {
-          real delta = p.activation.activated ? raw : softplus (raw);
-          real turns
-              = wrapped (turns_of (values.phase) + phase_step (angle, delta));
-          struct pair by = cos_sin (turns);
-          k = rotate (k, by);
-          q = rotate (q, by);
-          values.phase = radians_of (turns);
-        }
-      stage_pair (keys + k_start (p.shape, t), k);
-      stage_pair (keys + q_start (p.shape, t), q);
-      store_pair (p, from, at, marked_slot (p.shape, at, from.snapshots, t),
-                  column, values.phase, k);
-    }
-  return values.phase;
-}
-
-/* The same for a row.  */
-
-struct row_inputs
-{
-  fetched x, z, dt, a, trap;
-};
-
-struct row_values
-{
-  real last_x, d;
-};
-
-FUNCTION struct row_inputs
-fetch_row (struct smx_mamba3_step_params p, struct tensors from,
-           struct place at, uint32_t t, uint32_t row, bool waits)
-{
-  GLOBAL const element *x = from.x + AT4 (p.x, at.batch, t, at.head, row);
-  GLOBAL const element *z = from.z + AT4 (p.z, at.batch, t, at.head, row);
-  GLOBAL const void *dt
+  uint32_t t = readers->phase.token, i = readers->phase.entry;
+  if (readers->phase.token >= p.shape.slots.tokens)
+    return;
+  readers->dt
       = either_entry (from.dt, p.dt_type, AT3 (p.dt, at.batch, t, at.head));
-  GLOBAL const void *a
+  readers->angle = either_entry (from.angle, p.angle.dtype,
+                                 AT4 (p.angle, at.batch, t, at.head, i));
+  PREFETCH (readers->dt);
+  PREFETCH (readers->angle);
+  if (t == 0)
+    sources->phase = OLD_STATE (phase_in, i);
+}
+
+FUNCTION void
+find_weights (struct sources *sources, struct smx_mamba3_step_params p,
+              struct tensors from, struct place at)
+{
+  uint32_t t = weighed_token ();
+  if ((int)t >= p.shape.slots.tokens)
+    return;
+  sources->dt
+      = either_entry (from.dt, p.dt_type, AT3 (p.dt, at.batch, t, at.head));
+  sources->a
       = either_entry (from.a, p.a_type, AT3 (p.a, at.batch, t, at.head));
-  GLOBAL const void *trap = either_entry (from.trap, p.trap_type,
-                                          AT3 (p.trap, at.batch, t, at.head));
-  if (waits)
+  sources->trap = either_entry (from.trap, p.trap_type,
+                                AT3 (p.trap, at.batch, t, at.head));
+  PREFETCH (sources->dt);
+  PREFETCH (sources->a);
+  PREFETCH (sources->trap);
+}
+
+/* While earlier kernels run.  Only the first tile stages keys.  */
+FUNCTION void
+find_inputs (struct readers *readers, struct sources *sources,
+             struct smx_mamba3_step_params p, struct tensors from,
+             struct place at)
+{
+  readers->pair = pair_share (p, LOCAL_ID);
+  readers->phase = phase_share (p);
+  if (at.top > 0)
+    readers->pair.token = readers->phase.token = SMX_STEP_TOKENS;
+  readers->row
+      = start_rows (p.shape, at, id_from (2), from.x, p.x, from.z, p.z);
+  find_pair (readers, sources, p, from, at);
+  find_phase (readers, sources, p, from, at);
+  find_weights (sources, p, from, at);
+  sources->dt_bias = prefetched (from.dt_bias, AT1 (p.dt_bias, at.head));
+  if (readers->row.is_inside && readers->row.share.token == 0)
     {
-      PREFETCH (x);
-      prefetch_present (z);
-      PREFETCH (dt);
-      PREFETCH (a);
-      PREFETCH (trap);
-      AWAIT_EARLIER_KERNELS ();
+      uint32_t row = at.top + readers->row.share.entry;
+      sources->last_x = OLD_STATE (last_x_in, row);
+      sources->d = PARAMETER (d, row);
     }
-  struct row_inputs given
-      = { *x, from.z ? *z : (element)0, fetch_bits (dt, p.dt_type, 0),
-          fetch_bits (a, p.a_type, 0), fetch_bits (trap, p.trap_type, 0) };
+}
+
+FUNCTION bool
+has_column (struct smx_mamba3_step_params p, struct share pair, int i)
+{
+  return pair.token < p.shape.slots.tokens && 2 * pair.entry + i < p.shape.N;
+}
+
+FUNCTION struct inputs
+read_inputs (struct smx_mamba3_step_params p, struct readers from, bool has_z)
+{
+  struct inputs given = { { 0 } };
+  if (from.phase.token < p.shape.slots.tokens)
+    {
+      given.dt = fetch_bits (from.dt, p.dt_type, 0);
+      given.angle = fetch_bits (from.angle, p.angle.dtype, 0);
+    }
+  UNROLL
+  for (int i = 0; i < 2; i++)
+    if (has_column (p, from.pair, ALIGNED ? 0 : i))
+      {
+        given.b[i] = from.b[i * p.b.stride[3]];
+        given.c[i] = from.c[i * p.c.stride[3]];
+      }
+  given.row = read_row (p.shape, from.row, has_z);
   return given;
 }
 
-FUNCTION struct row_values
-await_row (struct smx_mamba3_step_params p, struct tensors from,
-           struct place at, uint32_t row, struct row_inputs *first)
+FUNCTION struct values
+read_values (struct smx_mamba3_step_params p, struct sources from,
+             struct share pair, struct place at, GLOBAL const void *snapshots)
 {
-  GLOBAL const real *last_x = SMALL_STATE (last_x_in, at.slot, row);
-  GLOBAL const real *d = PARAMETER (d, row);
-  prefetch_present (last_x);
-  prefetch_present (d);
-  *first = fetch_row (p, from, at, 0, row, true);
-  struct row_values values = { real_or_zero (last_x, 0), real_or_zero (d, 0) };
+  struct values values = { { 0 } };
+  values.dt_bias = real_or_zero (from.dt_bias, 0);
+  values.phase = real_or_zero (from.phase, 0);
+  if (weighed_token () < p.shape.slots.tokens)
+    {
+      values.dt = fetch_bits (from.dt, p.dt_type, 0);
+      values.a = fetch_bits (from.a, p.a_type, 0);
+      values.trap = fetch_bits (from.trap, p.trap_type, 0);
+      values.marked = marked_slot (p.shape, at, snapshots, weighed_token ());
+    }
+  UNROLL
+  for (int i = 0; i < 2; i++)
+    if (has_column (p, pair, ALIGNED ? 0 : i))
+      {
+        values.b_bias[i] = real_or_zero (from.b_bias, i * p.b_bias.stride[1]);
+        values.c_bias[i] = real_or_zero (from.c_bias, i * p.c_bias.stride[1]);
+        values.last_k[i]
+            = real_or_zero (from.last_k, i * p.last_k_in.stride[2]);
+      }
+  values.last_x = real_or_zero (from.last_x, 0);
+  values.d = real_or_zero (from.d, 0);
   return values;
 }
 
-FUNCTION void
-store_last_x (struct smx_mamba3_step_params p, struct tensors from,
-              struct place at, int slot, uint32_t row, real x)
+FUNCTION struct readers
+next_tokens (struct readers readers, struct smx_mamba3_step_params p)
 {
-  if (slot >= 0 && from.last_x_out)
-    from.last_x_out[AT3 (p.last_x_out, (uint32_t)slot, at.head, row)] = x;
+  uint32_t pairs = readers.pair.step, phases = readers.phase.step;
+  readers.pair.token = later_token (readers.pair, readers.pair.token);
+  readers.b += pairs * p.b.stride[1];
+  readers.c += pairs * p.c.stride[1];
+  readers.phase.token = later_token (readers.phase, readers.phase.token);
+  readers.dt = either_entry (readers.dt, p.dt_type, phases * p.dt.stride[1]);
+  readers.angle = either_entry (readers.angle, p.angle.dtype,
+                                phases * p.angle.stride[1]);
+  readers.row = next_row (readers.row, p.x, p.z);
+  return readers;
 }
 
-/* OWN counts from the tile's top.  Returns the last x.  */
+FUNCTION LOCAL real *
+pair_in (LOCAL struct stage *stage, struct smx_step_shape p, int start, int i)
+{
+  return stage->keys + start + key_index (p, 2 * i);
+}
+
+FUNCTION void
+put_pair (LOCAL real *to, struct pair pair)
+{
+  to[0] = pair.x;
+  to[1] = pair.y;
+}
+
+FUNCTION void
+stage_pair (LOCAL struct stage *stage, struct smx_step_shape p,
+            struct share share, struct inputs given, struct values values)
+{
+  struct pair k = { value_of (given.b[0], TYPE) + values.b_bias[0],
+                    value_of (given.b[1], TYPE) + values.b_bias[1] };
+  struct pair q = { value_of (given.c[0], TYPE) + values.c_bias[0],
+                    value_of (given.c[1], TYPE) + values.c_bias[1] };
+  struct pair last_k = { values.last_k[0], values.last_k[1] };
+  put_pair (pair_in (stage, p, k_start (p, share.token), share.entry), k);
+  put_pair (pair_in (stage, p, q_start (p, share.token), share.entry), q);
+  if (share.token == 0)
+    put_pair (pair_in (stage, p, k_start (p, -1), share.entry), last_k);
+}
+
+/* In turns.  The first token's starts from the old phase.  */
 FUNCTION real
-stage_rows (LOCAL struct stage *stage, struct smx_mamba3_step_params p,
-            struct tensors from, struct place at, int own,
-            struct row_values values, struct row_inputs given, real dt_bias)
+find_phase_step (struct smx_mamba3_step_params p, int t, struct inputs given,
+                 struct values values)
 {
-  uint32_t row = at.top + own;
+  real raw = value_of (given.dt, p.dt_type) + values.dt_bias;
+  return (t == 0 ? turns_of (values.phase) : 0)
+         + phase_step (value_of (given.angle, p.angle.dtype),
+                       p.activation.activated ? raw : softplus (raw));
+}
+
+FUNCTION struct weights
+weights_of (struct smx_mamba3_step_params p, struct values values)
+{
+  real raw = value_of (values.dt, p.dt_type) + values.dt_bias;
+  real a = value_of (values.a, p.a_type);
+  real trap = value_of (values.trap, p.trap_type);
+  real delta = p.activation.activated ? raw : quick_softplus (raw);
+  real heavy_tail = a >= 0 ? 1 + a : quick_inverse (1 - a);
+  real rate
+      = clamped (p.activation.heavy_tail ? heavy_tail : quick_softplus (a),
+                 real_of (p.activation.floor), INFINITY);
+  real decay = quick_exp (p.activation.activated ? a : -rate * delta);
+  struct weights weights
+      = { decay, quick_sigmoid (trap) * delta,
+          decay * quick_sigmoid (-trap) * delta, values.marked };
+  return weights;
+}
+
+/* The steps of the phase, [T,R], go where the parts will be.  GIVEN is of the
+   READERS' first tokens.  */
+FUNCTION void
+stage_tokens (LOCAL struct stage *stage, struct smx_mamba3_step_params p,
+              struct readers readers, struct inputs given,
+              struct values values, bool has_z)
+{
+  int T = p.shape.slots.tokens;
+  struct share row = readers.row.share;
   NO_UNROLL
-  for (int t = 0; t < p.shape.slots.tokens; t++)
+  do
     {
-      forget_place (&at);
-      FORGET (row);
-      real raw = value_of (given.dt, p.dt_type) + dt_bias;
-      real a = value_of (given.a, p.a_type);
-      real trap = value_of (given.trap, p.trap_type);
-      real x = value_of (given.x, TYPE), z = value_of (given.z, TYPE);
-      if (t + 1 < p.shape.slots.tokens)
-        given = fetch_row (p, from, at, t + 1, row, false);
-      real delta = p.activation.activated ? raw : quick_softplus (raw);
-      real heavy_tail = a >= 0 ? 1 + a : quick_inverse (1 - a);
-      real rate
-          = clamped (p.activation.heavy_tail ? heavy_tail : quick_softplus (a),
-                     real_of (p.activation.floor), INFINITY);
-      struct row staged
-          = { quick_sigmoid (trap) * delta * x,
-              quick_sigmoid (-trap) * delta * values.last_x,
-              from.d ? values.d * x : 0, from.z ? z * quick_sigmoid (z) : 1 };
-      stage->rows[t][own] = staged;
-      if (own == 0)
-        stage->decays[t]
-            = quick_exp (p.activation.activated ? a : -rate * delta);
-      values.last_x = x;
-      store_last_x (p, from, at, marked_slot (p.shape, at, from.snapshots, t),
-                    row, x);
+      struct readers now = readers;
+      struct inputs next = { { 0 } };
+      readers = next_tokens (readers, p);
+      if (T > 1)
+        next = read_inputs (p, readers, has_z);
+      if (now.phase.token < T)
+        stage->parts[now.phase.token * p.R + now.phase.entry]
+            = find_phase_step (p, now.phase.token, given, values);
+      if (now.pair.token < T)
+        stage_pair (stage, p.shape, now.pair, given, values);
+      stage_row (stage, p.shape, now.row.share, given.row, has_z);
+      given = next;
     }
-  return values.last_x;
+  while (T > 1
+         && min (min (readers.pair.token, readers.phase.token),
+                 readers.row.share.token)
+                < T);
+  if (row.token == 0)
+    {
+      stage->x[0][row.entry] = values.last_x;
+      stage->d[row.entry] = values.d;
+    }
+  if (weighed_token () < T)
+    stage->weights[weighed_token ()] = weights_of (p, values);
 }
 
 FUNCTION void
-clear_rows (LOCAL struct stage *stage, struct smx_step_shape p, int own)
+rotate_pair (LOCAL real *entries, struct pair by)
 {
-  struct row zeros = { 0, 0, 0, 0 };
+  struct pair pair = { entries[0], entries[1] };
+  put_pair (entries, rotate (pair, by));
+}
+
+/* PHASES gets each token's, [T,R], in turns.  */
+FUNCTION void
+rotate_keys (LOCAL struct stage *stage, LOCAL real *phases,
+             struct smx_mamba3_step_params p)
+{
+  struct share own = phase_share (p);
   NO_UNROLL
-  for (int t = 0; t < p.slots.tokens; t++)
+  for (int t = own.token; t < p.shape.slots.tokens; t = later_token (own, t))
     {
-      stage->rows[t][own] = zeros;
-      if (own == 0)
-        stage->decays[t] = 0;
+      real turns
+          = phase_after (stage->parts + own.entry, p.R, ONE_TOKEN ? 0 : t);
+      struct pair by = cos_sin (turns);
+      rotate_pair (pair_in (stage, p.shape, k_start (p.shape, t), own.entry),
+                   by);
+      rotate_pair (pair_in (stage, p.shape, q_start (p.shape, t), own.entry),
+                   by);
+      phases[t * p.R + own.entry] = turns;
+    }
+}
+
+/* Where the states after token T go: the snapshot's slot, or with I, the
+   sequence's own.  Negative for none.  */
+FUNCTION int
+target_slot (LOCAL const struct stage *stage, struct smx_step_shape p,
+             struct place at, int t, int i)
+{
+  return i == 0                    ? staged_mark (stage, t)
+         : t == p.slots.tokens - 1 ? at.slot
+                                   : -1;
+}
+
+/* For one token, these two are the work of those that have no y to find.  */
+
+FUNCTION void
+store_keys (LOCAL struct stage *stage, LOCAL const real *phases,
+            struct smx_mamba3_step_params p, struct tensors from,
+            struct place at)
+{
+  struct share own = pair_share (p, id_from (2));
+  uint32_t pair = own.entry;
+  NO_UNROLL
+  for (int t = own.token; t < p.shape.slots.tokens; t = later_token (own, t))
+    {
+      LOCAL const real *k
+          = pair_in (stage, p.shape, k_start (p.shape, t), own.entry);
+      UNROLL
+      for (int i = 0; i < 2; i++)
+        {
+          int slot = target_slot (stage, p.shape, at, t, i);
+          if (slot < 0 || !has_column (p, own, 0))
+            continue;
+          if (from.phase_out && own.entry < p.R)
+            from.phase_out[AT3 (p.phase_out, (uint32_t)slot, at.head, pair)]
+                = radians_of (phases[t * p.R + own.entry]);
+          if (!from.last_k_out)
+            continue;
+          GLOBAL real *to
+              = from.last_k_out
+                + AT3 (p.last_k_out, (uint32_t)slot, at.head, 2 * pair);
+          to[0] = k[0];
+          if (ALIGNED || has_column (p, own, 1))
+            to[p.last_k_out.stride[2]] = k[1];
+        }
+    }
+}
+
+FUNCTION void
+store_last_x (LOCAL const struct stage *stage, struct smx_mamba3_step_params p,
+              struct tensors from, struct place at)
+{
+  struct share own
+      = share_below (id_from (3), p.shape.height_bits, p.shape.P - at.top);
+  NO_UNROLL
+  for (int t = own.token; t < p.shape.slots.tokens; t = later_token (own, t))
+    {
+      UNROLL
+      for (int i = 0; i < 2; i++)
+        {
+          int slot = target_slot (stage, p.shape, at, t, i);
+          if (slot >= 0 && from.last_x_out)
+            from.last_x_out[AT3 (p.last_x_out, (uint32_t)slot, at.head,
+                                 (uint32_t)(at.top + own.entry))]
+                = stage->x[1 + t][own.entry];
+        }
     }
 }
 
@@ -330,66 +443,45 @@ KERNEL_PREFETCHING (mamba3_step)
  struct smx_mamba3_step_params p)
 {
   LOCAL_ARRAY struct stage stage;
+  LOCAL_ARRAY real phases[SMX_STEP_KEYS (THREADS) / 4];
   struct tensors from
       = { b,         c,         x,         z,          dt,        a, trap,
           angle,     snapshots, dt_bias,   b_bias,     c_bias,    d, phase_in,
           last_k_in, last_x_in, phase_out, last_k_out, last_x_out };
+  p.shape.slots = known_slots (p.shape.slots);
   struct place at = find_place (p.shape, indices, (uint32_t)GROUP_ID);
   if (MAY_LEAVE && at.slot < 0)
     return;
-  int column = 2 * LOCAL_ID, own = LOCAL_SIZE - 1 - LOCAL_ID;
-  if (dt_bias)
-    {
-      dt_bias += AT1 (p.dt_bias, at.head);
-      PREFETCH (dt_bias);
-    }
   do
     {
-      forget_place (&at);
-      FORGET (column);
-      FORGET (own);
+      if (!ONE_TOKEN)
+        forget_place (&at);
       struct patch patch = own_patch (p.shape, p.shape.state_in, at, at.slot);
       prefetch_patch (state_in, patch, ROWS);
-      bool has_pair = at.top == 0 && column < p.shape.pitch;
-      bool has_row = own < tile_height (p.shape) && at.top + own < p.shape.P
-                     && has_slot (at);
-      struct pair_values pair_values = { { 0 } };
-      struct pair_inputs pair_given = { { 0 } };
-      struct row_values row_values = { 0, 0 };
-      struct row_inputs row_given = { 0 };
-      if (has_pair && column < p.shape.N && has_slot (at))
-        pair_values = await_pair (p, from, at, column, &pair_given);
-      if (has_row)
-        row_values = await_row (p, from, at, at.top + own, &row_given);
+      struct readers readers = { { 0 } };
+      struct sources sources = { 0 };
+      find_inputs (&readers, &sources, p, from, at);
+      struct results results
+          = find_results (p.shape, at, state_out, y, p.y, d);
       AWAIT_EARLIER_KERNELS ();
-      real bias = real_or_zero (dt_bias, 0);
+
+      struct inputs given = read_inputs (p, readers, z);
+      struct values values
+          = read_values (p, sources, readers.pair, at, snapshots);
       struct held state[ROWS];
       load_patch (state, state_in, patch, ROWS);
-
-      real phase = 0, last_x = 0;
-      if (has_pair)
-        phase = stage_pairs (stage.keys, p, from, at, column, pair_values,
-                             pair_given, bias);
-      if (has_row)
-        last_x = stage_rows (&stage, p, from, at, own, row_values, row_given,
-                             bias);
-      else if (own < tile_height (p.shape))
-        clear_rows (&stage, p.shape, own);
-      take_tokens (state, p.shape, at, &stage, snapshots, state_out, y, p.y);
-      forget_place (&at);
-      if (has_pair)
-        {
-          LOCAL const real *staged
-              = stage.keys + key_index (p.shape, column)
-                + k_start (p.shape, p.shape.slots.tokens - 1);
-          struct pair k = { staged[0], staged[1] };
-          store_pair (p, from, at, at.slot, column, phase, k);
-        }
-      if (has_row)
-        store_last_x (p, from, at, at.slot, at.top + own, last_x);
+      stage_tokens (&stage, p, readers, given, values, z);
+      GLOBAL_BARRIER (); /* all have read the small states */
+      if (at.top == 0)
+        rotate_keys (&stage, phases, p);
+      take_tokens (state, p.shape, at, &stage, results);
+      if (at.top == 0)
+        store_keys (&stage, phases, p, from, at);
+      store_last_x (&stage, p, from, at);
+      BARRIER ();
       at.top += tile_height (p.shape);
     }
-  while (at.top < p.shape.P);
+  while (!ONE_TOKEN && at.top < p.shape.P);
 }
 
 #endif

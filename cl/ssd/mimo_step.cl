@@ -21,7 +21,8 @@
 
 #if !ALIGNED
 
-/* A work-item owns one of a head's phases, and the first its weights too.  */
+/* A work-item owns one token of one of a head's phases, and the first phase's
+   its weights too.  A group has all the tokens of its phases.  */
 KERNEL (mimo_step_controls)
 (GLOBAL const void *dt, GLOBAL const void *a, GLOBAL const void *trap,
  GLOBAL const real *dt_bias, GLOBAL const void *angle,
@@ -29,27 +30,32 @@ KERNEL (mimo_step_controls)
  GLOBAL const void *indices, GLOBAL const void *snapshots,
  struct smx_mimo_control_params p)
 {
-  int64_t unit = GLOBAL_ID, i = peel (&unit, p.R ? p.R : 1);
+  LOCAL_ARRAY real steps[SMX_MAX_GROUP_SIZE];
+  int bits = (int)p.token_bits, t = LOCAL_ID & ((1 << bits) - 1);
+  int64_t unit = GLOBAL_ID >> bits, i = peel (&unit, p.R ? p.R : 1);
   int64_t batch = unit, head = peel (&batch, p.H);
-  int slot = batch < p.B ? slot_of (indices, p.slots, batch) : -1;
-  if (slot < 0)
-    return;
-  int64_t count = SMX_MIMO_ROTATIONS + 2 * p.R;
-  controls += p.controls + unit * p.slots.tokens * count;
-  real bias = dt_bias ? dt_bias[AT1 (p.dt_bias, head)] : 0;
-  real phase = phase_in ? phase_in[AT3 (p.phase_in, slot, head, i)] : 0;
-  for (int t = 0; t < p.slots.tokens; t++, controls += count)
-    {
-      real theta = p.R ? load_either (angle, p.angle.dtype,
+  int slot = batch < p.B && t < p.slots.tokens
+                 ? slot_of (indices, p.slots, batch)
+                 : -1;
+  bool rotates = slot >= 0 && p.R;
+  controls += p.controls
+              + (unit * p.slots.tokens + t) * (SMX_MIMO_ROTATIONS + 2 * p.R);
+  real phase = rotates && t == 0 && phase_in
+                   ? phase_in[AT3 (p.phase_in, slot, head, i)]
+                   : 0;
+  real theta = rotates ? load_either (angle, p.angle.dtype,
                                       AT4 (p.angle, batch, t, head, i))
                        : 0;
+  if (slot >= 0)
+    {
       struct rates rates = find_rates (
           p.activation,
           load_either (dt, p.rates.dt.dtype, AT3 (p.rates.dt, batch, t, head))
-              + bias,
+              + (dt_bias ? dt_bias[AT1 (p.dt_bias, head)] : 0),
           load_either (a, p.rates.a.dtype, AT3 (p.rates.a, batch, t, head)),
           load_either (trap, p.rates.trap.dtype,
                        AT3 (p.rates.trap, batch, t, head)));
+      steps[LOCAL_ID] = turns_of (phase) + phase_step (theta, rates.delta);
       if (i == 0)
         {
           real decay = exp (rates.log_decay);
@@ -57,20 +63,20 @@ KERNEL (mimo_step_controls)
           controls[SMX_MIMO_X_WEIGHT] = rates.lambda * rates.delta;
           controls[SMX_MIMO_LAST_X_WEIGHT] = decay * rates.rest * rates.delta;
         }
-      if (!p.R)
-        continue;
-      real turns
-          = wrapped (turns_of (phase) + phase_step (theta, rates.delta));
-      struct pair by = cos_sin (turns);
-      controls[SMX_MIMO_ROTATIONS + 2 * i] = by.x;
-      controls[SMX_MIMO_ROTATIONS + 2 * i + 1] = by.y;
-      phase = radians_of (turns);
-      int marked = snapshot_slot (snapshots, p.slots, batch, t);
-      if (marked >= 0 && phase_out)
-        phase_out[AT3 (p.phase_out, marked, head, i)] = phase;
     }
-  if (phase_out)
-    phase_out[AT3 (p.phase_out, slot, head, i)] = phase;
+  GLOBAL_BARRIER (); /* the old phase has been read too */
+  if (!rotates)
+    return;
+
+  real turns = phase_after (steps + LOCAL_ID - t, 1, t);
+  struct pair by = cos_sin (turns);
+  controls[SMX_MIMO_ROTATIONS + 2 * i] = by.x;
+  controls[SMX_MIMO_ROTATIONS + 2 * i + 1] = by.y;
+  int marked = snapshot_slot (snapshots, p.slots, batch, t);
+  if (phase_out && marked >= 0)
+    phase_out[AT3 (p.phase_out, marked, head, i)] = radians_of (turns);
+  if (phase_out && t == p.slots.tokens - 1)
+    phase_out[AT3 (p.phase_out, slot, head, i)] = radians_of (turns);
 }
 
 #endif
@@ -85,17 +91,14 @@ struct tensors
   GLOBAL real *last_k_out, *last_x_out;
 };
 
-/* Of one rank.  INPUT and LAST are the weighted v and last_v.  The row's y is
-   the sum over the ranks of O times FACTOR and the norm's scale.  */
-struct __attribute__ ((aligned (16))) row
-{
-  real input, last, o, factor;
-};
+#define INPUTS SMX_MIMO_STEP_INPUTS (THREADS)
 
 struct __attribute__ ((aligned (16))) stage
 {
-  real keys[SMX_MIMO_STEP_KEYS (THREADS)];         /* [M,3,pitch] */
-  struct row rows[SMX_MIMO_STEP_INPUTS (THREADS)]; /* [M,padded_rows] */
+  real keys[SMX_MIMO_STEP_KEYS (THREADS)]; /* [M,3,pitch] */
+  /* These are [M,padded_rows].  V and LAST_V are weighted.  A row's y is the
+     sum over the ranks of O times FACTORS and the norm's scale.  */
+  real v[INPUTS], last_v[INPUTS], o[INPUTS], factors[INPUTS];
   real parts[ROWS * THREADS];
   real scales[SMX_MIMO_MOST_RANK];
   real decay;
@@ -254,6 +257,8 @@ stage_rows (LOCAL struct stage *stage, struct smx_mimo_step_params p,
   GLOBAL const element *own_x = from.x + AT4 (p.x, at.batch, t, at.head, row);
   fetched x = *own_x, earlier_x = t > 0 ? own_x[-p.x.stride[1]] : 0;
   fetched z = from.z ? from.z[AT4 (p.z, at.batch, t, at.head, row)] : 0;
+  if ((int)t + 1 < p.shape.slots.tokens)
+    PREFETCH (own_x + p.x.stride[1]);
   real last_x = t == 0 && from.last_x_in ? from.last_x_in[AT3 (
                     p.last_x_in, (uint32_t)at.slot, at.head, row)]
                                          : 0;
@@ -287,11 +292,11 @@ stage_rows (LOCAL struct stage *stage, struct smx_mimo_step_params p,
           real v = mimo_x[j] * value_of (x, TYPE);
           real gate = mimo_z[j] * value_of (z, TYPE);
           gate = from.z ? gate * quick_sigmoid (gate) : 1;
-          struct row staged
-              = { x_weight * v, last_weight * mimo_x[j] * last,
-                  from.d ? d * v : 0, gate * mimo_o[j] * weight };
-          stage->rows[min (first + j, p.M - 1) * padded_rows (p.shape) + row]
-              = staged;
+          int i = min (first + j, p.M - 1) * padded_rows (p.shape) + (int)row;
+          stage->v[i] = x_weight * v;
+          stage->last_v[i] = last_weight * mimo_x[j] * last;
+          stage->o[i] = from.d ? d * v : 0;
+          stage->factors[i] = gate * mimo_o[j] * weight;
         }
       first += RANKS;
     }
@@ -305,10 +310,10 @@ stage_rows (LOCAL struct stage *stage, struct smx_mimo_step_params p,
 FUNCTION void
 clear_rows (LOCAL struct stage *stage, struct smx_mimo_step_params p, int row)
 {
-  struct row zeros = { 0, 0, 0, 0 };
   NO_UNROLL
-  for (int m = 0; m < p.M; m++)
-    stage->rows[m * padded_rows (p.shape) + row] = zeros;
+  for (int i = row; i < p.M * padded_rows (p.shape);
+       i += padded_rows (p.shape))
+    stage->v[i] = stage->last_v[i] = stage->o[i] = stage->factors[i] = 0;
   if (row == 0)
     stage->decay = 0;
 }
@@ -356,27 +361,72 @@ add_outer_products (struct entries *state, struct smx_step_shape p,
                     struct place at, LOCAL const struct stage *stage, int m,
                     int t)
 {
-  real k[WIDTH], last_k[WIDTH];
+  real k[WIDTH], last_k[WIDTH], v[ROWS], last_v[ROWS];
   load_key (k, stage->keys + k_start (p, m, t), p, at);
   load_key (last_k, stage->keys + k_start (p, m, t - 1), p, at);
-  LOCAL const struct row *rows
-      = stage->rows + m * padded_rows (p) + at.top + at.first;
+  load_rows (v, stage->v + m * padded_rows (p) + at.top, at);
+  load_rows (last_v, stage->last_v + m * padded_rows (p) + at.top, at);
   UNROLL
   for (int i = 0; i < ROWS; i++)
     {
-      real input = rows[i].input, last = rows[i].last;
       UNROLL
       for (int j = 0; j < WIDTH; j++)
-        state->at[i][j] = state->at[i][j] + last * last_k[j] + input * k[j];
+        state->at[i][j]
+            = state->at[i][j] + last_v[i] * last_k[j] + v[i] * k[j];
     }
 }
 
-/* Updates and stores HELD, and adds its products with q to the rows' o.  The
-   whole group calls this.  */
+/* Adds to SUMS the lane's parts of the products with rank M's q; if WEIGHS,
+   times their factors.  */
+FUNCTION void
+add_products (real *sums, const struct entries *state, struct smx_step_shape p,
+              struct place at, LOCAL const struct stage *stage, int m,
+              bool weighs)
+{
+  real q[WIDTH], factors[ROWS];
+  load_key (q, stage->keys + q_start (p, m), p, at);
+  UNROLL
+  for (int i = 0; i < ROWS; i++)
+    factors[i] = 1;
+  if (weighs)
+    load_rows (factors, stage->factors + m * padded_rows (p) + at.top, at);
+  UNROLL
+  for (int i = 0; i < ROWS; i++)
+    sums[i] += factors[i] * dot_part (state->at[i], q, p, at);
+}
+
+FUNCTION real
+output_of (LOCAL const struct stage *stage, struct smx_mimo_step_params p,
+           int row, bool has_norm)
+{
+  real sum = 0;
+  NO_UNROLL
+  for (int m = 0; m < p.M; m++, row += padded_rows (p.shape))
+    sum += stage->o[row] * (has_norm ? stage->scales[m] : 1)
+           * stage->factors[row];
+  return sum;
+}
+
+/* Stores STATE wherever it is wanted after token T.  */
+FUNCTION void
+store_state (const struct held *state, struct smx_step_shape p,
+             struct place at, int t, int marked, GLOBAL stored *state_out)
+{
+  if (marked >= 0)
+    store_patch (state, state_out, own_patch (p, p.state_out, at, marked),
+                 ROWS);
+  if (t == p.slots.tokens - 1)
+    store_patch (state, state_out, own_patch (p, p.state_out, at, at.slot),
+                 ROWS);
+}
+
+/* Updates and stores HELD.  With a norm, it adds each rank's products with q
+   to the rows' o.  Without one a lane first adds up its ranks, and the tile's
+   rows of Y are written.  The whole group calls this.  */
 FUNCTION void
 update_tile (struct held *held, struct smx_mimo_step_params p, struct place at,
-             LOCAL struct stage *stage, int t, int marked,
-             GLOBAL stored *state_out)
+             LOCAL struct stage *stage, int t, int marked, bool has_norm,
+             GLOBAL stored *state_out, GLOBAL element *y)
 {
   bool is_inside = has_columns (p.shape, at) && at.top + at.first < p.shape.P;
   struct entries state;
@@ -391,56 +441,45 @@ update_tile (struct held *held, struct smx_mimo_step_params p, struct place at,
   NO_UNROLL
   for (int m = 0; is_inside && m < p.M; m++)
     add_outer_products (&state, p.shape, at, stage, m, t);
+
+  int first = 0, row = at.top + LOCAL_ID;
+  do
+    {
+      int end = has_norm ? first + 1 : p.M;
+      real sums[ROWS] = { 0 };
+      NO_UNROLL
+      for (int m = first; is_inside && m < end; m++)
+        add_products (sums, &state, p.shape, at, stage, m, !has_norm);
+      share_parts (stage->parts, sums, p.shape, at);
+      BARRIER ();
+      if (LOCAL_ID < tile_height (p.shape) && row < p.shape.P)
+        {
+          real sum = add_parts (stage->parts, p.shape, LOCAL_ID);
+          if (has_norm)
+            stage->o[first * padded_rows (p.shape) + row] += sum;
+          else
+            store (y, AT4 (p.y, at.batch, (uint32_t)t, at.head, (uint32_t)row),
+                   sum + output_of (stage, p, row, false));
+        }
+      BARRIER ();
+      first = end;
+    }
+  while (first < p.M);
   UNROLL
   for (int i = 0; i < ROWS; i++)
     held[i] = held_of (state.at[i]);
   store_state (held, p.shape, at, t, marked, state_out);
-
-  int m = 0, row = at.top + LOCAL_ID;
-  do
-    {
-      real q[WIDTH], sums[ROWS] = { 0 };
-      if (is_inside)
-        {
-          load_key (q, stage->keys + q_start (p.shape, m), p.shape, at);
-          UNROLL
-          for (int i = 0; i < ROWS; i++)
-            sums[i] = dot_part (state.at[i], q, p.shape, at);
-        }
-      share_parts (stage->parts, sums, p.shape, at);
-      BARRIER ();
-      if (LOCAL_ID < tile_height (p.shape) && row < p.shape.P)
-        stage->rows[m * padded_rows (p.shape) + row].o
-            += add_parts (stage->parts, p.shape, LOCAL_ID);
-      BARRIER ();
-    }
-  while (++m < p.M);
 }
 
 FUNCTION real
 scale_of (LOCAL const struct stage *stage, struct smx_mimo_step_params p,
           int m)
 {
-  LOCAL const struct row *rows = stage->rows + m * padded_rows (p.shape);
+  LOCAL const real *o = stage->o + m * padded_rows (p.shape);
   real squares = 0;
   for (int row = 0; row < p.shape.P; row++)
-    squares += rows[row].o * rows[row].o;
+    squares += o[row] * o[row];
   return quick_inverse_root (squares / (real)p.shape.P + real_of (p.eps));
-}
-
-FUNCTION real
-output_of (LOCAL const struct stage *stage, struct smx_mimo_step_params p,
-           int row)
-{
-  real sum = 0;
-  NO_UNROLL
-  for (int m = 0; m < p.M; m++)
-    {
-      LOCAL const struct row *own
-          = stage->rows + m * padded_rows (p.shape) + row;
-      sum += own->o * stage->scales[m] * own->factor;
-    }
-  return sum;
 }
 
 /* A work-group owns a head, and takes it in the tiles of step.h.  With more
@@ -500,18 +539,19 @@ KERNEL_PREFETCHING (mimo_step)
             load_patch (state, state_in,
                         own_patch (p.shape, p.shape.state_in, at, at.slot),
                         ROWS);
-          update_tile (state, p, at, &stage, t, marked, state_out);
+          update_tile (state, p, at, &stage, t, marked, norm_weight, state_out,
+                       y);
           at.top += tile_height (p.shape);
         }
       while (at.top < p.shape.P);
-      if (LOCAL_ID < p.M)
-        stage.scales[LOCAL_ID]
-            = norm_weight ? scale_of (&stage, p, LOCAL_ID) : 1;
+      if (norm_weight && LOCAL_ID < p.M)
+        stage.scales[LOCAL_ID] = scale_of (&stage, p, LOCAL_ID);
       BARRIER ();
       NO_UNROLL
-      for (int row = LOCAL_ID; row < p.shape.P; row += LOCAL_SIZE)
+      for (int row = LOCAL_ID; norm_weight && row < p.shape.P;
+           row += LOCAL_SIZE)
         store (y, AT4 (p.y, at.batch, (uint32_t)t, at.head, (uint32_t)row),
-               output_of (&stage, p, row));
+               output_of (&stage, p, row, true));
       BARRIER ();
       from.controls += count;
     }

@@ -76,19 +76,6 @@ own_patch (struct smx_step_shape p, struct smx_view4 state, struct place at,
                    p.P, p.N);
 }
 
-/* Stores STATE wherever it is wanted after token T.  */
-FUNCTION void
-store_state (const struct held *state, struct smx_step_shape p,
-             struct place at, int t, int marked, GLOBAL stored *state_out)
-{
-  if (marked >= 0)
-    store_patch (state, state_out, own_patch (p, p.state_out, at, marked),
-                 ROWS);
-  if (t == p.slots.tokens - 1)
-    store_patch (state, state_out, own_patch (p, p.state_out, at, at.slot),
-                 ROWS);
-}
-
 /* A key is a row of p.pitch numbers in local memory, padded with zeros.  The
    lanes' first four entries lie side by side, and then any second four, so
    that they are in different banks.  */
@@ -109,6 +96,15 @@ load_key (real *entries, LOCAL const real *key, struct smx_step_shape p,
   for (int i = 0; i < WIDTH; i += 4)
     unpack4 (*(LOCAL const real4 *)(key + 4 * at.lane + i * (p.pitch >> 3)),
              entries + i);
+}
+
+/* The work-item's entries of a tile's COLUMN in local memory.  */
+FUNCTION void
+load_rows (real *entries, LOCAL const real *column, struct place at)
+{
+  UNROLL
+  for (int i = 0; i < ROWS; i += 4)
+    unpack4 (*(LOCAL const real4 *)(column + at.first + i), entries + i);
 }
 
 FUNCTION bool
@@ -135,9 +131,10 @@ FUNCTION void
 share_parts (LOCAL real *parts, const real *sums, struct smx_step_shape p,
              struct place at)
 {
+  parts += (at.first << p.lane_bits) + at.lane;
   UNROLL
-  for (int i = 0; i < ROWS; i++)
-    parts[((at.first + i) << p.lane_bits) + at.lane] = sums[i];
+  for (int i = 0; i < ROWS; i++, parts += 1 << p.lane_bits)
+    *parts = sums[i];
 }
 
 /* Neighbouring rows start at different places, and so in different banks.  */

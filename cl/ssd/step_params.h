@@ -12,12 +12,18 @@
 
 /* For each scan, the rows of a state that a work-item holds, the most that a
    work-group does, and its most work-items.  */
-#define SMX_MAMBA2_STEP_ROWS(variant) ((variant) >= SMX_BF16_STATE ? 8 : 4)
+#define SMX_MAMBA2_STEP_ROWS(variant) (SMX_IS_NARROW (variant) ? 8 : 4)
 #define SMX_MAMBA2_STEP_HEIGHT(threads, rows) ((threads) / 32 * (rows))
 #define SMX_MAMBA2_STEP_ITEMS(threads) ((threads) < 128 ? (threads) : 128)
 #define SMX_MAMBA3_STEP_ROWS 8
 #define SMX_MAMBA3_STEP_HEIGHT(threads) ((threads) / 4)
 #define SMX_MIMO_STEP_ROWS 8
+
+/* The room for the lanes' parts of y.  A token takes one for each row of each
+   work-item.  */
+#define SMX_MAMBA2_STEP_PARTS(threads) (8 * (threads))
+#define SMX_MAMBA3_STEP_PARTS(threads, variant)                               \
+  ((SMX_IS_NARROW (variant) ? 8 : 16) * (threads))
 
 /* The room for keys.  On a large GPU, that is for 8 tokens at N = 128, and for
    a rank of 8.  */
@@ -33,8 +39,8 @@ struct smx_step_shape
   int32_t H, P, N, group_heads;
   int32_t lane_bits;   /* log2 of the work-items that share a row */
   int32_t height_bits; /* and of the rows of a tile */
-  int32_t tiles;       /* of a head */
   int32_t pitch;       /* N, rounded up to the work-items' vectors */
+  int32_t pass_tokens; /* whose parts of y are added up together */
 };
 
 struct smx_mamba2_step_params
@@ -57,6 +63,7 @@ struct smx_mamba3_step_params
   struct smx_view3 phase_in, last_k_in, last_x_in;
   struct smx_view3 phase_out, last_k_out, last_x_out;
   int32_t dt_type, a_type, trap_type, R;
+  int32_t pair_bits, phase_bits; /* log2 of pitch / 2 and R, rounded up */
 };
 
 /* MIMO's `controls' are [B,H,T,SMX_MIMO_ROTATIONS + 2 R].  The rotations are
@@ -77,6 +84,7 @@ struct smx_mimo_control_params
   struct smx_slots slots;
   int64_t controls; /* an offset */
   int64_t B, H, R;
+  int64_t token_bits; /* log2 of the tokens, rounded up */
 };
 
 /* The axis M of b, c, their biases and last_k comes last.  */

@@ -283,17 +283,16 @@ Planner::launch_untyped (const void *kernel, const Grid &grid,
     error = cudaFuncSetAttribute (kernel,
                                   cudaFuncAttributeMaxDynamicSharedMemorySize,
                                   cuda->most_shared_bytes);
-  cudaLaunchAttribute early = {};
-  early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  early.val.programmaticStreamSerializationAllowed = 1;
+  cudaLaunchAttribute early[2];
   cudaLaunchConfig_t config = {};
   config.gridDim = unsigned (grid.blocks);
   config.blockDim = dim3 (grid.threads, grid.workers);
   config.dynamicSmemBytes = size_t (grid.shared_bytes);
   config.stream = cuda->stream;
-  config.attrs = &early;
-  config.numAttrs = (grid.overlaps_previous && follows_own_kernel)
-                    || (grid.starts_early && cuda->launches_early);
+  config.attrs = early;
+  if ((grid.overlaps_previous && follows_own_kernel)
+      || (grid.starts_early && cuda->launches_early))
+    config.numAttrs = smx_cuda_start_early (cuda, grid.blocks, early);
   follows_own_kernel = true;
   if (error == cudaSuccess)
     error = cudaLaunchKernelExC (&config, kernel, arguments);

@@ -2,12 +2,10 @@
    further rows of x cost little.
 
    A block owns a few tiles of 8 rows of the weight, for up to 8 tokens.  It
-   puts their inputs u in shared memory, without the norm's factor, which
-   multiplies the finished sums.  Each is split into two bf16 numbers, which
-   are the upper and the lower eight rows of the product's left operand.  The
-   columns are cut into slices of 256.  A warp takes a slice of a tile at a
-   time, from global memory straight into the right operand.  The order of
-   additions follows from K alone.  */
+   puts their inputs u in shared memory, in bf16 and without the norm's factor,
+   which multiplies the finished sums.  The columns are cut into slices of 256.
+   A warp takes a slice of a tile at a time, from global memory straight into
+   the right operand.  The order of additions follows from K alone.  */
 
 #include "cuda/gemv/gemv.h"
 
@@ -76,7 +74,7 @@ struct Gemv
   __host__ __device__ int
   pitch () const
   {
-    return 2 * slices * slice_vectors + 4;
+    return slices * slice_vectors + 4;
   }
 
   /* The bytes of a Shared.  */
@@ -89,7 +87,7 @@ struct Gemv
 
 struct Shared
 {
-  uint4 *u; /* [tokens,pitch]; a slice has its vectors' first halves first */
+  uint4 *u;       /* [tokens,pitch] */
   float *parts;   /* [slices,tokens,rows]: the slices' terms of the sums */
   float *added;   /* [tokens,rows]: the bias and the old y */
   float *squares; /* [tokens,slices] */
@@ -239,16 +237,9 @@ stage_inputs (const Gemv &p, const Share &share, const Shared &shared,
       if (lane () == 0)
         shared.squares[at.outer * p.slices + at.slice] = squares;
     }
-  uint4 *to = shared.u + at.outer * p.pitch () + 2 * at.slice * slice_vectors
-              + lane ();
-  SMX_UNROLL
-  for (int i = 0; i < 2; i++)
-    {
-      SplitPair first = split_pair (u[4 * i], u[4 * i + 1]);
-      SplitPair second = split_pair (u[4 * i + 2], u[4 * i + 3]);
-      to[i * slice_vectors]
-          = { first.high, first.low, second.high, second.low };
-    }
+  shared.u[at.outer * p.pitch () + vector]
+      = { pack<bf16> (u[0], u[1]), pack<bf16> (u[4], u[5]),
+          pack<bf16> (u[2], u[3]), pack<bf16> (u[6], u[7]) };
 }
 
 /* A lane's part of a slice of a tile.  What is past the edges is zero.  */
@@ -282,7 +273,9 @@ struct Weights
   }
 };
 
-/* HELD is the warp's first slice.  */
+/* HELD is the warp's first slice.  A vector of u is a whole left operand, with
+   its first half in the upper eight rows and its second in the lower.  So of
+   the product with each half of the weights' vector, eight rows are wanted. */
 SMX_INLINE void
 multiply (const Gemv &p, const Share &share, const Shared &shared,
           uint4 (&held)[loads])
@@ -292,7 +285,7 @@ multiply (const Gemv &p, const Share &share, const Shared &shared,
       = shared.u + min (token, share.tokens - 1) * p.pitch () + lane () % 4;
   for (Cursor at (p); at.outer * tile_rows < share.rows;)
     {
-      const uint4 *slice = u + 2 * at.slice * slice_vectors;
+      const uint4 *slice = u + at.slice * slice_vectors;
       float *parts = shared.parts + (at.slice * p.tokens + token) * shared.rows
                      + at.outer * tile_rows + lane () % 4 * 2;
       at.advance (p);
@@ -302,14 +295,12 @@ multiply (const Gemv &p, const Share &share, const Shared &shared,
       for (int i = 0; i < loads; i++)
         {
           mma<bf16> (sums[0], slice[4 * i], held[i].x, held[i].y);
-          mma<bf16> (sums[1], slice[slice_vectors + 4 * i], held[i].z,
-                     held[i].w);
+          mma<bf16> (sums[1], slice[4 * i], held[i].z, held[i].w);
           held[i] = next.load (i);
         }
       if (token < share.tokens)
         *reinterpret_cast<float2 *> (parts)
-            = { (sums[0][0] + sums[1][0]) + (sums[0][2] + sums[1][2]),
-                (sums[0][1] + sums[1][1]) + (sums[0][3] + sums[1][3]) };
+            = { sums[0][0] + sums[1][2], sums[0][1] + sums[1][3] };
     }
 }
 

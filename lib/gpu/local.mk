@@ -18,6 +18,7 @@ gpu_kernels = \
   cl/delta_rule/states.cl \
   cl/delta_rule/step.cl \
   cl/delta_rule/ut_transform.cl \
+  cl/delta_rule/wide_step.cl \
   cl/delta_rule/wy.cl \
   cl/elementwise/conv.cl \
   cl/elementwise/conv_backward.cl \
@@ -76,6 +77,7 @@ gpu_kernel_headers = \
   cl/delta_rule/diagonal_block.h \
   cl/delta_rule/fragments.h \
   cl/delta_rule/params.h \
+  cl/delta_rule/step.h \
   cl/delta_rule/sub_chunk.h \
   cl/elementwise/conv.h \
   cl/elementwise/params.h \

@@ -89,13 +89,15 @@ smx_mamba_use_skip (const struct smx_graph *graph, int skip)
 
 void
 smx_mamba_add_norm (const struct smx_graph *graph, int weight, int64_t groups,
-                    bool gate_first)
+                    enum smx_norm_gate gate)
 {
   const seqmix_tensor *rows = graph->rows;
   seqmix_gated_norm_args norm
       = smx_norm_args (graph->pass, rows[SMX_SCANNED], smx_use (graph, weight),
                        rows[SMX_GATED], groups);
-  norm.z = smx_columns (graph->pass, rows[SMX_PROJECTED], 0, norm.x.shape[2]);
-  norm.gate_first = gate_first;
+  if (gate != SMX_NO_GATE)
+    norm.z
+        = smx_columns (graph->pass, rows[SMX_PROJECTED], 0, norm.x.shape[2]);
+  norm.gate_first = gate == SMX_GATE_FIRST;
   smx_add_call (graph, &smx_gated_norm_operator, &norm);
 }

@@ -47,8 +47,16 @@ void smx_mamba_take_activations (struct smx_pass *pass,
 void smx_mamba_add_in_proj (const struct smx_graph *graph, seqmix_tensor x);
 /* The parameter D, numbered SKIP, as the scans take it.  */
 seqmix_tensor smx_mamba_use_skip (const struct smx_graph *graph, int skip);
+
+enum smx_norm_gate
+{
+  SMX_NO_GATE,
+  SMX_GATE_FIRST,
+  SMX_GATE_LAST
+};
+
 /* From SCANNED to GATED.  */
 void smx_mamba_add_norm (const struct smx_graph *graph, int weight,
-                         int64_t groups, bool gate_first);
+                         int64_t groups, enum smx_norm_gate gate);
 
 #endif

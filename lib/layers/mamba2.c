@@ -187,6 +187,18 @@ add_projection (const struct smx_graph *graph)
   add_multiplier (graph, graph->rows[SMX_CONTROLS], config->dt_multiplier);
 }
 
+/* Each of gemv's work-groups finds all of a norm that is left to it, so a gate
+   that comes first is quicker in the scan.  */
+static enum smx_norm_gate
+norm_gate (const struct smx_graph *graph)
+{
+  const seqmix_layer_config *config = graph->config;
+  if (config->omit_norm
+      || (config->gate_first && smx_fuses_norms (graph->pass)))
+    return SMX_NO_GATE;
+  return config->gate_first ? SMX_GATE_FIRST : SMX_GATE_LAST;
+}
+
 static void
 add_scan (const struct smx_graph *graph)
 {
@@ -211,7 +223,7 @@ add_scan (const struct smx_graph *graph)
     .dt_min = config->dt_min,
     .dt_max = config->dt_max,
   };
-  if (config->omit_norm)
+  if (norm_gate (graph) == SMX_NO_GATE)
     scan.z = smx_heads (pass, rows[SMX_PROJECTED], 0, H, P);
   smx_add_scan (graph, &smx_mamba2_scan_operator, &scan);
 }
@@ -229,7 +241,7 @@ build_graph (const struct smx_graph *graph)
   add_scan (graph);
   if (widths.has_norm)
     smx_mamba_add_norm (graph, NORM_WEIGHT, config->norm_groups,
-                        config->gate_first);
+                        norm_gate (graph));
   smx_add_linear (graph, smx_map_at (&graph->parameters[OUT_PROJ]),
                   rows[SMX_GATED], graph->y);
 }

@@ -285,7 +285,8 @@ build_graph (const struct smx_graph *graph)
   add_group_norm (graph, 1);
   add_scan (graph);
   if (widths_of (graph->config).has_norm)
-    smx_mamba_add_norm (graph, NORM_WEIGHT, graph->config->heads, false);
+    smx_mamba_add_norm (graph, NORM_WEIGHT, graph->config->heads,
+                        SMX_GATE_LAST);
   smx_add_linear (graph, smx_map_at (&graph->parameters[OUT_PROJ]),
                   graph->rows[SMX_GATED], graph->y);
 }

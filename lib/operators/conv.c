@@ -9,7 +9,7 @@ static const struct smx_tensor_spec tensors[] = {
   SMX_REQUIRED (weight, SMX_INPUT, SMX_WIDE_TYPE, "CW"),
   SMX_OPTIONAL (bias, SMX_INPUT, SMX_WIDE_TYPE, "C"),
   SMX_PACKING,
-  SMX_STATE (history, "SMC"),
+  SMX_NARROW_STATE (history, "SMC"),
   SMX_REQUIRED (y, SMX_OUTPUT, SMX_CALL_TYPE, "BTC"),
   SMX_ROUTES,
 };

@@ -12,7 +12,7 @@ static const struct smx_tensor_spec tensors[] = {
   SMX_OPTIONAL (kappa, SMX_INPUT, SMX_CALL_OR_F32, "BTHK"),
   SMX_OPTIONAL (beta, SMX_INPUT, SMX_CALL_OR_F32, "BTH"),
   SMX_PACKING,
-  SMX_MATRIX_STATE (state, "SHKV"),
+  SMX_NARROW_STATE (state, "SHKV"),
   SMX_REQUIRED (y, SMX_OUTPUT, SMX_CALL_TYPE, "BTHV"),
   SMX_OPTIONAL (a_log, SMX_INPUT, SMX_WIDE_TYPE, "H"),
   SMX_OPTIONAL (dt_bias, SMX_INPUT, SMX_WIDE_TYPE, "HK|H"),

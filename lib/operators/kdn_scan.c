@@ -16,7 +16,7 @@ static const struct smx_tensor_spec tensors[] = {
   SMX_OPTIONAL (precision, SMX_INPUT, SMX_WIDE_TYPE, "H"),
   SMX_OPTIONAL (log_info_scale, SMX_INPUT, SMX_WIDE_TYPE, "H"),
   SMX_PACKING,
-  SMX_MATRIX_STATE (state, "SHKV"),
+  SMX_NARROW_STATE (state, "SHKV"),
   SMX_STATE (variance, "SHK"),
   SMX_REQUIRED (y, SMX_OUTPUT, SMX_CALL_TYPE, "BTHV"),
   SMX_ROUTES,

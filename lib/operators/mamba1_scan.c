@@ -14,7 +14,7 @@ static const struct smx_tensor_spec tensors[] = {
   SMX_OPTIONAL (d, SMX_INPUT, SMX_WIDE_TYPE, "C"),
   SMX_OPTIONAL (z, SMX_INPUT, SMX_CALL_TYPE, "BTC"),
   SMX_PACKING,
-  SMX_MATRIX_STATE (state, "SCN"),
+  SMX_NARROW_STATE (state, "SCN"),
   SMX_REQUIRED (y, SMX_OUTPUT, SMX_CALL_TYPE, "BTC"),
   SMX_ROUTES,
 };

@@ -23,7 +23,7 @@ static const struct smx_tensor_spec tensors[] = {
   SMX_OPTIONAL (d, SMX_INPUT, SMX_WIDE_TYPE, "H|HP"),
   SMX_OPTIONAL (z, SMX_INPUT, SMX_CALL_TYPE, "BTHP"),
   SMX_PACKING,
-  SMX_MATRIX_STATE (state, "SHPN"),
+  SMX_NARROW_STATE (state, "SHPN"),
   SMX_STATE (phase, "SHR"),
   SMX_STATE (last_k, "SMHN"),
   SMX_STATE (last_x, "SHP"),

@@ -113,12 +113,12 @@ struct smx_args
 #define SMX_STATE(name, shape)                                                \
   SMX_TENSOR (name, name##_in, SMX_STATE_IN, SMX_WIDE_TYPE, shape, true),     \
   SMX_TENSOR (name, name##_out, SMX_STATE_OUT, SMX_WIDE_TYPE, shape, true)
-#define SMX_MATRIX_SIDE(name, field, role, shape)                             \
+#define SMX_NARROW_SIDE(name, field, role, shape)                             \
   { #name, #field, offsetof (ARGS, field), role, SMX_WIDE_TYPE, shape, true,  \
     true }
-#define SMX_MATRIX_STATE(name, shape)                                         \
-  SMX_MATRIX_SIDE (name, name##_in, SMX_STATE_IN, shape),                     \
-  SMX_MATRIX_SIDE (name, name##_out, SMX_STATE_OUT, shape)
+#define SMX_NARROW_STATE(name, shape)                                         \
+  SMX_NARROW_SIDE (name, name##_in, SMX_STATE_IN, shape),                     \
+  SMX_NARROW_SIDE (name, name##_out, SMX_STATE_OUT, shape)
 /* The last two rows of an operator with states.  */
 #define SMX_ROUTES                                                            \
   SMX_OPTIONAL (state_indices, SMX_SLOTS, SMX_INDEX_TYPE, "S"),               \

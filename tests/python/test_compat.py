@@ -70,6 +70,17 @@ class Convolution(Case):
                     self.assert_close(newest, self.x[0, :, -length:])
 
     @torch.no_grad()
+    def test_a_16_bit_state_is_updated_in_place(self):
+        x, weight = self.x[..., :2].bfloat16(), self.weight.float()
+        pool, slots = randn(3, C, W - 1).bfloat16(), indices(2, -1)
+        wide = pool.float()
+        with torch.autograd.profiler.profile() as profile:
+            y = ssm.causal_conv1d_update(x, pool, weight, conv_state_indices=slots)
+        self.assertNotIn("aten::index", {event.name for event in profile.function_events})
+        wanted = ssm.causal_conv1d_update(x, wide, weight, conv_state_indices=slots)
+        self.assertTrue(torch.equal(y, wanted) and torch.equal(pool.float(), wide))
+
+    @torch.no_grad()
     def test_updates_of_chosen_states(self):
         for chosen in ([2, 0], [-1, 0], [2, -1], [-1, -1]):
             pool = randn(3, C, W - 1)

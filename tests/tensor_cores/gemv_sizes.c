@@ -10,7 +10,7 @@ static const struct smx_sizes sizes[] = {
   { .M = 9, .K = 248, .N = 1100, .V = 1100 },
   { .M = 19, .K = 64, .N = 5, .V = 16 },
   /* Shared memory holds fewer tokens of this.  */
-  { .M = 7, .K = 16392, .N = 9, .V = 12 },
+  { .M = 7, .K = 24584, .N = 9, .V = 12 },
 };
 
 static void

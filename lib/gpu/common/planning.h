@@ -54,11 +54,22 @@ seqmix_tensor smx_gpu_permute (const seqmix_tensor *tensor, const int *order);
 int smx_gpu_aligned_variant (const struct smx_launch *launch, int count);
 
 /* The same for a step, whose first two buffers are its large state.  */
-int smx_gpu_step_variant (const struct smx_launch *launch, int count);
+int smx_gpu_state_variant (const struct smx_launch *launch, int count);
+/* And for one whose file also has SMX_ONE_TOKEN.  */
+int smx_gpu_step_variant (const struct smx_gpu *gpu,
+                          const struct smx_call *call,
+                          const struct smx_launch *launch, int count);
 
 /* The least power of two that reaches COUNT, but at most MOST, which is
    one.  */
 int64_t smx_gpu_lanes (int64_t count, int64_t most);
+
+/* The base-2 logarithm of COUNT, rounded up; 0 for none.  */
+static inline int32_t
+smx_gpu_bits (int64_t count)
+{
+  return count > 1 ? 64 - __builtin_clzll ((uint64_t)count - 1) : 0;
+}
 
 /* Launches at least ITEMS work-items, in the call's type.  LAUNCH needs no
    sizes.  */

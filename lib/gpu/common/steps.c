@@ -62,7 +62,7 @@ common_type (const seqmix_tensor *in, const seqmix_tensor *out)
 }
 
 int
-smx_gpu_step_variant (const struct smx_launch *launch, int count)
+smx_gpu_state_variant (const struct smx_launch *launch, int count)
 {
   /* Without a state, nothing shows that its rows are whole vectors.  */
   if (!smx_present (launch->buffers[0]) && !smx_present (launch->buffers[1]))
@@ -71,6 +71,18 @@ smx_gpu_step_variant (const struct smx_launch *launch, int count)
   return dtype == SEQMIX_BF16  ? SMX_BF16_STATE
          : dtype == SEQMIX_F16 ? SMX_F16_STATE
                                : smx_gpu_aligned_variant (launch, count);
+}
+
+/* A CPU would gain less from that variant than it takes to build.  */
+int
+smx_gpu_step_variant (const struct smx_gpu *gpu, const struct smx_call *call,
+                      const struct smx_launch *launch, int count)
+{
+  int variant = smx_gpu_state_variant (launch, count);
+  return variant == 1 && call->sizes.T == 1 && !smx_present (&call->snapshots)
+                 && call->dtype != SEQMIX_F64 && !gpu->limits.is_cpu
+             ? SMX_ONE_TOKEN
+             : variant;
 }
 
 /* Whether TENSOR moves in the vectors of a 16-bit state.  */
@@ -97,6 +109,16 @@ has_aligned_companions (const struct smx_call *call)
              && suits_narrow_state (&mamba2->c));
 }
 
+/* The history holds inputs, so their own type rounds nothing.  */
+static bool
+has_exact_history (const struct smx_call *call)
+{
+  const seqmix_conv_args *args = call->args;
+  seqmix_dtype dtype = common_type (&args->history_in, &args->history_out);
+  return dtype == call->dtype || dtype == SEQMIX_F32
+         || (!args->history_in.dtype && !args->history_out.dtype);
+}
+
 /* The gains' states are too small for copies of them to matter.  */
 bool
 smx_gpu_steps_in_place (struct smx_device *device, const struct smx_call *call,
@@ -108,7 +130,7 @@ smx_gpu_steps_in_place (struct smx_device *device, const struct smx_call *call,
       || (has_snapshots && !is_ssd (call) && !walks_tokens (call)))
     return false;
   if (call->op->id == SMX_CONV)
-    return true;
+    return has_exact_history (call);
   if (call->op->id == SMX_KALMAN_GAIN || call->op->id == SMX_ISOTROPIC_GAIN
       || call->sizes.K > SMX_DELTA_STEP_K)
     return false;

@@ -7,6 +7,7 @@
 
 enum
 {
+  LEAST_THREADS = 64,
   /* Enough work-items for a head's channels, while a head still spreads over
      several multiprocessors.  */
   SPLIT_THREADS = 128,
@@ -14,25 +15,33 @@ enum
   MANY_HEADS = 2048
 };
 
-/* Sets the lanes and the splits, and returns the size of a work-group.  A
-   variance that is updated in place needs the head in one.  */
+/* Shares out the work, and returns the size of a work-group.  A variance that
+   is updated in place needs the head in one.  */
 static int64_t
 divide_head (const struct smx_gpu *gpu, const struct smx_call *call,
              int variant, bool whole, struct smx_delta_step_params *p)
 {
   bool is_large = whole || call->sizes.B * p->H >= MANY_HEADS;
   int64_t width = SMX_STEP_WIDTH (variant);
-  int64_t size = smx_gpu_group_size (
-      gpu, smx_min (SMX_DELTA_STEP_THREADS (call->dtype, variant),
-                    is_large ? SMX_MAX_GROUP_SIZE : SPLIT_THREADS));
-  int64_t row_blocks = smx_gpu_lanes (smx_ceil_div (p->K, SMX_DELTA_STEP_ROWS),
-                                      SMX_DELTA_STEP_K);
-  size = smx_max (size, row_blocks);
+  int64_t most = smx_gpu_group_size (
+      gpu, SMX_DELTA_STEP_THREADS (call->dtype, variant));
+  int64_t size = is_large ? most : smx_min (most, SPLIT_THREADS);
+  int64_t channels = smx_round_up (p->K, SMX_DELTA_STEP_ROWS);
+  /* Each column of a band needs a work-item too.  */
+  int64_t lane_items = smx_max (
+      smx_gpu_lanes (channels / SMX_DELTA_STEP_ROWS, SMX_DELTA_STEP_K), width);
   int64_t lanes
-      = smx_gpu_lanes (smx_ceil_div (p->V, width), size / row_blocks);
-  p->lane_bits = __builtin_ctzll ((uint64_t)lanes);
+      = smx_gpu_lanes (smx_ceil_div (p->V, width), size / lane_items);
+  p->lane_bits = smx_gpu_bits (lanes);
   p->splits = whole ? 1 : (int32_t)smx_ceil_div (p->V, width * lanes);
-  return smx_max (row_blocks * lanes, smx_min (size, 64));
+  p->run_tokens = SMX_DELTA_STEP_CHANNELS (smx_gpu_class (gpu), call->dtype)
+                  / (int32_t)smx_max (channels, 1);
+  /* Those that hold no state still stage tokens.  */
+  int64_t items = smx_max (lane_items * lanes, smx_min (size, LEAST_THREADS));
+  if (call->sizes.T > 1 && !gpu->limits.is_cpu)
+    items = smx_max (items, smx_gpu_lanes (call->sizes.T * channels, most));
+  p->channel_bits = smx_gpu_bits (smx_min (channels, items));
+  return items;
 }
 
 seqmix_status
@@ -83,7 +92,7 @@ smx_gpu_delta_step (struct smx_gpu *gpu, struct smx_call *call,
               &in->variance_in, &in->variance_out, &delta->y,
               wide ? NULL : &call->indices, &call->snapshots },
           SMX_PARAMS (p) };
-  launch.variant = wide ? 0 : smx_gpu_step_variant (&launch, 2);
+  launch.variant = wide ? 0 : smx_gpu_step_variant (gpu, call, &launch, 2);
   p.splits = 1;
   launch.group_size
       = wide
@@ -91,6 +100,10 @@ smx_gpu_delta_step (struct smx_gpu *gpu, struct smx_call *call,
             : divide_head (gpu, call, launch.variant,
                            smx_same_view (&in->variance_in, &in->variance_out),
                            &p);
+  if (launch.variant == SMX_ONE_TOKEN
+      && (p.K > launch.group_size
+          || p.V > (int64_t)p.splits * (SMX_STEP_WIDTH (1) << p.lane_bits)))
+    launch.variant = 1;
   launch.groups = smx_product (sizes->B * sizes->H, p.splits);
   call->path = "step";
   return smx_gpu_launch (gpu, call, &launch);

@@ -61,7 +61,9 @@ step (struct smx_gpu *gpu, struct smx_call *call)
           .C = sizes->C,
           .N = sizes->N,
           .group_channels = sizes->C / sizes->G,
-          .flags = attribute_flags (args) };
+          .flags = attribute_flags (args),
+          .rows_are_tokens
+          = sizes->T > 1 && sizes->B / SMX_MAMBA1_STEP_ROWS < 2 };
   struct smx_launch launch
       = { .kernel = "mamba1_step",
           .buffers
@@ -69,11 +71,12 @@ step (struct smx_gpu *gpu, struct smx_call *call)
               &args->c, &args->x, &args->dt, &args->dt_bias, &args->d,
               &args->z, &args->y, &call->indices, &call->snapshots },
           SMX_PARAMS (p) };
-  launch.variant = smx_gpu_step_variant (&launch, 5);
+  launch.variant = smx_gpu_step_variant (gpu, call, &launch, 5);
   launch.dtype = call->dtype;
   launch.group_size = smx_gpu_group_size (gpu, SMX_MAMBA1_STEP_THREADS);
   launch.groups = smx_ceil_div (
-      smx_product (smx_ceil_div (sizes->B, SMX_MAMBA1_STEP_SEQUENCES),
+      smx_product (smx_ceil_div (sizes->B,
+                                 p.rows_are_tokens ? 1 : SMX_MAMBA1_STEP_ROWS),
                    sizes->C),
       launch.group_size / SMX_MAMBA1_STEP_LANES (launch.variant));
   return smx_gpu_launch (gpu, call, &launch);

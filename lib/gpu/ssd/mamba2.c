@@ -36,7 +36,7 @@ step (struct smx_gpu *gpu, struct smx_call *call)
               &args->dt, &args->dt_bias, &args->a_log, &args->d, &args->z,
               &args->y, &call->indices, &call->snapshots },
           SMX_PARAMS (p) };
-  launch.variant = smx_gpu_step_variant (&launch, 4);
+  launch.variant = smx_gpu_step_variant (gpu, call, &launch, 4);
   return smx_gpu_ssd_launch_step (gpu, call, &launch, &p.shape);
 }
 

@@ -31,7 +31,8 @@ smx_gpu_mamba3_step (struct smx_gpu *gpu, struct smx_call *call)
           .dt_type = (int32_t)args->dt.dtype,
           .a_type = (int32_t)args->a.dtype,
           .trap_type = (int32_t)args->trap.dtype,
-          .R = (int32_t)call->sizes.R };
+          .R = (int32_t)call->sizes.R,
+          .phase_bits = smx_gpu_bits (call->sizes.R) };
   struct smx_launch launch
       = { .kernel = "mamba3_step",
           .buffers = { &args->state_in,  &args->state_out,  &args->b,
@@ -43,6 +44,8 @@ smx_gpu_mamba3_step (struct smx_gpu *gpu, struct smx_call *call)
                        &args->phase_out, &args->last_k_out, &args->last_x_out,
                        &call->indices,   &call->snapshots },
           SMX_PARAMS (p) };
-  launch.variant = smx_gpu_step_variant (&launch, 2);
+  launch.variant = smx_gpu_step_variant (gpu, call, &launch, 2);
+  p.pair_bits = smx_gpu_bits (
+      smx_round_up (call->sizes.N, SMX_STEP_WIDTH (launch.variant)) / 2);
   return smx_gpu_ssd_launch_step (gpu, call, &launch, &p.shape);
 }

@@ -19,15 +19,17 @@ find_controls (struct smx_gpu *gpu, const struct smx_call *call,
           .controls = smx_gpu_offset (controls),
           .B = call->sizes.B,
           .H = call->sizes.H,
-          .R = call->sizes.R };
+          .R = call->sizes.R,
+          .token_bits = smx_gpu_bits (call->sizes.T) };
   struct smx_launch launch
       = { .kernel = "mimo_step_controls",
           .buffers = { &args->dt, &args->a, &args->trap, &args->dt_bias,
                        &args->angle, &args->phase_in, &args->phase_out,
                        controls, &call->indices, &call->snapshots },
           SMX_PARAMS (p) };
-  return smx_gpu_launch_items (gpu, call, &launch,
-                               smx_product (p.B * p.H, smx_max (p.R, 1)));
+  return smx_gpu_launch_items (
+      gpu, call, &launch,
+      smx_product (p.B * p.H, smx_max (p.R, 1) << p.token_bits));
 }
 
 seqmix_status
@@ -71,6 +73,6 @@ smx_gpu_mimo_step (struct smx_gpu *gpu, struct smx_call *call)
                        &args.last_k_in,  &args.last_x_in, &args.last_k_out,
                        &args.last_x_out, &call->indices,  &call->snapshots },
           SMX_PARAMS (p) };
-  launch.variant = smx_gpu_step_variant (&launch, 2);
+  launch.variant = smx_gpu_state_variant (&launch, 2);
   return smx_gpu_ssd_launch_step (gpu, call, &launch, &p.shape);
 }

@@ -10,7 +10,7 @@ enum
 
 struct tiling
 {
-  int64_t items, lanes, height, pitch;
+  int64_t items, lanes, height, pitch, pass_tokens;
 };
 
 static int64_t
@@ -25,6 +25,7 @@ tiling_of (const struct smx_gpu *gpu, const struct smx_call *call, int variant)
 {
   int64_t threads = most_threads (gpu, call), width = SMX_STEP_WIDTH (variant);
   int64_t rows = SMX_MIMO_STEP_ROWS, height = threads;
+  int64_t parts = rows * threads;
   int64_t most_items = threads, least_items = LEAST_ITEMS;
   struct tiling tiling = { .pitch = smx_round_up (call->sizes.N, width) };
   if (call->op->id == SMX_MAMBA2_SCAN)
@@ -32,11 +33,13 @@ tiling_of (const struct smx_gpu *gpu, const struct smx_call *call, int variant)
       rows = SMX_MAMBA2_STEP_ROWS (variant);
       height = SMX_MAMBA2_STEP_HEIGHT (threads, rows);
       most_items = SMX_MAMBA2_STEP_ITEMS (threads);
+      parts = SMX_MAMBA2_STEP_PARTS (threads);
     }
   else if (call->op->id == SMX_MAMBA3_SCAN)
     {
       rows = SMX_MAMBA3_STEP_ROWS;
       height = SMX_MAMBA3_STEP_HEIGHT (threads);
+      parts = SMX_MAMBA3_STEP_PARTS (threads, variant);
       /* Each pair of columns needs one.  */
       least_items = smx_max (least_items, tiling.pitch / 2);
     }
@@ -55,6 +58,8 @@ tiling_of (const struct smx_gpu *gpu, const struct smx_call *call, int variant)
   tiling.items = smx_gpu_lanes (smx_max (blocks * tiling.lanes, least_items),
                                 most_items);
   tiling.height = tiling.items / tiling.lanes * rows;
+  /* A work-item adds up one row of one token.  */
+  tiling.pass_tokens = smx_min (parts / tiling.items, tiling.lanes) / rows;
   return tiling;
 }
 
@@ -83,25 +88,28 @@ smx_gpu_ssd_launch_step (struct smx_gpu *gpu, struct smx_call *call,
 {
   const struct smx_sizes *sizes = &call->sizes;
   struct tiling tiling = tiling_of (gpu, call, launch->variant);
-  int height_bits = __builtin_ctzll ((uint64_t)tiling.height);
-  *shape = (struct smx_step_shape){
-    .state_in = SMX_VIEW4 (*launch->buffers[0]),
-    .state_out = SMX_VIEW4 (*launch->buffers[1]),
-    .slots = smx_gpu_slots (call),
-    .H = (int32_t)sizes->H,
-    .P = (int32_t)sizes->P,
-    .N = (int32_t)sizes->N,
-    .group_heads = (int32_t)(sizes->H / sizes->G),
-    .lane_bits = __builtin_ctzll ((uint64_t)tiling.lanes),
-    .height_bits = height_bits,
-    .tiles = (int32_t)((sizes->P - 1) >> height_bits) + 1,
-    .pitch = (int32_t)tiling.pitch
-  };
+  *shape
+      = (struct smx_step_shape){ .state_in = SMX_VIEW4 (*launch->buffers[0]),
+                                 .state_out = SMX_VIEW4 (*launch->buffers[1]),
+                                 .slots = smx_gpu_slots (call),
+                                 .H = (int32_t)sizes->H,
+                                 .P = (int32_t)sizes->P,
+                                 .N = (int32_t)sizes->N,
+                                 .group_heads = (int32_t)(sizes->H / sizes->G),
+                                 .lane_bits = smx_gpu_bits (tiling.lanes),
+                                 .height_bits = smx_gpu_bits (tiling.height),
+                                 .pitch = (int32_t)tiling.pitch,
+                                 .pass_tokens = (int32_t)tiling.pass_tokens };
+  if (launch->variant == SMX_ONE_TOKEN && call->op->id == SMX_MAMBA3_SCAN
+      && sizes->P > tiling.height)
+    launch->variant = 1;
   launch->dtype = call->dtype;
   launch->group_size = tiling.items;
   /* Only Mamba-2 has no small states, which a head's rows would share.  */
-  launch->groups = smx_product (
-      sizes->B * sizes->H, call->op->id == SMX_MAMBA2_SCAN ? shape->tiles : 1);
+  launch->groups = smx_product (sizes->B * sizes->H,
+                                call->op->id == SMX_MAMBA2_SCAN
+                                    ? smx_ceil_div (sizes->P, tiling.height)
+                                    : 1);
   call->path = "step";
   return smx_gpu_launch (gpu, call, launch);
 }

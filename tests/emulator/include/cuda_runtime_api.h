@@ -48,6 +48,7 @@ enum
   cudaEventRecordExternal,
   cudaEventDisableTiming,
   cudaFuncAttributeMaxDynamicSharedMemorySize,
+  cudaLaunchAttributePreferredSharedMemoryCarveout,
   cudaLaunchAttributeProgrammaticStreamSerialization,
   cudaMemcpyDefault,
   cudaStreamCaptureModeRelaxed,
@@ -73,6 +74,7 @@ typedef struct cudaLaunchAttribute
   union
   {
     int programmaticStreamSerializationAllowed;
+    unsigned sharedMemCarveout;
   } val;
 } cudaLaunchAttribute;
 

@@ -33,8 +33,7 @@ def advance(
         wide_dtype(inputs[0].dtype),
         needs_gradient(pool, *inputs, *options.values()),
     )
-    # Only the large state may have 16 bits.
-    is_narrow = name == "state_in" and wide == torch.float32 and pool.element_size() == 2
+    is_narrow = wide == torch.float32 and pool.element_size() == 2
     if not differentiable and (pool.dtype == wide or is_narrow):
         slots = None if slots is None else slots.clamp(min=SKIP)
         return op(*inputs, **options, **{name: pool}, update_states=True, state_indices=slots)
