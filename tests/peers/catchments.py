@@ -18,20 +18,26 @@ from numpy import ndarray
 import seqmix
 
 WINDOW, WARM_UP, BATCH = 730, 365, 8
+# The inputs that vary, and how much less the constants count.
+FORCINGS, DAMPING = 3, 3
 # Days from the start of 1999 to the ends of 2010, 2013 and 2018.
 TRAINED, VALIDATED, TESTED = 4383, 5479, 7305
 
 # The dates are not needed.
 CLASSES = {**rdata.conversion.DEFAULT_CLASS_MAP, "POSIXct": lambda values, _: values}
 
-SMALL = {"width": 16, "blocks": 3, "heads": 2, "head_size": 8, "eps": 1}
-# The config; the peak learning rate; and the range of the initial step sizes.
-SETTINGS = {
-    "lstm": ({}, 1e-2, ()),
-    "mamba2": (SMALL | {"state_size": 8, "omit_norm": True}, 2e-2, (0.01, 1)),
-    "mamba3": (SMALL | {"state_size": 8, "rotary_pairs": 0}, 2e-2, (0.03, 1)),
-    "kdn": (SMALL | {"heads": 1, "head_size": 16}, 2e-2, (0.01, 1)),
+SMALL = {"width": 16, "blocks": 3, "heads": 2, "head_size": 8, "eps": 4}
+# The config, and the range of the initial step sizes.
+MIXERS = {
+    "mamba2": (SMALL | {"state_size": 8, "omit_norm": True}, (0.05, 2)),
+    "mamba3": (SMALL | {"state_size": 8, "rotary_pairs": 0}, (0.03, 2)),
+    "kdn": (SMALL | {"blocks": 2, "heads": 1, "head_size": 16, "conv_width": 2}, (0.02, 1)),
 }
+# By the ends of the parameters' names.  The last three are KDN's: a small gain, and a large output
+# to make up for it.
+INITIAL = {"A_log": -0.7, "omega_proj.1.bias": -5, "r_proj.bias": 3, "o_norm.weight": 16}
+# The first takes and gives standardised values.  The second gets the mixers' scales and output.
+LSTMS = "lstm", "convex-lstm"
 
 Predict = Callable[[ndarray], ndarray]
 Step = Callable[[ndarray, ndarray, ndarray, float], None]
@@ -46,14 +52,13 @@ class Data:
     x: ndarray
     flow: ndarray
 
-    def statistics(self) -> dict[str, ndarray]:
+    def statistics(self, damping: float) -> tuple[ndarray, ...]:
+        """The means and scales of x and of the flow.  Those of the constants are made larger."""
         x, flow = (each[:, :TRAINED].astype("f8") for each in (self.x, self.flow))
-        return {
-            "input_mean": x.mean((0, 1)),
-            "input_scale": x.std((0, 1)),
-            "output_mean": numpy.nanmean(flow, (0, 1)),
-            "output_scale": numpy.nanstd(flow, (0, 1)),
-        }
+        scale = x.std((0, 1))
+        scale[FORCINGS:] *= damping
+        of_flow = numpy.nanmean(flow, (0, 1)), numpy.nanstd(flow, (0, 1))
+        return tuple(each.astype("f4") for each in (x.mean((0, 1)), scale, *of_flow))
 
 
 def read_catchment(path: Path) -> tuple[ndarray, ndarray]:
@@ -69,24 +74,31 @@ def read_catchment(path: Path) -> tuple[ndarray, ndarray]:
 
 
 def make_mixer(name: str, seed: int, data: Data) -> tuple[Predict, Step]:
-    config, _, steps = SETTINGS[name]
+    config, steps = MIXERS[name]
     cpu = seqmix.Context("cpu")
     sizes = {"inputs": data.x.shape[2], "outputs": 1, "standardize": True}
     model = seqmix.Module(name, seed=seed, context=cpu, **sizes, **config)
-    for key, value in data.statistics().items():
-        model.set_parameter(key, value)
+    mean, scale, flow_mean, _ = data.statistics(DAMPING)
+    model.set_parameter("input_mean", mean)
+    model.set_parameter("input_scale", scale)
     for key, value in model.parameters.items():
         if key.endswith("dt_bias"):
             model.set_parameter(key, numpy.log(numpy.expm1(numpy.geomspace(*steps, len(value)))))
-        elif key.endswith("A_log"):
-            model.set_parameter(key, numpy.full(len(value), numpy.log(0.5)))
+        for end, initial in INITIAL.items():
+            if key.endswith(end):
+                model.set_parameter(key, numpy.full(len(value), initial, "f4"))
     optimizer, tape, one = seqmix.Optimizer(model), seqmix.Tape(model), numpy.ones((), "f4")
+
+    def flow_of(y: ndarray) -> ndarray:
+        return flow_mean * numpy.exp(2 * numpy.arcsinh(y))
 
     def step(x: ndarray, target: ndarray, weight: ndarray, rate: float) -> None:
         state, first = seqmix.State(model, len(x)), WINDOW - target.shape[1]
         model(x[:, :first], state, outputs="none")
+        y = model(x[:, first:], state, tape=tape)
+        flow = flow_of(y)
         gradients = seqmix.squared_error_backward(
-            model(x[:, first:], state, tape=tape),
+            flow,
             target,
             weight=numpy.broadcast_to(weight, target.shape),
             grad_loss=one,
@@ -94,14 +106,14 @@ def make_mixer(name: str, seed: int, data: Data) -> tuple[Predict, Step]:
             context=cpu,
         )
         model.zero_gradients()
-        model.backward(tape, gradients["prediction"])
+        model.backward(tape, gradients["prediction"] * 2 * flow / numpy.sqrt(1 + y * y))
         model.clip_gradients(1)
-        optimizer.step(learning_rate=rate, beta2=0.95, weight_decay=0.03)
+        optimizer.step(learning_rate=rate, beta2=0.95, weight_decay=0.1)
 
-    return model, step
+    return lambda x: flow_of(model(x)), step
 
 
-def make_lstm(seed: int, data: Data) -> tuple[Predict, Step]:
+def make_lstm(name: str, seed: int, data: Data) -> tuple[Predict, Step]:
     import torch
 
     torch.manual_seed(seed)
@@ -110,15 +122,16 @@ def make_lstm(seed: int, data: Data) -> tuple[Predict, Step]:
     lstm.bias_hh_l0.data[64:128] = 3  # the forget gate starts open
     parameters = [*lstm.parameters(), *head.parameters()]
     optimizer = torch.optim.AdamW(parameters)
-    mean, scale, flow_mean, flow_scale = (
-        torch.tensor(value).float() for value in data.statistics().values()
-    )
+    is_convex = name == "convex-lstm"
+    statistics = data.statistics(DAMPING if is_convex else 1)
+    mean, scale, flow_mean, flow_scale = map(torch.from_numpy, statistics)
 
     def forward(x: ndarray, first: int = 0) -> torch.Tensor:
         inputs = (torch.from_numpy(x) - mean) / scale
         with torch.no_grad():
             state = lstm(inputs[:, :first])[1] if first else None
-        return head(lstm(inputs[:, first:], state)[0]) * flow_scale + flow_mean
+        y = head(lstm(inputs[:, first:], state)[0])
+        return flow_mean * (2 * y.asinh()).exp() if is_convex else y * flow_scale + flow_mean
 
     def step(x: ndarray, target: ndarray, weight: ndarray, rate: float) -> None:
         known = torch.from_numpy(~numpy.isnan(target))
@@ -157,7 +170,7 @@ def median_nse(simulated: ndarray, observed: ndarray) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("models", nargs="+", choices=SETTINGS)
+    parser.add_argument("models", nargs="+", choices=[*LSTMS, *MIXERS])
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     parser.add_argument("--seconds", type=float, default=20)
     parser.add_argument("--untaped", type=int, default=320, help="days of warm-up with no gradient")
@@ -169,10 +182,9 @@ def main() -> None:
     print("model", "seed", "steps", "training", "validation", "test", sep="\t")
     for name in options.models:
         for seed in options.seeds:
-            predict, step = (
-                make_lstm(seed, data) if name == "lstm" else make_mixer(name, seed, data)
-            )
-            steps = train(step, data, SETTINGS[name][1], seed, options)
+            make, peak_rate = (make_lstm, 0.01) if name in LSTMS else (make_mixer, 0.02)
+            predict, step = make(name, seed, data)
+            steps = train(step, data, peak_rate, seed, options)
             flow = predict(data.x)
             scores = (median_nse(flow[:, a:b], data.flow[:, a:b]) for a, b in periods)
             print(name, seed, steps, *(f"{score:.3f}" for score in scores), sep="\t", flush=True)
