@@ -24,6 +24,8 @@
   (SMX_MAMBA1_STATES / SMX_STEP_WIDTH (variant))
 #define SMX_MAMBA1_STEP_ROWS 4
 #define SMX_MAMBA1_STEP_THREADS 128
+/* Whether those may be tokens.  A 16-bit state leaves no registers for it.  */
+#define SMX_MAMBA1_TAKES_TOKEN_ROWS(variant) ((variant) < SMX_BF16_STATE)
 
 /* A tensor [C].  Whole views would take the arguments past 1024 bytes.  */
 struct smx_mamba1_vector

@@ -33,7 +33,7 @@ struct place
 FUNCTION bool
 rows_are_tokens (struct smx_mamba1_step_params p)
 {
-  return !ONE_TOKEN && p.rows_are_tokens;
+  return SMX_MAMBA1_TAKES_TOKEN_ROWS (VARIANT) && p.rows_are_tokens;
 }
 
 FUNCTION void
@@ -42,6 +42,7 @@ forget_rows (struct place *at)
   if (ONE_TOKEN)
     return;
   FORGET (at->token);
+  FORGET (at->count);
   UNROLL
   for (int s = 0; s < ROWS; s++)
     FORGET (at->slots[s]);

@@ -374,15 +374,38 @@ target_slot (LOCAL const struct stage *stage, struct smx_step_shape p,
                                    : -1;
 }
 
-/* For one token, these two are the work of those that have no y to find.  */
+/* A work-item's share of the small states, and where it lies in slot 0.  For
+   one token, those who have no y to find write them.  */
+struct targets
+{
+  struct share pair, row;
+  int64_t phase, last_k, last_x;
+};
+
+FUNCTION struct targets
+find_targets (struct smx_mamba3_step_params p, struct place at)
+{
+  struct targets to
+      = { pair_share (p, id_from (2)),
+          share_below (id_from (3), p.shape.height_bits, p.shape.P - at.top),
+          0, 0, 0 };
+  uint32_t pair = to.pair.entry, row = at.top + to.row.entry;
+  if (to.pair.token < p.shape.slots.tokens)
+    {
+      to.phase = found_early (AT3 (p.phase_out, 0, at.head, pair));
+      to.last_k = found_early (AT3 (p.last_k_out, 0, at.head, 2 * pair));
+    }
+  if (to.row.token < p.shape.slots.tokens)
+    to.last_x = found_early (AT3 (p.last_x_out, 0, at.head, row));
+  return to;
+}
 
 FUNCTION void
 store_keys (LOCAL struct stage *stage, LOCAL const real *phases,
             struct smx_mamba3_step_params p, struct tensors from,
-            struct place at)
+            struct place at, struct targets to)
 {
-  struct share own = pair_share (p, id_from (2));
-  uint32_t pair = own.entry;
+  struct share own = to.pair;
   NO_UNROLL
   for (int t = own.token; t < p.shape.slots.tokens; t = later_token (own, t))
     {
@@ -395,26 +418,24 @@ store_keys (LOCAL struct stage *stage, LOCAL const real *phases,
           if (slot < 0 || !has_column (p, own, 0))
             continue;
           if (from.phase_out && own.entry < p.R)
-            from.phase_out[AT3 (p.phase_out, (uint32_t)slot, at.head, pair)]
+            from.phase_out[to.phase + (uint32_t)slot * p.phase_out.stride[0]]
                 = radians_of (phases[t * p.R + own.entry]);
           if (!from.last_k_out)
             continue;
-          GLOBAL real *to
-              = from.last_k_out
-                + AT3 (p.last_k_out, (uint32_t)slot, at.head, 2 * pair);
-          to[0] = k[0];
+          GLOBAL real *last_k = from.last_k_out + to.last_k
+                                + (uint32_t)slot * p.last_k_out.stride[0];
+          last_k[0] = k[0];
           if (ALIGNED || has_column (p, own, 1))
-            to[p.last_k_out.stride[2]] = k[1];
+            last_k[p.last_k_out.stride[2]] = k[1];
         }
     }
 }
 
 FUNCTION void
 store_last_x (LOCAL const struct stage *stage, struct smx_mamba3_step_params p,
-              struct tensors from, struct place at)
+              struct tensors from, struct place at, struct targets to)
 {
-  struct share own
-      = share_below (id_from (3), p.shape.height_bits, p.shape.P - at.top);
+  struct share own = to.row;
   NO_UNROLL
   for (int t = own.token; t < p.shape.slots.tokens; t = later_token (own, t))
     {
@@ -423,8 +444,8 @@ store_last_x (LOCAL const struct stage *stage, struct smx_mamba3_step_params p,
         {
           int slot = target_slot (stage, p.shape, at, t, i);
           if (slot >= 0 && from.last_x_out)
-            from.last_x_out[AT3 (p.last_x_out, (uint32_t)slot, at.head,
-                                 (uint32_t)(at.top + own.entry))]
+            from.last_x_out[to.last_x
+                            + (uint32_t)slot * p.last_x_out.stride[0]]
                 = stage->x[1 + t][own.entry];
         }
     }
@@ -463,6 +484,10 @@ KERNEL_PREFETCHING (mamba3_step)
       find_inputs (&readers, &sources, p, from, at);
       struct results results
           = find_results (p.shape, at, state_out, y, p.y, d);
+      /* Several tokens leave no registers to find these so early.  */
+      struct targets targets;
+      if (ONE_TOKEN)
+        targets = find_targets (p, at);
       AWAIT_EARLIER_KERNELS ();
 
       struct inputs given = read_inputs (p, readers, z);
@@ -475,9 +500,14 @@ KERNEL_PREFETCHING (mamba3_step)
       if (at.top == 0)
         rotate_keys (&stage, phases, p);
       take_tokens (state, p.shape, at, &stage, results);
+      if (!ONE_TOKEN)
+        {
+          forget_place (&at);
+          targets = find_targets (p, at);
+        }
       if (at.top == 0)
-        store_keys (&stage, phases, p, from, at);
-      store_last_x (&stage, p, from, at);
+        store_keys (&stage, phases, p, from, at, targets);
+      store_last_x (&stage, p, from, at, targets);
       BARRIER ();
       at.top += tile_height (p.shape);
     }

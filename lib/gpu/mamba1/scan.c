@@ -61,9 +61,7 @@ step (struct smx_gpu *gpu, struct smx_call *call)
           .C = sizes->C,
           .N = sizes->N,
           .group_channels = sizes->C / sizes->G,
-          .flags = attribute_flags (args),
-          .rows_are_tokens
-          = sizes->T > 1 && sizes->B / SMX_MAMBA1_STEP_ROWS < 2 };
+          .flags = attribute_flags (args) };
   struct smx_launch launch
       = { .kernel = "mamba1_step",
           .buffers
@@ -72,6 +70,8 @@ step (struct smx_gpu *gpu, struct smx_call *call)
               &args->z, &args->y, &call->indices, &call->snapshots },
           SMX_PARAMS (p) };
   launch.variant = smx_gpu_step_variant (gpu, call, &launch, 5);
+  p.rows_are_tokens = SMX_MAMBA1_TAKES_TOKEN_ROWS (launch.variant)
+                      && sizes->T > 1 && sizes->B / SMX_MAMBA1_STEP_ROWS < 2;
   launch.dtype = call->dtype;
   launch.group_size = smx_gpu_group_size (gpu, SMX_MAMBA1_STEP_THREADS);
   launch.groups = smx_ceil_div (
