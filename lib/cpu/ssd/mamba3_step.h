@@ -10,11 +10,12 @@
 struct mamba3_stepper
 {
   const struct smx_call *call;
+  int64_t group_heads;
   struct rotations rotations;
   real *q, *k, *last_k, *last_x, *tangents;
 };
 
-static void
+INLINE void
 mamba3_step_tangents (const struct mamba3_stepper *own, int64_t s, int64_t h)
 {
   const seqmix_mamba3_scan_args *args = own->call->args;
@@ -23,7 +24,7 @@ mamba3_step_tangents (const struct mamba3_stepper *own, int64_t s, int64_t h)
     store (own->tangents + r, hyperbolic_tangent (fetch (angle, r, R)));
 }
 
-static void
+INLINE void
 mamba3_step_phase (const struct mamba3_stepper *own, int64_t s, int64_t h,
                    real delta)
 {
@@ -52,12 +53,11 @@ mamba3_step_key (const struct mamba3_stepper *own, real *to,
 /* Forms the head's keys, and exchanges its last_k and last_x.  */
 static void
 mamba3_step_inputs (const struct mamba3_stepper *own, int64_t s, int64_t h,
-                    real last_weight)
+                    int64_t g, real last_weight)
 {
   const seqmix_mamba3_scan_args *args = own->call->args;
   const struct smx_sizes *sizes = &own->call->sizes;
-  int64_t g = h / (sizes->H / sizes->G), P = sizes->P;
-  int64_t slot = slot_of (own->call, s);
+  int64_t P = sizes->P, slot = slot_of (own->call, s);
   mamba3_step_key (own, own->q, row_of (&args->c, 3, s, 0, g),
                    row_of (&args->c_bias, 1, h, 0, 0));
   mamba3_step_key (own, own->k, row_of (&args->b, 3, s, 0, g),
@@ -106,12 +106,14 @@ mamba3_step_heads (const struct mamba3_stepper *own, struct step_heads heads)
   struct ssd_step step = {
     .N = own->call->sizes.N, .q = own->q, .k = own->k, .last_k = own->last_k
   };
+  int64_t g = heads.first / own->group_heads;
   for (int64_t h = heads.first, i = 0; h < heads.end; h++, i++)
     {
+      g += h == (g + 1) * own->group_heads;
       if (i == 0 || !mamba3_shares_angle (args))
         mamba3_step_tangents (own, heads.s, h);
       mamba3_step_phase (own, heads.s, h, weights.delta[i]);
-      mamba3_step_inputs (own, heads.s, h, weights.last[i]);
+      mamba3_step_inputs (own, heads.s, h, g, weights.last[i]);
       step.decay = weights.decay[i];
       mamba_step_head (own->call, &tensors, &step, heads.s, h, weights.own[i],
                        own->last_x);
@@ -125,7 +127,9 @@ mamba3_step_task (const void *data, int64_t first, int64_t end,
   const struct smx_call *call = data;
   const struct smx_sizes *sizes = &call->sizes;
   struct mamba3_stepper own
-      = { .call = call, .rotations = take_rotations (scratch, 1, sizes->R) };
+      = { .call = call,
+          .group_heads = sizes->H / sizes->G,
+          .rotations = take_rotations (scratch, 1, sizes->R) };
   own.q = take_reals (scratch, sizes->N);
   own.k = take_reals (scratch, sizes->N);
   own.last_k = take_reals (scratch, sizes->N);

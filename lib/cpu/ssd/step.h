@@ -8,13 +8,7 @@
 #ifndef SMX_CPU_SSD_STEP_H
 #define SMX_CPU_SSD_STEP_H
 
-#include "cpu/common/prefetch.h"
-
-enum
-{
-  /* Those that share a load of the keys.  */
-  SSD_STEP_ROWS = LANE_COUNT < 4 ? LANE_COUNT : 4
-};
+#include "cpu/common/tiles.h"
 
 struct ssd_step
 {
@@ -35,37 +29,22 @@ ssd_step_plain (const struct ssd_step *step, int64_t p, const real *x,
   int64_t to_pitch = step->to.pitch;
   const real *from = (real *)step->from.row.data + p * from_pitch;
   real *to = (real *)step->to.row.data + p * to_pitch;
-  const real *qs = step->q, *ks = step->k, *last_ks = step->last_k;
+  const real *q = step->q, *k = step->k, *last_k = step->last_k;
   vec decay = splat (step->decay), sums[LANE_COUNT];
   UNROLL
-  for (int top = 0; top < LANES; top += SSD_STEP_ROWS)
+  for (int i = 0; i < LANES; i++, from += from_pitch, to += to_pitch)
     {
-      vec own[SSD_STEP_ROWS] = { 0 };
+      vec value = splat (x[i]), sum = { 0 };
+      vec last_value = splat (last_x ? last_x[i] : 0);
       for (int64_t n = 0; n < N; n += LANES)
         {
-          vec q = load (qs + n), k = load (ks + n);
-          vec last_k = last_x ? load (last_ks + n) : splat (0);
-          UNROLL
-          for (int i = 0; i < SSD_STEP_ROWS * VECTOR_BYTES; i += CACHE_LINE)
-            __builtin_prefetch ((const char *)(from
-                                               + (top + 2 * LANES) * from_pitch
-                                               + n * SSD_STEP_ROWS)
-                                    + i,
-                                0, 3);
-          UNROLL
-          for (int i = 0; i < SSD_STEP_ROWS; i++)
-            {
-              vec state = decay * load (from + (top + i) * from_pitch + n)
-                          + x[top + i] * k;
-              if (last_x)
-                state += last_x[top + i] * last_k;
-              store (to + (top + i) * to_pitch + n, state);
-              own[i] += state * q;
-            }
+          vec state = decay * load (from + n) + value * load (k + n);
+          if (last_x)
+            state += last_value * load (last_k + n);
+          store (to + n, state);
+          sum += state * load (q + n);
         }
-      UNROLL
-      for (int i = 0; i < SSD_STEP_ROWS; i++)
-        sums[top + i] = own[i];
+      sums[i] = sum;
     }
   return sum_lanes_of_each (sums);
 }
