@@ -492,6 +492,7 @@ KERNEL_PREFETCHING (delta_step)
       if (at.first == 0)
         load_patch (state, state_in, in, ROWS);
 
+      stage.u[LOCAL_ID] = 0; /* for the columns past V */
       stage_channels (&stage, p, from, at, reader, given);
       /* Every band starts from the old variance.  */
       stage_factors (&stage, p, at, head, marked,
