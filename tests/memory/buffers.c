@@ -111,7 +111,11 @@ test_model (seqmix_context *context, const char *device, seqmix_mixer mixer,
   recipe.T = 64;
   if (mixer != SEQMIX_MIXER_MAMBA1)
     recipe.layer.head_size = recipe.layer.width;
-  recipe.layer.mimo_rank = smx_min (recipe.layer.mimo_rank, 2);
+  if (recipe.layer.mimo_rank)
+    {
+      recipe.layer.mimo_rank = 2;
+      recipe.layer.heads = 1;
+    }
   recipe.model.mlp_width = 64;
   struct rig *whole = rig_create (context, &recipe);
   rig_forward (whole, taped);
