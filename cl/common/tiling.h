@@ -36,4 +36,11 @@
 #define SMX_DEVICE_CLASS SMX_LARGE_GPU
 #endif
 
+/* Whether a kernel's work-item has room for only 128 reals.  */
+#if defined __AMDGCN__ && TYPE == SMX_F64
+#define LEAN 1
+#elif defined SMX_IN_KERNEL
+#define LEAN (SMX_DEVICE_CLASS == SMX_LEAN_GPU)
+#endif
+
 #endif

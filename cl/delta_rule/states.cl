@@ -27,9 +27,8 @@
 #define ROUND_KEYS (ITEMS / 4)
 #define ROUND_TOKENS (ITEMS / 8)
 
-/* For a round's sums.  Intel's compiler would load all of their terms first,
-   and spill.  */
-#if SMX_DEVICE_CLASS == SMX_LEAN_GPU
+/* For a round's sums.  Unrolled, all of their terms would be loaded first.  */
+#if LEAN
 #define UNROLL_ROUND NO_UNROLL
 #else
 #define UNROLL_ROUND UNROLL_ON_GPU
@@ -60,6 +59,8 @@ FUNCTION void
 load_down (struct matrix m, int row, int column, int step, int count,
            real *values)
 {
+  if (LEAN)
+    FORGET_ON_AMD (row);
   GLOBAL const char *entry = entry_at (m, row, column);
   int reach = column < m.columns ? m.rows - row : 0;
   UNROLL_ON_GPU

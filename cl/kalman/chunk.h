@@ -15,7 +15,7 @@
 
 #include "cl/kalman/params.h"
 
-#define TILE (SMX_DEVICE_CLASS == SMX_LEAN_GPU ? 4 : 8)
+#define TILE (LEAN ? 4 : 8)
 /* Of a row of partial sums.  The padding spreads the rows over the banks.  */
 #define PITCH (SMX_KALMAN_THREADS (TYPE) + 4)
 

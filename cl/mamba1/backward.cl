@@ -20,15 +20,13 @@
 #define FORWARD_ROUND 8
 #define BACKWARD_ROUND 4
 
-/* The history is the state before each token, in registers.  A lean GPU has
-   too few.  It keeps only the state before each round, in local memory, and
-   finds the others again.  */
+/* The history is the state before each token, in registers.  A LEAN kernel has
+   too few.  It fetches nothing ahead, keeps only the state before each round,
+   in local memory, and finds the others again.  */
 #if LEAN
 #define HISTORY_STEP BACKWARD_ROUND
-#define UNROLL_ROUNDS NO_UNROLL
 #else
 #define HISTORY_STEP 1
-#define UNROLL_ROUNDS UNROLL
 #endif
 
 /* The next chunk is fetched once half of the history's registers are free.
@@ -388,7 +386,7 @@ KERNEL_OF_SIZE (mamba1_backward, THREADS)
       struct tile state = next.state;
       stage_chunk (chunk, &next, p, share);
       BARRIER ();
-      UNROLL_ROUNDS
+      UNROLL_UNLESS_LEAN
       for (int first = 0; first < CHUNK; first += FORWARD_ROUND)
         {
           struct token ahead = read_token (chunk, first);
@@ -409,7 +407,7 @@ KERNEL_OF_SIZE (mamba1_backward, THREADS)
                     FORWARD_ROUND, THREADS);
           BARRIER ();
         }
-      UNROLL_ROUNDS
+      UNROLL_UNLESS_LEAN
       for (int first = CHUNK - BACKWARD_ROUND; first >= 0;
            first -= BACKWARD_ROUND)
         {

@@ -28,9 +28,6 @@
 #define PITCH (CHANNELS + 2)
 #define CELLS (CHUNK * PITCH)
 
-/* It has no registers for what could be fetched ahead.  */
-#define LEAN (SMX_DEVICE_CLASS == SMX_LEAN_GPU)
-
 #define VECTORS (VARIANT % 2 == 1)
 #define HAS_KERNELS (IS_16_BIT || !VECTORS)
 #define VECTOR_LANES (CHANNELS / SHARE)
@@ -47,6 +44,11 @@
 #if SMX_DEVICE_CLASS == SMX_CPU
 #undef UNROLL
 #define UNROLL _Pragma ("unroll 1")
+#endif
+#if LEAN
+#define UNROLL_UNLESS_LEAN NO_UNROLL
+#else
+#define UNROLL_UNLESS_LEAN UNROLL
 #endif
 
 #if TYPE == SMX_F64
@@ -205,6 +207,7 @@ FUNCTION void
 save_tile (struct smx_mamba1_params p, struct block block, GLOBAL real *saved,
            int64_t slot, struct tile tile)
 {
+  FORGET_ON_AMD (block.first_channel);
   saved += (slot * p.C + block.first_channel + FIRST_CHANNEL) * STATES
            + 4 * LANE;
   UNROLL

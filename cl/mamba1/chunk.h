@@ -278,6 +278,8 @@ fetch_rows (fetched *to, GLOBAL const element *data, struct smx_view view,
 {
   const int step = THREADS / STATES;
   int token = LOCAL_ID / STATES, n = LOCAL_ID % STATES;
+  FORGET_ON_AMD (token);
+  FORGET_ON_AMD (n);
   int64_t index = AT4 (view, block.segment.batch, block.segment.start + token,
                        block.group, n)
                   + share.start * view.stride[1];

@@ -96,7 +96,7 @@ scan_chunk (struct tile *state, struct tile rates, LOCAL const real *inputs,
             LOCAL real *sums, int tokens)
 {
   struct token next = read_token (inputs, b_rows, c_rows, 0);
-  UNROLL
+  UNROLL_UNLESS_LEAN
   for (int t = 0; t < CHUNK && COMPUTES (t < tokens); t++)
     {
       /* The compiler would not move this read above the write to SUMS.  */
@@ -155,6 +155,9 @@ KERNEL_OF_SIZE (mamba1_forward, THREADS)
         {
           y[i] = skips[channel_of (share, i)] * scaled[i];
           scaled[i] *= deltas[i];
+          FORGET_ON_AMD (y[i]);
+          FORGET_ON_AMD (factors[i]);
+          FORGET_ON_AMD (scaled[i]);
         }
       put_double_cells (inputs, share, deltas, scaled);
       stage_rows (b_rows, next.b);

@@ -14,7 +14,8 @@
 
 /* The rows of a chunk that a work-item holds at once.  */
 #define BAND 16
-#define PHASE_BAND (SMX_FEW_REGISTERS (SMX_DEVICE_CLASS) ? 8 : 16)
+#define PHASE_BAND                                                            \
+  (LEAN && TYPE == SMX_F64 ? 4 : SMX_FEW_REGISTERS (SMX_DEVICE_CLASS) ? 8 : 16)
 
 #if !ROTATED
 

@@ -197,7 +197,7 @@ KERNEL_OF_SIZE (ssd_chunk_grads, ITEMS)
     fetch_keys (&keys, key_views);
   struct sides sums = { { { { { 0 } } } } };
   struct fetched_head fetched;
-  struct rotated_share share = { 0 };
+  struct rotated_share share;
   if (FETCHES_AHEAD)
     fetch_head (&fetched, &share, &h, p.shape);
   bool goes_on;

@@ -13,6 +13,9 @@
 /* The extra columns spread the rows over the banks.  */
 #define PITCH (TILE + 4)
 
+/* Whether there are registers to fetch x and dy during the head before.  */
+#define VALUES_AHEAD (!ROTATED || PARTS == 1)
+
 union score_space
 {
   struct score_stage stage;
@@ -169,7 +172,11 @@ KERNEL_OF_SIZE (ssd_score_grads, ITEMS)
  GLOBAL const void *dy, GLOBAL void *score_grads, GLOBAL real *grads,
  struct smx_ssd_score_grad_params p)
 {
-  LOCAL_ARRAY union score_space space;
+  LOCAL_ARRAY /* Whether there are registers to fetch x and dy during the head
+                 before.  */
+#define VALUES_AHEAD (!ROTATED || PARTS == 1)
+
+      union score_space space;
   LOCAL_ARRAY struct token_weights tokens[TILE];
   LOCAL_ARRAY real
       biases[ROTATED ? SMX_SSD_MOST_SLICE_HEADS : 1][2][SMX_MMA_STATE_COLUMNS];
@@ -209,7 +216,7 @@ KERNEL_OF_SIZE (ssd_score_grads, ITEMS)
   struct score_share values;
   if (ROTATED)
     fetch_rotated_share (&keys, q_view, k_view, angles, 0, (int)p.shape.R);
-  if (!ROTATED || PARTS == 1)
+  if (VALUES_AHEAD)
     values = fetch_score_share (dy_view, x_view, 0);
   int member = 0;
   do
@@ -221,7 +228,7 @@ KERNEL_OF_SIZE (ssd_score_grads, ITEMS)
         {
           find_rotated_scores (scores, &space.stage, &keys, q_view, k_view,
                                angles, biases[member++], p.shape);
-          if (PARTS > 1)
+          if (!VALUES_AHEAD)
             values = fetch_score_share (dy_view, x_view, 0);
         }
       find_scores (dy_x, &space.stage, values, dy_view, x_view,
@@ -238,7 +245,7 @@ KERNEL_OF_SIZE (ssd_score_grads, ITEMS)
       token = token_at (weights, p.shape, at, LOCAL_ID);
       if (ROTATED)
         fetch_rotated_share (&keys, q_view, k_view, angles, 0, (int)p.shape.R);
-      if (!ROTATED || PARTS == 1)
+      if (VALUES_AHEAD)
         values = fetch_score_share (dy_view, x_view, 0);
       BARRIER ();
       EACH (n, OWN_SCORES)
