@@ -102,10 +102,11 @@ prefetch_line (GLOBAL const void *address, bool wanted)
 /* Only gemm.cl and check.cl copy, and CUDA has neither.  */
 #ifndef __CUDACC__
 
+/* Through NVIDIA's OpenCL, bypassing the L1 cache halves the speed.  */
 FUNCTION void
 copy_octet (LOCAL uint4 *to, GLOBAL const void *from)
 {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 16;"
                :
                : "r"(ptx_address (to)), "l"((uint64_t)from)
                : "memory");

@@ -33,26 +33,9 @@ state_data_of (struct matrix inner, GLOBAL const real *end,
   return data;
 }
 
-/* What a head needs first.  */
-FUNCTION void
-fetch_head (struct fetched_head *fetched, struct rotated_share *share,
-            const struct head_data *h, struct smx_ssd_shape shape)
-{
-  if (ROTATED && 8 * h->column < shape.R)
-    EACH (j, 2)
-      share->phases[j] = load_phases (h->angles, 0, j);
-  if (ROTATED && HOLDS_KEYS)
-    fetch_score_grads (share->score_grads, h->score_grads);
-  if (FETCHES_AHEAD)
-    fetch_operands (fetched, h, shape, 0);
-}
-
-/* Unless this is the last.  */
 FUNCTION void
 to_next_head (struct head_data *h, struct smx_ssd_chunk_grad_params p)
 {
-  if (!has_next (h->at))
-    return;
   h->at.head++;
   h->weights += p.shape.weights.stride[2];
   move_view (&h->values[Q_SIDE], p.dy.stride[2]);
@@ -192,26 +175,26 @@ KERNEL_OF_SIZE (ssd_chunk_grads, ITEMS)
   GLOBAL real *dots
       = terms + p.terms.dots + (place * panels + panel) * SMX_SSD_DOTS * TILE;
   GLOBAL real *bias_terms = terms + place * N + COLUMNS * panel;
+  /* There may not be registers enough to hold them with the rotations.  */
+  bool holds_keys = !ROTATED | ((PARTS == 1) & !SAVES_REGISTERS);
   struct raw_sides keys;
-  if (HOLDS_KEYS)
+  if (holds_keys)
     fetch_keys (&keys, key_views);
   struct sides sums = { { { { { 0 } } } } };
-  struct fetched_head fetched;
-  struct rotated_share share;
-  if (FETCHES_AHEAD)
-    fetch_head (&fetched, &share, &h, p.shape);
-  bool goes_on;
   do
     {
-      goes_on = has_next (h.at);
       struct state_terms own;
+      struct rotated_share share;
       prefetch_weights (h.weights, p.shape, h.at);
       prefetch_next (&own_ahead, h.at);
       prefetch_next (&shared_ahead, h.at);
-      if (!FETCHES_AHEAD)
-        fetch_head (&fetched, &share, &h, p.shape);
-      multiply_by_states (&own, &fetched, &h, p.shape, &space, &scratch);
-      if (!HOLDS_KEYS)
+      if (ROTATED && PAIRS * panel < p.shape.R)
+        EACH (j, 2)
+          share.phases[j] = load_phases (h.angles, 0, j);
+      if (ROTATED && holds_keys)
+        fetch_score_grads (share.score_grads, h.score_grads);
+      multiply_by_states (&own, &h, p.shape, &space, &scratch);
+      if (!holds_keys)
         {
           fetch_keys (&keys, key_views);
           fetch_score_grads (share.score_grads, h.score_grads);
@@ -229,9 +212,6 @@ KERNEL_OF_SIZE (ssd_chunk_grads, ITEMS)
               space.biases[h.at.head - at.head],
               last_row (last_grad, p.last_grad, at.chunk, h.at.head, N), &h,
               has_pairs, &space, &scratch);
-          to_next_head (&h, p);
-          if (FETCHES_AHEAD)
-            fetch_head (&fetched, &share, &h, p.shape);
           sum_stretches (&space.large.terms, &own, crosses, has_pairs);
           store_bias_terms (bias_terms + p.terms.q_bias,
                             bias_terms + p.terms.k_bias, N - COLUMNS * panel,
@@ -242,7 +222,6 @@ KERNEL_OF_SIZE (ssd_chunk_grads, ITEMS)
         }
       else
         {
-          to_next_head (&h, p);
           weigh_state_terms (&own, &wide_keys, &space);
           BARRIER ();
         }
@@ -251,8 +230,9 @@ KERNEL_OF_SIZE (ssd_chunk_grads, ITEMS)
       EACH (side, 2)
         EACH (j, 2)
           sums.at[side][j] = sum_of (sums.at[side][j], own.grads.at[side][j]);
+      to_next_head (&h, p);
     }
-  while (goes_on);
+  while (h.at.head < at.end);
 
   if (!ROTATED)
     add_shared_terms (&sums, widened_sides (&keys), h.score_grads, &space);

@@ -129,11 +129,6 @@ fetch_state (struct raw_fragment *raw, struct state_data state,
       raw[j] = fetch_aligned (view_at (state.between, row, j));
 }
 
-/* Whether there are registers to hold q and k from head to head, and with
-   rotations, to fetch the next head during the sums over the tokens.  */
-#define HOLDS_KEYS (!ROTATED || (PARTS == 1 && !SAVES_REGISTERS))
-#define FETCHES_AHEAD (ROTATED && HOLDS_KEYS)
-
 /* What the products with the states need, for four blocks of P.  */
 struct fetched_head
 {
@@ -176,12 +171,10 @@ put_factors (LOCAL struct key_space *space, struct token_weights token,
     space->decay = quick_exp (last.high + last.low);
 }
 
-/* dy S and x dS.  FETCHED has the first of the head's operands.  This also
-   puts its factors in SPACE.  */
+/* dy S and x dS.  It also puts the head's factors in SPACE.  */
 FUNCTION void
-multiply_by_states (struct state_terms *terms, struct fetched_head *fetched,
-                    const struct head_data *h, struct smx_ssd_shape shape,
-                    LOCAL struct key_space *space,
+multiply_by_states (struct state_terms *terms, const struct head_data *h,
+                    struct smx_ssd_shape shape, LOCAL struct key_space *space,
                     LOCAL struct mma_scratch *scratch)
 {
   EACH (j, 2)
@@ -196,20 +189,20 @@ multiply_by_states (struct state_terms *terms, struct fetched_head *fetched,
   NO_UNROLL
   do
     {
-      if (!FETCHES_AHEAD || row > 0)
-        fetch_operands (fetched, h, shape, row);
+      struct fetched_head fetched;
+      fetch_operands (&fetched, h, shape, row);
       BARRIER ();
       EACH (j, 2)
         {
-          struct fragment state = widened (fetched->states[Q_SIDE][j]);
-          struct fragment grad = widened (fetched->states[K_SIDE][j]);
+          struct fragment state = widened (fetched.states[Q_SIDE][j]);
+          struct fragment grad = widened (fetched.states[K_SIDE][j]);
           add_dots (terms->through, state, grad);
           terms->crosses[j] = add_crosses (terms->crosses[j], state, grad);
           EACH (side, 2)
             put_raw (&space->large.blocks.sides[side][SUBGROUP_ID][j],
-                     fetched->states[side][j]);
+                     fetched.states[side][j]);
         }
-      put_factors (space, fetched->token, fetched->last, fetched->log_decay,
+      put_factors (space, fetched.token, fetched.last, fetched.log_decay,
                    h->at.chunk.length);
       BARRIER ();
       EACH (i, 4)
@@ -218,7 +211,7 @@ multiply_by_states (struct state_terms *terms, struct fetched_head *fetched,
             LOCAL const struct block *state
                 = space->large.blocks.sides[side][i];
             struct operand left
-                = raw_operand (fetched->values[side][i], LEFT, scratch);
+                = raw_operand (fetched.values[side][i], LEFT, scratch);
             multiply_add_two (terms->grads.at[side], left,
                               get_block (state, RIGHT, true), left,
                               get_block (state + 1, RIGHT, true));
