@@ -193,15 +193,6 @@ widened (struct raw_fragment raw)
   return f;
 }
 
-/* The same, but not sooner than this is reached.  */
-FUNCTION struct fragment
-widened_now (struct raw_fragment *raw)
-{
-  EACH (i, IS_16_BIT ? ENTRIES / 2 : 0)
-    FORGET (raw->words[i]);
-  return widened (*raw);
-}
-
 /* With one part, a fragment in bf16 is an operand as it is.  */
 
 FUNCTION struct packed

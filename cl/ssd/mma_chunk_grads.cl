@@ -102,14 +102,18 @@ struct raw_sides
   struct raw_fragment at[2][2];
 };
 
-/* From head to head they are held at half the size.  */
 FUNCTION struct sides
 widened_sides (struct raw_sides *raw)
 {
   struct sides sides;
   EACH (side, 2)
     EACH (j, 2)
-      sides.at[side][j] = widened_now (&raw->at[side][j]);
+      {
+        /* Or they would be held at twice the size.  */
+        EACH (i, IS_16_BIT ? ENTRIES / 2 : 0)
+          FORGET (raw->at[side][j].words[i]);
+        sides.at[side][j] = widened (raw->at[side][j]);
+      }
   return sides;
 }
 

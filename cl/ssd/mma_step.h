@@ -100,19 +100,19 @@ fetch_keys (struct fetched_keys *keys, struct piece_views views,
 }
 
 FUNCTION void
-put_rotated_keys (LOCAL struct scan_space *space, struct fetched_keys *keys,
-                  int panel, int pairs)
+put_rotated_keys (LOCAL struct scan_space *space,
+                  const struct fetched_keys *keys, int panel, int pairs)
 {
   LOCAL struct key_panel *to = &space->panels[panel % 2];
   int column = PANEL_BLOCKS * panel + KEY_COLUMN;
   struct fragment readers[OWN_KEYS], writers[OWN_KEYS];
   EACH (i, OWN_KEYS)
     {
-      readers[i] = OUTPUTS ? biased (widened_now (&keys->readers[i]),
+      readers[i] = OUTPUTS ? biased (widened (keys->readers[i]),
                                      space->reader_bias, column)
                            : fragment_of (0);
-      writers[i] = biased (widened_now (&keys->writers[i]), space->writer_bias,
-                           column);
+      writers[i]
+          = biased (widened (keys->writers[i]), space->writer_bias, column);
     }
   if (8 * column < pairs)
     EACH (i, OWN_KEYS)
@@ -129,8 +129,8 @@ put_rotated_keys (LOCAL struct scan_space *space, struct fetched_keys *keys,
 }
 
 FUNCTION void
-put_keys (LOCAL struct scan_space *space, struct fetched_keys *keys, int panel,
-          int pairs)
+put_keys (LOCAL struct scan_space *space, const struct fetched_keys *keys,
+          int panel, int pairs)
 {
   LOCAL struct key_panel *to = &space->panels[panel % 2];
   if (ROTATED)
@@ -493,10 +493,13 @@ take_step (struct fragment *state, struct smx_ssd_mma_scan_params p,
         scores = load_scores (views.scores, step,
                               earliest_of (step, piece, task.reverse),
                               p.score_stride, task.reverse);
-      /* Testing the first panel too keeps NVIDIA's compiler from waiting for
-         the keys before it.  An emulation has barriers in operand_of, which
-         must not be skipped.  */
-      if (SMX_MMA_EMULATED || 16 * PANEL_BLOCKS * panel < p.shape.N)
+      /* This runs once at most.  Were it an `if', ptxas would convert the keys
+         before it, and wait for them there.  An emulation has barriers in
+         operand_of, which must not be skipped.  */
+      NO_UNROLL
+      for (int left
+           = SMX_MMA_EMULATED ? 1 : (int)p.shape.N - 16 * PANEL_BLOCKS * panel;
+           left > 0; left -= SMX_MMA_STATE_COLUMNS)
         advance_panel (state + PANEL_BLOCKS * panel, y, &scores, written,
                        decay, has_scores, &space->panels[panel % 2], scratch);
       put_keys (space, &keys, (panel + 1) % PANELS, pairs);
