@@ -1,25 +1,30 @@
-! Chosen cells of a state are stepped, kept and added.
+! Chosen cells of a state are stepped, kept and added, with every mixer.
 program decoding
   use tap
   implicit none
 
   integer, parameter :: cells = 3
   type(seqmix_context) :: context
+  integer :: mixer
+  type(seqmix_layer_config) :: config
   type(seqmix_module) :: trainable, layer
   real(real32), dimension(8, 4, cells) :: x, whole
 
   call seqmix_context_create(context, 'cpu', &
     seqmix_context_options(batch_invariant=1))
-  call seqmix_layer_create(context, seqmix_layer_config( &
-    mixer=SEQMIX_MIXER_GDN, width=8, head_size=4), trainable)
   x = reshape(random(size(x)), shape(x))
-  call seqmix_module_forward(context, trainable, x, whole)
-  call seqmix_module_for_inference(context, trainable, layer)
-  call seqmix_module_destroy(trainable)
-  call test_slots()
-  call test_narrow_state()
+  do mixer = SEQMIX_MIXER_MAMBA2, SEQMIX_MIXER_MAMBA1
+    config = seqmix_layer_config(mixer=mixer, width=8)
+    if (mixer /= SEQMIX_MIXER_MAMBA1) config%head_size = 4
+    call seqmix_layer_create(context, config, trainable)
+    call seqmix_module_forward(context, trainable, x, whole)
+    call seqmix_module_for_inference(context, trainable, layer)
+    call seqmix_module_destroy(trainable)
+    call test_slots()
+    call test_narrow_state()
+    call seqmix_module_destroy(layer)
+  end do
   call test_operator()
-  call seqmix_module_destroy(layer)
   call seqmix_context_destroy(context)
   call done()
 
