@@ -53,10 +53,11 @@ pair_share (struct smx_mamba3_step_params p, int id)
   return share_below (id, p.pair_bits, p.shape.pitch / 2);
 }
 
+/* For one token, a phase is its pair's, and needs no barrier.  */
 FUNCTION struct share
 phase_share (struct smx_mamba3_step_params p)
 {
-  return share_below (id_from (1), p.phase_bits, p.R);
+  return share_below (id_from (ONE_TOKEN ? 0 : 1), p.phase_bits, p.R);
 }
 
 /* What changes from token to token.  */
@@ -493,10 +494,14 @@ KERNEL_PREFETCHING (mamba3_step)
       struct inputs given = read_inputs (p, readers, z);
       struct values values
           = read_values (p, sources, readers.pair, at, snapshots);
+      /* Loads return in order, and this keeps the state's from being first. */
+      if (ONE_TOKEN)
+        AWAIT_EARLIER_KERNELS ();
       struct held state[ROWS];
       load_patch (state, state_in, patch, ROWS);
       stage_tokens (&stage, p, readers, given, values, z);
-      GLOBAL_BARRIER (); /* all have read the small states */
+      if (!ONE_TOKEN)
+        BARRIER ();
       if (at.top == 0)
         rotate_keys (&stage, phases, p);
       take_tokens (state, p.shape, at, &stage, results);

@@ -188,7 +188,10 @@ take_tokens (struct held *state, struct smx_step_shape p, struct place at,
   do
     {
       int count = ONE_TOKEN ? 1 : min (p.pass_tokens, p.slots.tokens - first);
-      BARRIER ();
+      if (HAS_LAST)
+        GLOBAL_BARRIER (); /* the small states have been read too */
+      else
+        BARRIER ();
       NO_UNROLL
       for (int i = 0; i < count; i++)
         {

@@ -117,6 +117,46 @@ is_invariant (seqmix_context *context, const struct recipe *recipe)
   return same;
 }
 
+/* A lone layer multiplies x itself, of which here a few rows are aligned.  Its
+   state is wide, and shows more than y does.  */
+static bool
+has_invariant_states (seqmix_context *context, seqmix_dtype dtype)
+{
+  struct recipe recipe = plain_recipe (dtype, 0);
+  recipe.layer.width = 96;
+  recipe.B = 8;
+  recipe.T = 1;
+  struct rig *rig = rig_create (context, &recipe);
+  rig_put_inputs (rig);
+  seqmix_module_args args = rig->args;
+  seqmix_tensor wider, state;
+  REQUIRE (
+      seqmix_tensor_allocate (context, dtype, 3, SHAPE (8, 1, 97), &wider));
+  args.x = smx_slice (wider, 2, 0, 96);
+  args.y = (seqmix_tensor){ 0 };
+  REQUIRE (seqmix_copy (context, &args.x, &rig->args.x));
+  double *states[2];
+  for (int alone = 0; alone < 2; alone++)
+    {
+      args.x.shape[0] = alone ? 1 : 8;
+      REQUIRE (seqmix_state_create (context, rig->module, args.x.shape[0],
+                                    &args.state_in));
+      args.state_out = args.state_in;
+      REQUIRE (seqmix_module_forward (context, rig->module, &args, NULL));
+      REQUIRE (seqmix_state_tensor (context, args.state_in, "state", &state));
+      states[alone] = fetch (context, &state);
+      seqmix_state_destroy (args.state_in);
+    }
+  bool same = true;
+  for (int64_t i = 0; i < smx_elements (&state); i++)
+    same &= states[0][i] == states[1][i];
+  free (states[0]);
+  free (states[1]);
+  REQUIRE (seqmix_tensor_free (context, &wider));
+  rig_destroy (rig);
+  return same;
+}
+
 static void
 test_invariance (const seqmix_device_info *device, seqmix_dtype dtype)
 {
@@ -133,13 +173,7 @@ test_invariance (const seqmix_device_info *device, seqmix_dtype dtype)
       memcpy (recipe.offsets, SHAPE (0, 30, 31, 100), 4 * sizeof (int64_t));
       good &= is_invariant (context, &recipe);
     }
-  /* A lone layer multiplies x itself, of which a few rows are aligned.  */
-  struct recipe lone = plain_recipe (dtype, 0);
-  lone.layer.width = 48;
-  lone.layout = RIG_SLICED;
-  lone.T = 1;
-  for (lone.B = 2; lone.B < 10; lone.B++)
-    good &= is_invariant (context, &lone);
+  good &= has_invariant_states (context, dtype);
   tap_ok (good, "%s %s: with batch_invariant, the batch changes no bit",
           device->name, seqmix_dtype_name (dtype));
   seqmix_context_destroy (context);

@@ -72,12 +72,12 @@ check_batch (struct tally *tally, seqmix_context *context,
 }
 
 /* Of such rows a few are aligned, as the batch is not.  In 16 bits, that would
-   choose another kernel for the step.  */
+   choose another kernel for the step, which rounds the state at each token. */
 static void
 check_odd_rows (struct tally *tally, seqmix_context *context,
                 struct trial_problem problem)
 {
-  resize_problem (&problem, 14, 1);
+  resize_problem (&problem, 9, 3);
   problem.backward = false;
   if (smx_is_16_bit (problem.dtype) && is_scan (problem.op))
     problem.state_dtype = problem.dtype;

@@ -73,7 +73,8 @@ smx_gpu_state_variant (const struct smx_launch *launch, int count)
                                : smx_gpu_aligned_variant (launch, count);
 }
 
-/* A CPU would gain less from that variant than it takes to build.  */
+/* A CPU would gain less from that variant than it takes to build.  Planners
+   give it up for some batches, and it may round otherwise.  */
 int
 smx_gpu_step_variant (const struct smx_gpu *gpu, const struct smx_call *call,
                       const struct smx_launch *launch, int count)
@@ -81,6 +82,7 @@ smx_gpu_step_variant (const struct smx_gpu *gpu, const struct smx_call *call,
   int variant = smx_gpu_state_variant (launch, count);
   return variant == 1 && call->sizes.T == 1 && !smx_present (&call->snapshots)
                  && call->dtype != SEQMIX_F64 && !gpu->limits.is_cpu
+                 && !gpu->device.options.batch_invariant
              ? SMX_ONE_TOKEN
              : variant;
 }

@@ -100,8 +100,11 @@ smx_gpu_ssd_launch_step (struct smx_gpu *gpu, struct smx_call *call,
                                  .height_bits = smx_gpu_bits (tiling.height),
                                  .pitch = (int32_t)tiling.pitch,
                                  .pass_tokens = (int32_t)tiling.pass_tokens };
+  /* Mamba-3's has one tile, and asks for the state late, which slows a batch
+     that fills the device.  */
   if (launch->variant == SMX_ONE_TOKEN && call->op->id == SMX_MAMBA3_SCAN
-      && sizes->P > tiling.height)
+      && (sizes->P > tiling.height
+          || sizes->B * sizes->H > 2 * gpu->limits.compute_units))
     launch->variant = 1;
   launch->dtype = call->dtype;
   launch->group_size = tiling.items;
