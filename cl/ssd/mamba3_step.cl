@@ -8,7 +8,7 @@
    a work-group owns a whole head.  It takes that in the tiles of step.h; usual
    sizes, and the variant for one token, have only one.  While the state is on
    its way, the group stages the keys and the steps of the phase, and then
-   rotates the keys where they lie. It writes the small states last, from what
+   rotates the keys where they lie.  It writes the small states last, from what
    it has staged.  */
 
 #define VARIANTS 5

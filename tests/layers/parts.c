@@ -124,21 +124,21 @@ has_invariant_states (seqmix_context *context, seqmix_dtype dtype)
 {
   struct recipe recipe = plain_recipe (dtype, 0);
   recipe.layer.width = 96;
-  recipe.B = 8;
+  recipe.B = 1025; /* too many for a recording, which would copy x */
   recipe.T = 1;
   struct rig *rig = rig_create (context, &recipe);
   rig_put_inputs (rig);
   seqmix_module_args args = rig->args;
   seqmix_tensor wider, state;
-  REQUIRE (
-      seqmix_tensor_allocate (context, dtype, 3, SHAPE (8, 1, 97), &wider));
+  REQUIRE (seqmix_tensor_allocate (context, dtype, 3, SHAPE (recipe.B, 1, 97),
+                                   &wider));
   args.x = smx_slice (wider, 2, 0, 96);
   args.y = (seqmix_tensor){ 0 };
   REQUIRE (seqmix_copy (context, &args.x, &rig->args.x));
   double *states[2];
   for (int alone = 0; alone < 2; alone++)
     {
-      args.x.shape[0] = alone ? 1 : 8;
+      args.x.shape[0] = alone ? 1 : recipe.B;
       REQUIRE (seqmix_state_create (context, rig->module, args.x.shape[0],
                                     &args.state_in));
       args.state_out = args.state_in;
