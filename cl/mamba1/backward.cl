@@ -139,12 +139,13 @@ FUNCTION void
 recall_round (struct tile *before, struct tile state, struct tile rates,
               struct staged chunk, int first)
 {
+  before[0] = state;
   UNROLL
-  for (int i = 0; i < BACKWARD_ROUND; i++)
+  for (int i = 1; i < BACKWARD_ROUND; i++)
     {
-      struct token token = read_token (chunk, first + i);
-      before[i] = state;
-      advance (&state, rates, token.cells, token.b);
+      struct token token = read_token (chunk, first + i - 1);
+      before[i] = before[i - 1];
+      advance (&before[i], rates, token.cells, token.b);
     }
 }
 
@@ -189,7 +190,7 @@ sum_rows (GLOBAL real *to, struct smx_mamba1_params p, struct share share,
 {
   int id = LOCAL_ID;
   FORGET_ON_AMD (id);
-  id &= THREADS - 1;
+  id &= 1023; /* as LOCAL_ID is */
   UNROLL
   for (int i = 0; i < (count * STATES + workers - 1) / workers; i++)
     {
