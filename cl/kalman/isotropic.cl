@@ -139,6 +139,8 @@ KERNEL_OF_SIZE (isotropic_filter, THREADS)
       BARRIER ();
       for (int i = 0; id == 0 && i < count; i++)
         {
+          /* Other work-items filled it.  */
+          // NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinary*)
           real prior = run.contraction[i] * variance + run.omega[i];
           run.carried[i] = variance;
           variance
