@@ -181,12 +181,13 @@ template <int threads> struct Copier
 /* By the block's first THREADS threads, or with TMA any one warp, if it is
    WANTED.  Whoever has written
    to the same places must have published that.  The code is shortest where
-   LIST names its conditional copies last.  */
+   LIST names its conditional copies last.  Other warps than the first may
+   take their place with TMA, each with the number of the one it stands for. */
 template <int threads, typename List>
 SMX_INLINE void
-fetch (Arrival &arrival, bool wanted, List list)
+fetch (Arrival &arrival, bool wanted, List list, int warp = warp_in_block ())
 {
-  Copier<threads> copy = { arrival, warp_in_block () };
+  Copier<threads> copy = { arrival, warp };
 #if SMX_HAS_WGMMA
   if (!wanted)
     return;

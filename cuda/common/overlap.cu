@@ -14,6 +14,11 @@ namespace
    waits, and the start of one of the recurrence's blocks.  */
 constexpr double lead_time = 12, start_time = 4;
 
+constexpr double cycles_per_microsecond = 1750;
+
+/* With fewer to a multiprocessor, a late start costs more than it gains.  */
+constexpr int64_t staggered_tasks = 24;
+
 constexpr int clearing_threads = 256;
 
 /* Unlike a memset, this lets the producer start meanwhile.  */
@@ -90,6 +95,7 @@ choose_overlap (Planner &plan, int64_t tasks, int most_slices,
                              double (chunks * sizes.H) * costs.traffic / all);
   bool packed = plan.is_packed ();
   Overlap best = {};
+  bool awaits_producer = false;
   for (int width = 1; width <= smx_min (most_slices, slices); width++)
     for (int64_t together = 1; together <= sizes.S; together++)
       {
@@ -109,10 +115,17 @@ choose_overlap (Planner &plan, int64_t tasks, int most_slices,
                       + double (longest) * step;
         double time = std::max ({ producing, consuming, last }) + lead_time;
         if (time < least)
-          least = time, best = { int (producers), width, int (together), {} };
+          {
+            least = time, awaits_producer = producing > consuming;
+            best = { int (producers), width, int (together), {} };
+          }
       }
-  if (best.producers > 0)
-    best.progress = take_progress (plan, tasks, 1);
+  if (best.producers == 0)
+    return best;
+  best.progress = take_progress (plan, tasks, 1);
+  if (awaits_producer && tasks >= staggered_tasks * best.producers)
+    best.progress.stagger
+        = uint32_t (cycles_per_microsecond * preparing / double (tasks));
   return best;
 }
 

@@ -18,6 +18,9 @@ struct Progress
 {
   uint32_t *counts; /* of each task; null: the kernels do not overlap */
   uint32_t needed;  /* once it is finished */
+  /* The cycles between the starts of a block's workers, which would otherwise
+     all wait for memory at the same time.  */
+  uint32_t stagger = 0;
 
   /* Each of the producer's blocks begins with this.  It waits for the counts
    * to be cleared.  */
@@ -140,6 +143,7 @@ each_worker_task (int count, const Progress &progress, Work work)
   int workers = int (gridDim.x * blockDim.y);
   int turn = int (blockIdx.x * blockDim.y) + worker_in_block ();
   int finished = -1;
+  idle (progress.stagger * worker_in_block ());
   auto post_last = [&] {
     if (threadIdx.x == 0 && finished >= 0)
       progress.post (finished);

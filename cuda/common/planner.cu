@@ -72,6 +72,18 @@ view_of (const seqmix_tensor &tensor)
            smx_is_16_bit (tensor.dtype) };
 }
 
+View
+angle_view (const seqmix_tensor &angle)
+{
+  View view = view_of (angle);
+  if (angle.rank == 3)
+    {
+      view.strides[3] = view.strides[2];
+      view.strides[2] = 0;
+    }
+  return view;
+}
+
 int64_t
 Planner::chunks_of (int64_t sequence) const
 {

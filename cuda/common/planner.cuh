@@ -64,6 +64,16 @@ struct Grid
 };
 
 View view_of (const seqmix_tensor &tensor);
+/* Mamba-3's angles, as [B,T,H,R].  */
+View angle_view (const seqmix_tensor &angle);
+
+/* Absent tensors are null, and so is scratch while a call is measuring.  */
+template <typename Item>
+Item *
+advanced (Item *items, int64_t count)
+{
+  return items ? items + count : nullptr;
+}
 
 /* Nothing is queued while the call is measuring, or once a step has failed,
    so an operator reads as a straight list of steps that ends in finish.  What
@@ -124,6 +134,17 @@ public:
           int64_t shared_bytes, std::common_type_t<Parameters>... arguments)
   {
     launch_grid (kernel, { blocks, threads, shared_bytes }, arguments...);
+  }
+
+  /* For a kernel that begins with await_earlier_kernel.  */
+  template <typename... Parameters>
+  void
+  launch_early (void (*kernel) (Parameters...), int64_t blocks, int threads,
+                int64_t shared_bytes,
+                std::common_type_t<Parameters>... arguments)
+  {
+    launch_grid (kernel, { blocks, threads, shared_bytes, 1, false, true },
+                 arguments...);
   }
 
   template <typename... Parameters>

@@ -163,6 +163,8 @@ __launch_bounds__ (panels *warpgroup_size, 1)
                     int blocks_per_head)
 {
 #if SMX_HAS_TILES
+  await_earlier_kernel ();
+  allow_next_kernel ();
   int head = int (blockIdx.x) / blocks_per_head, own = head / of.H;
   Chain<4 * panels>{ of,
                      of.time.sequence (own / of.directions),
@@ -202,11 +204,11 @@ chain_transitions (Planner &plan, const Transitions &of)
   int blocks_per_head
       = int (smx_ceil_div (of.V, int64_t (row_blocks) * block_size));
   with_panels (of.panels, [&] (auto panels) {
-    plan.launch (chain_segments<panels ()>,
-                 int64_t (of.time.sequences) * of.directions * of.H
-                     * blocks_per_head,
-                 panels () * warpgroup_size, sizeof (Operands<4 * panels ()>),
-                 of, blocks_per_head);
+    plan.launch_early (chain_segments<panels ()>,
+                       int64_t (of.time.sequences) * of.directions * of.H
+                           * blocks_per_head,
+                       panels () * warpgroup_size,
+                       sizeof (Operands<4 * panels ()>), of, blocks_per_head);
   });
 }
 

@@ -52,9 +52,12 @@ struct Rows
   SMX_INLINE Window
   window (const Chunk &chunk, int head) const
   {
-    return { data + chunk.batch * batch_stride + chunk.start * token_stride
-                 + head * head_stride,
-             token_stride, chunk.rows, width };
+    /* Unsigned, as in View::at.  */
+    uint32_t batch = chunk.batch, start = chunk.start, own = head;
+    return {
+      data + (batch * batch_stride + start * token_stride + own * head_stride),
+      token_stride, chunk.rows, width
+    };
   }
 };
 
@@ -66,10 +69,17 @@ struct View
   int64_t strides[4];
   bool narrow; /* of the call's type, not f32 */
 
+  /* Extending the indices' signs would double the instructions.  */
   SMX_INLINE int64_t
-  at (int64_t i, int64_t j = 0, int64_t k = 0, int64_t l = 0) const
+  at (uint32_t i, uint32_t j = 0, uint32_t k = 0, uint32_t l = 0) const
   {
     return i * strides[0] + j * strides[1] + k * strides[2] + l * strides[3];
+  }
+
+  SMX_INLINE const void *
+  address (int64_t index) const
+  {
+    return static_cast<const char *> (data) + index * (narrow ? 2 : 4);
   }
 
   /* With the last two axes exchanged.  */

@@ -77,18 +77,55 @@ struct UtTransform
   float q_factor[tile_size], k_factor[tile_size]; /* of the norms */
 };
 
-/* Backward permutes the tokens of a tile, so that a thread's 16 columns of an
-   accumulator are consecutive tokens.  */
+/* Backward permutes the tokens of a tile, so that a thread's 8 columns of
+   either half of an accumulator are consecutive tokens.  */
 SMX_INLINE int
 permuted_row (int token)
 {
-  return 4 * (token & 14) + 2 * (token >> 4) + (token & 1);
+  return (token & 33) + 4 * (token & 6) + (token >> 2 & 6);
 }
 
-/* A fragment as it lies in a warpgroup's registers.  */
-struct SpilledFragment
+/* A fragment as 8 x 8 matrices, which need no shared memory on their way out,
+   and come back transposed.  */
+struct alignas (16) SpilledFragment
 {
-  uint4 operands[4][warpgroup_size];
+  /* By warp, step, h, half of the step's columns, and lane.  */
+  uint32_t pairs[4][4][2][2][32];
+
+  SMX_INLINE void
+  write (const Fragment &fragment)
+  {
+    each_pair ([&] (int j, int h) {
+      pairs[own_warp ()][j / 2][h][j % 2][lane ()] = fragment.v[j][h];
+    });
+  }
+
+  SMX_INLINE uint16_t
+  element (int row, int column) const
+  {
+    return reinterpret_cast<const uint16_t *> (
+        pairs[row / 16][column / 16][row / 8 % 2]
+             [column / 8 % 2])[row % 8 * 8 + column % 8];
+  }
+
+  /* These two are for shared memory.  */
+
+  SMX_INLINE uint4
+  transposed_operand (int step) const
+  {
+    return load_matrices<true> (
+        reinterpret_cast<const uint4 *> (pairs[step][own_warp ()]) + lane ());
+  }
+
+  SMX_INLINE Fragment
+  transposed () const
+  {
+    Fragment result;
+    SMX_UNROLL
+    for (int step = 0; step < 4; step++)
+      result.set_operand (step, transposed_operand (step));
+    return result;
+  }
 };
 
 /* What backward's two passes along the sequence leave for one slice of V.  The
@@ -149,6 +186,14 @@ struct Operands
   Rows from, to;
 };
 
+/* How the reverse direction posts each chunk of each head, if it does.  One
+   more count follows those, which is cleared with them.  */
+struct Reverse
+{
+  Progress progress;
+  Waves waves; /* in which each head counts as a sequence */
+};
+
 class Plan : public Planner
 {
 public:
@@ -158,13 +203,12 @@ public:
   Overlap overlap_wy (bool activates_decay);
   void find_wy (const Overlap &overlap);
   void find_outputs (const Operands &operands, const Overlap &overlap);
-  /* These fill Saved.  The reverse direction posts each chunk of each head to
-     the Progress that it returns, if that is WANTED.  */
+  /* These fill Saved.  */
   void save_states (const Operands &operands, const Overlap &overlap);
-  Progress save_state_gradients (const Operands &operands, bool wanted);
+  Reverse save_state_gradients (const Operands &operands, bool posting);
   /* Whether find_gradients may run beside the reverse direction.  */
   bool gradients_can_overlap () const;
-  void find_gradients (const Gradients &gradients, const Progress &saved);
+  void find_gradients (const Gradients &gradients, const Reverse &reverse);
   void replace_marked_gradients (const Gradients &gradients);
 
   /* Where the heads write the gradient of q or k; and what then completes
@@ -189,9 +233,16 @@ private:
                          2 * int64_t (cuda->multiprocessors)));
   }
 
+  int64_t
+  sequence_heads () const
+  {
+    return int64_t (scan.time.sequences) * scan.H;
+  }
+
+  int64_t heads_in_reverse (int warpgroups) const;
   int block_slices (const Overlap &overlap) const;
   template <Pass pass>
-  void launch_pass (const Operands &operands, const Overlap &overlap,
+  void launch_pass (const Operands &operands, int warpgroups, int64_t together,
                     const Progress &progress);
 };
 

@@ -7,14 +7,15 @@
    of the log totals of all nodes above it, so none is a difference of large
    sums.
 
-   Rows are channels, a warpgroup to a panel, and columns are permuted tokens.
-   A thread has 16 consecutive tokens of two channels, in four groups of
-   four.  */
+   Rows are channels, and columns are permuted tokens.  A warpgroup has one
+   panel of one half of the chunk.  A thread has 8 consecutive tokens of two
+   channels, in two groups of four.  */
 
 #ifndef SMX_DELTA_DOWN_SWEEP_CUH
 #define SMX_DELTA_DOWN_SWEEP_CUH
 
 #include "cuda/delta_rule/inputs.cuh"
+#include "cuda/tiles/half.cuh"
 
 namespace smx::delta
 {
@@ -30,12 +31,12 @@ template <int panels> struct Inputs
 template <typename T, int panels> struct Leaves
 {
   Inputs<panels> &in;
-  int panel;
+  int panel, half;
 
   SMX_INLINE uint4 &
   slot (Tile (&tiles)[panels], int group) const
   {
-    return tiles[panel].vector (16 * group + lane () % 16,
+    return tiles[panel].vector (half_size * half + 16 * group + lane () % 16,
                                 2 * own_warp () + lane () / 16);
   }
 
@@ -89,27 +90,30 @@ struct MaskedPair
   Tile m, q;
 };
 
+/* In blocks of 32 x 32, whose rows are those of their half.  */
 struct MaskedEntries
 {
-  MaskedPair across_lanes[2]; /* where nodes of 16 join, and of 32 */
-  MaskedPair in_lane;
+  MaskedPair across_lanes; /* where nodes of 8 join; beside it, of 16 */
+  /* On the diagonal, those inside a lane; below, those between the halves.  */
+  MaskedPair others;
 };
 
-/* Those inside each group, in f32: [-M or Q][token of the lane][lane].  */
+/* Those inside each group, in f32: [-M or Q][half][token of the lane][lane].
+ */
 struct GroupEntries
 {
-  float4 rows[2][16][4];
+  float4 rows[2][2][8][4];
 
   SMX_INLINE float
-  m_diagonal (int token) const
+  m_diagonal (unsigned token) const
   {
     return reinterpret_cast<const float *> (
-        &rows[0][token % 16][token / 16])[token % 4];
+        &rows[0][token / 32][token % 8][token / 8 % 4])[token % 4];
   }
 };
 
 /* A value for each of a thread's two channels.  */
-struct ChannelPair
+struct alignas (8) ChannelPair
 {
   float at[2];
 
@@ -139,19 +143,50 @@ struct ChannelPair
   }
 };
 
-SMX_INLINE float &
-element (Accumulator &values, int group, int h, int i)
+SMX_INLINE ChannelPair
+no_decay ()
 {
-  return values.v[2 * group + i / 2][2 * h + i % 2];
+  return { { 1, 1 } };
+}
+
+/* What the two warpgroups of a panel hand to each other, thread to thread.  */
+struct Handover
+{
+  /* The earlier half's kappa; the later half's k and q.  */
+  uint4 operands[3][2][warpgroup_size];
+};
+
+/* The same from row to row: a half's total decay, the root's gradients times
+   its vectors, and its share of the gradient of the root's total.  */
+struct HalfSums
+{
+  struct Row
+  {
+    ChannelPair total, products, state_term;
+  } rows[2][tile_size / 2];
+
+  SMX_INLINE Row &
+  of (int half)
+  {
+    return rows[half][threadIdx.x % warpgroup_size / 4];
+  }
+};
+
+SMX_INLINE float &
+element (HalfAccumulator &values, int group, int h, int i)
+{
+  return values[group].at (h, i);
 }
 
 template <typename T, int panels> struct DownSweep
 {
   Leaves<T, panels> leaves;
-  Accumulator q, k, kappa, log_decay; /* gradients; k's is that of -k */
-  ChannelPair totals[4];              /* each group's decay */
-  ChannelPair d_log_totals[4];        /* of the nodes above each group */
-  Fragment operands[2]; /* the later k or earlier kappa; the later q */
+  /* Gradients; k's is that of -k.  */
+  HalfAccumulator q = {}, k = {}, kappa = {}, log_decay = {};
+  ChannelPair totals[2] = {};       /* each group's decay */
+  ChannelPair d_log_totals[2] = {}; /* of the nodes above each group */
+  /* The later k or earlier kappa; the later q.  */
+  HalfFragment operands[2] = {};
 
   /* For COUNT groups from FIRST on, which a decay of BEFORE precedes in their
      half.  Returns the gradient of the log of SIBLING_DECAY.  */
@@ -172,8 +207,8 @@ template <typename T, int panels> struct DownSweep
           sum.at[h] += (keys.at (h, i) *= before.at[h])
                        * (element (k, group, h, i) *= sibling_decay.at[h]);
         });
-        operands[0].set_operand (group, narrow<T> (keys));
-        operands[1].set_operand (group, narrow<T> (queries));
+        operands[0].operands[group] = narrow<T> (keys);
+        operands[1].operands[group] = narrow<T> (queries);
       }
     return sum;
   }
@@ -194,77 +229,132 @@ template <typename T, int panels> struct DownSweep
                        * (element (kappa, group, h, i) *= sibling_decay.at[h]);
           after.at[h] *= decays.at (h, i);
         });
-        operands[0].set_operand (group, narrow<T> (kappas));
+        operands[0].operands[group] = narrow<T> (kappas);
       }
     return sum;
   }
 
   SMX_INLINE void
-  add_to_totals (int first, int count, ChannelPair gradient)
+  add_to_totals (ChannelPair gradient)
   {
-    SMX_UNROLL
-    for (int group = first; group < first + count; group++)
-      d_log_totals[group] += gradient;
+    d_log_totals[0] += gradient;
+    d_log_totals[1] += gradient;
+  }
+
+  /* Splits the root, as far as a warpgroup can by itself.  Q, K and KAPPA are
+     its gradients, and STATE_TERM is this half's share of its total's.  */
+  SMX_INLINE void
+  split_root (ChannelPair state_term, Handover &handover, HalfSums &sums)
+  {
+    int later = leaves.half, thread = threadIdx.x % warpgroup_size;
+    ChannelPair own = totals[0] * totals[1], next = own.from_lane (1);
+    ChannelPair others = (own * next).from_lane (2);
+    int outside = later ? lane () : ~lane ();
+    ChannelPair decay
+        = next.or_one (outside & 1) * others.or_one (outside & 2);
+    auto hand_over = [&] (int which, const HalfFragment &fragment) {
+      handover.operands[which][0][thread] = fragment.operands[0];
+      handover.operands[which][1][thread] = fragment.operands[1];
+    };
+    ChannelPair sum;
+    if (later)
+      {
+        sum = split_later (0, 2, decay, no_decay ());
+        hand_over (1, operands[0]);
+        hand_over (2, operands[1]);
+      }
+    else
+      {
+        sum = split_earlier (0, 2, decay, no_decay ());
+        hand_over (0, operands[0]);
+      }
+    sum += sum.from_lane (1);
+    sum += sum.from_lane (2);
+    if ((lane () & 3) == 0)
+      sums.of (later) = { own * next * others, sum, state_term };
+  }
+
+  /* The rest of that, once the other has done its part.  */
+  SMX_INLINE void
+  cross_halves (Handover &handover, HalfSums &sums, MaskedPair &entries)
+  {
+    int later = leaves.half, thread = threadIdx.x % warpgroup_size;
+    auto handed = [&] (int which) -> HalfFragment {
+      return { { handover.operands[which][0][thread],
+                 handover.operands[which][1][thread] } };
+    };
+    HalfSums::Row own = sums.of (later), sibling = sums.of (1 - later);
+    own.state_term += sibling.state_term;
+    add_to_totals (own.total * sibling.products);
+    add_to_totals (own.total * sibling.total * own.state_term);
+    auto decay = [&] (HalfAccumulator &gradient) {
+      each_in_block ([&] (int h, int i) {
+        gradient[0].at (h, i) *= sibling.total.at[h];
+        gradient[1].at (h, i) *= sibling.total.at[h];
+      });
+    };
+    operands[0] = handed (1 - later);
+    if (later)
+      {
+        decay (q);
+        decay (k);
+        begin_products (operands[0], q, k);
+        multiply<T, true> (k, operands[0], entries.m, half_size, 0);
+        multiply<T, true> (q, operands[0], entries.q, half_size, 0);
+        end_products ();
+        await_products<0> (operands[0], q, k);
+        return;
+      }
+    operands[1] = handed (2);
+    decay (kappa);
+    begin_products (operands, kappa);
+    multiply<T, false> (kappa, operands[0], entries.m, half_size, 0);
+    multiply<T, false> (kappa, operands[1], entries.q, half_size, 0);
+    end_products ();
+    await_products<0> (operands, kappa);
   }
 
   /* Splits nodes into halves of LANES lanes.  */
   SMX_INLINE void
   split_lanes (int lanes, MaskedPair &entries)
   {
-    ChannelPair own = totals[0] * totals[1] * (totals[2] * totals[3]);
+    ChannelPair own = totals[0] * totals[1];
     ChannelPair neighbour = own.from_lane (1).or_one (lanes == 2);
     ChannelPair sibling_decay = (own * neighbour).from_lane (lanes), sum;
     operands[1] = {};
     if (lane () & lanes)
-      sum = split_later (0, 4, neighbour.or_one (lane () & 1), sibling_decay);
+      sum = split_later (0, 2, neighbour.or_one (lane () & 1), sibling_decay);
     else
-      sum = split_earlier (0, 4, neighbour.or_one (!(lane () & 1)),
+      sum = split_earlier (0, 2, neighbour.or_one (!(lane () & 1)),
                            sibling_decay);
     __syncwarp ();
+    int row = half_size * leaves.half, column = half_size * (lanes - 1);
     begin_products (operands, q, k, kappa);
-    multiply<T, true> (k, operands[0], entries.m);
-    multiply<T, true> (q, operands[0], entries.q);
-    multiply<T> (kappa, operands[0], entries.m);
-    multiply<T> (kappa, operands[1], entries.q);
+    multiply<T, true> (k, operands[0], entries.m, row, column);
+    multiply<T, true> (q, operands[0], entries.q, row, column);
+    multiply<T, false> (kappa, operands[0], entries.m, row, column);
+    multiply<T, false> (kappa, operands[1], entries.q, row, column);
     end_products ();
-    add_to_totals (0, 4, sum.from_lane (lanes));
+    add_to_totals (sum.from_lane (lanes));
     if (lanes == 2)
-      add_to_totals (0, 4, sum.from_lane (3));
+      add_to_totals (sum.from_lane (3));
     await_products<0> (operands, q, k, kappa);
   }
 
-  /* Splits the node that starts at group FIRST into halves of COUNT groups. */
+  /* Splits a lane's node into its two groups.  */
   SMX_INLINE void
-  split_groups (int first, int count, MaskedPair &entries)
+  split_groups (MaskedPair &entries)
   {
-    int middle = first + count;
-    auto total = [&] (int from) {
-      return count == 1 ? totals[from] : totals[from] * totals[from + 1];
-    };
-    constexpr ChannelPair one = { { 1, 1 } };
-    add_to_totals (first, count,
-                   split_later (middle, count, one, total (first)));
-    add_to_totals (middle, count,
-                   split_earlier (first, count, one, total (middle)));
-    SMX_UNROLL
-    for (int pair = 0; pair < count * count; pair++)
-      {
-        int later_index = middle + pair / count,
-            earlier_index = first + pair % count;
-        int row = block_size * later_index,
-            column = block_size * earlier_index;
-        uint4 kappas = operands[0].operand (earlier_index);
-        add_product<T> (k.v + 2 * later_index, kappas,
-                        load_right<true> (entries.m, row, column));
-        add_product<T> (q.v + 2 * later_index, kappas,
-                        load_right<true> (entries.q, row, column));
-        add_product<T> (kappa.v + 2 * earlier_index,
-                        operands[0].operand (later_index),
-                        load_right<false> (entries.m, row, column));
-        add_product<T> (kappa.v + 2 * earlier_index,
-                        operands[1].operand (later_index),
-                        load_right<false> (entries.q, row, column));
-      }
+    d_log_totals[0] += split_later (1, 1, no_decay (), totals[0]);
+    d_log_totals[1] += split_earlier (0, 1, no_decay (), totals[1]);
+    int column = half_size * leaves.half, row = column + block_size;
+    uint4 kappas = operands[0].operand (0);
+    add_product<T> (k[1].v, kappas, load_right<true> (entries.m, row, column));
+    add_product<T> (q[1].v, kappas, load_right<true> (entries.q, row, column));
+    add_product<T> (kappa[0].v, operands[0].operand (1),
+                    load_right<false> (entries.m, row, column));
+    add_product<T> (kappa[0].v, operands[1].operand (1),
+                    load_right<false> (entries.q, row, column));
   }
 
   /* One group, for which tensor cores would do more work than they save.  */
@@ -351,9 +441,9 @@ template <typename T, int panels> struct DownSweep
     for (int t = 0; t < 4; t++)
       {
         reinterpret_cast<float4 &> (group.m[t])
-            = entries.rows[0][4 * index + t][lane () & 3];
+            = entries.rows[0][leaves.half][4 * index + t][lane () & 3];
         reinterpret_cast<float4 &> (group.scores[t])
-            = entries.rows[1][4 * index + t][lane () & 3];
+            = entries.rows[1][leaves.half][4 * index + t][lane () & 3];
       }
     each_in_block ([&] (int h, int t) {
       element (log_decay, index, h, t) = d_log_totals[index].at[h];
@@ -368,27 +458,22 @@ template <typename T, int panels> struct DownSweep
     each_in_block ([&] (int h, int t) { group.end (h, t); });
   }
 
-  /* Q, K and KAPPA start as the root's gradients.  STATE_TERM is the
-     gradient of its total.  */
+  /* After split_root and a barrier.  */
   SMX_INLINE void
-  run (ChannelPair state_term, MaskedEntries &masked,
-       const GroupEntries &in_groups)
+  finish (Handover &handover, HalfSums &sums, MaskedEntries &masked,
+          const GroupEntries &in_groups)
   {
-    ChannelPair total = totals[0] * totals[1] * (totals[2] * totals[3]);
-    total = total * total.from_lane (1);
-    total = total * total.from_lane (2);
-    SMX_UNROLL
-    for (ChannelPair &gradient : d_log_totals)
-      gradient = total * state_term;
+    cross_halves (handover, sums, masked.others);
 #pragma unroll 1
     for (int lanes = 2; lanes > 0; lanes--)
-      split_lanes (lanes, masked.across_lanes[lanes - 1]);
-    split_groups (0, 2, masked.in_lane);
-    split_groups (0, 1, masked.in_lane);
-    split_groups (2, 1, masked.in_lane);
-    SMX_UNROLL
-    for (int group = 0; group < 4; group++)
-      split_tokens (group, in_groups);
+      split_lanes (lanes, masked.across_lanes);
+    split_groups (masked.others);
+    /* These keep the compiler from reading ahead, for which it has no
+       registers.  */
+    __syncwarp ();
+    split_tokens (0, in_groups);
+    __syncwarp ();
+    split_tokens (1, in_groups);
   }
 };
 

@@ -108,15 +108,15 @@ template <int threads, bool permuted, int panels>
 SMX_INLINE void
 fetch_narrow (Tile (&tiles)[panels], Window from)
 {
-  SMX_UNROLL
-  for (int panel = 0; panel < panels; panel++)
-    each_own_vector<threads> ([&] (int, int token, int vector) {
-      int column = panel * tile_size + 8 * vector;
+  each_own_vector<threads> ([&] (int, int token, int vector) {
+    const uint16_t *source = from.at (token, 8 * vector);
+    int room = token < from.rows ? from.columns - 8 * vector : 0;
+    SMX_UNROLL
+    for (int panel = 0; panel < panels; panel++)
       copy_async (&tiles[panel].vector (
                       permuted ? permuted_row (token) : token, vector),
-                  from.data + token * from.stride + column,
-                  token < from.rows && column < from.columns);
-    });
+                  source + panel * tile_size, panel * tile_size < room);
+  });
 }
 
 /* From panel FIRST on.  */
@@ -125,6 +125,8 @@ SMX_INLINE void
 fetch_channels (Channels<panels> &to, const Rows &rows, const Task &task,
                 int first = 0)
 {
+  if (rows.width == 0)
+    return;
   bool wide = task.scan.is_wide (rows);
   Window from = rows.window (task.chunk, task.head).panel (first << wide);
   if (wide)
@@ -136,11 +138,11 @@ fetch_channels (Channels<panels> &to, const Rows &rows, const Task &task,
           copy_async (&to.halves[vector >> 1 & 1][run / 2].vector (
                           permuted ? permuted_row (token) : token,
                           run % 2 * 4 + vector / 4 * 2 + vector % 2),
-                      from.data + token * from.stride + column,
+                      from.at (token, 8 * vector) + run * tile_size,
                       token < from.rows && column < from.columns);
         });
     }
-  else if (rows.width > 0)
+  else
     fetch_narrow<threads, permuted> (to.halves[0], from);
 }
 

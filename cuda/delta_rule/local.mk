@@ -4,6 +4,7 @@ cuda_cuda_la_SOURCES += \
   cuda/delta_rule/conditioning.cuh \
   cuda/delta_rule/delta_rule.h \
   cuda/delta_rule/down_sweep.cuh \
+  cuda/delta_rule/gradient_queue.cuh \
   cuda/delta_rule/groups.cu \
   cuda/delta_rule/inputs.cuh \
   cuda/delta_rule/plan.cu \

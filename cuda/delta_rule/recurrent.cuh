@@ -219,7 +219,6 @@ template <int panels> struct SavedState
   SMX_INLINE void
   write_wide (const Accumulator (&state)[panels]) const
   {
-    int thread = threadIdx.x % warpgroup_size;
     Fragment low = {};
     SMX_UNROLL
     for (int panel = 0; panel < panels; panel++)
@@ -234,14 +233,9 @@ template <int panels> struct SavedState
           high.v[j][h] = even >> 16 | (odd & 0xffff0000);
           low.v[j][h] |= field (even) | field (odd) << 16;
         });
-        SMX_UNROLL
-        for (int step = 0; step < 4; step++)
-          saved.states[reverse][panel].operands[step][thread]
-              = high.operand (step);
+        saved.states[reverse][panel].write (high);
       }
-    SMX_UNROLL
-    for (int step = 0; step < 4; step++)
-      lows ().operands[step][thread] = low.operand (step);
+    lows ().write (low);
   }
 
   /* An element of either form.  */
@@ -250,14 +244,9 @@ template <int panels> struct SavedState
   read (bool wide, int row, int channel) const
   {
     int panel = channel / tile_size, column = channel % tile_size;
-    int thread = row / 16 * 32 + row % 8 * 4 + column % 8 / 2;
-    auto element = [&] (const SpilledFragment &of) -> uint32_t {
-      return reinterpret_cast<const uint16_t *> (
-          &of.operands[column / 16][thread])[column / 8 % 2 * 4
-                                             + row / 8 % 2 * 2 + column % 2];
-    };
-    uint32_t high = element (saved.states[reverse][panel]);
-    uint32_t low = element (lows ()) >> low_bits * panel << (16 - low_bits);
+    uint32_t high = saved.states[reverse][panel].element (row, column);
+    uint32_t low = uint32_t (lows ().element (row, column))
+                   >> low_bits * panel << (16 - low_bits);
     return choose (wide, __uint_as_float (high << 16 | (low & 0xffff)),
                    unpack<T> (high).x);
   }

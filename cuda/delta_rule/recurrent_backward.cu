@@ -252,7 +252,6 @@ replace_gradients (const Task &task, const Gradients &gradients,
           element = sum += element;
         }
     }
-  __syncthreads ();
   write_token_gradients<T, warpgroup_size> (
       task, gradients, sums, shared.scalars,
       [&] (int token) { return shared.u_dot_dr[token]; });

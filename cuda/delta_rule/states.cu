@@ -30,6 +30,7 @@ struct Job
   Scan scan;
   Operands operands;
   int stages;
+  int runs; /* in reverse, a block may have several */
   /* Of wy.cu, or in reverse of this pass for backward.cu.  */
   Progress progress;
 };
@@ -45,10 +46,10 @@ save_permuted (Tile &global, const Fragment &fragment)
   SMX_UNROLL
   for (int own = 0; own < 4; own++)
     {
-      int odd = own / 2, h = own % 2;
-      global.vector (own_row (h), 4 * odd + (lane () & 3))
-          = { fragment.v[odd][h], fragment.v[2 + odd][h],
-              fragment.v[4 + odd][h], fragment.v[6 + odd][h] };
+      int j = own / 2 * 4, h = own % 2;
+      global.vector (own_row (h), j + (lane () & 3))
+          = { fragment.v[j][h], fragment.v[j + 1][h], fragment.v[j + 2][h],
+              fragment.v[j + 3][h] };
     }
 }
 
@@ -94,10 +95,8 @@ struct ChunkRecurrence : Ring<panels, pass>
   SMX_INLINE void
   save_rounded (int step, int panel, const Fragment &rounded) const
   {
-    SpilledFragment &to = saved (step).states[reverse][panel];
-    SMX_UNROLL
-    for (int i = 0; i < 4 && saves (); i++)
-      to.operands[i][threadIdx.x % warpgroup_size] = rounded.operand (i);
+    if (saves ())
+      saved (step).states[reverse][panel].write (rounded);
   }
 
   /* Registers hold two rounded panels of the state at a time.  */
@@ -232,6 +231,14 @@ struct ChunkRecurrence : Ring<panels, pass>
         return;
       }
 
+    /* Shared memory is slow to read while products run.  */
+    float decays[at_once][2][8];
+    SMX_UNROLL
+    for (int j = 0; j < 8 * panels && panels == at_once; j++)
+      {
+        float2 pair = column_values (transition.decay, j);
+        decays[j / 8][0][j % 8] = pair.x, decays[j / 8][1][j % 8] = pair.y;
+      }
     Accumulator residual, y;
     if constexpr (reverse)
       begin_products (rounded, values);
@@ -261,7 +268,14 @@ struct ChunkRecurrence : Ring<panels, pass>
         read_out (own, rounded, at_once, residual, y);
         save_rounded (step, 2, rounded[0]);
       }
-    TokenStep<panels>{ state }.decay (transition.decay);
+    if constexpr (panels > at_once)
+      TokenStep<panels>{ state }.decay (transition.decay);
+    SMX_UNROLL
+    for (int panel = 0; panel < panels && panels == at_once; panel++)
+      each_pair ([&] (int j, int h) {
+        state[panel].v[j][2 * h] *= decays[panel][0][j];
+        state[panel].v[j][2 * h + 1] *= decays[panel][1][j];
+      });
     if constexpr (reverse)
       {
         begin_products (state);
@@ -391,11 +405,11 @@ __launch_bounds__ (most_warpgroups *warpgroup_size, 1)
   open_arrivals (shared.arrivals);
   int warpgroups = blockDim.x / warpgroup_size;
   int blocks_per_head = (scan.slices + warpgroups - 1) / warpgroups;
-  int first_forced = never, parities = 0;
+  int first_forced = never, parities = 0, run = blockIdx.x;
 #pragma unroll 1
   do
     {
-      int block = hidden (blockIdx.x), own = block / blocks_per_head;
+      int block = hidden (run), own = block / blocks_per_head;
       int warpgroup = hidden (threadIdx.x / warpgroup_size);
       ChunkRecurrence<T, panels, pass> recurrence
           = { { scan, job.operands, job.progress, shared, job.stages,
@@ -403,8 +417,10 @@ __launch_bounds__ (most_warpgroups *warpgroup_size, 1)
                 scan.H.remainder (own), warpgroup,
                 block % blocks_per_head * warpgroups + warpgroup } };
       first_forced = recurrence.run (first_forced, parities);
+      if (pass == Pass::reverse && first_forced == never)
+        run += gridDim.x;
     }
-  while (first_forced != never);
+  while (first_forced != never || (pass == Pass::reverse && run < job.runs));
   if (pass != Pass::reverse)
     job.progress.outlast_producer ();
 #endif
@@ -425,21 +441,21 @@ Plan::block_slices (const Overlap &overlap) const
              : int (smx_min (scan.slices, most_warpgroups));
 }
 
+/* So many heads of sequences run TOGETHER.  */
 template <Pass pass>
 void
-Plan::launch_pass (const Operands &operands, const Overlap &overlap,
+Plan::launch_pass (const Operands &operands, int warpgroups, int64_t together,
                    const Progress &progress)
 {
-  int warpgroups = block_slices (overlap);
-  int64_t blocks = int64_t (scan.time.sequences) * scan.H
-                   * smx_ceil_div (scan.slices, warpgroups);
+  int64_t blocks = smx_ceil_div (scan.slices, warpgroups);
   with_shape (*call, [&] (auto type, auto panels) {
     int64_t bytes = sizeof (RingLayout<panels ()>);
-    Job job = { scan, operands, most_stages, progress };
+    Job job = { scan, operands, most_stages, int (blocks * sequence_heads ()),
+                progress };
     while (bytes > cuda->most_shared_bytes)
       job.stages--, bytes -= int64_t (sizeof (Stage<panels ()>));
     launch_grid (recur<decltype (type), panels (), pass>,
-                 { blocks, warpgroups * warpgroup_size, bytes, 1,
+                 { blocks * together, warpgroups * warpgroup_size, bytes, 1,
                    progress.counts != nullptr },
                  job);
   });
@@ -448,24 +464,57 @@ Plan::launch_pass (const Operands &operands, const Overlap &overlap,
 void
 Plan::find_outputs (const Operands &operands, const Overlap &overlap)
 {
-  launch_pass<Pass::outputs> (operands, overlap, overlap.progress);
+  launch_pass<Pass::outputs> (operands, block_slices (overlap),
+                              sequence_heads (), overlap.progress);
 }
 
 void
 Plan::save_states (const Operands &operands, const Overlap &overlap)
 {
-  launch_pass<Pass::states> (operands, overlap, overlap.progress);
+  launch_pass<Pass::states> (operands, block_slices (overlap),
+                             sequence_heads (), overlap.progress);
 }
 
-Progress
-Plan::save_state_gradients (const Operands &operands, bool wanted)
+/* The fewest heads at a time that keep ahead of backward.cu's blocks.  These
+   then have more multiprocessors, and find what was saved in the cache.  */
+int64_t
+Plan::heads_in_reverse (int warpgroups) const
 {
-  Progress progress = {};
-  if (wanted)
-    progress = take_progress (*this, chunk_heads (),
-                              smx_ceil_div (scan.slices, block_slices ({})));
-  launch_pass<Pass::reverse> (operands, {}, progress);
-  return progress;
+  if (is_packed ())
+    return sequence_heads ();
+  /* For a head, in microseconds on one multiprocessor of an H100.  */
+  constexpr double start_time = 6;
+  double panels = double (smx_ceil_div (scan.K, tile_size));
+  double chunks = scan.time.own_chunks;
+  double run
+      = start_time + chunks * (warpgroups == 1 ? 1.7 : 2.6) * (panels + 1) / 3;
+  /* Beside this pass they are short of bandwidth, and take this long.  */
+  double gradients = chunks * panels * (6.5 + 1.1 * scan.slices);
+  double blocks = double (smx_ceil_div (scan.slices, warpgroups));
+  auto rounds = int64_t (double (sequence_heads ())
+                         * (gradients / run + blocks) / cuda->multiprocessors);
+  return smx_ceil_div (sequence_heads (), smx_max (rounds, 1));
+}
+
+Reverse
+Plan::save_state_gradients (const Operands &operands, bool posting)
+{
+  int warpgroups = block_slices ({});
+  Reverse reverse = {};
+  if (posting)
+    reverse.progress = take_progress (*this, chunk_heads () + 1,
+                                      smx_ceil_div (scan.slices, warpgroups));
+  int64_t together = sequence_heads ();
+  if (reverse.progress.counts)
+    {
+      together = heads_in_reverse (warpgroups);
+      Timeline heads = scan.time;
+      heads.sequences = int (sequence_heads ());
+      reverse.waves = Waves::of (heads, 1, together);
+    }
+  launch_pass<Pass::reverse> (operands, warpgroups, together,
+                              reverse.progress);
+  return reverse;
 }
 
 }

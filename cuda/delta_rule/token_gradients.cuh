@@ -5,6 +5,7 @@
 #define SMX_DELTA_TOKEN_GRADIENTS_CUH
 
 #include "cuda/delta_rule/token_vector.cuh"
+#include "cuda/tiles/half.cuh"
 
 namespace smx::delta
 {
@@ -39,13 +40,15 @@ template <int panels> struct Staged
   float at[tile_size][panels * tile_size + 4]; /* against bank conflicts */
 
   SMX_INLINE void
-  write (int panel, const Accumulator &transposed)
+  write (int panel, int half, HalfAccumulator &transposed)
   {
-    each_pair ([&] (int j, int h) {
-      int channel = panel * tile_size + own_row (h);
-      at[own_column (j)][channel] = transposed.v[j][2 * h];
-      at[own_column (j) + 1][channel] = transposed.v[j][2 * h + 1];
-    });
+    SMX_UNROLL
+    for (int block = 0; block < 2; block++)
+      each_in_block ([&] (int h, int i) {
+        at[half_size * half + own_column (2 * block + i / 2) + i % 2]
+          [panel * tile_size + own_row (h)]
+            = transposed[block].at (h, i);
+      });
   }
 };
 
@@ -88,23 +91,23 @@ template <typename T, int panels> struct TokenGradients
   write (const Rows &rows, const Vector &gradient) const
   {
     Window window = rows.window (task.chunk, task.head);
-    uint16_t *row = window.data + token * window.stride;
-    int channels = token < window.rows && rows.width > 0 ? task.scan.K : 0;
-    auto each_quad = [&] (auto visit) {
+    int first = Vector::channel (0);
+    int room = token < window.rows && rows.width > 0 ? task.scan.K - first : 0;
+    auto write_as = [&] (int size, auto bits_of) {
+      auto *row = reinterpret_cast<decltype (bits_of (gradient.v[0])) *> (
+          window.at (token, size * first));
       SMX_UNROLL
       for (int quad = 0; quad < Vector::quads; quad++)
-        if (Vector::channel (quad) < channels)
-          visit (Vector::channel (quad), gradient.v[quad]);
+        write_if (4 * token_lanes * quad < room, row + token_lanes * quad,
+                  bits_of (gradient.v[quad]));
     };
     if (task.scan.is_wide (rows))
-      each_quad ([&] (int channel, const float (&v)[4]) {
-        *reinterpret_cast<float4 *> (row + 2 * channel)
-            = { v[0], v[1], v[2], v[3] };
+      write_as (2, [] (const float (&v)[4]) {
+        return reinterpret_cast<const uint4 &> (v);
       });
     else
-      each_quad ([&] (int channel, const float (&v)[4]) {
-        *reinterpret_cast<uint2 *> (row + channel)
-            = { pack<T> (v[0], v[1]), pack<T> (v[2], v[3]) };
+      write_as (1, [] (const float (&v)[4]) {
+        return uint2{ pack<T> (v[0], v[1]), pack<T> (v[2], v[3]) };
       });
   }
 
@@ -129,18 +132,14 @@ template <typename T, int panels> struct TokenGradients
 
   /* For correlated keys, the part of dkappa along k is a small difference of
      large, rounded terms.  But scaling kappa is scaling its row of U = T R, so
-     kappa . dkappa = U . dR, which has no such terms: this moves dkappa along
-     k to agree, unless kappa . k is too small for them to arise.  */
-  SMX_INLINE static Vector
-  corrected (const Vector &gradient, const Vector &kappa, const Vector &k,
-             float u_dot_dr)
+     kappa . dkappa = U . dR, which has no such terms.  This gives the multiple
+     of k that closes that GAP, unless kappa . k is too small for them to
+     arise.  */
+  SMX_INLINE static float
+  correction (float gap, float k_dot_kappa)
   {
-    float k_dot_kappa = kappa.dot (k), gap = u_dot_dr - kappa.dot (gradient);
-    return gradient.mixed (
-        1,
-        gap * k_dot_kappa
-            * fast_reciprocal (k_dot_kappa * k_dot_kappa + 0.01F),
-        k);
+    return gap * k_dot_kappa
+           * fast_reciprocal (k_dot_kappa * k_dot_kappa + 0.01F);
   }
 
   SMX_INLINE void
@@ -151,35 +150,42 @@ template <typename T, int panels> struct TokenGradients
     int row = permuted_row (token);
     float q_factor = scalars.q_factor[row], k_factor = scalars.k_factor[row],
           beta = scalars.beta[row];
-    write (to.q, before_norm (Vector::load (staged.q.at[row]), scan.scale,
-                              raw_q.value (false).times (q_factor), q_factor));
-
     Vector dlog_decay = Vector::load (staged.log_decay.at[row]);
     if (to.head_decay.data)
       write (to.head_decay, dlog_decay.sum ());
     else
       write (to.log_decay, dlog_decay);
 
+    write (to.q, before_norm (Vector::load (staged.q.at[row]), scan.scale,
+                              raw_q.value (false).times (q_factor), q_factor));
+
     Vector k = raw_k.value (false).times (k_factor);
-    Vector dkappa = corrected (
-        Vector::load (staged.kappa.at[row]),
-        (scan.kappa.width > 0 ? raw_kappa.value (scan.is_wide (scan.kappa))
-                              : k)
-            .times (beta),
-        k, u_dot_dr);
-    Vector dk = Vector::load (staged.negated_k.at[row]).times (-1);
+    Vector dkappa = Vector::load (staged.kappa.at[row]);
+    Vector negated_dk = Vector::load (staged.negated_k.at[row]);
     if (scan.kappa.width > 0)
-      write (to.kappa, dkappa);
+      {
+        Vector kappa = raw_kappa.value (scan.is_wide (scan.kappa));
+        write (to.kappa,
+               dkappa.mixed (1,
+                             correction (u_dot_dr - beta * kappa.dot (dkappa),
+                                         beta * kappa.dot (k)),
+                             k));
+      }
     else
       {
-        write (to.beta, k.dot (dkappa));
-        dk = dk.mixed (1, beta, dkappa);
+        float square = k.dot (k), dbeta = k.dot (dkappa);
+        float more = correction (u_dot_dr - beta * dbeta, beta * square);
+        write (to.beta, dbeta + more * square);
+        negated_dk
+            = negated_dk.mixed (1, -beta, dkappa).mixed (1, -beta * more, k);
       }
-    write (to.k, scan.has_gain ? dk : before_norm (dk, 1, k, k_factor));
+    write (to.k, scan.has_gain ? negated_dk.times (-1)
+                               : before_norm (negated_dk, -1, k, k_factor));
   }
 };
 
-/* For a chunk, by a block of THREADS.  U_DOT_DR takes a token.  */
+/* For a chunk, by a block of THREADS, which first meets at a barrier. U_DOT_DR
+   takes a token.  */
 template <typename T, int threads, int panels, typename Dot>
 SMX_INLINE void
 write_token_gradients (const Task &task, const Gradients &to,
@@ -189,9 +195,11 @@ write_token_gradients (const Task &task, const Gradients &to,
 #pragma unroll 1
   for (int first = 0; first < tile_size; first += threads / token_lanes)
     {
-      int token = first + int (threadIdx.x) / token_lanes;
+      int token = first + int (threadIdx.x / token_lanes);
       TokenGradients<T, panels> own = { task, to, token, {}, {}, {} };
       own.read_inputs ();
+      if (first == 0)
+        __syncthreads ();
       own.finish (staged, scalars, u_dot_dr (token));
     }
 }

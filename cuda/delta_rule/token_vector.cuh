@@ -96,18 +96,25 @@ template <typename T, int panels> struct RawTokenVector
   SMX_INLINE void
   read (Window from, int token, bool wide)
   {
-    const uint16_t *row = from.data + token * from.stride;
+    int first = TokenVector<panels>::channel (0) << wide;
+    int room = token < from.rows ? (from.columns - first) >> wide : 0;
+    const uint16_t *row = from.at (token, first);
     SMX_UNROLL
     for (int quad = 0; quad < TokenVector<panels>::quads; quad++)
       {
-        int column = TokenVector<panels>::channel (quad) << wide;
-        bool exists = token < from.rows && column < from.columns;
-        quads[quad] = {};
-        if (exists && wide)
-          quads[quad] = *reinterpret_cast<const uint4 *> (row + column);
-        else if (exists)
-          reinterpret_cast<uint2 &> (quads[quad])
-              = *reinterpret_cast<const uint2 *> (row + column);
+        bool exists = 4 * token_lanes * quad < room;
+        int index = token_lanes * quad;
+        uint4 whole = {};
+        if (wide)
+          whole = read_if (exists,
+                           reinterpret_cast<const uint4 *> (row) + index);
+        else
+          {
+            uint2 half = read_if (exists, reinterpret_cast<const uint2 *> (row)
+                                              + index);
+            whole = { half.x, half.y, 0, 0 };
+          }
+        quads[quad] = whole;
       }
   }
 

@@ -392,6 +392,8 @@ __launch_bounds__ (threads, 1)
     chunk_gradients (const __grid_constant__ Job job)
 {
 #if SMX_HAS_TILES
+  if (!job.progress.counts)
+    await_earlier_kernel ();
   job.progress.outlast_producer ();
   if (int last = job.first_task (); job.progress.counts && last < job.tasks)
     for (int heads = job.scan.heads_per_group,
@@ -431,8 +433,10 @@ Plan::find_gradients (const Recurrence &recurrence, const Gradients &out,
   int64_t bytes = sizeof (Layout);
   for (; bytes > cuda->most_shared_bytes && job.stages > 1; job.stages--)
     bytes -= int64_t (sizeof (Stage));
-  launch_grid (chunk_gradients,
-               { blocks, threads, bytes, 1, saved.counts != nullptr }, job);
+  launch_grid (
+      chunk_gradients,
+      { blocks, threads, bytes, 1, saved.counts != nullptr, !saved.counts },
+      job);
 }
 
 }

@@ -420,7 +420,11 @@ __launch_bounds__ (threads_for (consumers), 1)
     recur (const __grid_constant__ Job job)
 {
 #if SMX_HAS_TILES
-  job.saved.admit_consumer ();
+  if (!job.prepared.counts)
+    {
+      await_earlier_kernel ();
+      allow_next_kernel ();
+    }
   run_block<panels, consumers, forward> (job);
   job.prepared.outlast_producer ();
 #endif
@@ -448,8 +452,8 @@ Plan::run_recurrence (const Recurrence &recurrence, bool summary,
       bytes -= int64_t (sizeof (Stage<panels (), consumers ()>));
     launch_grid (recur<panels (), consumers (), pass>,
                  { heads * (job.blocks_per_head[0] + job.blocks_per_head[1]),
-                   threads_for (consumers ()), bytes, 1,
-                   overlap.producers > 0 || saved.counts },
+                   threads_for (consumers ()), bytes, 1, overlap.producers > 0,
+                   overlap.producers == 0 },
                  job);
   };
   constexpr std::integral_constant<Pass, Pass::outputs> outputs;

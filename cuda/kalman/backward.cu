@@ -158,8 +158,8 @@ template <int lanes, bool wide> struct ReverseWalker : Walker<lanes, wide>
   {
     Base::prefetch_batch (first);
     Base::template column<true> (backward.kappa).prefetch (first);
-    Base::template column<true> (backward.delta_k).prefetch (first);
-    Base::template column<true> (backward.delta_log_decay).prefetch (first);
+    Base::template column<false> (backward.delta_k).prefetch (first);
+    Base::template column<false> (backward.delta_log_decay).prefetch (first);
     if (Base::has_channels ())
       prefetch_line (
           Base::own_entries (backward.variances, batches, first / batch_size));
@@ -171,10 +171,11 @@ template <int lanes, bool wide> struct ReverseWalker : Walker<lanes, wide>
     auto batch = Base::read_batch (first);
     Channels variance
         = Base::read_entries (backward.variances, batches, first / batch_size);
-    Raw<true> dkappa[batch_size], dk[batch_size], dlog_decay[batch_size];
+    Raw<true> dkappa[batch_size];
+    Raw<false> dk[batch_size], dlog_decay[batch_size];
     Base::template column<true> (backward.kappa).read (dkappa, first);
-    Base::template column<true> (backward.delta_k).read (dk, first);
-    Base::template column<true> (backward.delta_log_decay)
+    Base::template column<false> (backward.delta_k).read (dk, first);
+    Base::template column<false> (backward.delta_log_decay)
         .read (dlog_decay, first);
     uint2 denominators[batch_size];
     auto *kept = reinterpret_cast<uint2 *> (backward.denominators

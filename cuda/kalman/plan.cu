@@ -129,7 +129,7 @@ smx_kdn_tiles (smx_cuda *cuda, smx_call *call)
     return call->grads ? plan.backward ({}, gain_grads (call)) : SEQMIX_OK;
   if (!call->grads)
     return smx_delta_tiles (&cuda->gpu, call, &delta, nullptr);
-  smx_delta_grads grads = smx_gpu_kdn_delta_grads (call);
+  smx_delta_grads grads = smx_gpu_kdn_delta_grads (call, true);
   SMX_TRY (smx_delta_tiles (&cuda->gpu, call, &delta, &grads));
   return smx_kdn_wants_only_dstate (call)
              ? SEQMIX_OK

@@ -38,7 +38,8 @@ struct Scan
 
 struct Backward
 {
-  Rows kappa, delta_k, delta_log_decay; /* from the delta rule; f32 */
+  Rows kappa, delta_k,
+      delta_log_decay; /* from the delta rule; the first in f32 */
   Rows k, retention, omega;
   View r;
   float *edges;         /* the variance's gradient at each chunk's end */

@@ -12,7 +12,6 @@ namespace smx::mimo
 {
 
 constexpr float pi = 3.14159265358979F;
-constexpr uint32_t two_ones = 0x3f803f80; /* in bf16 */
 
 /* The blocks of eight columns that may be rotated.  */
 constexpr int rotated_blocks = most_pairs / 8;
@@ -78,7 +77,7 @@ of_lane (Value value, int source)
 }
 
 SMX_INLINE void
-add_pairs (float2 (&sums)[4], uint4 vector)
+add_vector (float2 (&sums)[4], uint4 vector)
 {
   uint32_t pairs[] = { vector.x, vector.y, vector.z, vector.w };
   SMX_UNROLL
@@ -185,7 +184,7 @@ struct Place
     float2 sums[4] = {};
     SMX_UNROLL
     for (int m = 0; m < ranks; m++)
-      add_pairs (sums, terms.vector (run_size * m + token, column));
+      add_vector (sums, terms.vector (run_size * m + token, column));
     auto packed = [&] (int i) { return pack<T> (sums[i].x, sums[i].y); };
     write_if (
         has (run, token) && 8 * column < to.width,

@@ -16,19 +16,6 @@ matrix_of (const Rows &rows)
            rows.width };
 }
 
-/* As [B,T,H,R].  */
-View
-angle_view (const seqmix_tensor &angle)
-{
-  View view = view_of (angle);
-  if (angle.rank == 3)
-    {
-      view.strides[3] = view.strides[2];
-      view.strides[2] = 0;
-    }
-  return view;
-}
-
 bool
 has_states (const seqmix_mimo_scan_args &of, bool leaving)
 {

@@ -89,8 +89,8 @@ find_keys (Fragment (&keys)[2], Tile (&raw)[2], const Bias &bias,
     if (j >= rotated_blocks)
       {
         for (int panel = 0; panel < 2; panel++)
-          keys[panel].v[j][h] = fma_pairs (
-              keys[panel].v[j][h], two_ones,
+          keys[panel].v[j][h] = add_pairs (
+              keys[panel].v[j][h],
               bias.unrotated[panel][lane () & 3][j - rotated_blocks]);
         return;
       }

@@ -77,22 +77,29 @@ struct Warpgroup : GradientSide<T, panels, rotated>
   write_rotary_sums ([[maybe_unused]] int item)
   {
     if constexpr (rotated > 0)
-      shared.rotary.template write_sums<T> (
-          job.out.phases + job.record (chunk, item) * job.scan.phase_panels,
-          job.out.biases, job.record (chunk, item));
+      {
+        int64_t record = job.record (chunk, item);
+#pragma unroll 1
+        for (int panel = 0; panel < rotated && Side::mask_blocks () == 1;
+             panel++)
+          shared.rotary.write_phases (
+              panel, Side::side,
+              job.out.phases[record * job.scan.phase_panels + panel]);
+        if (Side::mask_blocks () == 3)
+          shared.rotary.template write_bias<T> (
+              Side::side, job.out.biases.of (record, Side::side));
+      }
   }
 
   /* Ends with the item's operands in shared memory.  */
   SMX_INLINE void
-  receive (Slot slot, Item item, [[maybe_unused]] bool first)
+  receive (Slot slot)
   {
     GradientStage<panels> &stage = shared.stages[slot.stage];
     shared.arrivals[slot.stage].await (slot.parity, job.room.stages == 3);
     if constexpr (rotated > 0)
       {
         __syncthreads ();
-        if (!first)
-          write_rotary_sums (item.index - 1);
         shared.rotary.template rotate_keys<T, threads> (shared.keys,
                                                         raw_keys ());
       }
@@ -109,10 +116,13 @@ struct Warpgroup : GradientSide<T, panels, rotated>
     int stages = job.room.stages;
     Item item = Item::numbered (first, slices), fetched = item;
     auto fetch_next = [&] (int stage, bool with_keys) {
-      fetch<threads> (
-          shared.arrivals[stage], fetched.index < end, [&] (auto &copy) {
-            list_copies (copy, shared.stages[stage], fetched, with_keys);
-          });
+      if (!SMX_HAS_WGMMA || Side::mask_blocks () == 2)
+        fetch<SMX_HAS_WGMMA ? 64 : threads> (
+            shared.arrivals[stage], fetched.index < end,
+            [&] (auto &copy) {
+              list_copies (copy, shared.stages[stage], fetched, with_keys);
+            },
+            Side::side);
       fetched = fetched.next (slices);
     };
     open_arrivals (shared.arrivals);
@@ -131,17 +141,19 @@ struct Warpgroup : GradientSide<T, panels, rotated>
     for (Slot slot; item.index < end;
          item = item.next (slices), slot = slot.next (stages))
       {
-        if (item.index > first && stages == 1)
+        receive (slot);
+        Side::work (shared.stages[slot.stage], shared.keys, item, [&] {
+          if (stages > 1)
+            fetch_next (slot.previous_stage (stages), false);
+          if (item.index > first)
+            write_rotary_sums (item.index - 1);
+        });
+        await_sends ();
+        if (stages == 1)
           {
             __syncthreads ();
             fetch_next (0, fetches_keys_again ());
           }
-        receive (slot, item, item.index == first);
-        Side::work (shared.stages[slot.stage], shared.keys, item, [&] {
-          if (stages > 1)
-            fetch_next (slot.previous_stage (stages), false);
-        });
-        await_sends ();
       }
     __syncthreads ();
     write_rotary_sums (end - 1);
@@ -156,16 +168,17 @@ __launch_bounds__ (threads, 1)
     chunk_gradients (const __grid_constant__ GradientJob job)
 {
 #if SMX_HAS_TILES
+  await_earlier_kernel ();
   Share share (job);
   if (job.is_spare (share.task))
     return;
-  /* The shuffle tells the compiler that a warp agrees on it.  */
-  int side = __shfl_sync (all_lanes, threadIdx.x / warpgroup_size, 0);
+  int warp = warp_in_block ();
   auto &shared = shared_memory<GradientLayout<panels, rotated>> ();
-  Warpgroup<T, panels, rotated> warpgroup{ { job, shared.rotary, side,
-                                             job.chunk_of (share.task) },
-                                           shared,
-                                           share.group };
+  Warpgroup<T, panels, rotated> warpgroup{
+    { job, shared.rotary, warp / 4, warp % 4, job.chunk_of (share.task) },
+    shared,
+    share.group
+  };
   warpgroup.run (share.first_item, share.end_item);
   warpgroup.write_totals (share);
 #endif
@@ -205,8 +218,8 @@ Plan::run_gradients (const Shape &shape, const Walk &walk,
     if (walk.pairs_chunks)
       launch_paired_gradients (shape, job, blocks);
     else
-      launch (chunk_gradients<T, panels (), rotated ()>, blocks, threads,
-              job.room.bytes, job);
+      launch_early (chunk_gradients<T, panels (), rotated ()>, blocks, threads,
+                    job.room.bytes, job);
     if (shares > 1)
       launch (join_shares<T>, tiles, warpgroup_size, 0, job, shape.panels);
   });

@@ -62,14 +62,23 @@ holds_diagonal ()
   return (lane () & 3) == lane () >> 3;
 }
 
+/* Over the lanes that hold the diagonal, and only right in those.  */
+SMX_INLINE float
+diagonal_sum (float value)
+{
+  value += __shfl_xor_sync (all_lanes, value, 4);
+  value += __shfl_xor_sync (all_lanes, value, 9);
+  return value + __shfl_xor_sync (all_lanes, value, 18);
+}
+
 /* Calls VISIT (mask) for each block that is not all zero, and before that
-   DIAGONAL (mask) for the one on the diagonal.  */
+   DIAGONAL (mask) for the one on the diagonal.  WARP is own_warp, as
+   warp_in_block gives it.  */
 template <typename Visit, typename Diagonal>
 SMX_INLINE void
-each_mask_block (const TokenWeights &weights, int side, float skip,
+each_mask_block (const TokenWeights &weights, int side, int warp, float skip,
                  Visit visit, Diagonal diagonal)
 {
-  int warp = warp_in_block () % 4;
   float sign = side ? 1 : -1, gamma[2], w[2];
   SMX_UNROLL
   for (int h = 0; h < 2; h++)

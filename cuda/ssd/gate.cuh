@@ -66,8 +66,8 @@ gate_vector (Pairs gradients, Pairs gates)
       float2 s = { fast_sigmoid (v.x), fast_sigmoid (v.y) };
       g = { g.x * s.x, g.y * s.y };
       gated.dy[i] = { g.x * v.x, g.y * v.y };
-      gated.slope[i]
-          = { g.x * (1 + v.x * (1 - s.x)), g.y * (1 + v.y * (1 - s.y)) };
+      gated.slope[i] = { fmaf (gated.dy[i].x, 1 - s.x, g.x),
+                         fmaf (gated.dy[i].y, 1 - s.y, g.y) };
     }
   return gated;
 }
@@ -99,25 +99,22 @@ template <typename T, bool slopes, int threads>
 SMX_INLINE GateUnits
 gate_gradient (Tile &dy, Tile &z, [[maybe_unused]] GateMaxima<threads> &maxima)
 {
-  auto compute = [&] (int row, int column) {
-    return gate_vector<T> (pairs_of (dy, row, column),
-                           pairs_of (z, row, column));
-  };
+  /* Read first, since the compiler moves no read above a write.  */
+  GatedVector gated[Tile::count / threads];
+  each_own_vector<threads> ([&] (int own, int row, int column) {
+    gated[own] = gate_vector<T> (pairs_of (dy, row, column),
+                                 pairs_of (z, row, column));
+  });
   float dy_scale = 1, slope_scale = 1;
-  auto store = [&] (const GatedVector &gated, int row, int column) {
-    pairs_of (dy, row, column) = narrow_vector<T> (gated.dy, dy_scale);
-    if (slopes)
-      pairs_of (z, row, column) = narrow_vector<T> (gated.slope, slope_scale);
-  };
   if constexpr (needs_scaling<T>)
     {
-      GatedVector gated[Tile::count / threads];
       float largest_dy = 0, largest_slope = 0;
-      each_own_vector<threads> ([&] (int own, int row, int column) {
-        gated[own] = compute (row, column);
-        largest_dy = largest_in_vector (gated[own].dy, largest_dy);
-        largest_slope = largest_in_vector (gated[own].slope, largest_slope);
-      });
+      SMX_UNROLL
+      for (const GatedVector &own : gated)
+        {
+          largest_dy = largest_in_vector (own.dy, largest_dy);
+          largest_slope = largest_in_vector (own.slope, largest_slope);
+        }
       maxima.dy.offer (largest_dy);
       if (slopes)
         maxima.slope.offer (largest_slope);
@@ -125,14 +122,13 @@ gate_gradient (Tile &dy, Tile &z, [[maybe_unused]] GateMaxima<threads> &maxima)
       dy_scale = scale_into<-4, most_exponent> (maxima.dy.take ());
       if (slopes)
         slope_scale = scale_into<-4, most_exponent> (maxima.slope.take ());
-      each_own_vector<threads> ([&] (int own, int row, int column) {
-        store (gated[own], row, column);
-      });
     }
-  else
-    each_own_vector<threads> ([&] (int, int row, int column) {
-      store (compute (row, column), row, column);
-    });
+  each_own_vector<threads> ([&] (int own, int row, int column) {
+    pairs_of (dy, row, column) = narrow_vector<T> (gated[own].dy, dy_scale);
+    if (slopes)
+      pairs_of (z, row, column)
+          = narrow_vector<T> (gated[own].slope, slope_scale);
+  });
   return { inverse_of (dy_scale), inverse_of (slope_scale) };
 }
 

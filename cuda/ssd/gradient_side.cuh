@@ -40,11 +40,18 @@ template <typename T, int panels, int rotated> struct GradientSide
 
   const GradientJob &job;
   RotaryGradients<panels, rotated> &rotary;
-  int side;
+  int side, warp;
   Chunk chunk;
   Accumulator scores = {}; /* key key'^T */
   Accumulator total[panels] = {};
   GateUnits gate_units = {};
+
+  /* Of L.  Warps with fewer than four have time for other work.  */
+  SMX_INLINE int
+  mask_blocks () const
+  {
+    return side ? 4 - warp : warp + 1;
+  }
 
   SMX_INLINE float
   dy_unit () const
@@ -87,7 +94,7 @@ template <typename T, int panels, int rotated> struct GradientSide
     Weighted<T> weighted = {};
     float diagonal[2] = {}, dy_dot_x = 0;
     each_mask_block (
-        weights, side, skip,
+        weights, side, warp, skip,
         [&] (MaskBlock &mask) {
           mask.weigh<T> (weighted.scores, scores, true);
           mask.weigh<T> (weighted.products, products, false);
@@ -109,7 +116,7 @@ template <typename T, int panels, int rotated> struct GradientSide
     if (side == 0)
       {
         bool holding = holds_diagonal ();
-        dy_dot_x = warp_sum (choose (holding, dy_dot_x, 0));
+        dy_dot_x = diagonal_sum (dy_dot_x);
         if (holding)
           {
             sums.de[own_row (0)] = diagonal[0];
@@ -136,12 +143,11 @@ template <typename T, int panels, int rotated> struct GradientSide
                    ChunkSums &sums)
   {
     Fragment values = load_fragment (stage.values[side]);
-    float unit = value_state_unit (stage), scale[2];
+    float unit = value_state_unit (stage), scale[2], dots[2], others[2];
     SMX_UNROLL
     for (int h = 0; h < 2; h++)
       {
-        int row = own_row (h);
-        scale[h] = stage.weights.state_scale (side, row);
+        scale[h] = stage.weights.state_scale (side, own_row (h));
         float dot = 0;
         SMX_UNROLL
         for (int j = 0; j < 8; j++)
@@ -150,15 +156,23 @@ template <typename T, int panels, int rotated> struct GradientSide
             dot += value.x * result.v[j][2 * h];
             dot += value.y * result.v[j][2 * h + 1];
           }
-        dot *= unit;
-        float others = weighted.off_diagonal[h];
-        float sum = row_sum (side ? others : others + scale[h] * dot);
-        dot = row_sum (dot);
-        if ((lane () & 3) == 0)
-          (side ? sums.dw_chunk : sums.dy_dot_y)[row] = sum;
-        if ((lane () & 3) == 0 && side == 1)
-          sums.dw_state[row] = dot;
+        dots[h] = dot * unit;
+        others[h] = weighted.off_diagonal[h]
+                    + choose (side == 0, scale[h] * dots[h], 0);
       }
+    /* Each of a row's four lanes ends with one of the four sums.  */
+    auto traded_sum = [] (int bit, float low, float high) {
+      bool upper = lane () & bit;
+      return choose (upper, high, low)
+             + __shfl_xor_sync (all_lanes, choose (upper, low, high), bit);
+    };
+    float sum = traded_sum (2, traded_sum (1, others[0], others[1]),
+                            traded_sum (1, dots[0], dots[1]));
+    float *to = lane () & 2 ? sums.dw_state
+                : side      ? sums.dw_chunk
+                            : sums.dy_dot_y;
+    if (side == 1 || !(lane () & 2))
+      to[own_row (lane () & 1)] = sum;
     scale_values (stage, values, scale[0] * unit, scale[1] * unit, weighted);
     float conversion
         = state_unit (stage, side) * (side ? inverse_of (dy_unit ()) : 1);
@@ -203,26 +217,39 @@ template <typename T, int panels, int rotated> struct GradientSide
       }
   }
 
-  /* S . dS, a panel to each side, and dy . x for each column.  */
+  /* S . dS, by the side that has less else to do.  */
+  SMX_INLINE void
+  sum_states (Stage &stage, ChunkSums &sums)
+  {
+    if (side != (rotated > 0 ? 0 : 1))
+      return;
+    float sum = 0, unit = state_unit (stage, 0) * state_unit (stage, 1);
+    ColumnDots dots[panels];
+    SMX_UNROLL
+    for (int panel = 0; panel < panels; panel++)
+      {
+        dots[panel]
+            = column_dots<T> (stage.states[0][panel], stage.states[1][panel]);
+        sum += dots[panel].same[0] + dots[panel].same[1];
+      }
+    if constexpr (rotated > 0)
+      {
+        float decay = unit * fast_exp2 (stage.weights.gamma[tile_size - 1]);
+        SMX_UNROLL
+        for (int own = 0; own < 2 * rotated && holds_diagonal (); own++)
+          rotary.s_cross_ds[own / 2 * tile_size + own_row (own % 2)]
+              = decay * dots[own / 2].partner[own % 2];
+      }
+    if (sum = unit * diagonal_sum (sum); lane () == 0)
+      sums.s_dot_ds[warp] = sum;
+  }
+
+  /* That, and dy . x for each column.  */
   SMX_INLINE void
   sum_columns (Stage &stage, Item item)
   {
     int64_t record = job.record (chunk, item.index);
-    float s_dot_ds = 0, unit = state_unit (stage, 0) * state_unit (stage, 1);
-    if (side < panels)
-      {
-        ColumnDots dots
-            = column_dots<T> (stage.states[0][side], stage.states[1][side]);
-        s_dot_ds
-            = unit * warp_sum (dots.holding ? dots.same[0] + dots.same[1] : 0);
-        if constexpr (rotated > 0)
-          for (int h = 0; h < 2 && dots.holding && side < rotated; h++)
-            rotary.s_cross_ds[side * tile_size + own_row (h)]
-                = unit * fast_exp2 (stage.weights.gamma[tile_size - 1])
-                  * (h ? dots.partner[1] : dots.partner[0]);
-      }
-    if (lane () == 0)
-      job.out.sums[record].s_dot_ds[4 * side + own_warp ()] = s_dot_ds;
+    sum_states (stage, job.out.sums[record]);
     if (side == 0 && job.out.skips)
       {
         ColumnDots dots = column_dots<T> (stage.values[0], stage.values[1]);
@@ -324,7 +351,8 @@ template <typename T, int panels, int rotated> struct GradientSide
       }
   }
 
-  /* MEANWHILE runs once the first products are under way.  */
+  /* MEANWHILE runs once the first products are under way, and may read the
+     last item's rotary sums.  */
   template <typename Meanwhile>
   SMX_INLINE void
   work (Stage &stage, Keys &keys, Item item, Meanwhile meanwhile)
@@ -349,6 +377,8 @@ template <typename T, int panels, int rotated> struct GradientSide
     Fragment values = add_state_terms (stage, result, weighted, sums);
 
     [[maybe_unused]] Accumulator gradient[panels];
+    if constexpr (rotated > 0)
+      __syncthreads ();
     weighted.score_scales.apply (result);
     if constexpr (rotated == 0)
       {

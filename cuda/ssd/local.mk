@@ -8,6 +8,7 @@ cuda_cuda_la_SOURCES += \
   cuda/ssd/mamba2.cu \
   cuda/ssd/mamba3.cu \
   cuda/ssd/mamba3.cuh \
+  cuda/ssd/mamba3_backward.cu \
   cuda/ssd/mamba3_ends.cu \
   cuda/ssd/outputs.cu \
   cuda/ssd/paired_backward.cu \

@@ -76,7 +76,7 @@ finish_chunk (const Inputs &in, const Gradients &out, Two &dt,
         Token token = activate (in, own, dt.at[i]);
         float slope = token.clamped     ? 0
                       : in.dt_activated ? 1
-                                        : sigmoid (token.raw);
+                                        : softplus_slope (token.raw);
         float raw = (gradients.w.at[i] + gradients.e.at[i]) * slope;
         if (!forgets_all (token.rate * token.delta))
           {

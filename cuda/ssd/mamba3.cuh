@@ -17,7 +17,7 @@ namespace smx
 struct Mamba3
 {
   Scan scan;
-  View dt, dt_bias, a, trap;
+  View dt, dt_bias, a, trap, b_bias;
   View angle;          /* as [B,T,H,R] */
   int R, angle_panels; /* that hold those R pairs; at least one */
   float a_floor;
@@ -42,18 +42,70 @@ struct Mamba3
   token (int head, float step, float gate) const
   {
     float raw = step + dt_bias.get (dt_bias.at (head));
-    return { raw, activated ? raw : softplus (raw), sigmoid (gate),
-             sigmoid (-gate) };
+    return { raw, activated ? raw : softplus (raw), fast_sigmoid (gate),
+             fast_sigmoid (-gate) };
   }
 
   template <typename T>
   SMX_INLINE Token
-  token (int64_t batch, int64_t t, int head) const
+  token (int batch, int t, int head) const
   {
     return token (head, dt.get<T> (dt.at (batch, t, head)),
                   trap.get<T> (trap.at (batch, t, head)));
   }
 };
+
+/* Of dt, trap and a.  */
+using Mamba3Table = TokenTable<3>;
+
+/* What only backward keeps.  */
+struct Steps
+{
+  float (*delta)[tile_size]; /* [chunks,H] */
+  /* Delta's gradient through one panel's phases, divided by pi;
+     [chunks,H,angle_panels].  */
+  float (*d_delta)[tile_size];
+};
+
+/* What w and e are multiplied by.  */
+template <typename T> constexpr float weight_scale = key_unit<T> *key_unit<T>;
+
+template <typename T>
+SMX_INLINE Two
+times_weight_scale (Two values)
+{
+  return { { weight_scale<T> * values.at[0],
+             weight_scale<T> * values.at[1] } };
+}
+
+/* A token's log decay, and its derivatives.  */
+struct LogDecay
+{
+  float value, by_a, by_delta;
+};
+
+/* Unless A is that already, it is -max (f (a), a_floor) Delta.  */
+SMX_INLINE LogDecay
+log_decay_of (const Mamba3 &in, float a, float delta)
+{
+  if (in.activated)
+    return { a, 1, 0 };
+  float tail = fast_reciprocal (1 - a);
+  auto [rate, slope] = !in.heavy_tail
+                           ? float2{ fast_softplus (a), softplus_slope (a) }
+                       : a >= 0 ? float2{ 1 + a, 1 }
+                                : float2{ tail, tail * tail };
+  if (rate < in.a_floor)
+    rate = in.a_floor, slope = 0;
+  return { -rate * delta, -slope * delta, -rate };
+}
+
+inline Biases
+take_biases (Plan &plan, int64_t count)
+{
+  int width = int (smx_round_up (plan.scan.N, tile_size));
+  return { plan.take<float> (2 * count * width), width };
+}
 
 /* The states of the API at both ends of each sequence, or their
    gradients.  */
@@ -100,6 +152,11 @@ private:
   template <typename Pick, typename... More>
   void run_for (const View &inner, Pick pick, More... more);
 };
+
+/* mamba3_backward.cu: all that follows Ends::enter.  */
+void mamba3_backward (Plan &plan, const Mamba3 &in, Ends &ends, Steps steps,
+                      const seqmix_mamba3_scan_args &args,
+                      const seqmix_mamba3_scan_args &grads);
 
 }
 

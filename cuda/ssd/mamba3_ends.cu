@@ -143,9 +143,11 @@ struct Own
       return {};
     const T *b
         = last_row<T> (in.scan.k, sequence, head / in.scan.heads_per_group);
-    const float *bias = in.scan.biases.of (head, 1);
-    return { float (b[2 * pair]) + key_unit<T> * bias[2 * pair],
-             float (b[2 * pair + 1]) + key_unit<T> * bias[2 * pair + 1] };
+    auto biased = [&] (int n) {
+      return float (b[n])
+             + in.b_bias.read<T> (in.b_bias.at (head, n), n < in.scan.N);
+    };
+    return { biased (2 * pair), biased (2 * pair + 1) };
   }
 
   template <typename T>

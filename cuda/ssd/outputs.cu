@@ -39,11 +39,12 @@ using PairedLayout = Layout<2, 0, 2>;
 /* L * q k^T + SKIP I: the weight of x_u in y_t.  */
 template <typename T>
 SMX_INLINE Fragment
-mask_scores (const Accumulator &scores, const Weights &weights, float skip)
+mask_scores (const Accumulator &scores, const Weights &weights, int warp,
+             float skip)
 {
   Fragment masked = {};
   each_mask_block (
-      weights, 0, skip,
+      weights, 0, warp, skip,
       [&] (MaskBlock &mask) { mask.weigh<T> (masked, scores, true); },
       [] (MaskBlock &) {});
   return masked;
@@ -70,6 +71,7 @@ template <typename T, int panels, int rotated, int warpgroups> struct Walker
   Layout<panels, rotated, warpgroups> &shared;
   int warpgroup;
   State<T, panels, rotated> state;
+  int warp = warp_in_block () % 4;
 
   SMX_INLINE void
   fetch_queries (int walked)
@@ -178,15 +180,15 @@ template <typename T, int panels, int rotated, int warpgroups> struct Walker
                      segment.height (scan));
     float units[4];
     SMX_UNROLL
-    for (int warp = 0; warp < 4; warp++)
-      units[warp] = needs_scaling<T> ? shared.state_units[warpgroup][warp] : 1;
+    for (int own = 0; own < 4; own++)
+      units[own] = needs_scaling<T> ? shared.state_units[warpgroup][own] : 1;
     await_products<1> (scores, y);
     /* From here on q and the rounded state may be replaced.  */
     __syncthreads ();
     fetch_queries (walked + 1);
 
     float diagonal = diagonal_skip (scan, skip);
-    Fragment masked = mask_scores<T> (scores, weights, diagonal);
+    Fragment masked = mask_scores<T> (scores, weights, warp, diagonal);
     RowScales<T> scales = fit_rows<T> (
         masked, [&] { return exactly_masked (scores, weights, 0, diagonal); },
         chunk.rows);
@@ -232,6 +234,7 @@ __launch_bounds__ (warpgroups *warpgroup_size, 2 / warpgroups)
     chunk_outputs (const __grid_constant__ Walk walk)
 {
 #if SMX_HAS_TILES
+  await_earlier_kernel ();
   const Scan &scan = walk.scan;
   OwnSegment segment (walk, 1);
   if (segment.spare)
@@ -289,8 +292,8 @@ Plan::forward (const EndStates &states)
       walk.ways[1] = carry_segments (second, { states }).ways[0];
       walk.scan.parts = 1;
       with_type (dtype, [&] (auto type) {
-        launch (chunk_outputs<decltype (type), 2, 0, 2>, walk.blocks (),
-                2 * warpgroup_size, sizeof (PairedLayout), walk);
+        launch_early (chunk_outputs<decltype (type), 2, 0, 2>, walk.blocks (),
+                      2 * warpgroup_size, sizeof (PairedLayout), walk);
       });
       return;
     }
@@ -299,9 +302,9 @@ Plan::forward (const EndStates &states)
       Part own = part (index);
       Walk walk = carry_segments (own, { states });
       with_shape (own.shape, [&] (auto type, auto panels, auto rotated) {
-        launch (chunk_outputs<decltype (type), panels (), rotated (), 1>,
-                walk.blocks (), warpgroup_size,
-                outputs_shared_bytes (own.shape), walk);
+        launch_early (chunk_outputs<decltype (type), panels (), rotated (), 1>,
+                      walk.blocks (), warpgroup_size,
+                      outputs_shared_bytes (own.shape), walk);
       });
     }
 }

@@ -183,7 +183,7 @@ template <int panels> struct Masker : Task<panels>
     float w[2] = { weights.w[own_row (0)], weights.w[own_row (1)] };
     float by_row[2] = {}, by_column[2][8] = {}, diagonal[2] = {}, dy_dot_x = 0;
     each_mask_block (
-        weights, 1, diagonal_skip (scan, scalars.skip),
+        weights, 1, warp, diagonal_skip (scan, scalars.skip),
         [&] (MaskBlock &mask) {
           Fragment masked;
           mask.weigh<T> (masked, scores, true);
@@ -218,7 +218,7 @@ template <int panels> struct Masker : Task<panels>
     for (int h = 0; h < 2; h++)
       if (float sum = row_sum (by_row[h]); holding)
         sums.dw_chunk[own_row (h)] = sum, sums.de[own_row (h)] = diagonal[h];
-    if (float sum = warp_sum (choose (holding, dy_dot_x, 0)); lane () == 0)
+    if (float sum = diagonal_sum (dy_dot_x); lane () == 0)
       sums.dy_dot_x[warp] = sum;
   }
 
@@ -349,9 +349,9 @@ template <int panels, int side> struct Side : Task<panels>
                         load_fragment (stage.states[1][panel]));
     float own = lane () & 4 ? products[0][1] + products[1][3]
                             : products[0][0] + products[1][2];
-    float s_dot_ds = warp_sum (choose (holds_diagonal (), own, 0));
-    if (lane () < 2)
-      sums.s_dot_ds[2 * own_warp () + lane ()] = lane () ? 0 : s_dot_ds;
+    float s_dot_ds = diagonal_sum (own);
+    if (lane () == 0)
+      sums.s_dot_ds[own_warp ()] = s_dot_ds;
   }
 
   SMX_INLINE void
@@ -424,6 +424,7 @@ __launch_bounds__ (threads, 1)
     paired_gradients (const __grid_constant__ GradientJob job)
 {
 #if SMX_HAS_TILES
+  await_earlier_kernel ();
   Share share (job);
   if (job.is_spare (share.task))
     return;
@@ -468,8 +469,8 @@ Plan::launch_paired_gradients (const Shape &shape, GradientJob job,
                                int64_t blocks)
 {
   job.out.x = in_tiles (job.out.x);
-  launch (shape.panels == 2 ? paired_gradients<2> : paired_gradients<1>,
-          blocks, threads, shared_bytes (shape), job);
+  launch_early (shape.panels == 2 ? paired_gradients<2> : paired_gradients<1>,
+                blocks, threads, shared_bytes (shape), job);
 }
 
 }

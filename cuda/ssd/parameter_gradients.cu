@@ -10,6 +10,7 @@ namespace
 {
 
 constexpr int warps = 32;
+constexpr int batch = 8; /* reads that are under way at once */
 constexpr int most_sums = 4;
 
 struct Job
@@ -23,6 +24,7 @@ struct Job
 __global__ void
 __launch_bounds__ (warps * 32) add_chunks (const __grid_constant__ Job job)
 {
+  await_earlier_kernel ();
   auto &partial = shared_memory<float[warps][33]> ();
   int which = 0;
   while (int (blockIdx.x) >= job.first_block[which + 1])
@@ -32,15 +34,27 @@ __launch_bounds__ (warps * 32) add_chunks (const __grid_constant__ Job job)
   int first = (blockIdx.x - job.first_block[which]) * 32;
 
   int head = (first + lane ()) / sum.columns;
-  const float *from = sum.from + (first + lane ()) % sum.columns;
   int chunks = job.time.used_chunks ();
+  int64_t stride = int64_t (job.H) * sum.slices * sum.record;
   float total = 0;
+#pragma unroll 1
   for (int slice = 0; slice < sum.slices && head < job.H; slice++)
     {
-#pragma unroll 8
-      for (int64_t chunk = warp; chunk < chunks; chunk += warps)
-        total += from[((chunk * job.H + head) * sum.slices + slice)
-                      * sum.record];
+      auto *from = reinterpret_cast<const uint32_t *> (sum.from)
+                   + (first + lane ()) % sum.columns
+                   + int64_t (head * sum.slices + slice) * sum.record
+                   + warp * stride;
+#pragma unroll 1
+      for (int chunk = warp; chunk < chunks; chunk += batch * warps)
+        {
+          uint32_t terms[batch];
+          SMX_UNROLL
+          for (int i = 0; i < batch; i++, from += warps * stride)
+            terms[i] = read_if (chunk + i * warps < chunks, from);
+          SMX_UNROLL
+          for (uint32_t term : terms)
+            total += __uint_as_float (term);
+        }
     }
   partial[warp][lane ()] = total;
   __syncthreads ();
@@ -68,8 +82,8 @@ Plan::sum_chunks (std::initializer_list<ChunkSum> sums)
         count++;
       }
   if (count > 0)
-    launch (add_chunks, job.first_block[count], warps * 32,
-            sizeof (float[warps][33]), job);
+    launch_early (add_chunks, job.first_block[count], warps * 32,
+                  sizeof (float[warps][33]), job);
 }
 
 }

@@ -89,7 +89,7 @@ Plan::Plan (smx_cuda *cuda, smx_call *call)
       part_panels (has_room (*cuda, *call, 2) ? 2 : 1)
 {
   const smx_sizes &sizes = call->sizes;
-  scan.H = int (sizes.H);
+  scan.H = Divisor::of (sizes.H);
   scan.P = int (sizes.P);
   scan.N = int (sizes.N);
   scan.heads_per_group = int (sizes.H / sizes.G);
@@ -98,6 +98,9 @@ Plan::Plan (smx_cuda *cuda, smx_call *call)
   int last_part = (scan.parts - 1) * part_panels;
   scan.phase_panels
       = last_part + shape_of (*call, last_part, part_panels).rotated;
+  for (int first = 0; first <= last_part; first += part_panels)
+    scan.rotated_panels
+        |= ((1 << shape_of (*call, first, part_panels).rotated) - 1) << first;
   /* Backward has a walk for each direction.  With one part it cuts time as
      if it had not, so that two ranges can halve the saved states; with more,
      the parts already share that memory.  */

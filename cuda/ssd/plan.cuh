@@ -39,14 +39,6 @@ int64_t gradients_shared_bytes (const Shape &shape);
 /* Whether forward takes two parts at once, with a warpgroup for each.  */
 bool pairs_parts (const smx_cuda &cuda, const smx_call &call);
 
-/* Absent tensors are null, and so is scratch while a call is measuring.  */
-template <typename Item>
-Item *
-advanced (Item *items, int64_t count)
-{
-  return items ? items + count : nullptr;
-}
-
 /* to[h,i] = the sum over chunks c and slices s of
    from[((c H + h) slices + s) record + i], for i < columns.  */
 struct ChunkSum

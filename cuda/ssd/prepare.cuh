@@ -25,16 +25,11 @@ global_warp ()
   return blockIdx.x * token_warps + threadIdx.x / 32;
 }
 
+/* For step sizes, whose errors add up in Mamba-3's phase.  */
 SMX_INLINE float
 softplus (float x)
 {
   return (x > 0 ? x : 0) + log1pf (expf (-fabsf (x)));
-}
-
-SMX_INLINE float
-sigmoid (float x)
-{
-  return 1 / (1 + expf (-x));
 }
 
 /* A value for each of a lane's tokens.  */
@@ -67,9 +62,9 @@ struct ChunkHead
   }
 
   SMX_INLINE explicit ChunkHead (const Scan &scan, int index = global_warp ())
-      : index (index), head (index % scan.H),
-        sequence (scan.time.sequence_of_chunk (index / scan.H)),
-        chunk (sequence.chunk (index / scan.H))
+      : index (index), head (scan.H.remainder (index)),
+        sequence (scan.time.sequence_of_chunk (scan.H.quotient (index))),
+        chunk (sequence.chunk (scan.H.quotient (index)))
   {
   }
 
@@ -115,6 +110,17 @@ struct ChunkHead
       }
   }
 
+  /* Takes the first of what `gradients' reads into the cache.  */
+  SMX_INLINE static void
+  prefetch_sums (const Scan &scan, const ChunkSums *sums)
+  {
+    if (lane () > 0)
+      return;
+    prefetch_bulk (sums + int64_t (global_warp ()) * scan.slices,
+                   sizeof (ChunkSums));
+    prefetch_bulk (scan.weights + global_warp (), offsetof (TokenWeights, e));
+  }
+
   /* A log decay's gradient is the sum of the terms that it decays: those
      from an earlier x or S to a y of its token or later, or to the next S.  */
   SMX_INLINE TokenGradients
@@ -125,7 +131,9 @@ struct ChunkHead
     float last = weights.gamma[tile_size - 1], s_dot_ds = 0;
     TokenGradients result = {};
     Two net = {}, via_state = {};
+#pragma unroll 1
     for (int part = 0; part < scan.parts; part++)
+#pragma unroll 1
       for (int slice = 0; slice < scan.slices; slice++)
         {
           ChunkSums &sums
@@ -143,24 +151,25 @@ struct ChunkHead
               result.w.at[i] += dw_chunk.at[i] + to_state;
               result.e.at[i] += de.at[i];
             }
-          s_dot_ds += lane () < 8 ? sums.s_dot_ds[lane ()] : 0;
+          s_dot_ds += sums.s_dot_ds[lane () % 4];
         }
     float others = exclusive_sum<true> (net.at[0] + net.at[1])
                    + exclusive_sum<false> (via_state.at[0] + via_state.at[1])
-                   + fast_exp2 (last) * warp_sum (s_dot_ds);
+                   + fast_exp2 (last) * row_sum (s_dot_ds);
     result.log_decay = { { others + net.at[1] + net.at[0],
                            others + net.at[1] + via_state.at[0] } };
     return result;
   }
 
-  /* This chunk's term of the gradient of a d of shape [H].  */
+  /* This chunk's term of the gradient of a d of shape [H], in lane 0.  */
   SMX_INLINE float
   skip_gradient (const Scan &scan, const ChunkSums *sums) const
   {
     float sum = 0;
+#pragma unroll 1
     for (int slice = 0; slice < scan.slices && lane () < 4; slice++)
       sum += sums[index * scan.slices + slice].dy_dot_x[lane ()];
-    return warp_sum (sum);
+    return row_sum (sum);
   }
 };
 
@@ -183,9 +192,12 @@ template <int count> struct TokenTable
   SMX_INLINE void
   read (const Scan &scan, const View (&from)[count])
   {
-    each_element (scan, from,
-                  [] (float &value, const View &view, int64_t at,
-                      bool exists) { value = view.read<T> (at, exists); });
+    each_column (scan, from,
+                 [] (float *values, const View &view, int64_t at, int rows) {
+                   values[0] = view.read<T> (at, rows > 0);
+                   values[32]
+                       = view.read<T> (at + 32 * view.strides[1], rows > 32);
+                 });
     __syncthreads ();
   }
 
@@ -194,32 +206,33 @@ template <int count> struct TokenTable
   write (const Scan &scan, const View (&to)[count])
   {
     __syncthreads ();
-    each_element (scan, to,
-                  [] (float value, const View &view, int64_t at, bool exists) {
-                    if (exists)
-                      view.set<T> (at, value);
-                  });
+    each_column (scan, to,
+                 [] (float *values, const View &view, int64_t at, int rows) {
+                   if (rows > 0)
+                     view.set<T> (at, values[0]);
+                   if (rows > 32)
+                     view.set<T> (at + 32 * view.strides[1], values[32]);
+                 });
   }
 
 private:
+  /* A thread has two tokens, 32 apart.  VISIT gets the first's places, and the
+     rows from there on.  */
   template <typename Visit>
   SMX_INLINE void
-  each_element (const Scan &scan, const View (&views)[count], Visit visit)
+  each_column (const Scan &scan, const View (&views)[count], Visit visit)
   {
     int warp = threadIdx.x % token_warps;
     int index = blockIdx.x * token_warps + warp;
     if (!ChunkHead::exists (scan, index))
       return;
     ChunkHead own (scan, index);
+    int token = threadIdx.x / token_warps;
     SMX_UNROLL
-    for (int i = 0; i < 2 * count; i++)
-      {
-        const View &view = views[i / 2];
-        int token = i % 2 * 32 + threadIdx.x / token_warps;
-        visit (values[i / 2][warp][token], view,
-               view.at (own.chunk.batch, own.chunk.start + token, own.head),
-               token < own.chunk.rows);
-      }
+    for (int i = 0; i < count; i++)
+      visit (values[i][warp] + token, views[i],
+             views[i].at (own.chunk.batch, own.chunk.start + token, own.head),
+             own.chunk.rows - token);
   }
 };
 

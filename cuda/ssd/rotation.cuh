@@ -76,7 +76,7 @@ template <int panels, int rotated> struct Rotary
         for (int half = 0; half < 2 * sides; half++)
           bias[half / 2][half % 2] = reinterpret_cast<const float4 *> (
               biases[first_side + half / 2]
-              + panel * tile_size)[2 * (threadIdx.x & 7) + half % 2];
+              + panel * tile_size)[(threadIdx.x & 7) + half % 2 * 8];
         each_own_vector<threads> ([&] (int vector, int row, int column) {
           rotations[vector] = cos_sin (panel, row, column);
           SMX_UNROLL
@@ -113,8 +113,14 @@ private:
     SMX_UNROLL
     for (int i = 0; i < 4; i++)
       {
-        float2 raw = unpack<T> (vector.at[i]);
         float4 half = bias[i / 2];
+        if (splits_biases<T> && !rotates)
+          {
+            vector.at[i] = reinterpret_cast<SplitPair *> (&half)[i % 2].plus (
+                vector.at[i]);
+            continue;
+          }
+        float2 raw = unpack<T> (vector.at[i]);
         float2 pair = { raw.x / key_unit<T> + (i % 2 ? half.z : half.x),
                         raw.y / key_unit<T> + (i % 2 ? half.w : half.y) };
         if (rotates)

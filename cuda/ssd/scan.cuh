@@ -132,6 +132,17 @@ struct Biases
   }
 };
 
+/* Whether Scan::biases has SplitPairs in the panels that are not rotated.  */
+template <typename T> constexpr bool splits_biases = !needs_scaling<T>;
+
+/* Where Scan::biases keeps element N.  The first halves of a panel's vectors
+   come before the second halves, which spares conflicts between banks.  */
+SMX_INLINE int
+bias_index (int n)
+{
+  return (n & ~60) + (n & 56) / 2 + 8 * (n & 4);
+}
+
 /* One panel of one chunk of one head: the phase since the chunk's start, in
    65536ths of a revolution.  */
 struct alignas (16) Phases
@@ -150,10 +161,12 @@ struct alignas (16) ChunkRotation
 struct Scan
 {
   Timeline time;
-  int H, P, N, heads_per_group, slices;
+  Divisor H;
+  int P, N, heads_per_group, slices;
   int part, parts;
-  int phase_panels; /* up to the last that any part rotates */
-  int64_t items;    /* chunks times H times slices */
+  int phase_panels;   /* up to the last that any part rotates */
+  int rotated_panels; /* a bit for each */
+  int64_t items;      /* chunks times H times slices */
   Rows q, k, x, z;
   Rows y;                   /* backward: its gradient */
   Weights *weights;         /* [chunks,H] */
@@ -188,7 +201,7 @@ struct ChunkSums
   /* x_u^T dS k_u: that through the next state, before the decay.  */
   float dw_state[tile_size];
   float de[tile_size];
-  float s_dot_ds[8]; /* partial sums, before the decay */
+  float s_dot_ds[4]; /* partial sums, before the decay */
   float dy_dot_x[4]; /* partial sums over the tokens */
 };
 

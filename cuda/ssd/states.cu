@@ -217,6 +217,7 @@ __launch_bounds__ (warpgroup_size, 2)
     chunk_states (const __grid_constant__ Walk walk)
 {
 #if SMX_HAS_TILES
+  await_earlier_kernel ();
   OwnSegment segment (walk, walk.directions);
   const Direction &direction = walk.ways[segment.reverse];
   if (segment.spare || (!direction.saved.tiles && segment.closes))
@@ -260,6 +261,7 @@ __launch_bounds__ (warpgroup_size)
     chain_segments (const __grid_constant__ Walk walk, int panels,
                     bool reverse)
 {
+  await_earlier_kernel ();
   const Scan &scan = walk.scan;
   const Direction &direction = walk.ways[reverse];
   int j = blockIdx.x % 8, panel = blockIdx.x / 8 % panels;
@@ -290,9 +292,9 @@ void
 Plan::run_walk (const Shape &shape, const Walk &walk)
 {
   with_shape (shape, [&] (auto type, auto panels, auto rotated) {
-    launch (chunk_states<decltype (type), panels (), rotated ()>,
-            walk.blocks (), warpgroup_size,
-            sizeof (Layout<panels (), rotated ()>), walk);
+    launch_early (chunk_states<decltype (type), panels (), rotated ()>,
+                  walk.blocks (), warpgroup_size,
+                  sizeof (Layout<panels (), rotated ()>), walk);
   });
 }
 
@@ -316,8 +318,9 @@ Plan::carry_segments (const Part &part,
   if (most_segments > 1)
     run_walk (shape, walk);
   for (int way = 0; way < walk.directions && most_segments > 2; way++)
-    launch (chain_segments, scan.time.sequences * slices * shape.panels * 8,
-            warpgroup_size, 0, walk, shape.panels, way == 1);
+    launch_early (chain_segments,
+                  scan.time.sequences * slices * shape.panels * 8,
+                  warpgroup_size, 0, walk, shape.panels, way == 1);
   return walk;
 }
 

@@ -81,7 +81,15 @@ split (Accumulator sums)
   return { high, narrow<T> (sums) };
 }
 
-/* Two factors for a pair of bf16, which they multiply in two instructions,
+/* In each half of two pairs of bf16.  */
+SMX_INLINE uint32_t
+add_pairs (uint32_t a, uint32_t b)
+{
+  constexpr uint32_t ones = 0x3f803f80;
+  return fma_pairs (a, ones, b);
+}
+
+/* Two numbers for a pair of bf16, which they multiply in two instructions,
    with little more than one rounding.  */
 struct alignas (8) SplitPair
 {
@@ -91,6 +99,13 @@ struct alignas (8) SplitPair
   times (uint32_t pair) const
   {
     return fma_pairs (pair, high, fma_pairs (pair, low, 0));
+  }
+
+  /* Rounds twice, but is exact enough where the terms cancel.  */
+  SMX_INLINE uint32_t
+  plus (uint32_t pair) const
+  {
+    return add_pairs (add_pairs (pair, high), low);
   }
 };
 

@@ -22,6 +22,12 @@ struct Window
     return { data + index * tile_size, stride, rows,
              columns - index * tile_size };
   }
+
+  SMX_INLINE uint16_t *
+  at (uint32_t row, uint32_t column) const
+  {
+    return data + (row * stride + column);
+  }
 };
 
 /* Calls VISIT (pass, row, column) for this thread's share of a tile's vectors,

@@ -148,6 +148,13 @@ __syncthreads ()
   emulator::barrier ();
 }
 
+/* For a count that never reaches its limit.  */
+inline uint32_t
+atomicInc (uint32_t *count, uint32_t /* limit */)
+{
+  return __atomic_fetch_add (count, 1, __ATOMIC_RELAXED);
+}
+
 inline void
 __syncwarp (uint32_t mask = ~0U)
 {

@@ -67,6 +67,15 @@ test_device (seqmix_context *context, const seqmix_device_info *device)
   check_twice (&tally, context, problem);
   report_tally (&tally, device, "spare chunks");
 
+  /* The reverse pass takes these in waves, of which the last is smaller.  */
+  struct smx_sizes many = { .B = 7, .T = 600, .H = 11, .K = 128, .V = 128 };
+  if (is_slow (device))
+    many = (struct smx_sizes){ .B = 3, .T = 70, .H = 3, .K = 72, .V = 72 };
+  many.G = many.H;
+  check_twice (&tally, context,
+               full_problem (&smx_delta_scan_operator, SEQMIX_BF16, many));
+  report_tally (&tally, device, "more heads than run at a time");
+
   if (!is_slow (device))
     sizes.T = 4100, sizes.H = 32, sizes.V = 72;
   sizes.G = sizes.H / 2;

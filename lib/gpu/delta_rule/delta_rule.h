@@ -108,9 +108,11 @@ seqmix_status smx_gpu_delta_step (struct smx_gpu *gpu, struct smx_call *call,
                                   const struct smx_gpu_gain *gain);
 
 /* operators.c: a call of kdn_scan as its delta rule, which lacks kappa, and
-   the gradients of that, some of them in the scratch.  */
+   the gradients of that, some of them in the scratch.  With NARROW, those of k
+   and the log decay have the call's type.  */
 struct smx_delta smx_gpu_kdn_delta (const struct smx_call *call);
-struct smx_delta_grads smx_gpu_kdn_delta_grads (struct smx_call *call);
+struct smx_delta_grads smx_gpu_kdn_delta_grads (struct smx_call *call,
+                                                bool narrow);
 
 /* Runs a call of delta_scan or kdn_scan, on CHUNKED unless it is a step.  */
 seqmix_status smx_gpu_delta_rule (struct smx_gpu *gpu, struct smx_call *call,

@@ -177,24 +177,30 @@ smx_gpu_kdn_delta (const struct smx_call *call)
 }
 
 struct smx_delta_grads
-smx_gpu_kdn_delta_grads (struct smx_call *call)
+smx_gpu_kdn_delta_grads (struct smx_call *call, bool narrow)
 {
   const seqmix_kdn_scan_args *grads = call->grads;
-  int64_t K = call->sizes.K;
-  return (struct smx_delta_grads){ .y = grads->y,
-                                   .state_out = grads->state_out,
-                                   .v = grads->v,
-                                   .state_in = grads->state_in,
-                                   .q = grads->q,
-                                   .k = smx_gpu_take_rows (call, K),
-                                   .kappa = smx_gpu_take_rows (call, K),
-                                   .log_decay = smx_gpu_take_rows (call, K) };
+  const struct smx_sizes *sizes = &call->sizes;
+  int64_t shape[] = { sizes->B, sizes->T, sizes->H, sizes->K };
+  seqmix_tensor kappa = smx_gpu_take_rows (call, sizes->K);
+  int terms = narrow ? (int)call->dtype : (int)kappa.dtype;
+  return (struct smx_delta_grads){
+    .y = grads->y,
+    .state_out = grads->state_out,
+    .v = grads->v,
+    .state_in = grads->state_in,
+    .q = grads->q,
+    .k = smx_take (&call->scratch, terms, 4, shape),
+    .kappa = kappa,
+    .log_decay = smx_take (&call->scratch, terms, 4, shape)
+  };
 }
 
 static seqmix_status
 kdn_scan_backward (const struct plan *plan, struct smx_gpu_gain *gain)
 {
-  struct smx_delta_grads delta_grads = smx_gpu_kdn_delta_grads (plan->call);
+  struct smx_delta_grads delta_grads
+      = smx_gpu_kdn_delta_grads (plan->call, false);
   SMX_TRY (run_chunked (plan, &delta_grads));
   if (smx_kdn_wants_only_dstate (plan->call))
     return SEQMIX_OK;

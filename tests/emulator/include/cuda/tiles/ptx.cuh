@@ -1,4 +1,5 @@
-/* Stands in for cuda/tiles/ptx.cuh, which says what each function does.  */
+/* Stands in for cuda/tiles/ptx.cuh, whose parts say what each function does.
+ */
 
 #ifndef SMX_TILES_PTX_CUH
 #define SMX_TILES_PTX_CUH
@@ -170,6 +171,11 @@ read_acquiring (const uint32_t *count)
 }
 
 inline void
+idle (uint32_t /* cycles */)
+{
+}
+
+inline void
 pause ()
 {
   emulator::fault ("a kernel waits for a task that none has posted");
@@ -318,6 +324,14 @@ wgmma (float (&c)[8][4], uint4 a, uint64_t b, bool add)
 {
   emulator::wgmma (
       { T::format, c[0], 64, &a.x, 0, b, false, !transposed, add });
+}
+
+template <typename T, bool transposed>
+void
+wgmma (float (&c)[4][4], uint4 a, uint64_t b)
+{
+  emulator::wgmma (
+      { T::format, c[0], 32, &a.x, 0, b, false, !transposed, true });
 }
 
 inline void
