@@ -86,7 +86,9 @@ test_descriptions (void)
 {
   seqmix_field_info field = field_of ("conv", "history_out");
   tap_ok (field.role == SEQMIX_ROLE_STATE_OUT && field.optional
-              && field.types == SEQMIX_TYPES_WIDE
+              && field.types == SEQMIX_TYPES_WIDE_OR_16
+              && field_of ("mamba3_scan", "phase_out").types
+                     == SEQMIX_TYPES_WIDE
               && !strcmp (field.shape, "S,W-1,C"),
           "a state has its role, type and shape");
   tap_ok (!strcmp (field_of ("mamba2_scan", "d").shape, "H|H,P")
