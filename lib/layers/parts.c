@@ -65,9 +65,9 @@ has_too_many_sequences (const struct smx_plan *plan,
   if (!request->chain)
     return batch->S > request->most_sequences;
   int64_t elements = plan->states.elements + plan->states.narrow_elements;
+  int64_t bytes = smx_product (elements, smx_dtype_size (plan->wide));
   return smx_present (&batch->offsets)
-         && smx_product (batch->S - 1, elements)
-                > allowed / smx_dtype_size (plan->wide);
+         && smx_product (batch->S - 1, bytes) > allowed;
 }
 
 static seqmix_status
